@@ -1,0 +1,149 @@
+/* Minimax polynomials, written by tools/fit_polynomials.py.
+ *
+ * Each stated error is relative to the whole function, before the coefficients are rounded. Terms
+ * are taken in pairs, which halves the chain of dependent operations for one more product. */
+
+/* exp(t) - 1 = t + t^2 P(t) on [-0.347, 0.347], within 1.3e-08. */
+INLINE f32v exp_polynomial_f32v(f32v x) {
+    f32v square = x * x, sum = splat_f32v(0.00138825033f);
+    sum = sum * square + (0.0416672023f + x * 0.00836659545f);
+    sum = sum * square + (0.499999981f + x * 0.166665431f);
+    return sum;
+}
+
+/* exp(t) - 1 = t + t^2 P(t) on [-0.347, 0.347], within 1.8e-17. */
+INLINE f64v exp_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = 2.762619233713688e-07 + x * 2.5053810265320103e-08;
+    sum = sum * square + (2.4801504905289682e-05 + x * 2.7557407850420744e-06);
+    sum = sum * square + (0.0013888888931852153 + x * 0.00019841269718267492);
+    sum = sum * square + (0.04166666666657595 + x * 0.008333333333390027);
+    sum = sum * square + (0.5000000000000006 + x * 0.16666666666666588);
+    return sum;
+}
+
+/* t coth(t / 2) = 2 + t^2 P(t^2) on [0, 0.347], within 2.2e-09. */
+INLINE f32v coth_polynomial_f32v(f32v x) {
+    return 0.166666256f + x * -0.00276673694f;
+}
+
+/* t coth(t / 2) = 2 + t^2 P(t^2) on [0, 0.347], within 8.6e-19. */
+INLINE f64v coth_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = splat_f64v(4.1380678691310825e-08);
+    sum = sum * square + (6.613756319863505e-05 + x * -1.6533900422358023e-06);
+    sum = sum * square + (0.16666666666666602 + x * -0.0027777777777010116);
+    return sum;
+}
+
+/* 2 atanh(t / 2) = t + t^3 P(t^2) on [0, 0.667], within 4.5e-09. */
+INLINE f32v softplus_polynomial_f32v(f32v x) {
+    f32v square = x * x, sum = 0.00218754233f + x * 0.000547241145f;
+    sum = sum * square + (0.083333019f + x * 0.0125067491f);
+    return sum;
+}
+
+/* 2 atanh(t / 2) = t + t^3 P(t^2) on [0, 0.667], within 1.3e-18. */
+INLINE f64v softplus_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = 1.590644435775927e-07 + x * 8.115801294923561e-08;
+    sum = sum * square + (4.059135195278886e-06 + x * 9.236257649427983e-07);
+    sum = sum * square + (8.877804683490645e-05 + x * 1.8782420903675297e-05);
+    sum = sum * square + (0.002232142855305999 + x * 0.00043402781185250446);
+    sum = sum * square + (0.08333333333333288 + x * 0.01250000000004894);
+    return sum;
+}
+
+/* 2 atanh(t / 2) = t + t^3 P(t^2) on [0, 0.344], within 8.2e-10. */
+INLINE f32v log_polynomial_f32v(f32v x) {
+    return 0.0833334722f + x * (0.0124929203f + x * 0.00233418996f);
+}
+
+/* 2 atanh(t / 2) = t + t^3 P(t^2) on [0, 0.344], within 1.3e-18. */
+INLINE f64v log_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = splat_f64v(4.5175883833267045e-06);
+    sum = sum * square + (8.878705785317992e-05 + x * 1.869307143724383e-05);
+    sum = sum * square + (0.0022321428708124104 + x * 0.00043402730711999016);
+    sum = sum * square + (0.0833333333333342 + x * 0.012499999999811997);
+    return sum;
+}
+
+/* 2 atanh(t / 2) = t + t^3 / 12 + t^5 P(t^2) on [0, 0.344], within 8.6e-12. */
+INLINE f32v precise_log_polynomial_f32v(f32v x) {
+    return 0.0125000482f + x * (0.00223022725f + x * 0.000457504778f);
+}
+
+/* 2 atanh(t / 2) = t + t^3 / 12 + t^5 P(t^2) on [0, 0.344], within 1.2e-20. */
+INLINE f64v precise_log_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = splat_f64v(1.0073427603095022e-06);
+    sum = sum * square + (1.8782700328970448e-05 + x * 4.045433097691064e-06);
+    sum = sum * square + (0.00043402778372918574 + x * 8.877824084538596e-05);
+    sum = sum * square + (0.012500000000000728 + x * 0.002232142857036116);
+    return sum;
+}
+
+/* sin(t) = t + t^3 P(t^2) on [0, 0.8], within 4.4e-09. */
+INLINE f32v sin_polynomial_f32v(f32v x) {
+    return -0.166666532f + x * (0.0083320709f + x * -0.000195030705f);
+}
+
+/* sin(t) = t + t^3 P(t^2) on [0, 0.8], within 4.7e-18. */
+INLINE f64v sin_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = -2.5050643640432707e-08 + x * 1.5890127532193046e-10;
+    sum = sum * square + (-0.00019841269827729102 + x * 2.755731296528254e-06);
+    sum = sum * square + (-0.1666666666666662 + x * 0.00833333333331984);
+    return sum;
+}
+
+/* cos(t) = 1 - t^2 / 2 + t^4 P(t^2) on [0, 0.8], within 1.4e-10. */
+INLINE f32v cos_polynomial_f32v(f32v x) {
+    return 0.0416666432f + x * (-0.00138871942f + x * 2.44191978e-05f);
+}
+
+/* cos(t) = 1 - t^2 / 2 + t^4 P(t^2) on [0, 0.8], within 7.5e-20. */
+INLINE f64v cos_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = 2.087561930064013e-09 + x * -1.1354295899452167e-11;
+    sum = sum * square + (2.4801587286801796e-05 + x * -2.755731358282494e-07);
+    sum = sum * square + (0.041666666666666574 + x * -0.0013888888888869803);
+    return sum;
+}
+
+/* arcsin(t) = t + t^3 P(t^2) on [0, 0.5], within 4.8e-09. */
+INLINE f32v arcsin_polynomial_f32v(f32v x) {
+    f32v square = x * x, sum = splat_f32v(0.0421662513f);
+    sum = sum * square + (0.045470369f + x * 0.0241795474f);
+    sum = sum * square + (0.166667525f + x * 0.0749529771f);
+    return sum;
+}
+
+/* arcsin(t) = t + t^3 P(t^2) on [0, 0.5], within 1.5e-17. */
+INLINE f64v arcsin_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = -0.016223130909780274 + x * 0.031911526403951535;
+    sum = sum * square + (0.006528255199822542 + x * 0.019527525250920646);
+    sum = sum * square + (0.013885246033456831 + x * 0.01216914462717981);
+    sum = sum * square + (0.022371758126452628 + x * 0.017359703655602087);
+    sum = sum * square + (0.04464285682841033 + x * 0.030381959133690732);
+    sum = sum * square + (0.16666666666665408 + x * 0.07500000000336912);
+    return sum;
+}
+
+/* arctan(t) = t + t^3 P(t^2) on [0, 1], within 1.7e-08. */
+INLINE f32v arctan_polynomial_f32v(f32v x) {
+    f32v square = x * x, sum = -0.0163681736f + x * 0.00292075544f;
+    sum = sum * square + (-0.0755224537f + x * 0.0432122457f);
+    sum = sum * square + (-0.142110585f + x * 0.106660183f);
+    sum = sum * square + (-0.333331527f + x * 0.199937732f);
+    return sum;
+}
+
+/* arctan(t) = t + t^3 P(t^2) on [0, 1], within 4.7e-18. */
+INLINE f64v arctan_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = -0.00015223303863811738 + x * 1.3231945485681632e-05;
+    sum = sum * square + (-0.002885958898463369 + x * 0.0008316719700607422);
+    sum = sum * square + (-0.013903692500651781 + x * 0.007198621726714168);
+    sum = sum * square + (-0.0299068140036837 + x * 0.02198833064330644);
+    sum = sum * square + (-0.0421927829035599 + x * 0.03664385480207433);
+    sum = sum * square + (-0.052535305811663734 + x * 0.04722361595343791);
+    sum = sum * square + (-0.06666404542981505 + x * 0.05880530610785256);
+    sum = sum * square + (-0.0909090700838245 + x * 0.07692279900510234);
+    sum = sum * square + (-0.14285714282586012 + x * 0.11111111007338856);
+    sum = sum * square + (-0.3333333333333307 + x * 0.19999999999951654);
+    return sum;
+}
