@@ -142,7 +142,7 @@ MATHS $F softplus_$F($F x) {
 }
 
 MATHS $F log_sigmoid_$F($F x) {
-    return smaller_$F(x, splat_$F(0)) - softplus_tail_$F(x);
+    return smaller_$F(x, splat_$F(-0.0)) - softplus_tail_$F(x);
 }
 
 /* tanh |x| and its distance from 1, each with full relative accuracy. */
