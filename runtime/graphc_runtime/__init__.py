@@ -1,0 +1,1 @@
+"""What a compiled function needs at run time, with no part of the compiler."""

@@ -1,0 +1,7 @@
+"""Graph to graph: tangents, adjoints, Jacobians and batching."""
+
+from graphc.derive.batching import batch
+from graphc.derive.differentiation import adjoints, tangents
+from graphc.derive.jacobians import MODES, gradients, hessians, jacobians
+
+__all__ = ["MODES", "adjoints", "batch", "gradients", "hessians", "jacobians", "tangents"]

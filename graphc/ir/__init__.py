@@ -1,0 +1,17 @@
+"""The graph: nodes, the primitives with all their rules, walks, and the NumPy evaluator.
+
+The rules of one primitive use others, so modules here reach one another through this namespace.
+"""
+
+from graphc.ir.contraction import *
+from graphc.ir.elementwise import *
+from graphc.ir.evaluator import *
+from graphc.ir.functions import *
+from graphc.ir.indexing import *
+from graphc.ir.layout import *
+from graphc.ir.leaves import *
+from graphc.ir.liveness import *
+from graphc.ir.node import *
+from graphc.ir.printer import *
+from graphc.ir.reductions import *
+from graphc.ir.walk import *

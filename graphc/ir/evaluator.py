@@ -1,0 +1,40 @@
+"""The NumPy evaluator: the meaning of a graph, against which every other target is tested."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from graphc.ir.node import Node
+from graphc.ir.walk import assumptions, finish, topological
+from graphc_runtime.dtypes import Data
+from graphc_runtime.errors import OutOfMemoryError
+
+
+def compute(outputs: Sequence[Node]) -> list[Data]:
+    """The values of a graph whose variables all have values of their own."""
+    for assumption in assumptions(topological(outputs)):
+        assumption.check({})
+    return evaluate(finish(outputs), {}, {})
+
+
+def evaluate(
+    outputs: Sequence[Node], arguments: Mapping[Node, Data], sizes: Mapping[str, int]
+) -> list[Data]:
+    """Fresh arrays with the values of a finished graph."""
+    order = topological(outputs)
+    last_use = {operand: node for node in order for operand in node.operands}
+    last_use.update((output, output) for output in outputs)
+    values = dict(arguments)
+    try:
+        with np.errstate(all="ignore"):
+            for node in order:
+                if node not in values:
+                    operands = [values[operand] for operand in node.operands]
+                    value = node.op.evaluate(node, operands, sizes)
+                    values[node] = np.asarray(value, node.dtype)
+                for operand in node.operands:
+                    if last_use[operand] is node:
+                        values.pop(operand, None)
+        return [np.array(values[output], order="C") for output in outputs]
+    except MemoryError as error:
+        raise OutOfMemoryError(str(error)) from None

@@ -1,0 +1,270 @@
+"""The table of elementwise functions: meaning, derivative, C spelling and test domain of each.
+
+A rule takes `(t, y, *operands)`: an operand's tangent, the result, and the operands. It follows
+the mathematics, never the stabilised formula, and never forms `1 - y` from a saturated `y`.
+At a kink, `abs` and `relu` have slope 0, and a tie in `maximum` or `minimum` is shared equally.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc.ir.elementwise import SELECT, Elementwise, Rule, keep, times
+from graphc.ir.leaves import full_like, uniform_value, zeros_like
+from graphc.ir.liveness import divide, scale
+from graphc.ir.node import Node
+from graphc_runtime.dtypes import BOOL, FLOAT64, Data
+
+LN2, LN10 = math.log(2), math.log(10)
+POSITIVE, UNIT = (0.2, 3.0), (-0.8, 0.8)
+CALL = 25  # the cost of a typical inline function
+
+
+class Scaling(Elementwise):
+    """Multiplication or division, which is linear in an operand while the other is held."""
+
+    def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
+        return scale(cotangent, node.operands[1 - position], self)
+
+
+class IntegerPower(Elementwise):
+    """`x ** k` for the small integer k in `params`."""
+
+    def tangent(self, node: Node, tangents: list[Node | None]) -> Node | None:
+        (x,), (k,), (t,) = node.operands, node.params, tangents
+        return t and times(k, scale(t, integer_power(x, k - 1)))
+
+
+def integer_power(x: Node, k: int) -> Node:
+    if 0 <= k <= 4:  # so few products stay within 4 ULP
+        half = integer_power(x, k // 2) if k else full_like(x, 1)
+        return MULTIPLY(MULTIPLY(half, half), x) if k % 2 else MULTIPLY(half, half)
+    if k == -1:
+        return DIVIDE(full_like(x, 1), x)
+    return INTEGER_POWER.apply((x,), (k,)) if abs(k) <= 64 else POWER(x, full_like(x, k))
+
+
+def power(x: Node, exponent: Node) -> Node:
+    """`x ** exponent`, by multiplications or a square root where the exponent allows."""
+    k = uniform_value(exponent)
+    if k is not None and float(k).is_integer() and (x.dtype.kind == "f" or 0 <= k <= 4):
+        return integer_power(x, int(k))
+    return SQRT(x) if k == 0.5 else POWER(x, exponent)
+
+
+def _plus(x: Node, number: float) -> Node:
+    return ADD(x, full_like(x, number))
+
+
+def _equals(x: Node, number: float) -> Node:
+    return EQUAL(x, full_like(x, number))
+
+
+def _one_minus_square(x: Node) -> Node:
+    return MULTIPLY(_plus(x, 1), SUBTRACT(full_like(x, 1), x))
+
+
+def _power_by_base(t: Node, y: Node, x: Node, exponent: Node) -> Node:
+    # At x = 0 and a zero exponent the factor in front is 0, so any finite power will do.
+    lowered = _plus(exponent, -1)
+    if uniform_value(exponent) is None:
+        lowered = SELECT(AND(_equals(exponent, 0), _equals(x, 0)), zeros_like(x), lowered)
+    return scale(t, MULTIPLY(exponent, power(x, lowered)))
+
+
+def _power_by_exponent(t: Node, y: Node, x: Node, exponent: Node) -> Node:
+    return scale(t, MULTIPLY(y, LOG(SELECT(_equals(x, 0), full_like(x, 1), x))))
+
+
+def _if_chosen(t: Node, beats: Node, x: Node, other: Node) -> Node:
+    share = SELECT(EQUAL(x, other), full_like(x, 0.5), full_like(x, 1))
+    return keep(NOT(beats), scale(t, share))
+
+
+def _over_squared_radius(t: Node, numerator: Node, a: Node, b: Node) -> Node:
+    radius = HYPOT(a, b)
+    return scale(t, DIVIDE(DIVIDE(numerator, radius), radius))
+
+
+def _sigmoid(x: Data) -> Any:
+    decay = np.exp(-np.abs(x))
+    return np.where(x < 0, decay, 1) / (1 + decay)
+
+
+def _softplus(x: Data) -> Any:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _sech_squared(x: Data) -> Any:
+    half = np.exp(-np.abs(x.astype(FLOAT64)))
+    return np.square(2 * half / (1 + half * half))
+
+
+def _power(x: Data, exponent: Data) -> Any:
+    if x.dtype.kind == "f":
+        return np.power(x, exponent)
+    # NumPy raises for a negative integer exponent; compiled code truncates, so this does too.
+    truncated = np.where(np.abs(x) == 1, np.power(x, exponent & 1), 0)
+    return np.where(exponent < 0, truncated, np.power(x, np.maximum(exponent, 0)))
+
+
+def _unit_times(a: Node, b: Node) -> Node | None:
+    return b if uniform_value(a) == 1 else a if uniform_value(b) == 1 else None
+
+
+def _undoes(name: str) -> Callable[[Node], Node | None]:
+    return lambda x: x.operands[0] if x.op.name == name else None
+
+
+def _absorbing(absorbs: bool) -> Callable[[Node, Node], Node | None]:
+    """The identities of `or`, which True absorbs, or of `and`, which False does."""
+
+    def identity(a: Node, b: Node) -> Node | None:
+        for x, other in ((a, b), (b, a)):
+            if x.dtype == BOOL and uniform_value(x) is not None:
+                return x if uniform_value(x) == absorbs else other
+            if x.op is NOT and x.dtype == BOOL and x.operands[0] is other:
+                return full_like(x, absorbs)
+        return a if a is b else None
+
+    return identity
+
+
+def _smooth(name: str, *rules: Rule, meaning: Any = None, **facts: Any) -> Elementwise:
+    facts.setdefault("cost", CALL)
+    return Elementwise(name, meaning or getattr(np, name), *rules, **facts)
+
+
+def _stepwise(name: str, arity: int = 1, **facts: Any) -> Elementwise:
+    return Elementwise(name, getattr(np, name), *[None] * arity, **facts)
+
+
+def _comparison(name: str, symbol: str, commutes: bool = False) -> Elementwise:
+    spelling = f"{{0}} {symbol} {{1}}"
+    return _stepwise(name, 2, spelling=spelling, kinds="if", result=BOOL, commutes=commutes)
+
+
+def _bitwise(name: str, symbol: str, **facts: Any) -> Elementwise:
+    return _stepwise(name, 2, spelling=f"{{0}} {symbol} {{1}}", kinds="bi", commutes=True, **facts)
+
+
+def _same(t: Node, *_: Node) -> Node:
+    return t
+
+
+def _opposite(t: Node, *_: Node) -> Node:
+    return times(-1, t)
+
+
+# fmt: off
+ADD: Elementwise = Elementwise(
+    "add", np.add, _same, _same, spelling="{0} + {1}", kinds="if", commutes=True)
+SUBTRACT: Elementwise = Elementwise(
+    "subtract", np.subtract, _same, _opposite, spelling="{0} - {1}", kinds="if")
+NEGATIVE: Elementwise = Elementwise(
+    "negative", np.negative, _opposite, spelling="-{0}", kinds="if", identity=_undoes("negative"))
+MULTIPLY: Elementwise = Scaling(
+    "multiply", np.multiply, lambda t, y, a, b: scale(t, b), lambda t, y, a, b: scale(t, a),
+    spelling="{0} * {1}", kinds="if", commutes=True, identity=_unit_times)
+DIVIDE: Elementwise = Scaling(
+    "divide", np.divide,
+    lambda t, y, a, b: divide(t, b), lambda t, y, a, b: times(-1, divide(scale(t, y), b)),
+    spelling="{0} / {1}", domain=POSITIVE, cost=8,
+    identity=lambda a, b: a if uniform_value(b) == 1 else None)
+STOP_GRADIENT = Elementwise("stop_gradient", lambda x: x, None, spelling="{0}", kinds="bif", cost=0)
+
+LESS = _comparison("less", "<")
+LESS_EQUAL = _comparison("less_equal", "<=")
+EQUAL = _comparison("equal", "==", commutes=True)
+NOT_EQUAL = _comparison("not_equal", "!=", commutes=True)
+AND = _bitwise("bitwise_and", "&", identity=_absorbing(False))
+OR = _bitwise("bitwise_or", "|", identity=_absorbing(True))
+XOR = _bitwise("bitwise_xor", "^")
+NOT = _stepwise("invert", spelling="~{0}", kinds="bi", identity=_undoes("invert"))
+
+SIGN = _stepwise("sign", kinds="if", cost=3)
+FLOOR = _stepwise("floor")
+CEIL = _stepwise("ceil")
+TRUNC = _stepwise("trunc")
+RINT = _stepwise("rint")
+FLOOR_DIVIDE = _stepwise("floor_divide", 2, kinds="if", domain=POSITIVE, cost=4 * CALL)
+REMAINDER = _smooth(
+    "remainder", _same, lambda t, y, a, b: times(-1, scale(t, FLOOR_DIVIDE(a, b))),
+    kinds="if", domain=POSITIVE, cost=4 * CALL)
+FMOD = _smooth(
+    "fmod", _same, lambda t, y, a, b: scale(t, RINT(DIVIDE(SUBTRACT(y, a), b))),
+    kinds="if", domain=POSITIVE, cost=4 * CALL)
+
+ABSOLUTE = _smooth("absolute", lambda t, y, x: scale(t, SIGN(x)), kinds="if", cost=1)
+COPYSIGN: Elementwise = Elementwise(
+    "copysign", np.copysign, lambda t, y, a, b: scale(t, MULTIPLY(SIGN(a), SIGN(y))), None)
+MAXIMUM = _smooth(
+    "maximum",
+    lambda t, y, a, b: _if_chosen(t, LESS(a, b), a, b),
+    lambda t, y, a, b: _if_chosen(t, LESS(b, a), b, a), kinds="if", cost=3)
+MINIMUM = _smooth(
+    "minimum",
+    lambda t, y, a, b: _if_chosen(t, LESS(b, a), a, b),
+    lambda t, y, a, b: _if_chosen(t, LESS(a, b), b, a), kinds="if", cost=3)
+RELU = _smooth(
+    "relu", lambda t, y, x: keep(NOT(LESS_EQUAL(y, zeros_like(y))), t),
+    meaning=lambda x: np.maximum(x, 0), spelling="select_{v}({0} <= 0, splat_{v}(0), {0})",
+    kinds="if", cost=2)
+
+SQRT = _smooth("sqrt", lambda t, y, x: times(0.5, divide(t, y)), domain=POSITIVE, cost=8)
+CBRT = _smooth("cbrt", lambda t, y, x: times(1 / 3, divide(t, MULTIPLY(y, y))), domain=POSITIVE)
+POWER: Elementwise = _smooth(
+    "power", _power_by_base, _power_by_exponent,
+    meaning=_power, kinds="if", domain=POSITIVE, cost=4 * CALL)
+INTEGER_POWER = IntegerPower(
+    "integer_power", lambda x, k: np.power(x, x.dtype.type(k)), None,
+    spelling="integer_power_{v}({0}, {k})", domain=POSITIVE, cost=CALL)
+HYPOT: Elementwise = _smooth(
+    "hypot",
+    lambda t, y, a, b: scale(t, DIVIDE(a, y)), lambda t, y, a, b: scale(t, DIVIDE(b, y)))
+
+EXP = _smooth("exp", lambda t, y, x: scale(t, y))
+EXP2 = _smooth("exp2", lambda t, y, x: times(LN2, scale(t, y)))
+EXPM1 = _smooth("expm1", lambda t, y, x: scale(t, EXP(x)))
+LOG = _smooth("log", lambda t, y, x: divide(t, x), domain=POSITIVE)
+LOG2 = _smooth("log2", lambda t, y, x: times(1 / LN2, divide(t, x)), domain=POSITIVE)
+LOG10 = _smooth("log10", lambda t, y, x: times(1 / LN10, divide(t, x)), domain=POSITIVE)
+LOG1P = _smooth("log1p", lambda t, y, x: divide(t, _plus(x, 1)), domain=UNIT)
+
+SIN: Elementwise = _smooth("sin", lambda t, y, x: scale(t, COS(x)))
+COS: Elementwise = _smooth("cos", lambda t, y, x: times(-1, scale(t, SIN(x))))
+TAN = _smooth("tan", lambda t, y, x: scale(t, _plus(MULTIPLY(y, y), 1)), domain=UNIT)
+ARCSIN = _smooth("arcsin", lambda t, y, x: divide(t, SQRT(_one_minus_square(x))), domain=UNIT)
+ARCCOS = _smooth(
+    "arccos", lambda t, y, x: times(-1, divide(t, SQRT(_one_minus_square(x)))), domain=UNIT)
+ARCTAN = _smooth("arctan", lambda t, y, x: divide(t, _plus(MULTIPLY(x, x), 1)))
+ARCTAN2 = _smooth(
+    "arctan2",
+    lambda t, y, a, b: _over_squared_radius(t, b, a, b),
+    lambda t, y, a, b: times(-1, _over_squared_radius(t, a, a, b)))
+
+SINH: Elementwise = _smooth("sinh", lambda t, y, x: scale(t, COSH(x)))
+COSH: Elementwise = _smooth("cosh", lambda t, y, x: scale(t, SINH(x)))
+TANH: Elementwise = _smooth("tanh", lambda t, y, x: scale(t, SECH_SQUARED(x)))
+SECH_SQUARED: Elementwise = _smooth(
+    "sech_squared", lambda t, y, x: times(-2, scale(scale(t, y), TANH(x))), meaning=_sech_squared)
+ARCSINH = _smooth("arcsinh", lambda t, y, x: divide(t, HYPOT(x, full_like(x, 1))))
+ARCCOSH = _smooth(
+    "arccosh", lambda t, y, x: divide(t, MULTIPLY(SQRT(_plus(x, -1)), SQRT(_plus(x, 1)))),
+    domain=(1.2, 3.0))
+ARCTANH = _smooth("arctanh", lambda t, y, x: divide(t, _one_minus_square(x)), domain=UNIT)
+
+# cosigmoid(x) is sigmoid(-x). As functions of the same x, these four share one exponential in C.
+SIGMOID: Elementwise = _smooth(
+    "sigmoid", lambda t, y, x: scale(t, MULTIPLY(y, COSIGMOID(x))), meaning=_sigmoid)
+COSIGMOID: Elementwise = _smooth(
+    "cosigmoid", lambda t, y, x: times(-1, scale(t, MULTIPLY(y, SIGMOID(x)))),
+    meaning=lambda x: _sigmoid(-x))
+SOFTPLUS = _smooth("softplus", lambda t, y, x: scale(t, SIGMOID(x)), meaning=_softplus)
+LOG_SIGMOID = _smooth(
+    "log_sigmoid", lambda t, y, x: scale(t, COSIGMOID(x)), meaning=lambda x: -_softplus(-x))
+# fmt: on

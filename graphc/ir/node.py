@@ -1,0 +1,148 @@
+"""Nodes, and the record of facts that each primitive supplies.
+
+Nodes are immutable and interned: building the same operation twice gives the same object, which
+is all the common-subexpression elimination that graphc has, and what keeps high derivatives small.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from graphc import ir
+from graphc_runtime.dtypes import Data, DType, type_text
+from graphc_runtime.errors import Origin
+from graphc_runtime.signature import Assumption
+from graphc_runtime.sizes import Shape, Size
+
+Params: TypeAlias = tuple[Any, ...]
+Axes: TypeAlias = tuple[int, ...]
+Type: TypeAlias = tuple[DType, Shape]
+
+PRIMITIVES: dict[str, Primitive] = {}
+_interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
+_serials = itertools.count()
+
+
+class Node:
+    """One array value: a primitive applied to other nodes."""
+
+    __slots__ = (
+        *("op", "operands", "params", "dtype", "shape"),
+        *("rank", "serial", "origin", "mask", "__weakref__"),
+    )
+
+    def __init__(self, op: Primitive, operands: tuple[Node, ...], params: Params) -> None:
+        self.op = op
+        self.operands = operands
+        self.params = params
+        self.dtype, self.shape = op.infer(operands, params)
+        # Depth, then a hash of the structure: orders commutative operands the same way in every
+        # process, whatever was built before.
+        ranks = [operand.rank for operand in operands]
+        code = zlib.crc32(repr(params).encode(errors="replace"), op.code) if params else op.code
+        self.rank: tuple[int, int] = (max(ranks)[0] + 1 if ranks else 0, hash((code, *ranks)))
+        self.serial = next(_serials)  # a node cannot depend on one with a larger serial
+        self.origin: Origin | None = None  # the user's line that first made it
+        self.mask: tuple[Node | None] | None = None  # cache of `liveness.live`
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def type(self) -> str:
+        return type_text(self.dtype, self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.type}>"
+
+
+class Primitive:
+    """All that graphc knows of one operation. Its rules emit only primitives, so they nest.
+
+    Operands arrive with their types already promoted and broadcast: `arrays` does that, and gives
+    users their errors, so `infer` only asserts.
+    """
+
+    linear = False  # in its floating operands; such a primitive needs `transpose`, not `tangent`
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.code = zlib.crc32(name.encode())
+        PRIMITIVES[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def apply(self, operands: Sequence[Node], params: Params = ()) -> Node:
+        """The simplest node that has this value."""
+        operands = tuple(operands)
+        key = (self, params, *[operand.serial for operand in operands])
+        node = _interned.get(key)
+        if node is None:
+            candidate = Node(self, operands, params)
+            node = self.simplify(candidate) or ir.fold(candidate)
+            if node is None:
+                node = _interned[key] = candidate
+        return node
+
+    def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
+        """The dtype and shape of the result."""
+        raise NotImplementedError
+
+    def simplify(self, node: Node) -> Node | None:
+        """A simpler node with the same value, NaN and signed zeros included."""
+        return None
+
+    def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
+        """The meaning of the operation, in NumPy."""
+        raise NotImplementedError
+
+    def tangent(self, node: Node, tangents: list[Node | None]) -> Node | None:
+        """The result's tangent from the operands', where None is zero. Some operand has one."""
+        assert self.linear, f"{self.name} has no tangent rule"
+        return self.apply(
+            [
+                tangent or (ir.zeros_like(operand) if operand.dtype.kind == "f" else operand)
+                for operand, tangent in zip(node.operands, tangents, strict=True)
+            ],
+            node.params,
+        )
+
+    def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
+        """The cotangent of an operand in which the node is linear."""
+        raise NotImplementedError(f"{self.name} is not linear")
+
+    def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
+        """The node for operands that all have a new first axis of this size."""
+        raise NotImplementedError
+
+    def mask_sources(self, node: Node) -> Sequence[Node]:
+        """The operands whose liveness masks `live` needs."""
+        return ()
+
+    def live(self, node: Node, masks: list[Node | None]) -> Node | None:
+        """Where the result, read as a derivative, was not discarded. None is everywhere."""
+        return None
+
+    def assumptions(self, node: Node) -> Iterable[Assumption]:
+        """What the node needs of named sizes, beyond that its own are not negative."""
+        return ()
+
+
+def shifted(axes: Iterable[int]) -> Axes:
+    """The same axes, after a new first one."""
+    return tuple(axis + 1 for axis in axes)
+
+
+def other_axes(ndim: int, axes: Iterable[int]) -> Axes:
+    excluded = set(axes)
+    return tuple(axis for axis in range(ndim) if axis not in excluded)
+
+
+def with_size(shape: Shape, axis: int, size: Size) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

@@ -1,0 +1,99 @@
+"""Walks over graphs. None recurses, so a graph may be as deep as memory allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from graphc import ir
+from graphc.ir.node import Node
+from graphc_runtime.signature import Assumption
+from graphc_runtime.sizes import is_never_negative
+
+
+def topological(outputs: Iterable[Node], since: int = 0) -> list[Node]:
+    """The outputs and all they depend on, operands first, but for nodes older than `since`."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(node, False) for node in reversed(list(outputs))]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            order.append(node)
+        elif node not in seen and node.serial >= since:
+            seen.add(node)
+            pending.append((node, True))
+            pending += [(operand, False) for operand in node.operands if operand not in seen]
+    return order
+
+
+def dependents(outputs: Iterable[Node], sources: Collection[Node]) -> list[Node]:
+    """The nodes between `sources` and the outputs, operands first, without the sources."""
+    if not sources:
+        return []
+    reached, order = set(sources), []
+    for node in topological(outputs, since=min(source.serial for source in sources)):
+        if node not in reached and not reached.isdisjoint(node.operands):
+            reached.add(node)
+            order.append(node)
+    return order
+
+
+def inherit_origin(new: Node, old: Node) -> Node:
+    """Give `new`, and what was just built for it, the user's line of the node it stands for."""
+    pending = [new] if old.origin else []
+    while pending:
+        node = pending.pop()
+        if node.origin is None and node.operands:
+            node.origin = old.origin
+            pending += node.operands
+    return new
+
+
+def rebuild(node: Node, operands: Sequence[Node]) -> Node:
+    """The same operation on other operands."""
+    if tuple(operands) == node.operands:
+        return node
+    return inherit_origin(node.op.apply(operands, node.params), node)
+
+
+def substitute(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
+    """The outputs with some variables replaced, visiting only what may depend on them."""
+    new = dict(values)
+    for node in dependents(outputs, values):
+        new[node] = rebuild(node, [new.get(operand, operand) for operand in node.operands])
+    return [new.get(node, node) for node in outputs]
+
+
+def rewrite(outputs: Sequence[Node], rule: Callable[[Node], Node | None]) -> list[Node]:
+    """The outputs after `rule` has had the chance to replace each node, operands first."""
+    new: dict[Node, Node] = {}
+    for node in topological(outputs):
+        rebuilt = rebuild(node, [new[operand] for operand in node.operands])
+        new[node] = inherit_origin(rule(rebuilt) or rebuilt, node)
+    return [new[node] for node in outputs]
+
+
+def finish(outputs: Sequence[Node]) -> list[Node]:
+    """The graph as targets run it, once no more derivatives will be taken."""
+
+    def rule(node: Node) -> Node | None:
+        if node.op is ir.CONTRACTION and node.params[3]:
+            return ir.guard_contraction(node)
+        return node.operands[0] if node.op is ir.STOP_GRADIENT else None
+
+    return rewrite(outputs, rule)
+
+
+def assumptions(nodes: Iterable[Node]) -> list[Assumption]:
+    """What named sizes must satisfy for these nodes to mean what they say."""
+    found: dict[object, Assumption] = {}
+    for node in nodes:
+        lengths = [
+            Assumption(size, f"{node.op.name}: the size {size} must not be negative", node.origin)
+            for size in node.shape
+            if not isinstance(size, int)
+        ]
+        for assumption in (*lengths, *node.op.assumptions(node)):
+            if assumption.size not in found and not is_never_negative(assumption.size):
+                found[assumption.size] = assumption
+    return list(found.values())

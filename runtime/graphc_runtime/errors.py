@@ -1,0 +1,90 @@
+"""The errors of graphc. Each is also the built-in kind that a NumPy user would catch.
+
+A message reads: the operation, what it expected, what it got; then the user's line.
+"""
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import Any, NamedTuple
+
+_LIBRARIES = frozenset({"graphc", "graphc_runtime", "numpy", "opt_einsum", "contextlib"})
+
+
+class Origin(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        place = f"at {os.path.basename(self.file)}:{self.line}, in {self.function}"
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{place}:  {text}" if text else place
+
+
+def user_line() -> Origin | None:
+    """The innermost line of the live stack that is not a library's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
+            return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+        frame = frame.f_back
+    return None
+
+
+class GraphcError(Exception):
+    """The base of every error that graphc raises."""
+
+    def __init__(self, message: str, origin: Origin | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.origin = origin or user_line()
+
+    def __str__(self) -> str:
+        return f"{self.message}\n  {self.origin}" if self.origin else self.message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message, self.origin)
+
+
+class ShapeError(GraphcError, ValueError):
+    """Shapes or sizes do not fit together."""
+
+
+class OptionError(GraphcError, ValueError):
+    """An option, such as a target or a mode, has a value that does not exist."""
+
+
+class DTypeError(GraphcError, TypeError):
+    """A value has a dtype that cannot be used here."""
+
+
+class TreeError(GraphcError, TypeError):
+    """Nested containers do not have the expected structure."""
+
+
+class ArgumentError(GraphcError, TypeError):
+    """A call has too many or too few arguments, or one of the wrong kind."""
+
+
+class TracingError(GraphcError, TypeError):
+    """Python asked for the value of an Array, which has none."""
+
+
+class UnsupportedError(GraphcError, TypeError, NotImplementedError):
+    """An operation that graphc does not have."""
+
+
+class IndexingError(GraphcError, IndexError):
+    """An index is out of range or of the wrong kind."""
+
+
+class OutOfMemoryError(GraphcError, MemoryError):
+    """A result or a workspace cannot be allocated."""
+
+
+class CompilerError(GraphcError, RuntimeError):
+    """The system's compiler is missing, or failed."""

@@ -1,0 +1,138 @@
+"""What a compiled function takes and gives, and the checks that keep bad arguments from its code."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc_runtime import sizes as size_algebra
+from graphc_runtime.dtypes import Data, DType, as_data, type_text
+from graphc_runtime.errors import (
+    ArgumentError,
+    DTypeError,
+    IndexingError,
+    Origin,
+    ShapeError,
+    TreeError,
+)
+from graphc_runtime.sizes import Shape, Size
+from graphc_runtime.trees import Structure
+
+
+class Assumption(NamedTuple):
+    """`size` must not be negative; `need` says why, in the user's terms."""
+
+    size: Size
+    need: str
+    origin: Origin | None
+    is_index: bool = False
+
+    def check(self, sizes: Mapping[str, int]) -> None:
+        if size_algebra.resolve(self.size, sizes) < 0:
+            used = sorted(size_algebra.names(self.size))
+            given = ", ".join(f"{name} = {sizes[name]}" for name in used)
+            error = IndexingError if self.is_index else ShapeError
+            raise error(f"{self.need}, but {given}." if given else f"{self.need}.", self.origin)
+
+
+class Slot(NamedTuple):
+    """One array among the arguments or the results."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+
+    @property
+    def type(self) -> str:
+        return type_text(self.dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`trees` pairs each argument's name with its structure; `arguments` are their leaves."""
+
+    trees: tuple[tuple[str, Structure], ...]
+    arguments: tuple[Slot, ...]
+    result_tree: Structure
+    results: tuple[Slot, ...]
+    assumptions: tuple[Assumption, ...]
+
+    @cached_property
+    def size_sources(self) -> dict[str, tuple[int, int, int, int]]:
+        """For each name, the (argument, axis, scale, offset) whose size is scale * name + offset."""
+        sources: dict[str, tuple[int, int, int, int]] = {}
+        for position, slot in enumerate(self.arguments):
+            for axis, size in enumerate(slot.shape):
+                for name in size_algebra.names(size):
+                    scale = size_algebra.coefficient(size, name)
+                    offset = size - scale * size_algebra.named(name)
+                    if isinstance(scale, int) and isinstance(offset, int):
+                        sources.setdefault(name, (position, axis, scale, offset))
+        return sources
+
+    def bind(self, arguments: Sequence[Any]) -> tuple[list[Data], dict[str, int]]:
+        """The leaves as aligned, contiguous arrays of the right types, and each named size."""
+        if len(arguments) != len(self.trees):
+            names = ", ".join(name for name, _ in self.trees)
+            raise ArgumentError(
+                f"call: expected {len(self.trees)} arguments ({names}), got {len(arguments)}."
+            )
+        pairs = zip(self.trees, arguments, strict=True)
+        leaves = [leaf for (name, tree), value in pairs for leaf in tree.match(value, name)]
+        arrays = [_convert(leaf, slot) for leaf, slot in zip(leaves, self.arguments, strict=True)]
+        return arrays, self._sizes(arrays)
+
+    def _sizes(self, arrays: list[Data]) -> dict[str, int]:
+        sizes = {
+            name: max(0, (arrays[position].shape[axis] - offset) // scale)
+            for name, (position, axis, scale, offset) in self.size_sources.items()
+        }
+        for array, slot in zip(arrays, self.arguments, strict=True):
+            if array.shape != tuple(size_algebra.resolve(size, sizes) for size in slot.shape):
+                used = sorted({name for size in slot.shape for name in size_algebra.names(size)})
+                known = "".join(
+                    f"; {name} is {sizes[name]} in {self.arguments[self.size_sources[name][0]].name}"
+                    for name in used
+                )
+                raise ShapeError(f"{_mismatch(slot, array)}{known}.")
+        for assumption in self.assumptions:
+            assumption.check(sizes)
+        return sizes
+
+
+def index_error(index: int, size: int, origin: Origin | None) -> IndexingError:
+    return IndexingError(f"index: {index} is out of range for an axis of size {size}.", origin)
+
+
+def _convert(value: Any, slot: Slot) -> Data:
+    name = f"argument {slot.name}"
+    if isinstance(value, dict) or value is None:
+        raise TreeError(f"{name}: expected an array, got {type(value).__name__}.")
+    data = as_data(value, name)
+    if data.ndim != len(slot.shape):
+        raise ShapeError(f"{_mismatch(slot, data)}.")
+    if data.dtype != slot.dtype and not _loses_nothing(value, data, slot.dtype):
+        raise DTypeError(f"{_mismatch(slot, data)}, which cannot be cast without loss.")
+    if data.dtype == slot.dtype and data.flags.c_contiguous and data.flags.aligned:
+        return data
+    with np.errstate(over="ignore"):
+        return np.array(data, slot.dtype, order="C")
+
+
+def _loses_nothing(value: Any, data: Data, dtype: DType) -> bool:
+    is_weak = type(value) in (int, float, list, tuple)  # Python numbers have no width of their own
+    if is_weak and (dtype.kind == "f" or not data.size):
+        return True
+    if np.can_cast(data.dtype, dtype) or (is_weak and data.dtype.kind == dtype.kind):
+        # NumPy calls int64 to float64 safe, though it rounds beyond 2**53.
+        with np.errstate(invalid="ignore"):
+            return data.dtype.kind != "i" or bool(
+                (data.astype(dtype).astype(data.dtype) == data).all()
+            )
+    return False
+
+
+def _mismatch(slot: Slot, data: Data) -> str:
+    return f"argument {slot.name}: expected {slot.type}, got {type_text(data.dtype, data.shape)}"

@@ -1,0 +1,215 @@
+"""Sizes: integer polynomials in names, with floor division.
+
+A size that holds no name is always a plain int, so fixed shapes are ordinary tuples. Equal
+polynomials have one form, which makes `==` decide whether two axes agree at every call.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeAlias
+
+
+class Quotient(NamedTuple):
+    """A floor division that does not come out exactly."""
+
+    numerator: Size
+    denominator: Size
+
+
+Factor: TypeAlias = str | Quotient
+Monomial: TypeAlias = tuple[Factor, ...]
+
+
+class Polynomial:
+    """A sum of products of names and quotients. Build one with `named` and arithmetic."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type, tuple[dict[Monomial, int]]]:
+        return Polynomial, (self.terms,)  # the hash of a string differs between processes
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self.terms == other.terms
+
+    def __repr__(self) -> str:
+        return spell(self, str, "({}) // ({})")
+
+    def __add__(self, other: Size) -> Size:
+        return _collect([*self.terms.items(), *_terms(other).items()])
+
+    def __mul__(self, other: Size) -> Size:
+        return _collect(
+            (tuple(sorted(left + right, key=str)) if right else left, a * b)
+            for left, a in self.terms.items()
+            for right, b in _terms(other).items()
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _divide(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _divide(other, self)
+
+
+Size: TypeAlias = int | Polynomial
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def named(name: str) -> Polynomial:
+    """The size called `name`."""
+    return Polynomial({(name,): 1})
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def names(size: Size) -> set[str]:
+    """The names that a size depends on."""
+    found: set[str] = set()
+    for factor in (factor for monomial in _terms(size) for factor in monomial):
+        found |= {factor} if isinstance(factor, str) else names(factor[0]) | names(factor[1])
+    return found
+
+
+def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    """Replace the names that `values` has. Division by zero gives zero, as in NumPy."""
+    if isinstance(size, int):
+        return size
+
+    def value(factor: Factor) -> Size:
+        if isinstance(factor, str):
+            return values[factor] if factor in values else named(factor)
+        return _divide(substitute(factor[0], values), substitute(factor[1], values))
+
+    return sum(product(map(value, monomial)) * c for monomial, c in size.terms.items())
+
+
+def resolve(size: Size, values: Mapping[str, int]) -> int:
+    """The value of a size in one call."""
+    result = substitute(size, values)
+    assert isinstance(result, int), f"{result} has no value"
+    return result
+
+
+def estimate(size: Size) -> int:
+    """A size's likely magnitude, for choices that affect only speed: a name is taken as large."""
+    return size if isinstance(size, int) else abs(resolve(size, dict.fromkeys(names(size), 10_000)))
+
+
+def is_never_negative(size: Size) -> bool:
+    """True if that is plain from the signs of the terms."""
+    return all(
+        c > 0 and all(isinstance(f, str) or all(map(is_never_negative, f)) for f in monomial)
+        for monomial, c in _terms(size).items()
+    )
+
+
+def coefficient(size: Size, name: str) -> Size:
+    """How much a size that is linear in `name` grows with it."""
+    return _collect(
+        (tuple(factor for factor in monomial if factor != name), c)
+        for monomial, c in _terms(size).items()
+        if name in monomial
+    )
+
+
+def spell(size: Size, name: Callable[[str], str], quotient: str) -> str:
+    """A size as an expression, given the spelling of names and the format of a division."""
+
+    def factor_text(factor: Factor) -> str:
+        if isinstance(factor, str):
+            return name(factor)
+        return "(" + quotient.format(*(spell(part, name, quotient) for part in factor)) + ")"
+
+    text = ""
+    for monomial, c in sorted(_terms(size).items(), key=_reading_order):
+        factors = [factor_text(factor) for factor in monomial]
+        term = " * ".join(factors if abs(c) == 1 and factors else [str(abs(c)), *factors])
+        text += f" - {term}" if c < 0 else f" + {term}"
+    return "-" + text[3:] if text.startswith(" -") else text[3:] or "0"
+
+
+def _reading_order(term: tuple[Monomial, int]) -> tuple[bool, bool, int, int, str]:
+    monomial, c = term
+    return not monomial, c < 0, -len(monomial), -abs(c), str(monomial)
+
+
+def _terms(size: Size) -> dict[Monomial, int]:
+    if isinstance(size, Polynomial):
+        return size.terms
+    return {(): size} if size else {}
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    total: dict[Monomial, int] = {}
+    for monomial, c in terms:
+        total[monomial] = total.get(monomial, 0) + c
+    total = {monomial: c for monomial, c in total.items() if c}
+    return Polynomial(total) if any(total) else total.get((), 0)
+
+
+def _divide(numerator: Size, denominator: Size) -> Size:
+    if denominator == 0:
+        return 0
+    if isinstance(denominator, int):
+        return _divide_by_number(numerator, denominator)
+    quotient = _exact_quotient(numerator, denominator)
+    return Polynomial({(Quotient(numerator, denominator),): 1}) if quotient is None else quotient
+
+
+def _divide_by_number(numerator: Size, denominator: int) -> Size:
+    if denominator < 0:
+        return _divide_by_number(-numerator, -denominator)
+    terms = _terms(numerator).items()
+    whole = _collect((monomial, c // denominator) for monomial, c in terms)
+    rest = _collect((monomial, c % denominator) for monomial, c in terms)
+    if isinstance(rest, int):
+        return whole
+    common = math.gcd(denominator, *rest.terms.values())
+    reduced = _collect((monomial, c // common) for monomial, c in rest.terms.items())
+    return whole + Polynomial({(Quotient(reduced, denominator // common),): 1})
+
+
+def _exact_quotient(numerator: Size, denominator: Polynomial) -> Size | None:
+    """Long division; None if it leaves a remainder."""
+
+    def leading(size: Size) -> tuple[Monomial, int]:
+        return max(_terms(size).items(), key=lambda term: (len(term[0]), [*map(str, term[0])]))
+
+    divisor, scale = leading(denominator)
+    quotient: Size = 0
+    while numerator != 0:
+        monomial, c = leading(numerator)
+        if c % scale or any(monomial.count(f) < divisor.count(f) for f in divisor):
+            return None
+        factors = list(monomial)
+        for factor in divisor:
+            factors.remove(factor)
+        step = _collect([(tuple(factors), c // scale)])
+        quotient, numerator = quotient + step, numerator - denominator * step
+    return quotient
