@@ -43,7 +43,7 @@ FITS = [
     Fit("coth", "t coth(t / 2) = 2 + t^2 P(t^2)",
         lambda t: t * mp.coth(t / 2), lambda t: 2, 2, 2, (0, 0.347), (2, 5)),
     Fit("softplus", "2 atanh(t / 2) = t + t^3 P(t^2)",
-        log_ratio, lambda t: t, 3, 2, (0, 0.667), (4, 10)),
+        log_ratio, lambda t: t, 3, 2, (0, 0.667), (4, 9)),
     Fit("log", "2 atanh(t / 2) = t + t^3 P(t^2)", log_ratio, lambda t: t, 3, 2, (0, 0.344), (3, 7)),
     Fit("precise_log", "2 atanh(t / 2) = t + t^3 / 12 + t^5 P(t^2)",
         log_ratio, lambda t: t + t**3 / 12, 5, 2, (0, 0.344), (3, 7)),

@@ -98,9 +98,9 @@ MATHS $F sinh_$F($F x) {
 /* Both sides of a ratio are raised by this, so that only its quotient can be subnormal. */
 #define HEADROOM_$F (($T)0x1p64)
 
-/* exp(-|x|) = top / bottom, where top = scale * (even + r), bottom = HEADROOM * (even - r),
+/* exp(-|x|) = top / (HEADROOM * bottom), where top = scale * (even + r), bottom = even - r,
  * even = r coth(r / 2) and scale = HEADROOM * 2^n. */
-typedef struct { $F top, bottom, even, r, scale; } decay_$F;
+typedef struct { $F top, bottom, r, scale; } decay_$F;
 
 INLINE decay_$F decay_of_$F($F x) {
     $F negative = ($F)(($M)x | ($M)splat_$F(-0.0));
@@ -109,13 +109,18 @@ INLINE decay_$F decay_of_$F($F x) {
     $F r = reduced.r, square = r * r;
     $F even = 2 + square * coth_polynomial_$F(square);
     $F scale = ($F)(reduced.exponent << MANTISSA_BITS_$F);
-    return (decay_$F){scale * (even + r), HEADROOM_$F * (even - r), even, r, scale};
+    return (decay_$F){scale * (even + r), even - r, r, scale};
+}
+
+/* exp(-|x|) + offset, in the units in which exp(-|x|) is `top`. */
+INLINE $F decay_plus_$F(decay_$F decay, $T offset) {
+    return decay.bottom * (offset * HEADROOM_$F) + decay.top;
 }
 
 /* sigmoid(-|x|). It is at most a half, so its complement loses nothing. */
 INLINE $F sigmoid_tail_$F($F x) {
     decay_$F decay = decay_of_$F(x);
-    return decay.top / (decay.bottom + decay.top);
+    return decay.top / decay_plus_$F(decay, 1);
 }
 
 MATHS $F sigmoid_$F($F x) {
@@ -129,20 +134,22 @@ MATHS $F cosigmoid_$F($F x) {
     return select_by_sign_$F(x, 1 - tail, tail);
 }
 
-/* log(1 + e) for e = exp(-|x|), as 2 atanh(t / 2) with t = e / (1 + e / 2). */
-INLINE $F softplus_tail_$F($F x) {
+/* log(1 + e) for e = exp(-|x|), as 2 atanh(t / 2) with t = 2 e / (2 + e): t and the rest. */
+INLINE pair_$F softplus_tail_$F($F x) {
     decay_$F decay = decay_of_$F(x);
-    $F t = decay.top / (decay.bottom + 0.5 * decay.top);
+    $F t = (decay.top + decay.top) / decay_plus_$F(decay, 2);
     $F square = t * t;
-    return t + t * square * softplus_polynomial_$F(square);
+    return (pair_$F){t, t * square * softplus_polynomial_$F(square)};
 }
 
 MATHS $F softplus_$F($F x) {
-    return larger_$F(x, splat_$F(0)) + softplus_tail_$F(x);
+    pair_$F tail = softplus_tail_$F(x);
+    return (larger_$F(x, splat_$F(0)) + tail.high) + tail.low;
 }
 
 MATHS $F log_sigmoid_$F($F x) {
-    return smaller_$F(x, splat_$F(-0.0)) - softplus_tail_$F(x);
+    pair_$F tail = softplus_tail_$F(x);
+    return (smaller_$F(x, splat_$F(-0.0)) - tail.high) - tail.low;
 }
 
 /* tanh |x| and its distance from 1, each with full relative accuracy. */
@@ -152,10 +159,10 @@ typedef struct { $F value, gap; } saturation_$F;
  * smaller, and the larger is its complement. */
 INLINE saturation_$F saturation_of_$F($F x) {
     decay_$F decay = decay_of_$F(x + x);
-    /* bottom - top, regrouped so that nothing cancels near zero. */
-    $F value = decay.even * (HEADROOM_$F - decay.scale) - decay.r * (HEADROOM_$F + decay.scale);
+    /* 1 - e, regrouped so that nothing cancels near zero. */
+    $F value = decay.bottom * (HEADROOM_$F - decay.scale) - (decay.r + decay.r) * decay.scale;
     $F gap = decay.top + decay.top;
-    $F small = smaller_$F(value, gap) / (decay.bottom + decay.top), large = 1 - small;
+    $F small = smaller_$F(value, gap) / decay_plus_$F(decay, 1), large = 1 - small;
     $F order = value - gap;
     return (saturation_$F){
         .value = select_by_sign_$F(order, small, large),

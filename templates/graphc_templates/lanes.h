@@ -106,9 +106,6 @@ INLINE int any_$I($I mask) {
 /* As many lanes as a vector of 32-bit values, at twice the width. */
 typedef $T doubled_$V __attribute__((vector_size(2 * VECTOR_BYTES)));
 
-/* As many lanes as a vector of 64-bit values, at half the width. */
-typedef $T halved_$V __attribute__((vector_size(VECTOR_BYTES / 2)));
-
 #define READ_LANE(lane, x) (x)[lane]
 
 /* Converts the low half of a vector of 32-bit lanes to 64-bit lanes. */
@@ -116,10 +113,10 @@ typedef $T halved_$V __attribute__((vector_size(VECTOR_BYTES / 2)));
     doubled wide = __builtin_convertvector(x, doubled); \
     return (to){EACH_LANES64(READ_LANE, wide)}
 
-/* Converts 64-bit lanes to the low half of a vector of 32-bit lanes. The high half is zero. */
-#define NARROW(to, halved, x) \
-    halved narrow = __builtin_convertvector(x, halved); \
-    return (to){EACH_LANES64(READ_LANE, narrow)}
+/* Converts 64-bit lanes to the low half of a vector of 32-bit lanes. The high half is a copy. */
+#define NARROW(to, doubled, x) \
+    doubled wide = {EACH_LANES64(READ_LANE, x), EACH_LANES64(READ_LANE, x)}; \
+    return __builtin_convertvector(wide, to)
 
 INLINE f32v to_f32v_from_i32v(i32v x) { return __builtin_convertvector(x, f32v); }
 
@@ -146,11 +143,11 @@ INLINE i64v to_i64v_from_i32v(i32v x) { WIDEN(i64v, doubled_i64v, x); }
 
 INLINE i64v to_i64v_from_f32v(f32v x) { return to_i64v_from_f64v(to_f64v_from_f32v(x)); }
 
-INLINE f32v to_f32v_from_f64v(f64v x) { NARROW(f32v, halved_f32v, x); }
+INLINE f32v to_f32v_from_f64v(f64v x) { NARROW(f32v, doubled_f64v, x); }
 
-INLINE f32v to_f32v_from_i64v(i64v x) { NARROW(f32v, halved_f32v, x); }
+INLINE f32v to_f32v_from_i64v(i64v x) { NARROW(f32v, doubled_i64v, x); }
 
-INLINE i32v to_i32v_from_f64v(f64v x) { NARROW(i32v, halved_i32v, x); }
+INLINE i32v to_i32v_from_f64v(f64v x) { NARROW(i32v, doubled_f64v, x); }
 
 #define EVEN_LANE(lane, unused) 2 * lane
 

@@ -30,20 +30,21 @@ INLINE $F log_near_one_$F($F f) {
     return f - t * (half - square * log_polynomial_$F(square));
 }
 
-/* The logarithm of x is `usual`, unless x is zero, negative, infinite or NaN. */
-INLINE $F finish_log_$F($F x, $F usual) {
-    $F unusual = select_$F(x == 0, splat_$F(-INFINITY_$F), nan_where_$F(x < 0, x));
-    return select_$F((x > 0) & (x < INFINITY_$F), usual, unusual);
+/* Gives `usual`, or the logarithm of an x that is zero, negative, infinite or NaN. It is enough to
+ * apply this to k, which is ready early: f is finite whatever the bits of x. */
+INLINE $F special_log_$F($F x, $F usual) {
+    $F result = select_$F(x < INFINITY_$F, usual, x);
+    return nan_where_$F(x < 0, select_$F(x == 0, splat_$F(-INFINITY_$F), result));
 }
 
 MATHS $F log_$F($F x) {
     factored_$F factored = factor_$F(x);
-    return finish_log_$F(x, factored.k * LN2_$F + log_near_one_$F(factored.f));
+    return special_log_$F(x, factored.k) * LN2_$F + log_near_one_$F(factored.f);
 }
 
 MATHS $F log2_$F($F x) {
     factored_$F factored = factor_$F(x);
-    return finish_log_$F(x, factored.k + log_near_one_$F(factored.f) * LOG2_E_$F);
+    return special_log_$F(x, factored.k) + log_near_one_$F(factored.f) * LOG2_E_$F;
 }
 
 /* What rounding took from 1 + x goes back into f, unless the sum is too large to notice. */
@@ -53,7 +54,7 @@ MATHS $F log1p_$F($F x) {
     $F inverse_scale = ($F)(($U)(factored.f + 1) - ($U)sum + ($U)splat_$F(1));
     $F lost = (x - (sum - 1)) * inverse_scale;
     $F f = factored.f + ($F)(($M)lost & (sum < 0x1p64));
-    return copysign_$F(finish_log_$F(sum, factored.k * LN2_$F + log_near_one_$F(f)), x);
+    return copysign_$F(special_log_$F(sum, factored.k * LN2_$F + log_near_one_$F(f)), x);
 }
 
 /* log(1 + f) with some twelve more bits: t and t^3 / 12 are carried as pairs. */
@@ -86,7 +87,7 @@ MATHS $F log10_$F($F x) {
     pair_$F natural = precise_log_$F(x);
     $F small_terms = natural.low * high + natural.high * low;
     pair_$F product = exact_product_$F(natural.high, splat_$F(high));
-    return finish_log_$F(x, product.high + (product.low + small_terms));
+    return special_log_$F(x, product.high + (product.low + small_terms));
 }
 
 /* log(1 + excess), or log(2 x) for an x so large that `excess` may have overflowed. */

@@ -41,13 +41,13 @@ INLINE f32v softplus_polynomial_f32v(f32v x) {
     return sum;
 }
 
-/* 2 atanh(t / 2) = t + t^3 P(t^2) on [0, 0.667], within 1.3e-18. */
+/* 2 atanh(t / 2) = t + t^3 P(t^2) on [0, 0.667], within 4.9e-17. */
 INLINE f64v softplus_polynomial_f64v(f64v x) {
-    f64v square = x * x, sum = 1.590644435775927e-07 + x * 8.115801294923561e-08;
-    sum = sum * square + (4.059135195278886e-06 + x * 9.236257649427983e-07);
-    sum = sum * square + (8.877804683490645e-05 + x * 1.8782420903675297e-05);
-    sum = sum * square + (0.002232142855305999 + x * 0.00043402781185250446);
-    sum = sum * square + (0.08333333333333288 + x * 0.01250000000004894);
+    f64v square = x * x, sum = splat_f64v(3.385428455413511e-07);
+    sum = sum * square + (4.146481896563166e-06 + x * 7.551805982198795e-07);
+    sum = sum * square + (8.878329861144242e-05 + x * 1.8755132120932673e-05);
+    sum = sum * square + (0.0022321428954415077 + x * 0.0004340272014406314);
+    sum = sum * square + (0.08333333333334725 + x * 0.012499999998755038);
     return sum;
 }
 

@@ -4,7 +4,7 @@
 /* exp(y log x) for x >= 0. */
 INLINE $F power_of_size_$F($F x, $F y) {
     pair_$F logarithm = precise_log_$F(x);
-    pair_$F product = exact_product_$F(y, finish_log_$F(x, logarithm.high));
+    pair_$F product = exact_product_$F(y, special_log_$F(x, logarithm.high));
     $M in_range = absolute_$F(product.high) < EXP_LIMIT_$F;
     $F correction = ($F)(($M)(product.low + y * logarithm.low) & in_range);
     $F result = scaled_exponential_$F(exponential_of_$F(product.high, correction), 1);

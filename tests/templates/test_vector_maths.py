@@ -7,6 +7,7 @@ emulated processor as well as the real one.
 import functools
 import itertools
 import platform
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphc_templates import defined_names, support_code
+from graphc_templates import support_code
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -384,25 +385,30 @@ def test_avx512_compiles(tmp_path):
 def test_maths_can_be_kept_out_of_line(compiler, tmp_path):
     source = "#define MATHS static __attribute__((noinline, const))\n"
     text = "f64v f(f64v x) { return cbrt_f64v(x) + sin_f64v(x) + integer_power_f64v(x, -12); }"
-    assert "MATHS" in defined_names()
     compile_c([compiler, "-S"], source + support_code(text) + text, tmp_path / "outlined.s")
+
+
+def count_instructions(pattern, family, vector, compiler, folder):
+    calls = [f"out[{i}] = {name}_{vector}(x);" for i, name in enumerate(family)]
+    text = f"void f({vector} x, {vector} *out) {{ {' '.join(calls)} }}"
+    compile_c([compiler, "-march=haswell", "-S"], support_code(text) + text, folder / "f.s")
+    return len(re.findall(pattern, (folder / "f.s").read_text()))
 
 
 @pytest.mark.skipif(not IS_X86, reason="reads x86 assembly")
 @pytest.mark.parametrize("compiler", ["cc", "clang"])
 @pytest.mark.parametrize("vector", FLOATS)
 @pytest.mark.parametrize(
-    ("family", "instruction", "count"),
+    ("family", "divisions"),
     [
-        ("tanh sech_squared", "vdivp", 1),
-        ("sigmoid cosigmoid", "vdivp", 1),
-        ("sigmoid cosigmoid softplus log_sigmoid", "vdivp", 2),
-        ("sigmoid cosigmoid softplus log_sigmoid", "vpsll", 1),
-        ("sin cos", "vpsll", 3),
+        (["tanh", "sech_squared"], 1),
+        (["sigmoid", "cosigmoid"], 1),
+        (["softplus", "log_sigmoid", "sigmoid", "cosigmoid"], 2),
+        (["sin", "cos"], 0),
     ],
 )
-def test_relatives_share_their_work(family, instruction, count, vector, compiler, tmp_path):
-    calls = [f"out[{i}] = {name}_{vector}(x);" for i, name in enumerate(family.split())]
-    text = f"void f({vector} x, {vector} *out) {{ {' '.join(calls)} }}"
-    compile_c([compiler, "-march=haswell", "-S"], support_code(text) + text, tmp_path / "f.s")
-    assert (tmp_path / "f.s").read_text().count(instruction) == count
+def test_relatives_share_their_work(family, divisions, vector, compiler, tmp_path):
+    count = functools.partial(count_instructions, vector=vector, compiler=compiler, folder=tmp_path)
+    products = r"\b(vmul|vfn?m(add|sub))"
+    assert count(r"\bvdiv", family) == divisions
+    assert count(products, family) <= count(products, family[:1]) + 2
