@@ -1,0 +1,45 @@
+"""graphc: a compiler for differentiable array graphs. This namespace is the public interface."""
+
+# ruff: noqa: F401, F403
+import builtins as _builtins
+from types import ModuleType as _ModuleType
+
+from numpy import bool_, e, float32, float64, inf, int32, int64, nan, newaxis, pi
+
+from graphc import nn
+from graphc.api.graphs import adjoint, constant, input, tangent, variable
+from graphc.api.mapping import vmap
+from graphc.api.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
+from graphc.arrays import Array
+from graphc.arrays.creation import *
+from graphc.arrays.elementwise import *
+from graphc.arrays.indexing import *
+from graphc.arrays.products import *
+from graphc.arrays.reductions import *
+from graphc.arrays.shapes import *
+from graphc_runtime.errors import (
+    ArgumentError,
+    AxisError,
+    CompilerError,
+    DTypeError,
+    GraphcError,
+    IndexingError,
+    NotScalarError,
+    OptionError,
+    OutOfMemoryError,
+    RangeError,
+    ShapeError,
+    TracingError,
+    TreeError,
+    UnsupportedError,
+)
+from graphc_runtime.trees import tree_map
+
+__version__ = "0.1.0"
+
+# Without the names of builtins, so that `from graphc import *` does not shadow `sum` or `input`.
+__all__ = ["nn"] + [
+    name
+    for name, value in globals().items()
+    if not (name.startswith("_") or hasattr(_builtins, name) or isinstance(value, _ModuleType))
+]

@@ -2,6 +2,15 @@
 
 from graphc.derive.batching import batch
 from graphc.derive.differentiation import adjoints, tangents
-from graphc.derive.jacobians import MODES, gradients, hessians, jacobians
+from graphc.derive.jacobians import MODES, check_mode, gradients, hessians, jacobians
 
-__all__ = ["MODES", "adjoints", "batch", "gradients", "hessians", "jacobians", "tangents"]
+__all__ = [
+    "MODES",
+    "adjoints",
+    "batch",
+    "check_mode",
+    "gradients",
+    "hessians",
+    "jacobians",
+    "tangents",
+]

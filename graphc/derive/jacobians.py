@@ -64,9 +64,13 @@ def hessians(output: Node, variables: Sequence[Node]) -> list[list[Node]]:
     return blocks
 
 
-def _goes_forward(mode: str, forward_passes: int, reverse_passes: int) -> bool:
+def check_mode(mode: str) -> None:
     if mode not in MODES:
         raise OptionError(f"mode: expected one of {', '.join(map(repr, MODES))}, got {mode!r}.")
+
+
+def _goes_forward(mode: str, forward_passes: int, reverse_passes: int) -> bool:
+    check_mode(mode)
     return forward_passes <= reverse_passes if mode == "auto" else mode == "forward"
 
 

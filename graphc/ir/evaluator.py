@@ -1,13 +1,24 @@
 """The NumPy evaluator: the meaning of a graph, against which every other target is tested."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
+from graphc.ir.leaves import VARIABLE
 from graphc.ir.node import Node
 from graphc.ir.walk import assumptions, finish, topological
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OutOfMemoryError
+from graphc_runtime.sizes import Polynomial
+
+
+def is_computable(outputs: Sequence[Node], variables: Container[Node] = ()) -> bool:
+    """Whether the graph is free of named sizes, and of all variables but the given ones."""
+    return not any(
+        (node.op is VARIABLE and node not in variables)
+        or any(isinstance(size, Polynomial) for size in (*node.shape, *node.params))
+        for node in topological(outputs)
+    )
 
 
 def compute(outputs: Sequence[Node]) -> list[Data]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from graphc import ir
 from graphc.ir.node import Node
+from graphc_runtime.errors import Origin
 from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import is_never_negative
 
@@ -40,11 +41,16 @@ def dependents(outputs: Iterable[Node], sources: Collection[Node]) -> list[Node]
 
 def inherit_origin(new: Node, old: Node) -> Node:
     """Give `new`, and what was just built for it, the user's line of the node it stands for."""
-    pending = [new] if old.origin else []
+    return set_origin(new, old.origin)
+
+
+def set_origin(new: Node, origin: Origin | None) -> Node:
+    """Give a line of the user's to `new` and to the nodes beneath it that have none."""
+    pending = [new] if origin else []
     while pending:
         node = pending.pop()
         if node.origin is None and node.operands:
-            node.origin = old.origin
+            node.origin = origin
             pending += node.operands
     return new
 

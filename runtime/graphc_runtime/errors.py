@@ -54,6 +54,18 @@ class ShapeError(GraphcError, ValueError):
     """Shapes or sizes do not fit together."""
 
 
+class AxisError(ShapeError, IndexError):
+    """An array has no such axis."""
+
+
+class NotScalarError(ShapeError, TypeError):
+    """A gradient was asked of something other than one number."""
+
+
+class RangeError(GraphcError, OverflowError, ValueError):
+    """A number is outside what its dtype or the operation allows."""
+
+
 class OptionError(GraphcError, ValueError):
     """An option, such as a target or a mode, has a value that does not exist."""
 

@@ -57,13 +57,13 @@ class Structure(NamedTuple):
 LEAF = Structure()
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, none_is_leaf: bool = False) -> tuple[list[Any], Structure]:
     """The leaves of a tree, and its structure."""
     leaves: list[Any] = []
 
     def visit(branch: Any) -> Structure:
         parts = _parts(branch)
-        if parts is None:
+        if parts is None or (none_is_leaf and branch is None):
             leaves.append(branch)
             return LEAF
         return Structure(type(branch), tuple(parts), tuple(map(visit, parts.values())))

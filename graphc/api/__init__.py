@@ -1,0 +1,1 @@
+"""The public functions: thin wrappers over the layers beneath."""

@@ -1,0 +1,76 @@
+"""Building graphs by hand: their leaves, and derivatives of one graph as another."""
+
+from typing import Any
+
+import numpy as np
+
+from graphc import derive, ir
+from graphc.api.staging import Tree, matching, require_float, scalar, to_tree
+from graphc.arrays import Array, to_node
+from graphc.arrays.operands import to_shape
+from graphc.ir import Node
+from graphc_runtime.dtypes import as_data, widen
+from graphc_runtime.errors import ArgumentError
+from graphc_runtime.trees import flatten
+
+
+def input(name: str, shape: Any = (), dtype: Any = np.float64) -> Array:
+    """An array that is passed at each call. A string in `shape` names a size chosen then."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"input: expected a string as the name, got {name!r}.")
+    where = f"input {name}"
+    return Array(ir.variable(name, widen(dtype, where), to_shape(shape, where)))
+
+
+def constant(value: Any) -> Array:
+    """A copy of `value`, as an array in a graph."""
+    return Array(to_node(value, "constant"))
+
+
+def variable(value: Any) -> Array:
+    """An array that holds a copy of `value`, and that derivatives may be taken against."""
+    data = np.array(as_data(value, "variable"), order="C")
+    data.flags.writeable = False
+    return Array(ir.variable("variable", data.dtype, data.shape, data))
+
+
+def adjoint(y: Any, wrt: Any, seed: Any = None, mode: str = "auto") -> Any:
+    """The gradient of `sum(seed * y)` in each of the inputs and variables `wrt`.
+
+    Without a seed, `y` must be a scalar.
+    """
+    variables = _variables(wrt, "adjoint")
+    if seed is None:
+        outputs = [scalar(y, "adjoint")]
+        seeds = {0: ir.full_like(outputs[0], 1)}
+    else:
+        tree = to_tree(y, "adjoint: y")
+        outputs, seeds = tree.nodes, matching(tree, seed, "adjoint: seed")
+    floating = [outputs[place] for place in seeds]
+    results = derive.gradients(floating, list(seeds.values()), variables.nodes, mode)
+    return variables.structure.build(map(Array, results))
+
+
+def tangent(y: Any, wrt: Any, direction: Any) -> Any:
+    """How `y` changes as the inputs and variables `wrt` move along `direction`."""
+    outputs, variables = to_tree(y, "tangent: y"), _variables(wrt, "tangent")
+    directions: dict[Node, Node] = {}
+    for place, step in matching(variables, direction, "tangent: direction").items():
+        x = variables.nodes[place]
+        directions[x] = ir.ADD(directions[x], step) if x in directions else step
+    return outputs.structure.build(map(Array, derive.tangents(outputs.nodes, directions)))
+
+
+def _variables(wrt: Any, name: str) -> Tree:
+    leaves, structure = flatten(wrt)
+    for leaf, path in zip(leaves, structure.paths(f"{name}: wrt"), strict=True):
+        if not isinstance(leaf, Array) or leaf._node.op is not ir.VARIABLE:
+            got = (
+                f"the result of {leaf._node.op}" if isinstance(leaf, Array) else type(leaf).__name__
+            )
+            raise ArgumentError(
+                f"{path}: expected a `gc.input` or a `gc.variable`, got {got}; "
+                "other values may be merged away."
+            )
+        require_float(leaf._node, path)
+    return Tree([leaf._node for leaf in leaves], structure)

@@ -1,0 +1,78 @@
+"""vmap: a function of single examples as a function of batches."""
+
+from typing import Any
+
+from graphc import derive, ir
+from graphc.api.staging import Function, Stage, passed, to_tree, wraps
+from graphc.arrays import Array, tracing
+from graphc.arrays.operands import to_axis, to_shape
+from graphc.ir import Node
+from graphc_runtime.errors import ShapeError
+from graphc_runtime.sizes import Size
+from graphc_runtime.trees import flatten
+
+
+def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any = None) -> Function:
+    """The function that applies `fun` to each slice of its arguments, and stacks the results.
+
+    `in_axes` and `out_axes` give an axis, or None, for a whole tree or for each of its branches.
+    Arrays passed by keyword are mapped along their first axis.
+    """
+
+    @wraps(fun, "vmap")
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        stage = Stage("vmap", (args, kwargs))
+        leaves, structure = flatten((args, kwargs))
+        paths = flatten(args)[1].paths("vmap: args") + flatten(kwargs)[1].paths("vmap: kwargs")
+        axes = _leaf_axes(in_axes, args, "vmap: args, to match in_axes")
+        axes += [0 if getattr(leaf, "ndim", 0) else None for leaf in leaves[len(axes) :]]
+        batches: dict[Node, Node] = {}
+        sizes = {} if axis_size is None else {"axis_size": to_shape((axis_size,), "vmap")[0]}
+        for place, (axis, path) in enumerate(zip(axes, paths, strict=True)):
+            if axis is not None:
+                whole = stage.hold(leaves[place], path)
+                whole = ir.move_axis(whole, to_axis(axis, whole.ndim, path), 0)
+                example = ir.variable("example", whole.dtype, whole.shape[1:])
+                leaves[place], batches[example] = Array(example), whole
+                sizes[path.removeprefix("vmap: ")] = whole.shape[0]
+        size = _one_size(sizes)
+        with tracing():
+            args, kwargs = structure.build(map(passed, leaves))
+            result = fun(*args, **kwargs)
+        return stage.finish(_stack(result, out_axes, batches, size))
+
+    return mapped
+
+
+def _leaf_axes(prefix: Any, tree: Any, name: str) -> list[Any]:
+    """The axis of each leaf of `tree`, from those of its branches."""
+    axes, structure = flatten(prefix, none_is_leaf=True)
+    # Dicts match by key, so the two trees may list their leaves in different orders.
+    leaves, whole = flatten(tree)
+    branches = structure.match(whole.build(range(len(leaves))), name)
+    found = {i: axis for axis, part in zip(axes, branches, strict=True) for i in flatten(part)[0]}
+    return [found[place] for place in range(len(leaves))]
+
+
+def _one_size(sizes: dict[str, Size]) -> Size:
+    if not sizes:
+        raise ShapeError("vmap: no argument is mapped; give an axis in in_axes, or axis_size.")
+    if len(set(sizes.values())) > 1:
+        got = ", ".join(f"{size} in {name}" for name, size in sizes.items())
+        raise ShapeError(f"vmap: expected mapped axes of one size, got {got}.")
+    return next(iter(sizes.values()))
+
+
+def _stack(result: Any, out_axes: Any, batches: dict[Node, Node], size: Size) -> Any:
+    nodes, structure = to_tree(result, "vmap: result")
+    axes = _leaf_axes(out_axes, result, "vmap: result, to match out_axes")
+
+    def placed(node: Node, whole: Node, axis: Any, path: str) -> Node:
+        if axis is not None:
+            return ir.move_axis(whole, 0, to_axis(axis, whole.ndim, path))
+        if node in batches or ir.dependents([node], batches):
+            raise ShapeError(f"{path}: its out_axes is None, but it varies over the batch.")
+        return node
+
+    stacked = derive.batch(nodes, batches, size)
+    return structure.build(map(placed, nodes, stacked, axes, structure.paths("vmap: result")))

@@ -1,0 +1,163 @@
+"""What the transforms share: tracing a function on fresh variables, and giving back its results.
+
+A derivative is taken against fresh variables, which are only then replaced by their values. So it
+cannot confuse them with anything that the function captured, however equal.
+"""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc import ir
+from graphc.arrays import Array, is_tracing, is_weak, to_node, tracing
+from graphc.arrays.indexing import Indexable
+from graphc.ir import Node
+from graphc_runtime.dtypes import FLOAT64, as_data
+from graphc_runtime.errors import ArgumentError, DTypeError, NotScalarError, ShapeError
+from graphc_runtime.trees import Structure, flatten
+
+Function = Callable[..., Any]
+
+
+class Tree(NamedTuple):
+    """A tree of arrays, taken apart."""
+
+    nodes: list[Node]
+    structure: Structure
+
+
+class Stage:
+    """One call of a transform, whose errors bear its `name`."""
+
+    def __init__(self, name: str, arguments: Any) -> None:
+        self.name = name
+        self.is_eager = not is_tracing() and not _has_array(arguments)
+        self.values: dict[Node, Node] = {}  # what each fresh variable stands for
+        self.data: set[Node] = set()  # variables that hold copies of NumPy arguments
+
+    def resumed(self, arguments: Any) -> "Stage":
+        """A later call that works on this one's graph, as a pullback does."""
+        later = Stage(self.name, arguments)
+        later.is_eager &= not self.values
+        later.values, later.data = self.values, set(self.data)
+        return later
+
+    def hold(self, value: Any, name: str) -> Node:
+        """The node of an argument. Data that will be evaluated at once is not hashed or folded."""
+        if not self.is_eager:
+            return to_node(value, name)
+        data = np.array(as_data(value, name))
+        node = ir.variable("argument", data.dtype, data.shape, data)
+        self.data.add(node)
+        return node
+
+    def fresh(self, tree: Any, name: str) -> tuple[Any, Tree]:
+        """The tree to call a function on, and the variables in it."""
+        leaves, structure = flatten(tree)
+        variables = []
+        for leaf, path in zip(leaves, structure.paths(f"{self.name}: {name}"), strict=True):
+            node = require_float(self.hold(leaf, path), path)
+            if not self.is_eager:
+                value, node = node, ir.variable("argument", node.dtype, node.shape)
+                self.values[node] = value
+            variables.append(node)
+        with tracing():  # they belong to the function, which may update them in place
+            arrays = list(map(Array, variables, map(is_weak, leaves)))
+        return structure.build(arrays), Tree(variables, structure)
+
+    def call(self, f: Function, args: Any, kwargs: Any, has_aux: bool = False) -> tuple[Any, Any]:
+        """The function's result, and its auxiliary result or None."""
+        with tracing():
+            result = f(*map(passed, args), **{key: passed(x) for key, x in kwargs.items()})
+        if not has_aux:
+            return result, None
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise ArgumentError(
+                f"{self.name}: with has_aux, expected a pair (result, aux), got {_kind(result)}."
+            )
+        return result[0], result[1]
+
+    def finish(self, tree: Any) -> Any:
+        """The tree with its nodes and Arrays evaluated if they can be, and else as Arrays."""
+        leaves, structure = flatten(tree)
+        places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Node | Array)]
+        nodes = [to_node(leaves[place], self.name) for place in places]
+        results: Sequence[Any]
+        if self.is_eager and ir.is_computable(nodes, self.data):
+            results = ir.compute(nodes)
+        else:
+            constants = {node: ir.constant(node.params[0].value) for node in self.data}
+            results = list(map(Array, ir.substitute(nodes, self.values | constants)))
+        leaves = [np.array(leaf) if isinstance(leaf, Indexable) else leaf for leaf in leaves]
+        for place, result in zip(places, results, strict=True):
+            leaves[place] = result
+        return structure.build(leaves)
+
+
+def _has_array(tree: Any) -> bool:
+    return any(isinstance(leaf, Array) for leaf in flatten(tree)[0])
+
+
+def passed(value: Any) -> Any:
+    """An argument as the function sees it. Updating an Array in place leaves the caller's alone."""
+    if isinstance(value, Array):
+        return copy.copy(value)
+    return value.view(Indexable) if type(value) is np.ndarray and value.ndim else value
+
+
+def _kind(value: Any) -> str:
+    return repr(value) if isinstance(value, Array) else f"a {type(value).__name__}"
+
+
+def wraps(f: Function, name: str) -> Callable[[Function], Function]:
+    """Give a transformed function the name, docstring and parameters of `f`."""
+    if not callable(f):
+        raise ArgumentError(
+            f"{name}: expected a function, got {_kind(f)}; for a graph, use `gc.adjoint`."
+        )
+    return functools.wraps(f, updated=())
+
+
+def to_tree(tree: Any, name: str) -> Tree:
+    leaves, structure = flatten(tree)
+    return Tree(list(map(to_node, leaves, structure.paths(name))), structure)
+
+
+def require_float(node: Node, name: str) -> Node:
+    if node.dtype.kind != "f":
+        raise DTypeError(
+            f"{name}: expected floats, got {node.type}; integers and booleans carry no derivative."
+        )
+    return node
+
+
+def scalar(value: Any, name: str) -> Node:
+    """The one number that a gradient is taken of."""
+    if flatten(value)[1].kind is not None:
+        raise NotScalarError(
+            f"{name}: expected a scalar result, got {_kind(value)}; use has_aux or `gc.jacobian`."
+        )
+    node = to_node(value, name, FLOAT64 if type(value) is int else None)
+    if node.shape:
+        raise NotScalarError(
+            f"{name}: expected a scalar result, got {node.type}; sum it, or use `gc.jacobian`."
+        )
+    return require_float(node, f"{name}: result")
+
+
+def matching(
+    primals: Tree, tree: Any, name: str, convert: Callable[[Any, str], Node] = to_node
+) -> dict[int, Node]:
+    """A direction or a seed, in its primal's dtype, for the place of each floating primal."""
+    leaves, paths = primals.structure.match(tree, name), primals.structure.paths(name)
+    matched = {}
+    for place, (primal, leaf, path) in enumerate(zip(primals.nodes, leaves, paths, strict=True)):
+        if primal.dtype.kind == "f":
+            node = convert(leaf, path)
+            if node.shape != primal.shape:
+                raise ShapeError(f"{path}: expected {primal.type}, got {node.type}.")
+            matched[place] = ir.cast(node, primal.dtype)
+    return matched

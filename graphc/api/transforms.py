@@ -1,0 +1,153 @@
+"""Derivatives of functions over trees, with JAX's signatures."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphc import derive, ir
+from graphc.api.staging import Function, Stage, Tree, matching, scalar, to_tree, wraps
+from graphc.arrays import Array, is_tracing, is_weak, to_node
+from graphc.arrays.operands import to_int
+from graphc_runtime.errors import ArgumentError
+from graphc_runtime.trees import flatten, tree_map
+
+Argnums = int | Sequence[int]
+
+
+def grad(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, mode: str = "auto"
+) -> Function:
+    """The function that gives the gradient of `fun`, whose result is a scalar."""
+    derive.check_mode(mode)
+    return _derivative("grad", fun, argnums, has_aux, lambda y, x: _gradient(y, x, mode, "grad"))
+
+
+def value_and_grad(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, mode: str = "auto"
+) -> Function:
+    """The function that gives `(value, gradient)`, or `((value, aux), gradient)`."""
+    derive.check_mode(mode)
+
+    @wraps(fun, "value_and_grad")
+    def both(*args: Any, **kwargs: Any) -> Any:
+        stage = Stage("value_and_grad", (args, kwargs))
+        args, variables = _with_variables(stage, args, argnums)
+        result, aux = stage.call(fun, args, kwargs, has_aux)
+        value = scalar(result, stage.name)
+        gradient = _gradient(value, variables, mode, stage.name)
+        return stage.finish(((value, aux) if has_aux else value, gradient))
+
+    return both
+
+
+def jacobian(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, mode: str = "auto"
+) -> Function:
+    """The function that gives, for each array of the result, a tree like the argument's.
+
+    Each block has the result's axes and then the argument's.
+    """
+    derive.check_mode(mode)
+
+    def blocks(result: Any, variables: Tree) -> Any:
+        outputs = to_tree(result, "jacobian: result")
+        rows = derive.jacobians(outputs.nodes, variables.nodes, mode)
+        return outputs.structure.build(map(variables.structure.build, rows))
+
+    return _derivative("jacobian", fun, argnums, has_aux, blocks)
+
+
+def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The function that gives the Jacobian of the Jacobian of `fun`."""
+
+    def blocks(result: Any, variables: Tree) -> Any:
+        outputs, build = to_tree(result, "hessian: result"), variables.structure.build
+        squares = (derive.hessians(output, variables.nodes) for output in outputs.nodes)
+        return outputs.structure.build(build(map(build, rows)) for rows in squares)
+
+    return _derivative("hessian", fun, argnums, has_aux, blocks)
+
+
+def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> Any:
+    """`fun(*primals)`, and how it changes along `tangents`; then `aux`, if there is one."""
+    wraps(fun, "jvp")
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise ArgumentError("jvp: expected the primals and tangents as tuples, such as `(x,)`.")
+    stage = Stage("jvp", (primals, tangents))
+    args, variables = stage.fresh(tuple(primals), "primals")
+    steps = matching(variables, tuple(tangents), "jvp: tangents", stage.hold)
+    result, aux = stage.call(fun, args, {}, has_aux)
+    outputs = to_tree(result, "jvp: result")
+    slopes = derive.tangents(outputs.nodes, dict(zip(variables.nodes, steps.values(), strict=True)))
+    pair = (outputs.structure.build(outputs.nodes), outputs.structure.build(slopes))
+    return stage.finish((*pair, aux) if has_aux else pair)
+
+
+def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """`fun(*primals)` and its pullback; then `aux`, if there is one.
+
+    The pullback takes a seed like the result, and gives a gradient for each primal.
+    """
+    wraps(fun, "vjp")
+    stage = Stage("vjp", primals)
+    args, variables = stage.fresh(primals, "primals")
+    result, aux = stage.call(fun, args, {}, has_aux)
+    outputs = to_tree(result, "vjp: result")
+
+    def pullback(seed: Any) -> Any:
+        later = stage.resumed(seed)
+        seeds = matching(outputs, seed, "vjp: seed", later.hold)
+        floating = [outputs.nodes[place] for place in seeds]
+        gradients = derive.adjoints(floating, list(seeds.values()), variables.nodes)
+        return later.finish(variables.structure.build(gradients))
+
+    value, aux = stage.finish((outputs.structure.build(outputs.nodes), aux))
+    return (value, pullback, aux) if has_aux else (value, pullback)
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same values, as constants to every derivative."""
+
+    def stopped(leaf: Any) -> Any:
+        if not isinstance(leaf, Array) and not is_tracing():
+            return leaf
+        return Array(ir.STOP_GRADIENT(to_node(leaf, "stop_gradient")), is_weak(leaf))
+
+    return tree_map(stopped, x)
+
+
+def _derivative(
+    name: str, fun: Function, argnums: Argnums, has_aux: bool, rule: Callable[[Any, Tree], Any]
+) -> Function:
+    """The function that gives `rule(fun's result, the variables)`."""
+
+    @wraps(fun, name)
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        stage = Stage(name, (args, kwargs))
+        args, variables = _with_variables(stage, args, argnums)
+        result, aux = stage.call(fun, args, kwargs, has_aux)
+        derived = rule(result, variables)
+        return stage.finish((derived, aux) if has_aux else derived)
+
+    return derivative
+
+
+def _gradient(result: Any, variables: Tree, mode: str, name: str) -> Any:
+    y = scalar(result, name)
+    gradients = derive.gradients([y], [ir.full_like(y, 1)], variables.nodes, mode)
+    return variables.structure.build(gradients)
+
+
+def _with_variables(stage: Stage, args: Any, argnums: Argnums) -> tuple[tuple[Any, ...], Tree]:
+    """The arguments with fresh variables at `argnums`, and the tree that a derivative has."""
+    numbers = argnums if isinstance(argnums, Sequence) else [argnums]
+    places = [to_int(number, f"{stage.name}: argnums") for number in numbers]
+    if not all(-len(args) <= place < len(args) for place in places):
+        raise ArgumentError(
+            f"{stage.name}: argnums is {argnums}, but got {len(args)} positional arguments."
+        )
+    places, traced = [place % len(args) for place in places], list(args)
+    for place in dict.fromkeys(places):
+        traced[place] = stage.fresh(args[place], f"args[{place}]")[0]
+    chosen = tuple(traced[place] for place in places)
+    arrays, structure = flatten(chosen if isinstance(argnums, Sequence) else chosen[0])
+    return tuple(traced), Tree([array._node for array in arrays], structure)

@@ -1,0 +1,10 @@
+"""What users trace with: `Array`, and NumPy's functions as builders of graph nodes.
+
+This layer promotes and broadcasts, and gives users their errors, so that `ir` need only assert.
+"""
+
+from graphc.arrays.array import Array, NamedSize, is_weak
+from graphc.arrays.operands import to_node
+from graphc.arrays.tracing import is_tracing, tracing
+
+__all__ = ["Array", "NamedSize", "is_tracing", "is_weak", "to_node", "tracing"]

@@ -1,0 +1,169 @@
+"""The functions that make and convert arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from graphc import ir
+from graphc.arrays.array import FUNCTIONS, Array, is_weak
+from graphc.arrays.library import creation
+from graphc.arrays.operands import (
+    broadcast_together,
+    expand,
+    holds_array,
+    promote,
+    to_int,
+    to_node,
+    to_shape,
+    to_size,
+)
+from graphc.ir import Node
+from graphc_runtime.dtypes import FLOAT64, INT64, DType, widen
+from graphc_runtime.errors import RangeError
+from graphc_runtime.sizes import Shape
+
+# fmt: off
+__all__ = [
+    "arange", "array", "asarray", "astype", "copy", "empty", "empty_like", "eye", "full",
+    "full_like", "identity", "linspace", "ones", "ones_like", "zeros", "zeros_like",
+]
+# fmt: on
+
+
+def _dtype(dtype: Any, name: str) -> DType | None:
+    return None if dtype is None else widen(dtype, name)
+
+
+@creation
+def array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Node:
+    """A new array from an array, a number or nested lists of these."""
+    x = to_node(object, "array", _dtype(dtype, "array"))
+    return ir.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
+
+
+def asarray(a: Any, dtype: Any = None) -> Any:
+    """As `array`, but an Array of the right dtype is returned itself."""
+    if isinstance(a, Array) and not is_weak(a) and (_dtype(dtype, "asarray") or a.dtype) == a.dtype:
+        return a
+    return array(a, dtype)
+
+
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    """The values in another dtype."""
+    return (array if copy else asarray)(x, widen(dtype, "astype"))
+
+
+def copy(a: Any, order: str = "K") -> Any:
+    """An array that later updates of `a` do not touch."""
+    return array(a)
+
+
+FUNCTIONS.update(asarray=asarray, astype=astype, copy=copy)
+
+
+def _full(shape: Shape, value: Any, dtype: Any, name: str) -> Node:
+    return expand(to_node(value, name, _dtype(dtype, name)), shape, name)
+
+
+def _full_like(a: Any, value: Any, dtype: Any, shape: Any, name: str) -> Node:
+    like = to_node(a, name)
+    shape = like.shape if shape is None else to_shape(shape, name)
+    return _full(shape, value, like.dtype if dtype is None else dtype, name)
+
+
+@creation
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
+    """An array filled with a value."""
+    return _full(to_shape(shape, "full"), fill_value, dtype, "full")
+
+
+@creation
+def zeros(shape: Any, dtype: Any = None) -> Node:
+    """An array of zeros."""
+    return _full(to_shape(shape, "zeros"), 0.0, dtype, "zeros")
+
+
+@creation
+def ones(shape: Any, dtype: Any = None) -> Node:
+    """An array of ones."""
+    return _full(to_shape(shape, "ones"), 1.0, dtype, "ones")
+
+
+@creation
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Node:
+    """An array of the type of `a`, filled with a value."""
+    return _full_like(a, fill_value, dtype, shape, "full_like")
+
+
+@creation
+def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Node:
+    """Zeros of the type of `a`."""
+    return _full_like(a, 0, dtype, shape, "zeros_like")
+
+
+@creation
+def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Node:
+    """Ones of the type of `a`."""
+    return _full_like(a, 1, dtype, shape, "ones_like")
+
+
+empty = zeros
+empty_like = FUNCTIONS["empty_like"] = zeros_like
+
+
+@creation
+def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Node:
+    """A matrix with ones on its k-th diagonal."""
+    return _eye(to_shape((N, N if M is None else M), "eye"), to_int(k, "eye"), dtype, "eye")
+
+
+@creation
+def identity(n: Any, dtype: Any = None) -> Node:
+    """The identity matrix."""
+    return _eye(to_shape((n, n), "identity"), 0, dtype, "identity")
+
+
+def _eye(shape: Shape, offset: int, dtype: Any, name: str) -> Node:
+    rows = ir.broadcast(_progression(offset, 1, shape[0]), shape, [0])
+    return ir.cast(ir.EQUAL(rows, ir.broadcast(ir.iota(shape[1]), shape, [1])), widen(dtype, name))
+
+
+def _progression(start: Any, step: int, length: Any) -> Node:
+    steps = ir.MULTIPLY(ir.iota(length), ir.full(step, INT64, (length,)))
+    return steps if start == 0 else ir.ADD(steps, ir.broadcast(ir.size_value(start), (length,), ()))
+
+
+@creation
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Node:
+    """Evenly spaced values below `stop`. The ends may be named sizes."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not isinstance(step, Array) and step == 0:
+        raise RangeError("arange: the step must not be 0.")
+    ends = (start, stop)
+    if not holds_array([*ends, step]) and not all(type(x) is int for x in (*ends, step)):
+        return to_node(np.arange(start, stop, step, _dtype(dtype, "arange")), "arange")
+    is_float = any(isinstance(x, float) for x in ends)  # as in `arange(0.0, n)`
+    whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in ends)
+    (first, last), step = (to_size(x, "arange") for x in whole), to_int(step, "arange")
+    length = ((last - first if step > 0 else first - last) + abs(step) - 1) // abs(step)
+    values = _progression(first, step, max(length, 0) if isinstance(length, int) else length)
+    return ir.cast(values, _dtype(dtype, "arange") or (FLOAT64 if is_float else INT64))
+
+
+@creation
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
+) -> Node:
+    """`num` evenly spaced values along a new first axis. The ends may be Arrays."""
+    (count,) = to_shape((num,), "linspace")
+    first, last, _ = broadcast_together(promote([start, stop, 0.0], "linspace"), "linspace")
+    shape = (count, *first.shape)
+    first, last = (expand(end, shape, "linspace") for end in (first, last))
+    places = ir.broadcast(ir.iota(count), shape, [0])
+    gaps = ir.MAXIMUM(ir.size_value(count - 1 if endpoint else count), ir.size_value(1))
+    gaps = ir.broadcast(gaps, shape, ())
+    step = ir.DIVIDE(ir.SUBTRACT(last, first), ir.cast(gaps, first.dtype))
+    values = ir.ADD(ir.MULTIPLY(ir.cast(places, first.dtype), step), first)
+    values = ir.SELECT(ir.EQUAL(places, gaps), last, values)
+    wanted = _dtype(dtype, "linspace") or values.dtype
+    return ir.cast(ir.FLOOR(values) if wanted.kind == "i" else values, wanted)

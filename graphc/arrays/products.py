@@ -1,0 +1,169 @@
+"""matmul, einsum and their kin, as pairwise contractions of operands with labelled axes."""
+
+import string
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from graphc import ir
+from graphc.arrays.library import operation
+from graphc.arrays.operands import common_size, promote_arrays
+from graphc.arrays.shapes import diagonal_of, flat
+from graphc.ir import Node
+from graphc_runtime.dtypes import BOOL, INT64, widen
+from graphc_runtime.errors import ArgumentError, ShapeError
+from graphc_runtime.sizes import Size, estimate
+
+__all__ = ["dot", "einsum", "matmul", "outer"]
+
+# Letters label the axes that a user names. Those of `...` are numbered back from its end.
+Labels = list[Hashable]
+
+
+class Term(NamedTuple):
+    node: Node
+    labels: Labels
+
+
+@operation
+def matmul(x1: Any, x2: Any, /) -> Node:
+    """The matrix product, over any leading axes."""
+    a, b = promote_arrays([x1, x2], "matmul")
+    if not a.ndim or not b.ndim:
+        raise ShapeError(f"matmul: cannot contract {a.type} with {b.type}: use `*` for a scalar.")
+    rows, columns = ["i"][: a.ndim - 1], ["j"][: b.ndim - 1]
+    left, right = [*_leading(a.ndim - 2), *rows, "k"], [*_leading(b.ndim - 2), "k", *columns]
+    result = [*_leading(max(a.ndim, b.ndim) - 2), *rows, *columns]
+    return _sum_of_products([Term(a, left), Term(b, right)], result, "matmul", exact="k")
+
+
+@operation
+def dot(a: Any, b: Any) -> Node:
+    """The sum of products over the last axis of `a` and the last but one of `b`."""
+    x, y = promote_arrays([a, b], "dot")
+    left: Labels = list(range(x.ndim))
+    right: Labels = list(range(x.ndim, x.ndim + y.ndim))
+    if left and right:
+        left[-1] = right[max(y.ndim - 2, 0)] = "k"
+    result = [label for label in left + right if label != "k"]
+    return _sum_of_products([Term(x, left), Term(y, right)], result, "dot", exact="k")
+
+
+@operation
+def outer(a: Any, b: Any) -> Node:
+    """The product of each element of `a` with each of `b`."""
+    x, y = map(flat, promote_arrays([a, b], "outer"))
+    return _sum_of_products([Term(x, ["i"]), Term(y, ["j"])], ["i", "j"], "outer")
+
+
+@operation
+def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any = None) -> Node:
+    """A sum of products in Einstein's notation. The order of contraction is always optimised."""
+    if not isinstance(subscripts, str):
+        raise ArgumentError(
+            "einsum: expected subscripts such as 'ij,jk->ik' as the first argument."
+        )
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    texts = inputs.split(",")
+    if len(texts) != len(operands):
+        raise ShapeError(f"einsum: {subscripts!r} has {len(texts)} operands, got {len(operands)}.")
+    nodes = promote_arrays(operands, "einsum", None if dtype is None else widen(dtype, "einsum"))
+    terms = [_term(text, node) for text, node in zip(texts, nodes, strict=True)]
+    counts = Counter(label for term in terms for label in term.labels)
+    leading = sum(isinstance(label, int) for label in counts)
+    if not arrow:
+        output = "..." + "".join(sorted(x for x in counts if isinstance(x, str) and counts[x] == 1))
+    result = _labels(output, leading)
+    if len(set(result)) < len(result) or not set(result) <= set(counts):
+        raise ShapeError(f"einsum: the result of {subscripts!r} repeats a subscript or adds one.")
+    if leading and "..." not in output:
+        raise ShapeError(f"einsum: the result of {subscripts!r} needs the operands' `...`.")
+    return _sum_of_products(terms, result, "einsum")
+
+
+def _leading(count: int) -> Labels:
+    return list(range(-count, 0))
+
+
+def _labels(text: str, leading: int) -> Labels:
+    before, dots, after = text.partition("...")
+    if not set(before + after) <= set(string.ascii_letters):
+        raise ShapeError(f"einsum: subscripts are letters and one `...`, got {text!r}.")
+    return [*before, *_leading(leading if dots else 0), *after]
+
+
+def _term(text: str, x: Node) -> Term:
+    """An operand, reduced to its diagonal wherever a subscript repeats."""
+    labels = _labels(text, x.ndim - len(text.replace("...", "")))
+    if len(labels) != x.ndim:
+        raise ShapeError(f"einsum: the subscripts {text!r} do not fit {x.type}.")
+    for label in [label for label, count in Counter(labels).items() for _ in range(count - 1)]:
+        first, second = [axis for axis, other in enumerate(labels) if other == label][:2]
+        if x.shape[first] != x.shape[second]:
+            raise ShapeError(f"einsum: the axes {label!r} of {x.type} differ in size.")
+        labels = [*(labels[axis] for axis in ir.other_axes(x.ndim, (first, second))), label]
+        x = diagonal_of(x, 0, first, second, "einsum")
+    return Term(x, labels)
+
+
+def _sum_of_products(terms: list[Term], result: Labels, name: str, exact: str = "") -> Node:
+    """Axes of size one broadcast, but for those labelled `exact`."""
+    sizes, dtype = _label_sizes(terms, name, exact), terms[0].node.dtype
+    terms = [_without_broadcast(term, sizes) for term in terms]
+    if dtype == BOOL:
+        terms = [Term(ir.cast(node, INT64), labels) for node, labels in terms]
+    for group in _order(terms, result, sizes):
+        chosen = [terms.pop(place) for place in sorted(group, reverse=True)]
+        product = chosen.pop()
+        while chosen:
+            other = chosen.pop()
+            later = [label for term in terms + chosen for label in term.labels]
+            product = _contract(product, other, result + later)
+        terms.append(product)
+    node, labels = _sum_to(terms[0], result)
+    return ir.cast(ir.transpose(node, map(labels.index, result)), dtype)
+
+
+def _label_sizes(terms: list[Term], name: str, exact: str) -> dict[Hashable, Size]:
+    sizes: dict[Hashable, Size] = {}
+    for node, labels in terms:
+        for label, size in zip(labels, node.shape, strict=True):
+            known = sizes.setdefault(label, size)
+            common = common_size(known, size)
+            if common is None or (label == exact and known != size):
+                types = " with ".join(term.node.type for term in terms)
+                raise ShapeError(f"{name}: cannot contract {types}: {known} is not {size}.")
+            sizes[label] = common
+    return sizes
+
+
+def _without_broadcast(term: Term, sizes: dict[Hashable, Size]) -> Term:
+    pairs = zip(term.labels, term.node.shape, strict=True)
+    labels = [label for label, size in pairs if size == sizes[label]]
+    return Term(ir.reshape(term.node, tuple(sizes[label] for label in labels)), labels)
+
+
+def _order(terms: list[Term], result: Labels, sizes: dict[Hashable, Size]) -> list[Sequence[int]]:
+    """The places of the terms that each step takes; its product goes to the end of the list."""
+    if len(terms) < 3:
+        return [range(len(terms))]
+    import opt_einsum
+
+    letters = {label: opt_einsum.get_symbol(number) for number, label in enumerate(sizes)}
+    *inputs, output = (
+        "".join(map(letters.__getitem__, x)) for x in [*(t.labels for t in terms), result]
+    )
+    shapes = [tuple(max(estimate(size), 1) for size in term.node.shape) for term in terms]
+    return list(opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *shapes, shapes=True)[0])
+
+
+def _sum_to(term: Term, needed: Labels) -> Term:
+    summed = [axis for axis, label in enumerate(term.labels) if label not in needed]
+    kept = [label for label in term.labels if label in needed]
+    return Term(ir.SUM(term.node, summed), kept) if summed else term
+
+
+def _contract(a: Term, b: Term, needed: Labels) -> Term:
+    a, b = _sum_to(a, needed + b.labels), _sum_to(b, needed + a.labels)
+    labels = [label for label in dict.fromkeys(needed) if label in a.labels or label in b.labels]
+    return Term(ir.contract(a.node, a.labels, b.node, b.labels, labels), labels)

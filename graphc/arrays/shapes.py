@@ -1,0 +1,243 @@
+"""The functions that rearrange and join arrays, and those that ask about their types."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from graphc import ir
+from graphc.arrays.array import FUNCTIONS, Array, is_weak
+from graphc.arrays.library import operation, view
+from graphc.arrays.operands import (
+    expand,
+    promote_arrays,
+    stacked,
+    to_axes,
+    to_axis,
+    to_int,
+    to_node,
+    to_shape,
+    to_sizes,
+)
+from graphc.ir import Node
+from graphc_runtime.dtypes import DType, widen
+from graphc_runtime.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
+from graphc_runtime.sizes import Size, is_never_negative, product
+
+# fmt: off
+__all__ = [
+    "broadcast_to", "concat", "concatenate", "diagonal", "expand_dims", "hstack",
+    "matrix_transpose", "moveaxis", "ndim", "ravel", "reshape", "result_type", "shape", "size",
+    "squeeze", "stack", "swapaxes", "transpose", "vstack",
+]
+# fmt: on
+
+
+@view
+def reshape(a: Any, /, shape: Any, order: str = "C") -> Node:
+    """The same elements in another shape, in which one size may be -1."""
+    return _reshape(to_node(a, "reshape"), shape, order, "reshape")
+
+
+@view
+def ravel(a: Any, order: str = "C") -> Node:
+    """The elements along one axis."""
+    return _reshape(to_node(a, "ravel"), -1, order, "ravel")
+
+
+def _reshape(x: Node, shape: Any, order: str, name: str) -> Node:
+    if order not in ("C", "F"):
+        raise UnsupportedError(f"{name}: expected the order 'C' or 'F', got {order!r}.")
+    asked, total = to_sizes(shape, name), product(x.shape)
+    known = product(size for size in asked if size != -1)
+    sizes = tuple(total // known if size == -1 and known != 0 else size for size in asked)
+    excess = total - product(sizes)
+    is_wrong = excess != 0 and (is_never_negative(excess) or is_never_negative(-excess))
+    if is_wrong or asked.count(-1) > 1 or any(isinstance(s, int) and s < 0 for s in sizes):
+        raise ShapeError(f"{name}: cannot give {x.type} the shape {asked}.")
+    return ir.reshape(x, sizes) if order == "C" else _reverse(ir.reshape(_reverse(x), sizes[::-1]))
+
+
+def _reverse(x: Node) -> Node:
+    return ir.transpose(x, reversed(range(x.ndim)))
+
+
+def flat(x: Node) -> Node:
+    return ir.reshape(x, (product(x.shape),))
+
+
+@view
+def transpose(a: Any, axes: Any = None) -> Node:
+    """The axes in another order; by default, reversed."""
+    x = to_node(a, "transpose")
+    if axes is None:
+        return _reverse(x)
+    order = to_axes(axes, x.ndim, "transpose")
+    if len(order) != x.ndim:
+        raise AxisError(f"transpose: expected {x.ndim} axes for {x.type}, got {axes}.")
+    return ir.transpose(x, order)
+
+
+@view
+def swapaxes(a: Any, axis1: int, axis2: int) -> Node:
+    """Two axes exchanged."""
+    return _swap(to_node(a, "swapaxes"), axis1, axis2, "swapaxes")
+
+
+@view
+def matrix_transpose(x: Any, /) -> Node:
+    """The last two axes exchanged."""
+    return _swap(to_node(x, "matrix_transpose"), -2, -1, "matrix_transpose")
+
+
+def _swap(x: Node, first: int, second: int, name: str) -> Node:
+    first, second = to_axis(first, x.ndim, name), to_axis(second, x.ndim, name)
+    return ir.transpose(x, ({first: second, second: first}.get(a, a) for a in range(x.ndim)))
+
+
+@view
+def moveaxis(a: Any, source: Any, destination: Any) -> Node:
+    """Some axes moved to new places, with the others in their old order."""
+    x = to_node(a, "moveaxis")
+    old, new = to_axes(source, x.ndim, "moveaxis"), to_axes(destination, x.ndim, "moveaxis")
+    if len(old) != len(new):
+        raise AxisError(f"moveaxis: cannot move {len(old)} axes to {len(new)} places.")
+    return move_axes(x, old, new)
+
+
+def move_axes(x: Node, old: Iterable[int], new: Iterable[int]) -> Node:
+    moved = dict(zip(new, old, strict=True))
+    others = iter(ir.other_axes(x.ndim, moved.values()))
+    return ir.transpose(x, [moved[a] if a in moved else next(others) for a in range(x.ndim)])
+
+
+@view
+def squeeze(a: Any, axis: Any = None) -> Node:
+    """Without axes of size one. A named axis always stays."""
+    x = to_node(a, "squeeze")
+    ones = [position for position, size in enumerate(x.shape) if size == 1]
+    axes = ones if axis is None else to_axes(axis, x.ndim, "squeeze")
+    if not set(axes) <= set(ones):
+        raise ShapeError(f"squeeze: axis {axis} of {x.type} does not have size 1.")
+    return ir.reshape(x, tuple(x.shape[kept] for kept in ir.other_axes(x.ndim, axes)))
+
+
+@view
+def expand_dims(a: Any, axis: Any) -> Node:
+    """With new axes of size one."""
+    x = to_node(a, "expand_dims")
+    total = x.ndim + (len(axis) if isinstance(axis, list | tuple) else 1)
+    axes, sizes = to_axes([None] if axis is None else axis, total, "expand_dims"), iter(x.shape)
+    return ir.reshape(x, tuple(1 if new in axes else next(sizes) for new in range(total)))
+
+
+@view
+def broadcast_to(array: Any, shape: Any) -> Node:
+    """The array repeated to a shape."""
+    return expand(to_node(array, "broadcast_to"), to_shape(shape, "broadcast_to"), "broadcast_to")
+
+
+@view
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
+    """A diagonal of two axes, as the last axis."""
+    return diagonal_of(to_node(a, "diagonal"), offset, axis1, axis2, "diagonal")
+
+
+def diagonal_of(x: Node, offset: int, first: int, second: int, name: str) -> Node:
+    axes, offset = to_axes((first, second), x.ndim, name), to_int(offset, name)
+    row, column = max(-offset, 0), max(offset, 0)
+    rows, columns = (x.shape[axis] for axis in axes)
+    spare = (rows - row) - (columns - column)
+    if not isinstance(spare, int):
+        raise ShapeError(f"{name}: cannot tell which of {rows} and {columns} is less in {x.type}.")
+    length: Size = rows - row - max(spare, 0)
+    if isinstance(rows, int) and isinstance(columns, int) and isinstance(length, int):
+        x = move_axes(x, axes, (x.ndim - 2, x.ndim - 1))
+        x = ir.reshape(x, (*x.shape[:-2], rows * columns))
+        start = row * columns + column if length > 0 else 0
+        return ir.slice_axis(x, x.ndim - 1, start, max(length, 0), columns + 1)
+    # A slice's step cannot be a named size.
+    square = ir.slice_axis(
+        ir.slice_axis(move_axes(x, axes, (0, 1)), 0, row, length), 1, column, length
+    )
+    return ir.move_axis(ir.gather(square, [ir.iota(length)] * 2), 0, x.ndim - 2)
+
+
+def _parts(arrays: Any, dtype: Any, name: str) -> list[Node]:
+    if not isinstance(arrays, list | tuple | np.ndarray | Array):
+        raise ArgumentError(f"{name}: expected a list of arrays, got {type(arrays).__name__}.")
+    if not len(arrays):
+        raise ShapeError(f"{name}: expected at least one array.")
+    return promote_arrays(list(arrays), name, None if dtype is None else widen(dtype, name))
+
+
+def _join(parts: list[Node], axis: int, name: str) -> Node:
+    first, axis = parts[0], to_axis(axis, parts[0].ndim, name)
+    for part in parts:
+        if (
+            part.ndim != first.ndim
+            or ir.with_size(part.shape, axis, first.shape[axis]) != first.shape
+        ):
+            raise ShapeError(f"{name}: cannot join {first.type} and {part.type} along axis {axis}.")
+    return ir.concatenate(parts, axis)
+
+
+def _at_least(parts: list[Node], count: int) -> list[Node]:
+    return [ir.reshape(x, (1,) * (count - x.ndim) + x.shape) for x in parts]
+
+
+@operation
+def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Node:
+    """Arrays joined along an axis that they have."""
+    parts = _parts(arrays, dtype, "concatenate")
+    return _join(list(map(flat, parts)) if axis is None else parts, axis or 0, "concatenate")
+
+
+concat = concatenate
+
+
+@operation
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Node:
+    """Arrays of one shape joined along a new axis."""
+    return stacked(_parts(arrays, dtype, "stack"), axis, "stack")
+
+
+@operation
+def vstack(tup: Any, *, dtype: Any = None) -> Node:
+    """Arrays joined as rows."""
+    return _join(_at_least(_parts(tup, dtype, "vstack"), 2), 0, "vstack")
+
+
+@operation
+def hstack(tup: Any, *, dtype: Any = None) -> Node:
+    """Arrays joined as columns, or vectors end to end."""
+    parts = _at_least(_parts(tup, dtype, "hstack"), 1)
+    return _join(parts, min(parts[0].ndim - 1, 1), "hstack")
+
+
+def shape(a: Any) -> tuple[Any, ...]:
+    """The size of each axis."""
+    return a.shape if isinstance(a, np.ndarray) else Array(to_node(a, "shape")).shape
+
+
+def ndim(a: Any) -> int:
+    """The number of axes."""
+    return len(shape(a))
+
+
+def size(a: Any, axis: Any = None) -> Any:
+    """The number of elements, in all or along axes."""
+    sizes = shape(a)
+    return product(sizes[position] for position in to_axes(axis, len(sizes), "size"))
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that the arguments promote to."""
+
+    def stand_in(x: Any) -> Any:
+        return (x.dtype.type(0).item() if is_weak(x) else x.dtype) if isinstance(x, Array) else x
+
+    return widen(np.result_type(*map(stand_in, arrays_and_dtypes)), "result_type")
+
+
+FUNCTIONS.update(shape=shape, ndim=ndim, size=size, result_type=result_type)
