@@ -192,6 +192,9 @@ class Array:
     def flatten(self, order: str = "C") -> Any:
         return self.ravel(order).copy()
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __deepcopy__(self, memo: Any = None) -> Array:
         return Array(self._node, self._weak)
 

@@ -141,7 +141,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> No
         raise RangeError("arange: the step must not be 0.")
     ends = (start, stop)
     if not holds_array([*ends, step]) and not all(type(x) is int for x in (*ends, step)):
-        return to_node(np.arange(start, stop, step, _dtype(dtype, "arange")), "arange")
+        return to_node(np.arange(start, stop, step, dtype=_dtype(dtype, "arange")), "arange")
     is_float = any(isinstance(x, float) for x in ends)  # as in `arange(0.0, n)`
     whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in ends)
     (first, last), step = (to_size(x, "arange") for x in whole), to_int(step, "arange")

@@ -10,7 +10,15 @@ import numpy as np
 from graphc import ir
 from graphc.arrays.array import Array, is_weak
 from graphc.arrays.library import operation
-from graphc.arrays.operands import broadcast_together, lift, promote, promotion_types, to_node
+from graphc.arrays.operands import (
+    broadcast_together,
+    common_shape,
+    expand,
+    lift,
+    promote,
+    promotion_types,
+    to_node,
+)
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, INT32, INT64, DType, widen
 from graphc_runtime.errors import ArgumentError, DTypeError, RangeError, TracingError
@@ -47,7 +55,8 @@ def ufunc(
         nodes = [to_node(x, name, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
         if dtypes[0] == BOOL and "b" not in getattr(rule, "kinds", ""):
             nodes = [ir.cast(node, INT32) for node in nodes]
-        return to_node(rule(*broadcast_together(nodes, name)), name, result)
+        shape = common_shape(operands, name)
+        return to_node(rule(*(expand(node, shape, name) for node in nodes)), name, result)
 
     build.__doc__ = f"`{name}` of each element."
     return operation(build, name, *names[1:])

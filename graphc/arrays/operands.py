@@ -106,18 +106,22 @@ def common_size(a: Size, b: Size) -> Size | None:
     return b if a == 1 else a if b == 1 or a == b else None
 
 
+def common_shape(operands: Sequence[Any], name: str) -> Shape:
+    """The shape that lifted operands broadcast to."""
+    nodes = [to_node(x, name) for x in operands if type(x) not in _NUMBERS]
+    shape = max((node.shape for node in nodes), key=len, default=())
+    for node in (node for node in nodes if node.shape != shape):
+        for axis, size in enumerate(node.shape, len(shape) - node.ndim):
+            common = common_size(shape[axis], size)
+            if common is None:
+                types = " with ".join(x.type for x in nodes)
+                raise ShapeError(f"{name}: cannot broadcast {types}: {shape[axis]} is not {size}.")
+            shape = ir.with_size(shape, axis, common)
+    return shape
+
+
 def broadcast_together(nodes: Sequence[Node], name: str) -> list[Node]:
-    shape = max((node.shape for node in nodes), key=len)
-    for node in nodes:
-        if node.shape and node.shape != shape:
-            for axis, size in enumerate(node.shape, len(shape) - node.ndim):
-                common = common_size(shape[axis], size)
-                if common is None:
-                    types = " with ".join(x.type for x in nodes)
-                    raise ShapeError(
-                        f"{name}: cannot broadcast {types}: {shape[axis]} is not {size}."
-                    )
-                shape = ir.with_size(shape, axis, common)
+    shape = common_shape(nodes, name)
     return [expand(node, shape, name) for node in nodes]
 
 

@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphc import ir
 from graphc.arrays.library import operation
-from graphc.arrays.operands import common_size, promote_arrays
+from graphc.arrays.operands import common_size, to_node
 from graphc.arrays.shapes import diagonal_of, flat
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, INT64, widen
@@ -28,7 +30,7 @@ class Term(NamedTuple):
 @operation
 def matmul(x1: Any, x2: Any, /) -> Node:
     """The matrix product, over any leading axes."""
-    a, b = promote_arrays([x1, x2], "matmul")
+    a, b = to_node(x1, "matmul"), to_node(x2, "matmul")
     if not a.ndim or not b.ndim:
         raise ShapeError(f"matmul: cannot contract {a.type} with {b.type}: use `*` for a scalar.")
     rows, columns = ["i"][: a.ndim - 1], ["j"][: b.ndim - 1]
@@ -40,7 +42,7 @@ def matmul(x1: Any, x2: Any, /) -> Node:
 @operation
 def dot(a: Any, b: Any) -> Node:
     """The sum of products over the last axis of `a` and the last but one of `b`."""
-    x, y = promote_arrays([a, b], "dot")
+    x, y = to_node(a, "dot"), to_node(b, "dot")
     left: Labels = list(range(x.ndim))
     right: Labels = list(range(x.ndim, x.ndim + y.ndim))
     if left and right:
@@ -52,7 +54,7 @@ def dot(a: Any, b: Any) -> Node:
 @operation
 def outer(a: Any, b: Any) -> Node:
     """The product of each element of `a` with each of `b`."""
-    x, y = map(flat, promote_arrays([a, b], "outer"))
+    x, y = flat(to_node(a, "outer")), flat(to_node(b, "outer"))
     return _sum_of_products([Term(x, ["i"]), Term(y, ["j"])], ["i", "j"], "outer")
 
 
@@ -67,14 +69,18 @@ def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any 
     texts = inputs.split(",")
     if len(texts) != len(operands):
         raise ShapeError(f"einsum: {subscripts!r} has {len(texts)} operands, got {len(operands)}.")
-    nodes = promote_arrays(operands, "einsum", None if dtype is None else widen(dtype, "einsum"))
-    terms = [_term(text, node) for text, node in zip(texts, nodes, strict=True)]
-    counts = Counter(label for term in terms for label in term.labels)
-    leading = sum(isinstance(label, int) for label in counts)
+    dtype = None if dtype is None else widen(dtype, "einsum")
+    terms = [
+        _term(text, to_node(x, "einsum", dtype)) for text, x in zip(texts, operands, strict=True)
+    ]
+    used = {label for term in terms for label in term.labels}
+    leading = sum(isinstance(label, int) for label in used)
     if not arrow:
-        output = "..." + "".join(sorted(x for x in counts if isinstance(x, str) and counts[x] == 1))
+        output = "..." + "".join(
+            sorted(x for x in used if isinstance(x, str) and inputs.count(x) == 1)
+        )
     result = _labels(output, leading)
-    if len(set(result)) < len(result) or not set(result) <= set(counts):
+    if len(set(result)) < len(result) or not set(result) <= used:
         raise ShapeError(f"einsum: the result of {subscripts!r} repeats a subscript or adds one.")
     if leading and "..." not in output:
         raise ShapeError(f"einsum: the result of {subscripts!r} needs the operands' `...`.")
@@ -108,10 +114,10 @@ def _term(text: str, x: Node) -> Term:
 
 def _sum_of_products(terms: list[Term], result: Labels, name: str, exact: str = "") -> Node:
     """Axes of size one broadcast, but for those labelled `exact`."""
-    sizes, dtype = _label_sizes(terms, name, exact), terms[0].node.dtype
-    terms = [_without_broadcast(term, sizes) for term in terms]
-    if dtype == BOOL:
-        terms = [Term(ir.cast(node, INT64), labels) for node, labels in terms]
+    sizes = _label_sizes(terms, name, exact)
+    dtype = np.result_type(*(term.node.dtype for term in terms))
+    working = INT64 if dtype == BOOL else dtype
+    terms = [_without_broadcast(Term(ir.cast(x, working), labels), sizes) for x, labels in terms]
     for group in _order(terms, result, sizes):
         chosen = [terms.pop(place) for place in sorted(group, reverse=True)]
         product = chosen.pop()

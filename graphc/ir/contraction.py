@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from graphc import ir
 from graphc.ir.node import Axes, Node, Params, Primitive, Type, shifted
@@ -12,6 +15,9 @@ from graphc_runtime.dtypes import Data
 from graphc_runtime.sizes import Size, resolve
 
 Labels = Sequence[Hashable]
+
+# A mask is split into at most about this many conditions, so that long chains stay linear.
+CONDITION_LIMIT = 8
 
 
 class Contraction(Primitive):
@@ -33,6 +39,10 @@ class Contraction(Primitive):
         result, is_derived = node.params[2:]
         if is_derived and any(map(ir.is_zero, operands)):
             return ir.zeros_like(node)
+        if is_derived and _would_fold_to_nan(node):
+            a, b = aligned_operands(node)
+            both = ir.AND(*(ir.NOT_EQUAL(x, ir.zeros_like(x)) for x in (a, b)))
+            return ir.SUM(ir.keep(both, ir.MULTIPLY(a, b)), range(node.ndim, a.ndim))
         if set(labels[0]) | set(labels[1]) == set(result) and not is_derived:
             return ir.MULTIPLY(*aligned_operands(node))
         for side, x in enumerate(operands):
@@ -146,6 +156,12 @@ def guard_contraction(node: Node) -> Node:
     return contract(a, left, b, right, result, is_derived=True)
 
 
+def _would_fold_to_nan(node: Node) -> bool:
+    """Folding comes before `guard_contraction`, and would let NaN through a discarded factor."""
+    known = [data for data in map(ir.known_data, node.operands) if data is not None]
+    return len(known) == 2 and not all(np.isfinite(data).all() for data in known)
+
+
 def _contract_derivative(t: Node, own: Labels, x: Node, other: Labels, result: Labels) -> Node:
     """Contract the derivative `t` with `x`. A result that only discarded terms reach is zero."""
     weight, t = ir.split_weight(t)
@@ -155,12 +171,24 @@ def _contract_derivative(t: Node, own: Labels, x: Node, other: Labels, result: L
 
 
 def _project(mask: Node | None, own: Labels, onto: Labels, shape: tuple[Size, ...]) -> Node | None:
-    """Where, among the labels `onto`, the mask holds anywhere; None if that would cost a pass."""
-    if mask is None:
-        return None
-    dropped = [axis for axis, label in enumerate(own) if label not in onto]
-    core, varying = ir.unbroadcast(mask)
-    if core.op is not ir.CONSTANT and set(dropped) & set(varying):
-        return None
-    core = ir.ANY(core, [place for place, axis in enumerate(varying) if axis in dropped])
-    return align(core, [own[axis] for axis in varying if axis not in dropped], onto, shape)
+    """Where, among the labels `onto`, the mask may hold somewhere. A condition that would cost a
+    pass to project is left out, and None is everywhere."""
+    parts = []
+    for core, labels in _conditions(mask, own) if mask else ():
+        dropped = [axis for axis, label in enumerate(labels) if label not in onto]
+        if core.op is ir.CONSTANT or not dropped:
+            kept = [label for label in labels if label in onto]
+            parts.append(align(ir.ANY(core, dropped), kept, onto, shape))
+    return functools.reduce(ir.AND, parts) if parts else None
+
+
+def _conditions(mask: Node, labels: Labels) -> Iterator[tuple[Node, Labels]]:
+    """Conditions that all hold wherever the mask does, each with the labels of its axes."""
+    pending = [(mask, labels)]
+    for node, own in pending:
+        core, axes = ir.unbroadcast(node)
+        labels = [own[axis] for axis in axes]
+        if core.op is ir.AND and len(pending) < CONDITION_LIMIT:
+            pending += [(operand, labels) for operand in core.operands]
+        else:
+            yield core, labels

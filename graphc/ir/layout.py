@@ -135,7 +135,7 @@ class Slice(Layout):
             return x
         if x.op is PAD and x.params == (axis, start, x.shape[axis], step):
             return x.operands[0] if x.operands[0].shape == node.shape else None
-        if x.op is SLICE and x.params[0] == axis and not _may_fail(node):
+        if x.op is SLICE and x.params[0] == axis and not _may_fail(node) and not _may_fail(x):
             _, first, _, stride = x.params
             return slice_axis(x.operands[0], axis, first + start * stride, length, step * stride)
         if x.op is CONCATENATE and x.params[0] == axis and step == 1:
@@ -338,9 +338,11 @@ def _window_fits(node: Node, part: Node, whole: Node) -> list[Assumption]:
     ends = (start, start + (length - 1) * step)
     low, high = ends if step > 0 else ends[::-1]
     need = f"slice: {length} elements from index {start} must lie in axis {axis} of {whole.type}"
+    if length == 1:
+        need = f"index: {start} must lie in axis {axis} of {whole.type}"
     rooms = [room for room in (low, total - 1 - high) if not is_never_negative(room)]
     # Scaled by the length, since an empty window fits anywhere.
-    return [Assumption(room * length, need, node.origin) for room in rooms]
+    return [Assumption(room * length, need, node.origin, length == 1) for room in rooms]
 
 
 def _may_fail(node: Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -44,6 +45,8 @@ class Reduction(Primitive):
             order = [x.params[axis] for axis in kept]
             reduced = self(x.operands[0], (x.params[axis] for axis in axes))
             return ir.transpose(reduced, map(sorted(order).index, order))
+        if self is ANY and x.op is ir.AND:
+            return _any_of_conjunction(node)
         return self._of_broadcast(node) if x.op is ir.BROADCAST else None
 
     def _of_broadcast(self, node: Node) -> Node | None:
@@ -167,6 +170,18 @@ RECURRENCE = Recurrence("recurrence")
 
 def recurrence(a: Node, b: Node, axis: int, first: int, backward: bool) -> Node:
     return RECURRENCE.apply((a, b), (axis, first, backward))
+
+
+def _any_of_conjunction(node: Node) -> Node | None:
+    """Take out the conditions that do not vary along the axes, so that masks stay in factors."""
+    (x,), axes, factors = node.operands, node.params, []
+    while x.op is ir.AND:
+        is_fixed = [set(axes).isdisjoint(ir.varying_axes([operand])) for operand in x.operands]
+        if not any(is_fixed):
+            break
+        fixed, x = x.operands if is_fixed[0] else x.operands[::-1]
+        factors.append(ir.restrict(fixed, other_axes(x.ndim, axes)))
+    return functools.reduce(ir.AND, factors[::-1], ANY(x, axes)) if factors else None
 
 
 def _spread(x: Node, reduction: Node) -> Node:

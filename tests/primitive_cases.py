@@ -1,0 +1,205 @@
+"""For each primitive, what it should mean, stated apart from the table that implements it.
+
+Elementwise rows get a NumPy or SciPy function and an mpmath one. The others get a small graph and
+a NumPy function that also runs on arrays of mpmath numbers.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import mpmath as mp
+import numpy as np
+from scipy import special
+
+import graphc as gc
+from graphc import ir
+from graphc_runtime.dtypes import FLOAT64
+from graphc_runtime.sizes import named
+
+
+class Case(NamedTuple):
+    build: Callable
+    reference: Callable
+    shapes: list
+    kinds: str = "bif"
+
+
+def on_arrays(build):
+    """A function of nodes as one of Arrays."""
+    return lambda *arrays: gc.Array(build(*(array._node for array in arrays)))
+
+
+def _trunc(x):
+    return mp.sign(x) * mp.floor(abs(x))
+
+
+def _sigmoid(x):
+    return 1 / (1 + mp.exp(-x))
+
+
+def _sech_squared(x):
+    return (1 / np.cosh(x.astype(np.longdouble))) ** 2
+
+
+def _expit(x):
+    return 1 / (1 + np.exp(-x.astype(np.longdouble)))
+
+
+# The rows that NumPy lacks.
+VALUES = {
+    "stop_gradient": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "sech_squared": _sech_squared,
+    "sigmoid": _expit,
+    "cosigmoid": lambda x: _expit(-x),
+    "softplus": lambda x: np.logaddexp(0, x),
+    "log_sigmoid": special.log_expit,
+}
+
+# The rows that mpmath lacks, or spells in another way.
+EXACT = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "negative": lambda x: -x,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "stop_gradient": lambda x: 0,
+    "trunc": _trunc,
+    "rint": mp.nint,
+    "floor_divide": lambda a, b: mp.floor(a / b),
+    "remainder": lambda a, b: a - b * mp.floor(a / b),
+    "fmod": lambda a, b: a - b * _trunc(a / b),
+    "absolute": abs,
+    "copysign": lambda a, b: abs(a) * mp.sign(b),
+    "maximum": max,
+    "minimum": min,
+    "relu": lambda x: max(x, 0),
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mp.log(x, 2),
+    "sech_squared": lambda x: mp.sech(x) ** 2,
+    "sigmoid": _sigmoid,
+    "cosigmoid": lambda x: _sigmoid(-x),
+    "softplus": lambda x: mp.log1p(mp.exp(x)),
+    "log_sigmoid": lambda x: mp.log(_sigmoid(x)),
+}
+
+
+def value_of(name):
+    return VALUES.get(name) or getattr(np, name, None)
+
+
+def exact_of(name):
+    return EXACT.get(name) or getattr(mp, name.replace("arc", "a"))
+
+
+def _padded(x):
+    result = np.zeros((2, 8), x.dtype)
+    result[:, 6:1:-2] = x
+    return result
+
+
+def _scattered(x):
+    result = np.zeros((5, 2), x.dtype)
+    np.add.at(result, INDICES, x)
+    return result
+
+
+def _recurrence(a, b, first=1):
+    rows = [0 * a[0] + first]
+    for factor, term in zip(a[:-1], b[:-1], strict=True):
+        rows.append(factor * rows[-1] + term)
+    return np.stack(rows)
+
+
+def _plus_transpose(x):
+    return ir.ADD(x, ir.transpose(x, (1, 0)))
+
+
+def _signs(x):
+    return ir.cast(ir.LESS(ir.zeros_like(x), x), np.dtype(np.int64))
+
+
+def _reduction(rule, reference, kinds="if"):
+    return [
+        Case(lambda x, a=axes: rule(x, a), lambda x, a=axes: reference(x, a), [(2, 3, 2)], kinds)
+        for axes in [(1,), (0, 2)]
+    ]
+
+
+def _times(x, factor):
+    return ir.MULTIPLY(x, ir.cast(factor, x.dtype))
+
+
+INDICES = np.array([3, 0, 3, 1])
+ROWS = np.array([[1, 1], [2, 0]])
+
+# fmt: off
+CASES = {
+    "variable": [Case(lambda x: x, lambda x: x, [(3,)])],
+    "constant": [Case(lambda x: _times(x, ir.constant(INDICES)),
+                      lambda x: x * INDICES.astype(x.dtype), [(4,)], "if")],
+    "iota": [Case(lambda x: ir.ADD(x, ir.cast(ir.iota(600), x.dtype)),
+                  lambda x: x + np.arange(600).astype(x.dtype), [(600,)], "i")],
+    "cast": [Case(lambda x: ir.cast(x, FLOAT64), lambda x: x.astype(float), [(3,)], "bi"),
+             Case(lambda x: _times(x, _signs(x)), lambda x: x * (x > 0), [(4,)], "if")],
+    "select": [Case(lambda a, b: ir.SELECT(ir.LESS(a, b), ir.MULTIPLY(a, b), b),
+                    lambda a, b: np.where(a < b, a * b, b), [(5,), (5,)], "if")],
+    "combination": [Case(lambda a, b: ir.combine([(2.0, a), (-0.5, b), (1.0, a)]),
+                         lambda a, b: 3 * a - 0.5 * b, [(3,), (3,)], "f")],
+    "integer_power": [Case(lambda x, k=k: ir.integer_power(x, k), lambda x, k=k: x**k, [(3,)], "f")
+                      for k in (5, -3)],
+    "broadcast": [Case(lambda x: ir.broadcast(x, (2, 4, 3), (0, 2)),
+                       lambda x: np.broadcast_to(x[:, None], (2, 4, 3)), [(2, 3)])],
+    "transpose": [Case(lambda x: ir.transpose(x, (1, 2, 0)),
+                       lambda x: x.transpose(1, 2, 0), [(2, 3, 2)])],
+    "reshape": [Case(lambda x: ir.reshape(x, (3, 4)), lambda x: x.reshape(3, 4), [(2, 6)])],
+    "slice": [Case(lambda x: ir.slice_axis(x, 1, 4, 2, -3), lambda x: x[:, 4::-3], [(2, 5)]),
+              Case(lambda x: ir.slice_axis(x, 0, 1, 2), lambda x: x[1:3], [(4, 2)])],
+    "pad": [Case(lambda x: ir.pad(x, 1, 6, 8, -2), _padded, [(2, 3)])],
+    "concatenate": [Case(lambda a, b: ir.concatenate([a, b, a], 1),
+                         lambda a, b: np.concatenate([a, b, a], 1), [(2, 1), (2, 3)])],
+    "symmetric": [Case(lambda x: ir.SYMMETRIC.apply([_plus_transpose(x)], (1, 0)),
+                       lambda x: x + x.T, [(3, 3)], "f")],
+    "sum": _reduction(ir.SUM, lambda x, axes: x.sum(axes, x.dtype)),
+    "prod": _reduction(ir.PRODUCT, lambda x, axes: x.prod(axes, x.dtype)),
+    "max": _reduction(ir.MAX, np.max),
+    "min": _reduction(ir.MIN, np.min),
+    "any": _reduction(ir.ANY, np.any, "b"),
+    "recurrence": [
+        Case(lambda a, b: ir.recurrence(a, b, 0, 1, False), _recurrence, [(4, 2)] * 2, "f"),
+        Case(lambda a, b: ir.recurrence(a, b, 1, 0, True),
+             lambda a, b: _recurrence(a.T[::-1], b.T[::-1], 0)[::-1].T, [(2, 4)] * 2, "f")],
+    "check_index": [Case(lambda i: ir.check_index(i, 7), lambda i: i % 7, [(9,)], "i")],
+    "gather": [
+        Case(lambda x: ir.gather(x, [ir.constant(INDICES)]), lambda x: x[INDICES], [(4, 2)]),
+        Case(lambda x: ir.gather(x, [ir.constant(ROWS)], 1),
+             lambda x: np.take_along_axis(x, ROWS, 1), [(2, 3)]),
+        Case(lambda x: ir.gather(x, [_signs(x)] * 2),
+             lambda x: x[(x > 0) * 1, (x > 0) * 1], [(2, 3)], "if")],
+    "scatter_add": [Case(lambda x: ir.scatter_add(x, [ir.constant(INDICES)], 0, (5, 2)),
+                         _scattered, [(4, 2)], "if")],
+    "contract": [
+        Case(lambda a, b: ir.contract(a, "ik", b, "kj", "ij"), np.dot, [(2, 3), (3, 2)], "if"),
+        Case(lambda a, b: ir.contract(a, "kbi", b, "bk", "ib"),
+             lambda a, b: (a * b.T[..., None]).sum(0, a.dtype).T, [(3, 2, 2), (2, 3)], "if")],
+    "size": [Case(lambda x: ir.ADD(x, ir.broadcast(ir.cast(ir.size_value(x.shape[0]), x.dtype),
+                                                   x.shape, ())),
+                  lambda x: x + len(x), [(named("n"),)], "i")],
+}
+# fmt: on
+
+# Elementwise primitives that no case above covers are rows, tested from their own facts.
+ROWS_BY_NAME = {
+    name: primitive
+    for name, primitive in ir.PRIMITIVES.items()
+    if isinstance(primitive, ir.Elementwise) and name not in CASES
+}
+
+
+def fixed(shape):
+    """The shape of test data: named sizes are 5."""
+    return tuple(size if isinstance(size, int) else 5 for size in shape)
+
+
+def input_of(shape, dtype):
+    return gc.Array(ir.variable("x", np.dtype(dtype), shape))
