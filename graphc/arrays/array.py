@@ -295,6 +295,7 @@ class NamedSize(Array):
     def __deepcopy__(self, memo: Any = None) -> Array:
         return self
 
+    __copy__ = __deepcopy__
     __add__ = __radd__ = __iadd__ = _size_operator("__add__", operator.add)
     __mul__ = __rmul__ = __imul__ = _size_operator("__mul__", operator.mul)
     __sub__ = __isub__ = _size_operator("__sub__", operator.sub)

@@ -10,7 +10,6 @@ from graphc.arrays.library import creation
 from graphc.arrays.operands import (
     broadcast_together,
     expand,
-    holds_array,
     promote,
     to_int,
     to_node,
@@ -18,7 +17,7 @@ from graphc.arrays.operands import (
     to_size,
 )
 from graphc.ir import Node
-from graphc_runtime.dtypes import FLOAT64, INT64, DType, widen
+from graphc_runtime.dtypes import FLOAT64, INT64, DType, as_data, widen
 from graphc_runtime.errors import RangeError
 from graphc_runtime.sizes import Shape
 
@@ -140,7 +139,10 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> No
     if not isinstance(step, Array) and step == 0:
         raise RangeError("arange: the step must not be 0.")
     ends = (start, stop)
-    if not holds_array([*ends, step]) and not all(type(x) is int for x in (*ends, step)):
+    is_known = not any(isinstance(x, Array | str) for x in (*ends, step))
+    if is_known and not all(type(x) is int for x in (*ends, step)):
+        if not np.isfinite(as_data([*ends, step], "arange")).all():
+            raise RangeError(f"arange: expected finite numbers, got {start}, {stop} and {step}.")
         return to_node(np.arange(start, stop, step, dtype=_dtype(dtype, "arange")), "arange")
     is_float = any(isinstance(x, float) for x in ends)  # as in `arange(0.0, n)`
     whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in ends)

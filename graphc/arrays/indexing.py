@@ -40,6 +40,8 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     if mode != "raise":
         raise OptionError(f"take: expected the mode 'raise', got {mode!r}; use `%` or `gc.clip`.")
     x, entry = to_node(a, "take"), _entry(indices)
+    if not _is_position(entry):
+        raise IndexingError(f"take: expected integers as indices, got {indices!r}.")
     x, axis = (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim, "take"))
     return _read(x, [*[slice(None)] * axis, entry.astype(INT64) if _is_mask(entry) else entry])
 
@@ -57,7 +59,7 @@ class Indexable(np.ndarray[Any, Any]):
 
 def _entry(entry: Any) -> Any:
     """One part of a key as None, Ellipsis, a slice, a size, NumPy data or an integer node."""
-    if entry is None or entry is ... or isinstance(entry, slice):
+    if not _is_position(entry):
         return entry
     if isinstance(entry, NamedSize | int | np.integer) and not isinstance(entry, bool):
         return to_size(entry, "index")
@@ -91,6 +93,10 @@ def _wrong_kind(got: str) -> IndexingError:
     return IndexingError(
         f"index: expected integers, slices, None, ... or integer or boolean arrays, got {got}."
     )
+
+
+def _is_position(entry: Any) -> bool:
+    return not (entry is None or entry is ... or isinstance(entry, slice))
 
 
 def _is_mask(entry: Any) -> bool:
@@ -127,11 +133,7 @@ def _read(x: Node, entries: list[Any]) -> Node:
 
 def _are_adjacent(entries: list[Any]) -> bool:
     """Whether the arrays' axes stay in place. Beside an array, an integer counts as one."""
-    places = [
-        place
-        for place, entry in enumerate(entries)
-        if not (entry is None or entry is ... or isinstance(entry, slice))
-    ]
+    places = [place for place, entry in enumerate(entries) if _is_position(entry)]
     return places[-1] - places[0] < len(places)
 
 

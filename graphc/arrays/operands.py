@@ -49,6 +49,9 @@ def to_node(value: Any, name: str, dtype: DType | None = None) -> Node:
         node = stacked([to_node(entry, name, dtype) for entry in value], 0, name)
     else:
         data = as_data(value, name)
+        if dtype and dtype.kind == "i" and isinstance(value, list | tuple) and data.size:
+            for end in (data.min(), data.max()):  # Python numbers raise where arrays wrap around
+                _number(end.item(), dtype, name)
         if IS_EAGER.get() and data.size > ir.FOLD_LIMIT:
             node = ir.variable(name, data.dtype, data.shape, data)
         else:

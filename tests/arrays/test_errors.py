@@ -54,9 +54,11 @@ MISTAKES = {
         "gc.input('x', 3, 'real')": "dtype", "x + np.ma.array([1, 2, 3])": "mask",
         "gc.array([[1], [1, 2]])": "array",
     },
+    gc.IndexingError: {"gc.take(x, None)": "take", "x[i, [0, 1, 2]]": "broadcast"},
     gc.RangeError: {
         "i + 2 ** 31": "int32", "i ** -1": "negative", "s * 10 ** 400": "float64",
         "gc.full(2, np.nan, int)": "int64", "gc.arange(0, 3, 0)": "step",
+        "gc.array([1, 2 ** 40], np.int32)": "int32", "gc.arange(np.nan)": "finite",
     },
     gc.ArgumentError: {
         "gc.add(x)": "2 operands", "gc.sum(x, axes=0)": "axes", "x.sum(0.5)": "integer",

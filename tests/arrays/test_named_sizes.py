@@ -55,6 +55,12 @@ def test_sizes_equal_their_names():
         np.prod(x.shape)
 
 
+def test_a_size_is_still_one_as_the_argument_of_a_transform():
+    x = gc.input("x", "n")
+    assert gc.grad(lambda x, n: gc.sum(x * gc.arange(n)))(x, x.shape[0]).shape == ("n",)
+    assert gc.arange("n").shape == ("n",)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_derivatives_and_batches_of_named_size(target, mode):
     x = gc.input("x", "n")
