@@ -7,7 +7,9 @@ from types import ModuleType as _ModuleType
 from numpy import bool_, e, float32, float64, inf, int32, int64, nan, newaxis, pi
 
 from graphc import nn
+from graphc.api.compilation import Compiled, compile
 from graphc.api.graphs import adjoint, constant, input, tangent, variable
+from graphc.api.jit import jit
 from graphc.api.mapping import vmap
 from graphc.api.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
 from graphc.arrays import Array

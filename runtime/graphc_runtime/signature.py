@@ -1,4 +1,4 @@
-"""What a compiled function takes and gives, and the checks that keep bad arguments from its code."""
+"""What a compiled function takes and gives, and the checks of its arguments."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc_runtime import sizes as size_algebra
-from graphc_runtime.dtypes import Data, DType, as_data, type_text
+from graphc_runtime.dtypes import INT64, Data, DType, as_data, type_text
 from graphc_runtime.errors import (
     ArgumentError,
     DTypeError,
@@ -61,7 +61,7 @@ class Signature:
 
     @cached_property
     def size_sources(self) -> dict[str, tuple[int, int, int, int]]:
-        """For each name, the (argument, axis, scale, offset) whose size is scale * name + offset."""
+        """For each name, (argument, axis, scale, offset): that axis is scale * name + offset."""
         sources: dict[str, tuple[int, int, int, int]] = {}
         for position, slot in enumerate(self.arguments):
             for axis, size in enumerate(slot.shape):
@@ -72,15 +72,17 @@ class Signature:
                         sources.setdefault(name, (position, axis, scale, offset))
         return sources
 
-    def bind(self, arguments: Sequence[Any]) -> tuple[list[Data], dict[str, int]]:
-        """The leaves as aligned, contiguous arrays of the right types, and each named size."""
+    def leaves(self, arguments: Sequence[Any]) -> list[Any]:
         if len(arguments) != len(self.trees):
             names = ", ".join(name for name, _ in self.trees)
             raise ArgumentError(
                 f"call: expected {len(self.trees)} arguments ({names}), got {len(arguments)}."
             )
         pairs = zip(self.trees, arguments, strict=True)
-        leaves = [leaf for (name, tree), value in pairs for leaf in tree.match(value, name)]
+        return [leaf for (name, tree), value in pairs for leaf in tree.match(value, name)]
+
+    def bind(self, leaves: Sequence[Any]) -> tuple[list[Data], dict[str, int]]:
+        """The leaves as aligned, contiguous arrays of the right types, and each named size."""
         arrays = [_convert(leaf, slot) for leaf, slot in zip(leaves, self.arguments, strict=True)]
         return arrays, self._sizes(arrays)
 
@@ -92,10 +94,8 @@ class Signature:
         for array, slot in zip(arrays, self.arguments, strict=True):
             if array.shape != tuple(size_algebra.resolve(size, sizes) for size in slot.shape):
                 used = sorted({name for size in slot.shape for name in size_algebra.names(size)})
-                known = "".join(
-                    f"; {name} is {sizes[name]} in {self.arguments[self.size_sources[name][0]].name}"
-                    for name in used
-                )
+                sources = {name: self.arguments[self.size_sources[name][0]].name for name in used}
+                known = "".join(f"; {name} is {sizes[name]} in {sources[name]}" for name in used)
                 raise ShapeError(f"{_mismatch(slot, array)}{known}.")
         for assumption in self.assumptions:
             assumption.check(sizes)
@@ -128,9 +128,7 @@ def _loses_nothing(value: Any, data: Data, dtype: DType) -> bool:
     if np.can_cast(data.dtype, dtype) or (is_weak and data.dtype.kind == dtype.kind):
         # NumPy calls int64 to float64 safe, though it rounds beyond 2**53.
         with np.errstate(invalid="ignore"):
-            return data.dtype.kind != "i" or bool(
-                (data.astype(dtype).astype(data.dtype) == data).all()
-            )
+            return data.dtype.kind != "i" or np.array_equal(data.astype(dtype).astype(INT64), data)
     return False
 
 

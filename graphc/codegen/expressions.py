@@ -1,0 +1,204 @@
+"""The C of sizes, memory accesses and vector expressions, within one stage."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc import ir
+from graphc.lower import program
+from graphc.lower.program import Access, Bound, Buffer, Expression, Local
+from graphc_runtime.dtypes import BOOL, FLOAT32, DType
+from graphc_runtime.sizes import Size
+
+SCALAR_TYPES = {"f4": "float", "f8": "double", "i4": "int32_t", "i8": "int64_t", "b1": "uint8_t"}
+
+
+def scalar_type(dtype: DType) -> str:
+    return SCALAR_TYPES[f"{dtype.kind}{dtype.itemsize}"]
+
+
+def vector_type(dtype: DType) -> str:
+    return f"{dtype.kind}{8 * dtype.itemsize}v"
+
+
+def number(value: Any, dtype: DType) -> str:
+    """A literal with every bit of the value."""
+    if dtype.kind != "f":
+        is_lowest = dtype != BOOL and value == np.iinfo(dtype).min
+        return (
+            f"INT{8 * dtype.itemsize}_MIN"
+            if is_lowest
+            else str(-int(value) if dtype == BOOL else int(value))
+        )
+    suffix = "f" if dtype == FLOAT32 else ""
+    with np.errstate(over="ignore"):
+        value = dtype.type(value)
+    if math.isfinite(value):
+        return f"{value!s}{suffix}"
+    name = f'__builtin_nan{suffix}("")' if math.isnan(value) else f"__builtin_inf{suffix}()"
+    return f"-{name}" if np.signbit(value) else name
+
+
+def grouped(text: str) -> str:
+    """An expression that can stand as an operand."""
+    bare = text
+    while (shorter := re.sub(r"\([^()]*\)|\[[^][]*\]", "", bare)) != bare:
+        bare = shorter
+    return f"({text})" if " " in bare or text[0] in "-~" else text
+
+
+class Expressions:
+    """`lanes` is the C for how many lanes are live, which the printer of loops keeps up to date."""
+
+    def __init__(
+        self, lane_bits: int, size: Callable[[Size], str], buffer: Callable[[Buffer], str]
+    ) -> None:
+        self.size, self.buffer = size, buffer
+        self.width, self.mask = f"LANES{lane_bits}", f"i{lane_bits}v"
+        self.lanes, self.at_edge = "1", "1"
+        self.text: dict[Local, str] = {}  # a name, or the expression of a local used only once
+        self.literals: dict[Local, str] = {}
+
+    def type(self, dtype: DType) -> str:
+        return self.mask if dtype == BOOL else vector_type(dtype)
+
+    def expression(self, value: Expression, dtype: DType) -> str:
+        vector = self.type(dtype)
+        match value:
+            case program.Literal(literal):
+                return f"splat_{vector}({number(literal, dtype)})"
+            case program.Position(start, step):
+                position = self.size(start)
+                return f"ramp_i64v({position}, {step})" if step else f"splat_i64v({position})"
+            case program.Load(access):
+                return self.load(access)
+            case program.Inside(operand, bounds):
+                return f"inside_{vector}({self.text[operand]}, {self._span(bounds)})"
+            case program.Live(operand, filler):
+                return f"live_{vector}({self.text[operand]}, {self.lanes}, {number(filler, dtype)})"
+            case program.Across(join, operand):
+                return f"across_{vector}({join.name.upper()}, {self.text[operand]})"
+            case program.Checked(operand, size, site):
+                arguments = f"{self.text[operand]}, {self.size(size)}, {self.lanes}, call, {site}"
+                return f"checked_i64v({arguments})"
+            case program.Operation():
+                return self._operation(value, dtype)
+
+    def element(self, access: Access) -> str:
+        return f"{self.buffer(access.buffer)}[{self._offset(access)}]"
+
+    def address(self, access: Access) -> str:
+        is_start = access.offset == 0 and not access.shift
+        return self.buffer(access.buffer) if is_start else f"&{self.element(access)}"
+
+    def load(self, access: Access) -> str:
+        dtype = access.buffer.dtype
+        kind = f"flags_{self.mask}" if dtype == BOOL else self.type(dtype)
+        if access.bounds:
+            place = f"{self.buffer(access.buffer)}, {self._offset(access)}"
+            return f"load_inside_{kind}({place}, {self.size(access.stride)}, {self._span(access.bounds)})"
+        if access.shift and access.shift_varies:
+            return f"gather_{kind}({self._scattered(access)})"
+        if access.stride == 0:
+            element = f"-!!{self.element(access)}" if dtype == BOOL else self.element(access)
+            return f"splat_{self.type(dtype)}({element})"
+        return self._strided("load", access)
+
+    def store(self, access: Access, value: Local) -> str:
+        if access.is_single:
+            lane = f"{grouped(self.text[value])}[0]"
+            return f"{self.element(access)} = {lane}{' & 1' if value.dtype == BOOL else ''}"
+        return self._strided("store", access, self.text[value])
+
+    def add_to(self, access: Access, value: Local, error: Access | None) -> str:
+        vector, text = self.type(value.dtype), self.text[value]
+        if access.is_single and error:
+            return f"add_exactly_{vector}({self.address(access)}, {self.address(error)}, {grouped(text)}[0])"
+        if access.is_single:
+            return f"{self.element(access)} += {grouped(text)}[0]"
+        if error:
+            places = f"{self.address(access)}, {self.address(error)}, {self.size(access.stride)}"
+            return f"add_lanes_exactly_{vector}({places}, {self._count(access)}, {text})"
+        if access.shift and (access.shift_varies or access.stride == 0):
+            return f"scatter_add_{vector}({self._scattered(access)}, {text})"
+        return self._strided("store", access, f"{self.load(access)} + {grouped(text)}")
+
+    def _strided(self, verb: str, access: Access, *values: str) -> str:
+        dtype, stride = access.buffer.dtype, [self.size(access.stride)]
+        if dtype == BOOL:
+            name = f"{verb}_flags_{self.mask}"
+        elif access.stride == 1:
+            name, stride = f"{verb}_{self.type(dtype)}", []
+        else:
+            name = f"{verb}_strided_{self.type(dtype)}"
+        return f"{name}({', '.join([self.address(access), *stride, self._count(access), *values])})"
+
+    def _scattered(self, access: Access) -> str:
+        assert access.shift
+        start = self.address(access._replace(shift=None))
+        return f"{start}, {self.size(access.stride)}, {self.text[access.shift]}, {self.lanes}"
+
+    def _count(self, access: Access) -> str:
+        return self.width if access.is_padded else self.lanes
+
+    def _offset(self, access: Access) -> str:
+        offset = self.size(access.offset)
+        if not access.shift:
+            return offset
+        shift = f"{grouped(self.text[access.shift])}[0]"
+        return shift if access.offset == 0 else f"{offset} + {shift}"
+
+    def _span(self, bounds: tuple[Bound, ...]) -> str:
+        span = f"all_lanes({self.lanes}, {self.at_edge})"
+        for position, length, along_lanes in bounds:
+            name = "lanes_within" if along_lanes else "if_within"
+            span = f"{name}({span}, {self.size(position)}, {self.size(length)})"
+        return span
+
+    def _operation(self, operation: program.Operation, dtype: DType) -> str:
+        op, operands, params = operation
+        texts = [self.text[operand] for operand in operands]
+        vector = self.type(operands[-1].dtype)
+        mask = f"i{vector[1:]}"
+        if op is ir.CAST:
+            return self._cast(texts[0], operands[0].dtype, dtype)
+        if op is ir.SELECT:
+            return f"select_{vector}({_convert(texts[0], self.mask, mask)}, {texts[1]}, {texts[2]})"
+        if op is ir.COMBINATION:
+            return _combination(texts, params, dtype)
+        if "(" not in op.spelling:  # an operator, to which C lets one operand be a scalar
+            scalar = next((x for x in operands if x in self.literals and len(operands) > 1), None)
+            is_same = len(set(operands)) == 1
+            texts = [
+                grouped(self.literals[x] if x == scalar and not is_same else text)
+                for x, text in zip(operands, texts, strict=True)
+            ]
+        text = op.spelling.format(*texts, v=vector, k=params[0] if params else None)
+        # A comparison's own type is not always the mask's, though it has the same lanes.
+        return _convert(f"({mask})({text})", mask, self.mask) if op.result == BOOL else text
+
+    def _cast(self, text: str, source: DType, dtype: DType) -> str:
+        if dtype == BOOL:
+            mask = f"i{8 * source.itemsize}v"
+            return _convert(f"({mask})({grouped(text)} != 0)", mask, self.mask)
+        if source == BOOL:
+            vector = self.type(dtype)
+            condition = _convert(text, self.mask, f"i{vector[1:]}")
+            return f"select_{vector}({condition}, splat_{vector}(1), splat_{vector}(0))"
+        return _convert(text, self.type(source), self.type(dtype))
+
+
+def _convert(text: str, source: str, target: str) -> str:
+    return text if source == target else f"to_{target}_from_{source}({text})"
+
+
+def _combination(terms: list[str], weights: tuple[float, ...], dtype: DType) -> str:
+    text = ""
+    for weight, term in sorted(zip(weights, terms, strict=True), key=lambda pair: pair[0] < 0):
+        is_product = re.fullmatch(r"\w+ \* \w+", term) and abs(weight) == 1
+        factor = "" if abs(weight) == 1 else f"{number(abs(weight), dtype)} * "
+        text += f" {'-' if weight < 0 else '+'} {factor}{term if is_product else grouped(term)}"
+    return text[3:] if text.startswith(" +") else f"-{text[3:]}"

@@ -1,0 +1,56 @@
+"""C identifiers and comments from the user's names, which may be any text."""
+
+import re
+import unicodedata
+from collections.abc import Hashable
+
+import graphc_templates
+
+_KEYWORDS = """
+    alignas alignof asm auto bool break case char const constexpr continue default do double else
+    enum extern false float for goto if inline int long nullptr register restrict return short
+    signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
+    union unsigned void volatile while linux unix memcpy memset offsetof errno
+"""
+_OURS = "call task tasks worker scratch partials share first rows row block lanes at_edge i j k l m"
+# Our locals and functions, the standard library's types, and whatever could be a macro.
+_PATTERN = re.compile(r"[vi]\d+|kernel_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*|[A-Z][A-Z0-9_]+")
+
+
+class Names:
+    """Gives each thing one identifier that nothing else has."""
+
+    def __init__(self) -> None:
+        self._given: dict[Hashable, str] = {}
+        self._taken = {*_KEYWORDS.split(), *_OURS.split(), *graphc_templates.defined_names()}
+
+    def of(self, thing: Hashable, wish: str) -> str:
+        if thing not in self._given:
+            name = base = _identifier(wish)
+            count = 1
+            while name in self._taken:
+                count += 1
+                name = f"{base}_{count}"
+            self._taken.add(name)
+            self._given[thing] = name
+        return self._given[thing]
+
+
+def comment_text(text: str) -> str:
+    """Text that cannot end a C comment, start another, or join two lines."""
+    printable = "".join(c if c.isprintable() and c != "\\" else " " for c in text)
+    return re.sub(r"(?<=[*?])(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", printable)
+
+
+def _identifier(text: str) -> str:
+    name = re.sub(r"[\W_]+", "_", "".join(map(_in_ascii, text[:60])), flags=re.ASCII).strip("_")
+    if not name[:1].isalpha():
+        name = f"x_{name}".rstrip("_")
+    return f"x_{name}_" if _PATTERN.fullmatch(name) else name
+
+
+def _in_ascii(character: str) -> str:
+    name = unicodedata.name(character, "")
+    if name.startswith("GREEK"):
+        return name.split()[-1].lower()
+    return unicodedata.normalize("NFKD", character)[0]

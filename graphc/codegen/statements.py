@@ -1,0 +1,115 @@
+"""The C of one stage's statements."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from graphc.codegen.expressions import Expressions, number, scalar_type
+from graphc.lower import program
+from graphc.lower.program import Access, Buffer, Call, Loop, Role, Stage, Statement
+from graphc_runtime.dtypes import BOOL
+from graphc_runtime.sizes import Size
+
+LONGEST_INLINE = 48  # characters, up to which a value used once is written where it is used
+
+
+def indented(lines: list[str] | Iterator[str]) -> list[str]:
+    return [f"    {line}" if line else line for line in lines]
+
+
+class StagePrinter:
+    """`routine` gives the name of a call's function and the arguments that are left to pass."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        size: Callable[[Size], str],
+        buffer: Callable[[Buffer], str],
+        routine: Callable[[Call], tuple[str, list[program.Argument]]],
+    ) -> None:
+        self.stage, self.size, self.routine = stage, size, routine
+        self.c = Expressions(stage.lane_bits, size, buffer)
+        every = program.statements(stage.body)
+        self.uses = Counter(local for each in every for local in program.locals_read(each))
+        self.named = 0
+
+    def lines(self) -> list[str]:
+        return self._block(self.stage.body)
+
+    def _block(self, body: list[Statement]) -> list[str]:
+        used_here = Counter(local for each in body for local in program.locals_read(each))
+        return [line for each in body for line in self._statement(each, used_here)]
+
+    def _statement(self, statement: Statement, used_here: Counter[program.Local]) -> list[str]:
+        c = self.c
+        match statement:
+            case program.Let(local):
+                return self._let(statement, used_here[local] == self.uses[local] == 1)
+            case program.Assign(local, expression):
+                return [f"{c.text[local]} = {c.expression(expression, local.dtype)};"]
+            case program.Store(access, value):
+                return [f"{c.store(access, value)};"]
+            case program.AddTo(access, value, error):
+                return [f"{c.add_to(access, value, error)};"]
+            case Call():
+                name, arguments = self.routine(statement)
+                return [f"{name}({', '.join(map(self._argument, arguments))});"]
+            case Loop():
+                return (
+                    self._serial(statement)
+                    if statement.role is Role.SERIAL
+                    else self._lanes(statement)
+                )
+
+    def _let(self, let: program.Let, is_used_once: bool) -> list[str]:
+        local, expression, is_mutable = let
+        text = self.c.expression(expression, local.dtype)
+        if isinstance(expression, program.Literal) and not is_mutable:
+            self.c.text[local] = text
+            if local.dtype != BOOL:
+                self.c.literals[local] = number(expression.value, local.dtype)
+            return []
+        is_short = len(text) <= LONGEST_INLINE and not isinstance(expression, program.Load)
+        if is_used_once and is_short and not is_mutable:
+            self.c.text[local] = text
+            return []
+        name = self.c.text[local] = f"v{self.named}"
+        self.named += 1
+        return [f"{self.c.type(local.dtype)} {name} = {text};"]
+
+    def _argument(self, argument: program.Argument) -> str:
+        if isinstance(argument, list):
+            pointer = f"const {scalar_type(argument[0].buffer.dtype)} *"
+            return f"({pointer}[]){{{', '.join(map(self.c.address, argument))}}}"
+        return self.c.address(argument) if isinstance(argument, Access) else self.size(argument)
+
+    def _stop(self, loop: Loop) -> str:
+        stops = list(map(self.size, loop.stops))
+        return stops[0] if len(stops) == 1 else f"least({', '.join(stops)})"
+
+    def _serial(self, loop: Loop) -> list[str]:
+        i, start, stop = self.size(loop.variable), self.size(loop.start), self._stop(loop)
+        if loop.step == -1:
+            header = f"for (int64_t {i} = {stop}; {i}-- > {start};)"
+        else:
+            advance = f"{i}++" if loop.step == 1 else f"{i} += {loop.step}"
+            header = f"for (int64_t {i} = {start}; {i} < {stop}; {advance})"
+        return [f"{header} {{", *indented(self._block(loop.body)), "}"]
+
+    def _lanes(self, loop: Loop) -> list[str]:
+        c = self.c
+        header = (
+            f"{self.size(loop.variable)}, {self.size(loop.start)}, {self._stop(loop)}, {c.width}"
+        )
+        # Bounds that an inner loop changes cannot be settled here: its lanes are always checked.
+        bounds = dict.fromkeys(b for each in loop.body for b in program.bounds_of(each))
+        c.lanes, c.at_edge = "lanes", "at_edge" if bounds else "1"
+        body = indented(self._block(loop.body))
+        c.lanes = c.at_edge = "1"
+        if bounds:
+            inside = " && ".join(
+                f"fits({self.size(position)}, {c.width if along_lanes else 1}, {self.size(length)})"
+                for position, length, along_lanes in bounds
+            )
+            return [f"FOR_INNER_VECTORS({header}, {inside}, {{", *body, "})"]
+        name = "FOR_VECTORS" if loop.role is Role.EXACT_LANES else "FOR_PADDED_VECTORS"
+        return [f"{name}({header}, {{", *body, "})"]

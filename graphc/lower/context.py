@@ -1,0 +1,57 @@
+"""What the builders of one kernel's stages share."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from graphc import ir
+from graphc.ir import Node
+from graphc.lower.program import Access, Buffer, Call, Join, Kernel, Space, Stage, Statement
+from graphc.lower.steps import Step
+from graphc.lower.tiles import Tiles
+from graphc_runtime.sizes import Size, product
+
+
+@dataclass
+class Context:
+    kernel: Kernel
+    tiles: Tiles
+    stored: set[Node]
+    needs_memory: set[Node]  # the targets that are read after their own stage
+    name: Callable[[Node], str]
+    check_site: Callable[[Node], int]
+    numbers: "itertools.count[int]" = field(default_factory=itertools.count)
+    setup: list[Statement] = field(default_factory=list)  # before a task's first tile
+    wrap_up: list[Statement] = field(default_factory=list)  # after its last
+    packed: dict[object, Buffer] = field(default_factory=dict)  # weights that `setup` has copied
+
+    def partial(self, step: Step) -> Buffer:
+        """A task's own copy of a result that sums over the rows."""
+        node = step.node
+        reduction = node.op if isinstance(node.op, ir.Reduction) else ir.SUM
+        buffer = Buffer(f"{self.name(node)}_partial", node.dtype, node.shape, Space.PARTIAL)
+        self.setup.append(fill(buffer, reduction))
+        self.kernel.joins.append(Join(reduction.join, self.tiles.home(node), buffer))
+        return buffer
+
+    def finish(self) -> None:
+        if self.setup:
+            self.kernel.before.append(Stage("Before the first tile", self.setup))
+        if self.wrap_up:
+            self.kernel.after.append(Stage("After the last tile", self.wrap_up))
+
+
+def fill(buffer: Buffer, reduction: ir.Reduction = ir.SUM) -> Call:
+    """Set a whole buffer to what a reduction starts from."""
+    return over_buffers(f"start_{reduction.join.name}", buffer)
+
+
+def over_buffers(routine: str, *buffers: Buffer) -> Call:
+    """A routine that goes through buffers of one size, element by element."""
+    count: Size = product(buffers[0].shape)
+    arguments = {f"array{position}": Access(buffer) for position, buffer in enumerate(buffers)}
+    return Call(routine, buffers[0].dtype, {**arguments, "count": count})
+
+
+def scratch_like(buffer: Buffer, suffix: str) -> Buffer:
+    return Buffer(f"{buffer.name}_{suffix}", buffer.dtype, buffer.shape, Space.SCRATCH)

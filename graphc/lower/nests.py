@@ -1,0 +1,268 @@
+"""Loop nests: steps of one domain in one set of loops, with as many outputs as they have.
+
+Sums stay about as accurate as pairwise ones: no accumulator takes more than `RUN` plain additions
+before it is added to another by a compensated sum.
+"""
+
+import math
+
+from graphc import ir
+from graphc.ir import Node
+from graphc.lower import program
+from graphc.lower.context import Context, fill, over_buffers, scratch_like
+from graphc.lower.program import (
+    Access,
+    Across,
+    AddTo,
+    Assign,
+    Buffer,
+    Let,
+    Literal,
+    Live,
+    Load,
+    Local,
+    Loop,
+    Operation,
+    Role,
+    Stage,
+    Statement,
+    Store,
+    own,
+)
+from graphc.lower.steps import Kind, Step
+from graphc.lower.values import Values, loop_variable
+from graphc.lower.views import ANYWHERE, Element, each
+
+RUN = 64
+BLOCK = 256  # elements of the lanes' axis that one register accumulates
+STRIDED = 6  # what a strided access costs, in vector operations
+
+
+def nest(steps: list[Step], context: Context, description: str) -> list[Stage]:
+    return _Nest(steps, context).stages(description)
+
+
+class _Nest:
+    def __init__(self, steps: list[Step], context: Context) -> None:
+        self.steps, self.context, self.tiles = steps, context, context.tiles
+        self.first = first = steps[0]
+        self.lane_bits = max(step.lane_bits for step in steps)
+        self.scanned = first.node.params[0] if first.kind is Kind.RECURRENCE else None
+        axes = [axis for axis in range(len(first.domain)) if axis != self.scanned]
+        self.lane = min(reversed(axes), key=self._cost_of_lanes, default=None)
+        self.outer = [axis for axis in axes if axis != self.lane]
+        inner = self.lane if self.scanned is None else self.scanned
+        self.values = Values(
+            first, self.lane, inner, self.tiles, context.stored, context.numbers, context.check_site
+        )
+        self.is_blocked = any(map(self._needs_blocks, steps))
+        self.before: list[Statement] = []  # the whole nest
+        self.after: list[Statement] = []
+        self.start: list[Statement] = []  # each run of the lanes' loop
+        self.end: list[Statement] = []
+        self.copies: list[Step] = []  # of totals that were formed in scratch, to their homes
+
+    def stages(self, description: str) -> list[Stage]:
+        builders = {
+            Kind.MAP: self._map,
+            Kind.COPY: self._copy,
+            Kind.REDUCE: self._reduce,
+            Kind.SCATTER: self._scatter,
+            Kind.RECURRENCE: self._recurrence,
+        }
+        for step in self.steps:
+            builders[step.kind](step)
+        stage = Stage(description, [*self.before, *self._loops(), *self.after], self.lane_bits)
+        copies = (nest([copy], self.context, "Store the total") for copy in self.copies)
+        return [stage, *(stage for stages in copies for stage in stages)]
+
+    def _cost_of_lanes(self, axis: int) -> float:
+        """The time for each element, if lanes ran along this axis."""
+        operations = reductions = 0
+        for step in self.steps:
+            writes = [step.target] if step.node in self.context.needs_memory else []
+            operations += step.cost + STRIDED * sum(
+                self._is_strided(element, step, axis) for element in (*step.reads, *writes)
+            )
+            reductions += step.kind is Kind.REDUCE and axis in step.summed_axes
+        length = max(1, self.tiles.longest(self.first, axis))
+        vectors = math.ceil(length * self.lane_bits / 256)
+        return ((operations + 2) * (vectors + 0.25) + 8 * reductions) / length
+
+    def _is_strided(self, element: Element, step: Step, axis: int) -> bool:
+        if element.node in self.context.needs_memory or not self._is_own(element.node):
+            if ANYWHERE in element.index and all(index.axis != axis for index in element.index):
+                return True
+            return self.tiles.locate(element, step).strides[axis] not in (0, 1)
+        return False
+
+    def _is_own(self, node: Node) -> bool:
+        return any(step.node is node for step in self.steps)
+
+    def _loops(self) -> list[Statement]:
+        body = self.values.body
+        if self.scanned is not None:
+            body = self._scan(body)
+        elif self.lane is None:
+            return [*self.values.invariant, *body]
+        else:
+            body = [*self.values.invariant, *self._lanes(body)]
+        for axis in reversed(self.outer):
+            extent = self.tiles.extent(self.first, axis)
+            body = [Loop(loop_variable(self.first, axis), 0, (extent,), Role.SERIAL, body)]
+        return body
+
+    def _lanes(self, body: list[Statement]) -> list[Statement]:
+        if self.lane is None:
+            return body
+        variable, extent = (
+            loop_variable(self.first, self.lane),
+            self.tiles.extent(self.first, self.lane),
+        )
+        role = (
+            Role.EXACT_LANES
+            if any(map(_needs_exact_lanes, program.statements(body)))
+            else Role.LANES
+        )
+        if not self.is_blocked:
+            return [*self.start, Loop(variable, 0, (extent,), role, body), *self.end]
+        block = own("block")
+        run = [*self.start, Loop(variable, block, (block + BLOCK, extent), role, body), *self.end]
+        return [Loop(block, 0, (extent,), Role.SERIAL, run, BLOCK)]
+
+    def _scan(self, body: list[Statement]) -> list[Statement]:
+        axis, _, backward = self.first.node.params
+        variable, extent = loop_variable(self.first, axis), self.first.domain[axis]
+        loop = Loop(variable, 0, (extent,), Role.SERIAL, body, -1 if backward else 1)
+        return self._lanes([*self.values.invariant, loop])
+
+    def _map(self, step: Step) -> None:
+        value = self.values.registers[step.node] = self.values.compute(step.target)
+        if step.node in self.context.needs_memory:
+            self.values.body.append(Store(self._target(step), value))
+
+    def _copy(self, step: Step) -> None:
+        value = self.values.of(step.operands[0])
+        self.values.body.append(Store(self._target(step), value))
+
+    def _recurrence(self, step: Step) -> None:
+        values, carry = self.values, self.values.fresh(step.node.dtype)
+        values.invariant.append(Let(carry, Literal(step.node.params[1]), is_mutable=True))
+        a, b = map(values.of, step.operands)
+        values.body.append(Store(self._target(step), carry))
+        product = values.apply(ir.MULTIPLY, a, carry)
+        values.body.append(Assign(carry, Operation(ir.ADD, (product, b))))
+
+    def _scatter(self, step: Step) -> None:
+        location = self.tiles.locate(step.target, step, self._accumulator(step))
+        count = len(step.operands) // step.terms
+        for start in range(0, len(step.operands), count):
+            value, *indices = step.operands[start : start + count]
+            access = self.values.indexed(step.target, indices, location)
+            self.values.body.append(AddTo(access, self.values.of(value)))
+
+    def _reduce(self, step: Step) -> None:
+        value = self.values.of(step.operands[0])
+        is_across = self.lane in step.summed_axes
+        if is_across:
+            value = self._across_lanes(step, value)
+        code = self.end if is_across else self.values.body
+        additions = self._additions(step)
+        if is_across and additions == 1 and step.row not in step.summed_axes:
+            code.append(Store(self._target(step)._replace(is_single=True), value))
+            return
+        total, error = self._totals(step, additions, is_across)
+        access = self._target(step, total)._replace(is_single=is_across)
+        join = _reduction(step).join
+        if join is ir.ADD:
+            code.append(AddTo(access, value, error and access._replace(buffer=error)))
+        else:
+            old, new = self.values.fresh(value.dtype), self.values.fresh(value.dtype)
+            code += [Let(old, Load(access)), Let(new, Operation(join, (old, value)))]
+            code.append(Store(access, new))
+
+    def _across_lanes(self, step: Step, value: Local) -> Local:
+        """Accumulate in a register while the lanes' loop runs; give the join of its lanes."""
+        reduction = _reduction(step)
+        start = reduction.start(value.dtype)
+        register, live, total = (self.values.fresh(value.dtype) for _ in range(3))
+        self.start.append(Let(register, Literal(start), is_mutable=True))
+        self.values.body.append(Let(live, Live(value, start)))
+        self.values.body.append(Assign(register, Operation(reduction.join, (register, live))))
+        self.end.append(Let(total, Across(reduction.join, register)))
+        return total
+
+    def _totals(
+        self, step: Step, additions: float, is_across: bool
+    ) -> tuple[Buffer, Buffer | None]:
+        """The buffer to add to, and the one for its rounding errors if it needs one."""
+        total, over_rows = self._accumulator(step), step.row in step.summed_axes
+        if not _is_rounded_sum(step) or (additions <= RUN and not over_rows):
+            return total, None
+        error = scratch_like(total, "error")
+        (self.context.setup if over_rows else self.before).append(fill(error))
+        (self.context.wrap_up if over_rows else self.after).append(
+            over_buffers("settle", total, error)
+        )
+        if not over_rows or is_across or not 4 < additions <= RUN:
+            return total, error
+        run = scratch_like(total, "run")
+        self.before.append(fill(run))
+        self.after.append(over_buffers("add_run", total, error, run))
+        return run, None
+
+    def _accumulator(self, step: Step) -> Buffer:
+        """A dense buffer, set to the start of the reduction, that will reach the step's target."""
+        if step.row in step.summed_axes:
+            return self.context.partial(step)
+        if step.node in self.tiles.scratch:
+            buffer = self.tiles.scratch[step.node][0]
+        else:
+            stand_in = Element(
+                ir.variable("total", step.node.dtype, step.node.shape), step.target.index
+            )
+            buffer = self.tiles.keep_in_scratch(
+                stand_in, step, f"{self.context.name(step.node)}_total"
+            )
+            self.context.stored.add(stand_in.node)
+            axes = [index.axis for index in step.target.index]
+            copy = Step(Kind.COPY, step.node.shape, each(step.node), [each(stand_in.node)])
+            copy.reads, copy.lane_bits = copy.operands, 8 * step.node.dtype.itemsize
+            copy.row = None if step.row is None else axes.index(step.row)
+            self.copies.append(copy)
+        self.before.append(fill(buffer, _reduction(step)))
+        return buffer
+
+    def _additions(self, step: Step) -> float:
+        """How many times one pass through the nest adds to each element of a reduction."""
+        count = 1.0
+        for axis in step.summed_axes:
+            is_known = axis == step.row or isinstance(step.domain[axis], int)
+            length = self.tiles.longest(step, axis) if is_known else math.inf
+            if axis == self.lane:
+                length = (length + BLOCK - 1) / BLOCK if self.is_blocked else 1
+            count *= length
+        return count
+
+    def _needs_blocks(self, step: Step) -> bool:
+        if self.lane not in step.summed_axes or self.lane == step.row or not _is_rounded_sum(step):
+            return False
+        return self.lane is not None and self.tiles.longest(step, self.lane) > BLOCK
+
+    def _target(self, step: Step, buffer: Buffer | None = None) -> Access:
+        return self.values.access(self.tiles.locate(step.target, step, buffer))
+
+
+def _reduction(step: Step) -> ir.Reduction:
+    return step.node.op if isinstance(step.node.op, ir.Reduction) else ir.SUM
+
+
+def _is_rounded_sum(step: Step) -> bool:
+    return step.node.op is ir.SUM and step.node.dtype.kind == "f"
+
+
+def _needs_exact_lanes(statement: Statement) -> bool:
+    return bool(program.bounds_of(statement)) or any(
+        not access.is_padded and (access.stride != 0 or access.shift is not None)
+        for access in program.accesses(statement)
+    )

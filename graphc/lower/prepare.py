@@ -1,0 +1,113 @@
+"""Rewrites that leave only the forms of each primitive that kernels are good at."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from graphc import ir
+from graphc.ir import Node
+from graphc_runtime.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from graphc_runtime.sizes import estimate, product
+
+# Up to this many terms in each of a batch of products, loops over the batch beat a call for each.
+SMALL_PRODUCT = 12**3
+
+
+def prepare(outputs: Sequence[Node]) -> list[Node]:
+    return ir.rewrite(outputs, _rule)
+
+
+def _rule(node: Node) -> Node | None:
+    op, operands = node.op, node.operands
+    if op is ir.CONTRACTION:
+        return _contraction(node)
+    if op is ir.ANY:
+        most = ir.MAX(ir.cast(operands[0], INT32), node.params)
+        return ir.LESS(ir.zeros_like(most), most)
+    if op is ir.INDEX_CHECK:
+        return op.apply([ir.cast(operands[0], INT64)], node.params)
+    if op is ir.GATHER or op is ir.SCATTER_ADD:
+        # A scatter adds in the order of its indices, which float32 could not do accurately.
+        wider = {BOOL: INT32} | ({FLOAT32: FLOAT64} if op is ir.SCATTER_ADD else {})
+        values = ir.cast(operands[0], wider.get(node.dtype, node.dtype))
+        indices = [ir.cast(index, INT64) for index in operands[1:]]
+        return ir.cast(op.apply([values, *indices], node.params), node.dtype)
+    if op is ir.COMBINATION and all(map(_is_narrowed_scatter, operands)):
+        return ir.cast(op.apply([x.operands[0] for x in operands], node.params), node.dtype)
+    return None
+
+
+def _is_narrowed_scatter(node: Node) -> bool:
+    inner = node.operands[0] if node.op is ir.CAST else node
+    return inner is not node and inner.op is ir.SCATTER_ADD and inner.dtype == FLOAT64
+
+
+def _contraction(node: Node) -> Node | None:
+    """Keep a true matrix product, with a row or column axis last; all else is a fused sum."""
+    batch, rows, columns, summed = ir.label_groups(node)
+    sizes = ir.label_sizes(node)
+    terms = estimate(product(sizes[label] for label in (*rows, *columns, *summed)))
+    is_product = rows and columns and summed and (not batch or terms > SMALL_PRODUCT)
+    if not is_product or node.dtype.kind != "f":
+        return _as_sum(node)
+    left, right, result, _ = node.params
+    if result[-1] not in batch:
+        return None
+    order = (*batch, *rows, *columns)
+    reordered = ir.contract(node.operands[0], left, node.operands[1], right, order)
+    return ir.transpose(reordered, map(order.index, result))
+
+
+def _as_sum(node: Node) -> Node:
+    """The loops follow the axes of the larger operand, so that it is read in order and can fuse."""
+    result = node.params[2]
+    larger = max((0, 1), key=lambda side: estimate(product(node.operands[side].shape)))
+    order = list(result)
+    own = node.params[larger]
+    if set(own) >= set(result):
+        order = list(own)
+    order += [label for label in own if label not in order]
+    terms = ir.MULTIPLY(*ir.aligned_operands(node, order))
+    total = ir.SUM(terms, (axis for axis, label in enumerate(order) if label not in result))
+    kept = [label for label in order if label in result]
+    return ir.transpose(total, map(kept.index, result))
+
+
+def gather_like_terms(outputs: Sequence[Node]) -> tuple[list[Node], set[Node]]:
+    """Find the sums of contractions, or of scatters, that can accumulate into one array.
+
+    Each comes back as a combination with unit weights. A weight's adjoint is such a sum, with a
+    term for each derivative of the layer.
+    """
+    order = ir.topological(outputs)
+    uses = Counter([*outputs, *(operand for node in order for operand in node.operands)])
+    new: dict[Node, Node] = {}
+    accumulations = set()
+    for node in order:
+        new[node] = ir.rebuild(node, [new[operand] for operand in node.operands])
+        if node.op is not ir.COMBINATION:
+            continue
+        groups: dict[tuple[float, Hashable], list[Node]] = {}
+        for weight, term in zip(node.params, node.operands, strict=True):
+            form = _form(term) if uses[term] == 1 else None
+            groups.setdefault((weight, form or term), []).append(new[term])
+        if len(groups) < len(node.operands):
+            sums = [ir.combine([(1.0, term) for term in terms]) for terms in groups.values()]
+            pairs = zip(sums, groups.values(), strict=True)
+            accumulations |= {total for total, terms in pairs if len(set(terms)) > 1}
+            weights = [weight for weight, _ in groups]
+            new[node] = ir.inherit_origin(ir.combine(list(zip(weights, sums, strict=True))), node)
+    return [new[output] for output in outputs], accumulations
+
+
+def oriented(contraction: Node) -> list[tuple[Node, ir.Axes]]:
+    """A contraction's operands with their labels, in an order that only the labels decide."""
+    return sorted(zip(contraction.operands, contraction.params, strict=False), key=lambda x: x[1])
+
+
+def _form(node: Node) -> Hashable | None:
+    """What two terms must have in common to share their loops."""
+    if node.op is ir.CONTRACTION:
+        return tuple((x.shape, labels) for x, labels in oriented(node))
+    if node.op is ir.SCATTER_ADD:
+        return node.params, *(x.shape for x in node.operands)
+    return None

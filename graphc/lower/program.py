@@ -1,0 +1,276 @@
+"""The loop program: plain data that says what runs, in which order, and where each value lives.
+
+A program is a list of kernels. A kernel takes the rows of one axis, a tile at a time, through its
+stages; tasks share the rows out. A stage is a loop nest or some matrix products. Every local is a
+vector with one value for each lane. Offsets and bounds are sizes in which loop variables may stand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeAlias
+
+from graphc.ir import Elementwise
+from graphc_runtime.dtypes import Data, DType
+from graphc_runtime.errors import Origin
+from graphc_runtime.sizes import Polynomial, Shape, Size, named
+
+# Sets the program's own variables apart from the user's sizes.
+OWN = "\U0010ffff"
+
+
+def own(name: str) -> Polynomial:
+    return named(OWN + name)
+
+
+FIRST = own("first")  # the first row of the tile
+ROWS = own("rows")  # how many rows the tile has
+
+
+class Space(Enum):
+    ARGUMENT = auto()
+    CONSTANT = auto()
+    RESULT = auto()
+    TEMPORARY = auto()  # in the workspace, between kernels
+    SCRATCH = auto()  # private to a thread, within a kernel
+    PARTIAL = auto()  # private to a task, until the kernel's tasks are joined
+
+
+@dataclass(eq=False)
+class Buffer:
+    """`place` is a position among the call's arrays, or else an offset in bytes into the space."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    space: Space
+    place: Size = 0
+
+
+class Local(NamedTuple):
+    number: int
+    dtype: DType
+
+
+class Bound(NamedTuple):
+    """`0 <= position < length`, where the position may advance by one with each lane."""
+
+    position: Size
+    length: Size
+    along_lanes: bool
+
+
+class Access(NamedTuple):
+    """The elements of a buffer at `offset + lane * stride`."""
+
+    buffer: Buffer
+    offset: Size = 0
+    stride: Size = 0
+    is_padded: bool = False  # lanes past the end of the loop may be touched
+    is_single: bool = False  # only the first lane is
+    bounds: tuple[Bound, ...] = ()  # lanes outside them are not read
+    shift: Local | None = None  # a further offset, computed at run time
+    shift_varies: bool = False  # from lane to lane
+
+
+class Literal(NamedTuple):
+    value: Any
+
+
+class Position(NamedTuple):
+    """The integer `start + lane * step`."""
+
+    start: Size
+    step: int = 0
+
+
+class Load(NamedTuple):
+    access: Access
+
+
+class Operation(NamedTuple):
+    op: Elementwise
+    operands: tuple[Local, ...]
+    params: tuple[Any, ...] = ()
+
+
+class Inside(NamedTuple):
+    """The operand in the lanes that are within the bounds, and zero in the others."""
+
+    operand: Local
+    bounds: tuple[Bound, ...]
+
+
+class Live(NamedTuple):
+    """The operand, with `filler` in the lanes past the end of the loop."""
+
+    operand: Local
+    filler: Any
+
+
+class Across(NamedTuple):
+    """All lanes of the operand, joined."""
+
+    join: Elementwise
+    operand: Local
+
+
+class Checked(NamedTuple):
+    """An index made non-negative. One out of range fails the call with check number `site`."""
+
+    operand: Local
+    size: Size
+    site: int
+
+
+Expression: TypeAlias = Literal | Position | Load | Operation | Inside | Live | Across | Checked
+
+
+class Let(NamedTuple):
+    local: Local
+    expression: Expression
+    is_mutable: bool = False
+
+
+class Assign(NamedTuple):
+    local: Local
+    expression: Expression
+
+
+class Store(NamedTuple):
+    access: Access
+    value: Local
+
+
+class AddTo(NamedTuple):
+    """Add to memory, lane after lane. With `error`, what rounding loses is kept there."""
+
+    access: Access
+    value: Local
+    error: Access | None = None
+
+
+Argument: TypeAlias = Size | Access | list[Access]
+
+
+class Call(NamedTuple):
+    """A routine of the templates. Arguments are by name, in the routine's order."""
+
+    routine: str
+    dtype: DType
+    arguments: dict[str, Argument]
+
+
+class Role(Enum):
+    SERIAL = auto()
+    LANES = auto()  # whole vectors, the last of which may run into padding
+    EXACT_LANES = auto()  # nothing past the end, or outside an access's bounds, may be touched
+
+
+class Loop(NamedTuple):
+    """`variable` counts from `start` to the least of `stops`; backward, for a step of -1."""
+
+    variable: Polynomial
+    start: Size
+    stops: tuple[Size, ...]
+    role: Role
+    body: list[Statement]
+    step: int = 1
+
+
+Statement: TypeAlias = Let | Assign | Store | AddTo | Call | Loop
+
+
+class Stage(NamedTuple):
+    """Lanes are `lane_bits` wide: narrower values then fill only the first half of a vector."""
+
+    description: str
+    body: list[Statement]
+    lane_bits: int = 64
+
+
+class Join(NamedTuple):
+    """How the tasks' partial results make a whole one."""
+
+    join: Elementwise
+    result: Buffer
+    partial: Buffer
+
+
+@dataclass
+class Kernel:
+    description: str
+    rows: Size | None  # None for small work that runs once, untiled
+    tile: int
+    granule: int  # a task's rows are a multiple of this
+    tasks: Size  # how many are worth starting, given enough threads
+    before: list[Stage] = field(default_factory=list)  # once in each task
+    stages: list[Stage] = field(default_factory=list)  # for each tile
+    after: list[Stage] = field(default_factory=list)  # once in each task
+    joins: list[Join] = field(default_factory=list)
+    tasks_per_thread: int = 1
+    scratch_bytes: Size = 0
+    partial_bytes: Size = 0
+
+    @property
+    def all_stages(self) -> list[Stage]:
+        return [*self.before, *self.stages, *self.after]
+
+
+@dataclass
+class Program:
+    arrays: list[Buffer]  # the arguments, the results, then the constants
+    constants: list[Data]
+    size_names: list[str]
+    kernels: list[Kernel]
+    temporary_bytes: Size
+    check_sites: list[Origin | None]
+
+
+def statements(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement, those inside loops included."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from statements(statement.body)
+
+
+def accesses(statement: Statement) -> list[Access]:
+    """The memory that a statement itself touches."""
+    if isinstance(statement, Let | Assign):
+        return [statement.expression.access] if isinstance(statement.expression, Load) else []
+    if isinstance(statement, Store):
+        return [statement.access]
+    if isinstance(statement, AddTo):
+        return [statement.access, *([statement.error] if statement.error else [])]
+    if isinstance(statement, Call):
+        groups = (x if isinstance(x, list) else [x] for x in statement.arguments.values())
+        return [x for group in groups for x in group if isinstance(x, Access)]
+    return []
+
+
+def locals_read(statement: Statement) -> list[Local]:
+    found = [access.shift for access in accesses(statement) if access.shift]
+    if isinstance(statement, Store | AddTo):
+        found.append(statement.value)
+    elif isinstance(statement, Let | Assign):
+        if isinstance(statement.expression, Operation):
+            found += statement.expression.operands
+        elif isinstance(statement.expression, Inside | Live | Across | Checked):
+            found.append(statement.expression.operand)
+    return found
+
+
+def bounds_of(statement: Statement) -> list[Bound]:
+    found = [bound for access in accesses(statement) for bound in access.bounds]
+    if isinstance(statement, Let) and isinstance(statement.expression, Inside):
+        found += statement.expression.bounds
+    return found
+
+
+def buffers(stages: Iterable[Stage]) -> list[Buffer]:
+    """The buffers that these stages touch, in order of first use."""
+    every = (statement for stage in stages for statement in statements(stage.body))
+    return list(dict.fromkeys(access.buffer for each in every for access in accesses(each)))

@@ -1,0 +1,138 @@
+"""Which small axes to unroll, within a budget on statements.
+
+Axes that operations tie to one another form a family, which is unrolled whole or not at all.
+Unrolling pays where an axis is too short to fill a vector, or where the graph picks it apart:
+slices and the zeros of a basis then cost nothing.
+"""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+
+from graphc import ir
+from graphc.ir import Axes, Node
+from graphc.lower.groups import Groups
+from graphc.lower.unroll import unroll
+from graphc_runtime.dtypes import BOOL
+from graphc_runtime.sizes import product
+
+ALWAYS = 4  # axes up to this size are unrolled whatever is done with them
+LONGEST = 32
+STATEMENTS = 2500  # what may remain after folding: this bounds the C compiler's time
+ATTEMPT = 30_000  # what may be built before folding: this bounds our own
+
+Axis = tuple[Node, int]
+
+
+def unroll_small_axes(outputs: Sequence[Node]) -> list[Node]:
+    """The same values, with as many families unrolled as fit. Axes of size one always go."""
+    order = ir.topological(outputs)
+    limits = _family_sizes(order)
+    budget = max(STATEMENTS, _statements(order))
+    for limit in sorted({1, *limits.values()}, reverse=True):
+        axes = {
+            node: tuple(
+                axis
+                for axis, size in enumerate(node.shape)
+                if size == 1 or limits.get((node, axis), math.inf) <= limit
+            )
+            for node in order
+        }
+        if limit == 1 or _pieces(order, axes) <= ATTEMPT:
+            unrolled = unroll(order, outputs, axes)
+            if limit == 1 or _statements(ir.topological(unrolled)) <= budget:
+                break
+    return unrolled
+
+
+def _family_sizes(order: list[Node]) -> dict[Axis, int]:
+    """For each axis that is worth unrolling, the size of the longest in its family."""
+    sizes = {
+        (node, axis): size
+        for node in order
+        for axis, size in enumerate(node.shape)
+        if isinstance(size, int) and 1 < size <= LONGEST
+    }
+    families, picked = Groups(), []
+    for node in order if sizes else ():
+        for tie in _ties(node):
+            members = [axis for axis in tie if axis in sizes]
+            for member in members[1:]:
+                families.join(members[0], member)
+        picked += _picked_apart(node)
+    longest: dict[Hashable, int] = {}
+    for axis, size in sizes.items():
+        longest[families.find(axis)] = max(size, longest.get(families.find(axis), 0))
+    worthwhile = {family for family, size in longest.items() if size <= ALWAYS}
+    worthwhile.update(map(families.find, picked))
+    return {x: longest[families.find(x)] for x in sizes if families.find(x) in worthwhile}
+
+
+def _ties(node: Node) -> Iterator[list[Axis]]:
+    """Sets of axes, of the node and its operands, that are unrolled together."""
+    ties: dict[Hashable, list[Axis]] = {}
+    for member, labels in zip((*node.operands, node), axis_labels(node), strict=True):
+        for axis, label in enumerate(labels):
+            ties.setdefault(label, []).append((member, axis))
+    return iter(ties.values())
+
+
+def axis_labels(node: Node) -> Sequence[Sequence[Hashable]]:
+    """A label for each axis of each operand and of the node; related axes have the same one."""
+    op, params, own = node.op, node.params, range(node.ndim)
+    if op is ir.BROADCAST:
+        return params[1], own
+    if op is ir.TRANSPOSE:
+        return own, params
+    if op is ir.CONTRACTION:
+        return params[:3]
+    if isinstance(op, ir.Reduction):
+        return range(node.operands[0].ndim), ir.other_axes(node.operands[0].ndim, params)
+    if op is ir.RESHAPE:
+        before, after = (
+            [(product(x.shape[:axis]), size) for axis, size in enumerate(x.shape)]
+            for x in (node.operands[0], node)
+        )
+        common = set(before) & set(after)
+        return [[key if key in common else "regrouped" for key in keys] for keys in (before, after)]
+    if op is ir.GATHER or op is ir.SCATTER_ADD:
+        indices, shared = node.operands[1:], params[0]
+        picked = range((node if op is ir.GATHER else node.operands[0]).ndim)
+        whole = [*picked[:shared], *range(-len(indices), 0), *picked[indices[0].ndim :]]
+        first, last = (whole, picked) if op is ir.GATHER else (picked, whole)
+        return first, *[picked[: indices[0].ndim]] * len(indices), last
+    return [own] * (len(node.operands) + 1)
+
+
+def _picked_apart(node: Node) -> list[Axis]:
+    if node.op in (ir.SLICE, ir.PAD, ir.CONCATENATE):
+        return [(x, node.params[0]) for x in (node, *node.operands)]
+    is_mask = node.op is ir.IOTA or (node.op is ir.CONSTANT and node.dtype == BOOL)
+    return [(node, axis) for axis in range(node.ndim)] if is_mask else []
+
+
+def _pieces(order: list[Node], axes: dict[Node, Axes]) -> int:
+    """How many nodes unrolling would build."""
+    total = 0
+    for node in order:
+        if node.op is ir.CONTRACTION:
+            labelled = zip(node.operands, node.params, strict=False)
+            sizes = list(
+                {labels[a]: x.shape[a] for x, labels in labelled for a in axes[x]}.values()
+            )
+        else:
+            sizes = [node.shape[axis] for axis in axes[node]]
+        total += math.prod(size for size in sizes if isinstance(size, int))
+    return total
+
+
+def _statements(order: list[Node]) -> int:
+    """About how much C the nodes come to."""
+    total = 0
+    for node in order:
+        if isinstance(node.op, ir.Elementwise):
+            total += min(node.op.cost, 12) * max(1, len(node.operands) - 1)
+        elif node.op is ir.CONCATENATE:
+            total += len(node.operands)
+        elif node.operands and not isinstance(node.op, ir.Layout):
+            total += 12
+    return total

@@ -1,0 +1,261 @@
+"""Steps: the graph as a list of things to compute, each over a domain of axes.
+
+Views, literals and cheap arithmetic are not steps. They are part of the expression of every step
+that uses them, so nothing is stored for them, and a stencil's shifted copies cost no memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.ir import Node
+from graphc.lower import views
+from graphc.lower.prepare import oriented
+from graphc.lower.views import ANYWHERE, Element, Index, each
+from graphc_runtime.sizes import Shape, Size, product
+
+RECOMPUTE_COST = 16  # what an expression may cost and still be repeated rather than stored
+RECOMPUTE_SOURCES = 2  # and how many arrays it may read
+REPEAT_COST = 3  # the same under a broadcast, which repeats it many times
+LONGEST_CHAIN = 40  # of views, so that expressions stay shallow
+
+
+class Kind(Enum):
+    MAP = auto()  # computes its target's own operation
+    COPY = auto()  # writes a value to a part of its target
+    REDUCE = auto()
+    SCATTER = auto()
+    RECURRENCE = auto()
+    PRODUCT = auto()
+
+
+@dataclass(eq=False)
+class Step:
+    """At each point of `domain`, the `operands` contribute to the element `target`.
+
+    A product or a scatter may have several terms, whose operands follow one another.
+    """
+
+    kind: Kind
+    domain: Shape
+    target: Element
+    operands: list[Element]
+    terms: int = 1
+    reads: list[Element] = field(default_factory=list)  # of stored arrays
+    cost: int = 1  # at each point
+    lane_bits: int = 32
+    row: int | None = None  # the axis of the domain that its kernel tiles
+
+    @property
+    def node(self) -> Node:
+        return self.target.node
+
+    @property
+    def work(self) -> Size:
+        return product(self.domain) * self.cost
+
+    @property
+    def summed_axes(self) -> ir.Axes:
+        """The axes of the domain along which many points may meet in one element."""
+        kept = (index.axis for index in self.target.index if index.axis is not None)
+        return ir.other_axes(len(self.domain), kept)
+
+
+class Expression(NamedTuple):
+    """What a node that is not stored costs each step that uses it."""
+
+    operations: frozenset[Node] = frozenset()
+    sources: frozenset[Node] = frozenset()
+    depth: int = 0
+    has_guards: bool = False
+
+    @property
+    def cost(self) -> int:
+        return sum(map(cost, self.operations))
+
+
+def cost(node: Node) -> int:
+    return (
+        node.op.cost * max(1, len(node.operands) - 1) if isinstance(node.op, ir.Elementwise) else 1
+    )
+
+
+def root(node: Node) -> Node:
+    """The array whose memory a stored node has: a reshape shares its operand's."""
+    while node.op is ir.RESHAPE and not views.is_view(node):
+        node = node.operands[0]
+    return node
+
+
+class Steps:
+    """The steps that compute `outputs`, in an order that works, and the nodes that are stored."""
+
+    def __init__(self, outputs: Sequence[Node], accumulations: set[Node]) -> None:
+        self.accumulations = accumulations
+        order = ir.topological(outputs)
+        self.stored = self._choose_stored(order, outputs)
+        needed, found = set(outputs), []
+        for node in reversed(order):
+            if node in needed and not is_given(node):
+                for step in reversed(self._steps_for(node)):
+                    self._find_reads(step)
+                    needed.update(root(read.node) for read in step.reads)
+                    found.append(step)
+        self.steps = found[::-1]
+
+    def _choose_stored(self, order: list[Node], outputs: Sequence[Node]) -> set[Node]:
+        stored = {*outputs, *self.accumulations}
+        for node in order:
+            if node.op is ir.RESHAPE and not views.is_view(node):
+                stored.add(node.operands[0])
+            elif node.op is ir.CONTRACTION or node.op is ir.GATHER:
+                stored.update(
+                    map(_beneath_strides, node.operands[: 1 + (node.op is not ir.GATHER)])
+                )
+        inline: dict[Node, Expression] = {}
+        for node in order:
+            for operand in node.operands:
+                if operand in inline and _must_be_stored(node, inline[operand]):
+                    del inline[operand]
+            expression = None if node in stored else _expression(node, inline)
+            if expression is not None:
+                inline[node] = expression
+        return {node for node in order if node not in inline}
+
+    def _steps_for(self, node: Node) -> list[Step]:
+        terms = node.operands if node in self.accumulations else (node,)
+        op, whole = terms[0].op, each(node)
+        if op is ir.CONTRACTION:
+            pairs = (pair for term in terms for pair in oriented(term))
+            operands = [Element(x, tuple(map(Index, labels))) for x, labels in pairs]
+            domain = tuple(ir.label_sizes(terms[0]).values())
+            return [Step(Kind.PRODUCT, domain, whole, operands, len(terms))]
+        if op is ir.SCATTER_ADD:
+            target = _indexed(node, terms[0], terms[0].operands[0])
+            operands = [each(x) for term in terms for x in term.operands]
+            return [Step(Kind.SCATTER, operands[0].node.shape, target, operands, len(terms))]
+        if isinstance(op, ir.Reduction):
+            (x,) = node.operands
+            target = Element(node, tuple(map(Index, ir.other_axes(x.ndim, node.params))))
+            return [Step(Kind.REDUCE, x.shape, target, [each(x)])]
+        if op is ir.RECURRENCE:
+            return [Step(Kind.RECURRENCE, node.shape, whole, list(map(each, node.operands)))]
+        if op is ir.CONCATENATE:
+            return list(self._copies(node, whole))
+        if op is ir.PAD and not views.is_view(node):
+            return _strided_pad(node)
+        return [Step(Kind.MAP, node.shape, whole, parts(whole))]
+
+    def _copies(self, part: Node, place: Element) -> Iterator[Step]:
+        """Copy `part`, whose axes `place` counts along, straight from what it is joined from."""
+        if part.op is ir.CONCATENATE:
+            for inner, start in zip(part.operands, ir.offsets(part), strict=True):
+                moved = _moved(place, part.params[0], start, 1)
+                # A chain of concatenations is not followed: it may be of any length.
+                is_chain = inner.op is ir.CONCATENATE
+                yield from [_copy(inner, moved)] if is_chain else self._copies(inner, moved)
+        elif part.op is ir.BROADCAST and views.only_adds_or_drops_ones(part):
+            kept = part.params[1]
+            index = tuple(
+                i._replace(axis=kept.index(i.axis)) if i.axis in kept else Index(None, 0, i.offset)
+                for i in place.index
+            )
+            yield from self._copies(part.operands[0], Element(place.node, index))
+        else:
+            yield _copy(part, place)
+
+    def _find_reads(self, step: Step) -> None:
+        pending, seen = list(step.operands), set()
+        step.cost = cost(step.node) if step.kind is Kind.MAP else step.terms
+        widest = step.node.dtype.itemsize
+        while pending:
+            element = pending.pop()
+            if element not in seen:
+                seen.add(element)
+                widest = max(widest, element.node.dtype.itemsize)
+                if element.node in self.stored:
+                    step.reads.append(element)
+                else:
+                    step.cost += isinstance(element.node.op, ir.Elementwise) and cost(element.node)
+                    pending += parts(element)
+        step.lane_bits = 64 if widest == 8 else 32
+
+
+def is_given(node: Node) -> bool:
+    """Whether the node is an array that the call supplies."""
+    return node.op is ir.VARIABLE or (node.op is ir.CONSTANT and node.ndim > 0)
+
+
+def parts(element: Element) -> list[Element]:
+    """The elements that this one is computed from."""
+    node = element.node
+    if node.op is ir.GATHER:
+        source, *indices = node.operands
+        picks = element.index[: indices[0].ndim]
+        return [_indexed(source, node, node), *(Element(index, picks) for index in indices)]
+    if views.is_view(node):
+        return [views.through(element)]
+    return [element.of(operand) for operand in node.operands]
+
+
+def _expression(node: Node, inline: dict[Node, Expression]) -> Expression | None:
+    """What the node costs each user, or None if it is better stored."""
+    is_arithmetic = isinstance(node.op, ir.Elementwise) and node.op is not ir.INDEX_CHECK
+    if not node.operands:
+        return None if is_given(node) else Expression()
+    if not is_arithmetic and not views.is_view(node):
+        return None
+    below = [
+        inline.get(x) or Expression(sources=frozenset([x] if x.ndim else [])) for x in node.operands
+    ]
+    expression = Expression(
+        frozenset([node] if is_arithmetic else []).union(*(x.operations for x in below)),
+        frozenset().union(*(x.sources for x in below)),
+        max(x.depth for x in below) + 1,
+        node.op is ir.PAD or any(x.has_guards for x in below),
+    )
+    if is_arithmetic and expression.has_guards:
+        return None  # each pad would double the elements that the next one reads
+    is_cheap = expression.cost <= RECOMPUTE_COST and len(expression.sources) <= RECOMPUTE_SOURCES
+    return expression if is_cheap and expression.depth <= LONGEST_CHAIN else None
+
+
+def _must_be_stored(user: Node, operand: Expression) -> bool:
+    if user.op is ir.BROADCAST and not views.only_adds_or_drops_ones(user):
+        return operand.cost > REPEAT_COST and bool(operand.sources)
+    return user.op is ir.SLICE and user.params[3] != 1 and operand.has_guards
+
+
+def _beneath_strides(node: Node) -> Node:
+    """The array that must be stored for `node` to be a pointer and strides."""
+    while views.is_view(node) and node.op is not ir.PAD:
+        node = node.operands[0]
+    return node
+
+
+def _indexed(array: Node, indexing: Node, picked: Node) -> Element:
+    """The element of `array` that a gather or a scatter pairs with each element of `picked`."""
+    shared, indices, own = indexing.params[0], indexing.operands[1:], each(picked).index
+    return Element(array, (*own[:shared], *[ANYWHERE] * len(indices), *own[indices[0].ndim :]))
+
+
+def _moved(place: Element, axis: int, start: Size, step: int) -> Element:
+    index = (Index(axis, step, i.offset + start) if i.axis == axis else i for i in place.index)
+    return Element(place.node, tuple(index))
+
+
+def _copy(part: Node, place: Element) -> Step:
+    return Step(Kind.COPY, part.shape, place, [each(part)])
+
+
+def _strided_pad(node: Node) -> list[Step]:
+    """Zeros, then the operand over them. The second step reads its target, to come after."""
+    axis, start, _, step = node.params
+    zeros = Step(Kind.COPY, node.shape, each(node), [Element(ir.constant(0, node.dtype), ())])
+    values = _copy(node.operands[0], _moved(each(node), axis, start, step))
+    values.reads.append(values.target)
+    return [zeros, values]

@@ -1,0 +1,160 @@
+"""The shape of a kernel's tile, and where each element that the kernel touches lives.
+
+What passes between stages stays in a thread's scratch, one tile at a time. When rows are narrow,
+scratch arrays have the rows as their last axis, so that lanes run along the batch whatever the
+width; arguments and results are then transposed on their way in and out.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.ir import Node
+from graphc.lower import views
+from graphc.lower.program import FIRST, ROWS, Access, Buffer, Call, Space
+from graphc.lower.steps import Kind, Step, root
+from graphc.lower.views import Element
+from graphc_runtime.dtypes import BOOL
+from graphc_runtime.sizes import Shape, Size, estimate, product
+
+VECTOR = 16  # no vector has more lanes, so arrays padded to this hold whole vectors at any width
+WIDE_ROW_BYTES = 256  # from here on, a row's own elements fill vectors well
+LONGEST_TILE = 256
+
+
+class Location(NamedTuple):
+    """An element's address: `offset`, plus each axis of the step's domain times its stride."""
+
+    buffer: Buffer
+    offset: Size
+    strides: list[Size]
+    array_strides: list[Size]  # of the array's own axes
+
+
+class Tiles:
+    """The layout of one kernel. `home` gives the buffer of a node that outlives it."""
+
+    def __init__(
+        self, rows: Size | None, length: int, rows_last: bool, home: Callable[[Node], Buffer]
+    ) -> None:
+        self.rows, self.length, self.rows_last, self.home = rows, length, rows_last, home
+        # For each node in scratch: its buffer, and how many elements precede its row axis.
+        self.scratch: dict[Node, tuple[Buffer, Size | None]] = {}
+
+    def extent(self, step: Step, axis: int) -> Size:
+        return ROWS if axis == step.row else step.domain[axis]
+
+    def longest(self, step: Step, axis: int) -> int:
+        """About the most that `extent` can be."""
+        size = estimate(step.domain[axis])
+        return min(size, self.length) if axis == step.row else size
+
+    def keep_in_scratch(self, element: Element, step: Step, name: str) -> Buffer:
+        """Give the element's array a scratch buffer, with the rows of `step` tiled."""
+        node, place = root(element.node), _row_place(element, step)
+        buffer = Buffer(name, node.dtype, self._tile_shape(element, step), Space.SCRATCH)
+        self.scratch[node] = buffer, place
+        return buffer
+
+    def locate(self, element: Element, step: Step, buffer: Buffer | None = None) -> Location:
+        """Where an element is: in scratch if it is kept there, else at home, or in `buffer`,
+        which has the layout that scratch would."""
+        kept, place = self.scratch.get(root(element.node), (None, None))
+        buffer = buffer or (kept if place == _row_place(element, step) else None)
+        array_strides = views.strides(
+            self._tile_shape(element, step) if buffer else element.node.shape
+        )
+        row_axis = _row_axis(element, step)
+        if buffer and self.rows_last and row_axis is not None:
+            array_strides.insert(row_axis, array_strides.pop())
+        offset: Size = 0
+        strides: list[Size] = [0] * len(step.domain)
+        for index, stride in zip(element.index, array_strides, strict=True):
+            offset += index.offset * stride
+            if index.axis is not None:
+                strides[index.axis] += index.step * stride
+        if buffer is None and step.row is not None:
+            offset += FIRST * strides[step.row]
+        return Location(buffer or self.home(root(element.node)), offset, strides, array_strides)
+
+    def is_padded(self, location: Location, step: Step, lane: int) -> bool:
+        """Whether whole vectors along `lane` may be read and written, past the tile's end too."""
+        is_scratch = location.buffer.space is Space.SCRATCH
+        return is_scratch and self.rows_last and lane == step.row and location.strides[lane] == 1
+
+    def wants_mirror(self, element: Element, step: Step) -> bool:
+        """Whether an array at home is better transposed through scratch than used in place."""
+        width = product(element.node.shape[1:])
+        if not self.rows_last or _row_axis(element, step) != 0 or not isinstance(width, int):
+            return False
+        is_swept = all(index.axis is not None for index in element.index)
+        return element.node.dtype != BOOL and width > 1 and (is_swept or width <= 1024)
+
+    def mirror(self, node: Node, inward: bool) -> Call:
+        """The copy of a tile between a node's home and its scratch buffer."""
+        buffer = self.scratch[node][0]
+        width = product(buffer.shape[:-1])
+        outside, inside = Access(self.home(node), FIRST * width), Access(buffer)
+        if inward:
+            return copy_matrix(inside, self.length, outside, (1, width), (width, ROWS))
+        return copy_matrix(outside, width, inside, (1, self.length), (ROWS, width))
+
+    def _tile_shape(self, element: Element, step: Step) -> Shape:
+        shape, axis = element.node.shape, _row_axis(element, step)
+        if axis is None:
+            return shape
+        if self.rows_last:
+            return (*shape[:axis], *shape[axis + 1 :], self.length)
+        return ir.with_size(shape, axis, self.length)
+
+
+def copy_matrix(
+    to: Access,
+    to_stride: Size,
+    source: Access,
+    strides: tuple[Size, Size],
+    shape: tuple[Size, Size],
+) -> Call:
+    arguments = {"to": to, "to_row": to_stride, "from": source}
+    arguments |= {"from_row": strides[0], "from_column": strides[1]}
+    return Call(
+        "copy_matrix", to.buffer.dtype, {**arguments, "height": shape[0], "width": shape[1]}
+    )
+
+
+def puts_rows_last(steps: list[Step]) -> bool:
+    """Whether lanes should run along the rows, judging by the widths at which most work is done."""
+    logarithm = weight = 0.0
+    for step in steps:
+        others = [size for axis, size in enumerate(step.domain) if axis != step.row]
+        if step.row is None or not all(isinstance(size, int) for size in others):
+            return False
+        if step.kind is Kind.PRODUCT and all(x.spans(step.row, step.domain) for x in step.operands):
+            if step.row not in step.summed_axes:
+                return False  # a matrix for each row
+        if (others and step.row != len(step.domain) - 1) or step.kind is Kind.PRODUCT:
+            width = max(1, estimate(others[-1])) * step.node.dtype.itemsize
+            logarithm += estimate(step.work) * math.log(width / WIDE_ROW_BYTES)
+            weight += 1
+    return not weight or logarithm < 0
+
+
+def tile_length(steps: list[Step], rows_last: bool, row_bytes: int, cache_bytes: int) -> int:
+    """As many rows as keep the live values in half of the cache."""
+    fits = cache_bytes // 2 // max(1, row_bytes)
+    if rows_last or all(step.row == len(step.domain) - 1 for step in steps):
+        return max(VECTOR, min(LONGEST_TILE, fits // (2 * VECTOR) * 2 * VECTOR))
+    if any(step.kind is Kind.PRODUCT for step in steps):
+        return 48  # a product needs rows over which to spread the loading of its weights
+    return max(1, min(32, fits))
+
+
+def _row_axis(element: Element, step: Step) -> int | None:
+    if step.row is None or element.spans(step.row, step.domain) is None:
+        return None
+    return element.index.index(views.Index(step.row))
+
+
+def _row_place(element: Element, step: Step) -> Size | None:
+    return None if step.row is None else element.spans(step.row, step.domain)

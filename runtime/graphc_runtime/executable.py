@@ -1,0 +1,121 @@
+"""A built program with its constants, ready to be called on NumPy arrays."""
+
+import functools
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphc_runtime import native
+from graphc_runtime.dtypes import Data
+from graphc_runtime.errors import Origin, OutOfMemoryError
+from graphc_runtime.shortcuts import MISS, Shortcut, make_shortcut
+from graphc_runtime.signature import Signature, index_error
+from graphc_runtime.sizes import Size, resolve
+
+MISMATCH, NO_MEMORY = -1, -2
+_HEADER_BYTES = object.__basicsize__
+# Where a tuple's items start: its size, less what the garbage collector and the items add.
+_ITEMS_OFFSET = (None,).__sizeof__() - tuple.__itemsize__
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The workspace of a program: `shared` bytes, and for each kernel some for each thread."""
+
+    shared: Size
+    per_thread: tuple[Size, ...]
+    uses_blas: bool
+
+    def workspace_bytes(self, sizes: dict[str, int]) -> int:
+        private = max((resolve(size, sizes) for size in self.per_thread), default=0)
+        return resolve(self.shared, sizes) + private * native.thread_count()
+
+
+@dataclass(eq=False)
+class Executable:
+    signature: Signature
+    bridge: native.Library
+    library: native.Library
+    constants: Sequence[Data]
+    check_sites: Sequence[Origin | None]
+    needs: Needs
+
+    def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
+        """The results for arguments that the signature has bound."""
+        results = [self._allocate(i, shape) for i, shape in enumerate(self._result_shapes(sizes))]
+        slots = self.signature.arguments
+        # A dtype that was unpickled, or has metadata, is equal to ours but not the same object.
+        views = (
+            x if x.dtype is s.dtype else x.view(s.dtype) for x, s in zip(arrays, slots, strict=True)
+        )
+        every, plan = (*views, *results), self._plan(sizes)
+        status = self.bridge.functions.graphc_call(_address(plan[0]), id(every))
+        if status and self._failed(status) is MISS:
+            raise RuntimeError("graphc does not know how this Python or NumPy lays out its arrays.")
+        return results
+
+    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut:
+        """A function of a tuple of arguments that are laid out and sized as these were."""
+        plan = self._plan(sizes)
+        scope = {"run": self.bridge.functions.graphc_call, "plan": _address(plan[0])}
+        scope |= {"failed": self._failed, "keep_alive": plan}
+        return make_shortcut(self.signature, leaf_types, self._result_shapes(sizes), scope)
+
+    def _result_shapes(self, sizes: dict[str, int]) -> list[tuple[int, ...]]:
+        return [tuple(resolve(s, sizes) for s in slot.shape) for slot in self.signature.results]
+
+    def _allocate(self, position: int, shape: tuple[int, ...]) -> Data:
+        slot = self.signature.results[position]
+        try:
+            return np.empty(shape, slot.dtype)
+        except (MemoryError, ValueError):
+            raise OutOfMemoryError(
+                f"{slot.name}: cannot allocate {slot._replace(shape=shape).type}."
+            ) from None
+
+    def _plan(self, sizes: dict[str, int]) -> list[Data]:
+        """The words of the bridge's `Plan`, and then the arrays that they point to."""
+        signature, workspace = self.signature, self.needs.workspace_bytes(sizes)
+        if workspace > sys.maxsize // 2:
+            raise OutOfMemoryError(f"call: cannot allocate a workspace of {workspace:,} bytes.")
+        expected = [
+            word
+            for slot in signature.arguments
+            for word in (id(slot.dtype), len(slot.shape), *(resolve(s, sizes) for s in slot.shape))
+        ]
+        tables = [
+            np.array([sizes[name] for name in signature.size_sources], np.int64),
+            np.array([_address(constant) for constant in self.constants], np.intp),
+            np.array(expected, np.intp),
+        ]
+        words = [
+            *(self._entry, _HEADER_BYTES, _ITEMS_OFFSET, id(np.ndarray)),
+            *(
+                native.thread_count(),
+                workspace,
+                *(native.blas() if self.needs.uses_blas else (0, 0)),
+            ),
+            *(len(signature.arguments), len(signature.results), len(self.constants)),
+            *map(_address, tables),
+        ]
+        return [np.array(words, np.intp), *tables]
+
+    @functools.cached_property
+    def _entry(self) -> int:
+        return self.library.address("graphc_run")
+
+    def _failed(self, status: int) -> Any:
+        if status == MISMATCH:
+            return MISS
+        if status == NO_MEMORY:
+            raise OutOfMemoryError("call: cannot allocate the workspace; stats gives its size.")
+        failure = self.bridge.functions.graphc_failure()
+        raise index_error(failure[0], failure[1], self.check_sites[status - 1])
+
+
+def _address(array: Data) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address

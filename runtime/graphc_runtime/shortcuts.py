@@ -1,0 +1,110 @@
+"""The quick way to call built code: a Python function written for one set of argument types.
+
+It unpacks the trees, allocates the results and makes one native call, which checks the arrays. If
+anything is not exactly as expected it gives MISS, and the caller takes the general way.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc_runtime.signature import Signature
+from graphc_runtime.trees import Structure, assemble
+
+MISS = object()
+Shortcut = Callable[..., Any]
+
+
+def always_miss(arguments: tuple[Any, ...]) -> Any:
+    return MISS
+
+
+def make_shortcut(
+    signature: Signature,
+    leaf_types: Sequence[type],
+    result_shapes: Sequence[tuple[int, ...]],
+    scope: dict[str, Any],
+) -> Shortcut:
+    """`scope` has `run(plan, id(arrays))`, its `plan`, and `failed(status)`, which may raise.
+
+    A leaf whose type is not ndarray must have that type again, and is converted. Of the user's
+    names and keys, none enters the text.
+    """
+    writer = _Writer(
+        {"MISS": MISS, "empty": np.empty, "array": np.array, "assemble": assemble, **scope}
+    )
+    trees = tuple(tree for _, tree in signature.trees)
+    leaves = writer.unpack(Structure(tuple, tuple(range(len(trees))), trees), "arguments")
+    for leaf, kind, slot in zip(leaves, leaf_types, signature.arguments, strict=True):
+        if kind is not np.ndarray:
+            if issubclass(kind, np.generic) and kind is not slot.dtype.type:
+                return always_miss  # whether it can be cast without loss may depend on its value
+            writer.require(f"type({leaf}) is {writer.constant(kind)}")
+            if kind is int:
+                writer.require(f"-2**31 <= {leaf} < 2**31")
+            writer.lines.append(f"{leaf} = array({leaf}, {writer.constant(slot.dtype)})")
+    results = [
+        writer.assign(f"empty({shape}, {writer.constant(slot.dtype)})")
+        for shape, slot in zip(result_shapes, signature.results, strict=True)
+    ]
+    writer.lines.append(f"arrays = ({''.join(f'{name}, ' for name in (*leaves, *results))})")
+    writer.lines.append("if status := run(plan, id(arrays)): return failed(status)")
+    values = [
+        name if shape else f"{name}[()]" for name, shape in zip(results, result_shapes, strict=True)
+    ]
+    writer.lines.append(f"return {writer.pack(signature.result_tree, values[::-1])}")
+    exec(_compiled("\n    ".join(["def shortcut(arguments):", *writer.lines])), writer.scope)
+    shortcut: Shortcut = writer.scope.pop("shortcut")
+    return shortcut
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(text: str) -> Any:
+    return compile(text, "<graphc call>", "exec")
+
+
+class _Writer:
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self.scope = scope | {"__name__": __name__}
+        self.lines: list[str] = []
+
+    def constant(self, value: Any) -> str:
+        name = f"c{len(self.scope)}"
+        self.scope[name] = value
+        return name
+
+    def assign(self, expression: str) -> str:
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def require(self, condition: str) -> None:
+        self.lines.append(f"if not ({condition}): return MISS")
+
+    def unpack(self, tree: Structure, name: str) -> list[str]:
+        if tree.kind is None:
+            return [name]
+        if name != "arguments":
+            self.require(f"type({name}) is {self.constant(tree.kind)}")
+        if issubclass(tree.kind, list | tuple):
+            self.require(f"len({name}) == {len(tree.keys)}")
+            parts = [f"v{len(self.lines)}_{position}" for position in range(len(tree.keys))]
+            self.lines.append(f"[{', '.join(parts)}] = {name}")
+        elif issubclass(tree.kind, dict):
+            self.require(f"tuple({name}) == {self.constant(tree.keys)}")
+            parts = [self.assign(f"{name}[{self.constant(key)}]") for key in tree.keys]
+        else:
+            parts = [self.assign(f"getattr({name}, {self.constant(key)})") for key in tree.keys]
+        pairs = zip(tree.children, parts, strict=True)
+        return [leaf for child, part in pairs for leaf in self.unpack(child, part)]
+
+    def pack(self, tree: Structure, values: list[str]) -> str:
+        """An expression for the tree, whose leaves are popped from the end of `values`."""
+        if tree.kind is None:
+            return values.pop()
+        parts = "".join(f"{self.pack(child, values)}, " for child in tree.children)
+        if tree.kind is list or tree.kind is tuple:
+            return f"[{parts}]" if tree.kind is list else f"({parts})"
+        return f"assemble({self.constant(tree.kind)}, {self.constant(tree.keys)}, [{parts}])"

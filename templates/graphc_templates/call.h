@@ -1,0 +1,73 @@
+/* How a program is called, and how its kernels share their rows among threads. */
+
+#define ROUTINE static __attribute__((noinline, unused))
+
+#define KERNEL static __attribute__((noinline)) void
+
+/* One of `count` shares of a kernel's rows. No two tasks run on one `worker` at the same time. */
+typedef struct {
+    int number, count, worker;
+} Task;
+
+/* All that a call is given. */
+typedef struct Call {
+    void *const *arrays;  /* the arguments, the results and the constants, each contiguous */
+    const int64_t *sizes; /* the named sizes */
+    char *workspace;      /* aligned to 64 bytes */
+    int threads;
+    void (*in_parallel)(struct Call *, void (*kernel)(struct Call *, Task), int tasks);
+    void (*blas[2])(void); /* cblas_sgemm and cblas_dgemm, with 64-bit integers */
+    int failed_check;      /* set, with the next two, by the first index out of range */
+    int64_t failed_index, failed_size;
+} Call;
+
+INLINE int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+/* Floor division. As in NumPy, dividing by zero gives zero. */
+INLINE int64_t divide_down(int64_t a, int64_t b) {
+    return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+typedef struct {
+    int64_t first, end;
+} Range;
+
+/* A task's rows. They depend only on its number, so results do not depend on who runs it. */
+INLINE Range share_of(int64_t rows, int64_t granule, Task task) {
+    if (task.count == 1) return (Range){0, rows};
+    int64_t granules = (rows + granule - 1) / granule;
+    return (Range){granules * task.number / task.count * granule,
+                   least(granules * (task.number + 1) / task.count * granule, rows)};
+}
+
+/* Runs a kernel as up to `wanted` tasks, and returns how many there were. */
+INLINE int run_tasks(Call *call, void (*kernel)(Call *, Task), int64_t wanted, int per_thread) {
+    if (wanted < 2 || call->threads == 1) {
+        kernel(call, (Task){0, 1, 0});
+        return 1;
+    }
+    int tasks = (int)least(wanted, (int64_t)call->threads * per_thread);
+    if (tasks > call->threads) tasks -= tasks % call->threads;
+    call->in_parallel(call, kernel, tasks);
+    return tasks;
+}
+
+RARELY void fail_check(Call *call, int check, int64_t index, int64_t size) {
+    int none = 0;
+    if (__atomic_compare_exchange_n(&call->failed_check, &none, check, 0, __ATOMIC_RELAXED,
+                                    __ATOMIC_RELAXED))
+        call->failed_index = index, call->failed_size = size;
+}
+
+/* Indices counted from the start. One out of range fails the call, and becomes 0 meanwhile. */
+INLINE i64v checked_i64v(i64v index, int64_t size, int lanes, Call *call, int check) {
+    index = live_i64v(index, lanes, 0);
+    i64v wrapped = index + ((i64v)(index < 0) & size);
+    i64v outside = (i64v)(wrapped < 0) | (i64v)(wrapped >= size);
+    if (__builtin_expect(any_i64v(outside), 0))
+        for (int lane = 0; lane < lanes; lane++)
+            if (outside[lane]) fail_check(call, check, index[lane], size);
+    return wrapped & ~outside;
+}

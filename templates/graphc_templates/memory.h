@@ -1,0 +1,145 @@
+/* Loads and stores. None touches memory past its last live lane; lanes not loaded are zero. */
+
+typedef $T unaligned_$V __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof($T)), may_alias));
+
+#define LOAD_LANE(lane, from, stride, lanes) (lane < lanes ? from[lane * stride] : 0)
+
+INLINE $V load_strided_$V(const $T *from, int64_t stride, int lanes) {
+    if (__builtin_constant_p(lanes)) return ($V){EACH_$LANES(LOAD_LANE, from, stride, lanes)};
+    $V x = {0};
+    for (int lane = 0; lane < lanes; lane++) x[lane] = from[lane * stride];
+    return x;
+}
+
+INLINE void store_strided_$V($T *to, int64_t stride, int lanes, $V x) {
+    if (__builtin_constant_p(lanes)) {
+        _Pragma("GCC unroll 16") for (int lane = 0; lane < lanes; lane++) to[lane * stride] = x[lane];
+    } else {
+        for (int lane = 0; lane < lanes; lane++) to[lane * stride] = x[lane];
+    }
+}
+
+/* The first lanes as a mask of 32-bit words, which suits masked moves of either width. */
+INLINE i32v first_words(int words) {
+    return (i32v)(lane_numbers_i32v() < words);
+}
+
+INLINE $V load_$V(const $T *from, int lanes) {
+    if (lanes == $LANES) return *(const unaligned_$V *)from;
+#if VECTOR_BYTES == 32 && defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
+    return ($V)__builtin_ia32_maskloadps256((const f32v *)from, first_words(lanes * sizeof($T) / 4));
+#elif X86_BITS == 512
+    return ($V)__builtin_ia32_loadups512_mask((const float *)from, (f32v){0},
+                                              (1u << lanes * sizeof($T) / 4) - 1);
+#else
+    return load_strided_$V(from, 1, lanes);
+#endif
+}
+
+INLINE void store_$V($T *to, int lanes, $V x) {
+    if (lanes == $LANES) *(unaligned_$V *)to = x;
+    else if (__builtin_constant_p(lanes)) memcpy(to, &x, lanes * sizeof($T));
+#if VECTOR_BYTES == 32 && defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
+    else __builtin_ia32_maskstoreps256((f32v *)to, first_words(lanes * sizeof($T) / 4), (f32v)x);
+#elif X86_BITS == 512
+    else __builtin_ia32_storeups512_mask((float *)to, (f32v)x, (1u << lanes * sizeof($T) / 4) - 1);
+#else
+    else store_strided_$V(to, 1, lanes, x);
+#endif
+}
+
+ROUTINE $V load_edge_$V(const $T *array, int64_t offset, int64_t stride, int64_t first, int64_t end) {
+    $V x = {0};
+    for (int64_t lane = first; lane < end; lane++) x[lane] = array[offset + lane * stride];
+    return x;
+}
+
+INLINE $V load_inside_$V(const $T *array, int64_t offset, int64_t stride, Span span) {
+    if (span.at_edge) return load_edge_$V(array, offset, stride, span.first, span.end);
+    if (stride == 1) return load_$V(array + offset, (int)span.end);
+    return load_strided_$V(array + offset, stride, (int)span.end);
+}
+
+typedef uint8_t flags_$I __attribute__((vector_size($LANES), aligned(1), may_alias));
+
+/* Booleans are bytes in memory and masks in registers. */
+INLINE $I load_flags_$I(const uint8_t *from, int64_t stride, int lanes) {
+    $I x = {0};
+    if (stride == 1 && lanes == $LANES) x = ($I){EACH_$LANES(READ_LANE, from)};
+    else for (int lane = 0; lane < lanes; lane++) x[lane] = from[lane * stride];
+    return ($I)(x != 0);
+}
+
+INLINE void store_flags_$I(uint8_t *to, int64_t stride, int lanes, $I mask) {
+    if (stride == 1 && lanes == $LANES) *(flags_$I *)to = __builtin_convertvector(mask & 1, flags_$I);
+    else for (int lane = 0; lane < lanes; lane++) to[lane * stride] = mask[lane] & 1;
+}
+
+INLINE $I load_inside_flags_$I(const uint8_t *array, int64_t offset, int64_t stride, Span span) {
+    if (!span.at_edge) return load_flags_$I(array + offset, stride, (int)span.end);
+    $I x = {0};
+    for (int64_t lane = span.first; lane < span.end; lane++) x[lane] = array[offset + lane * stride];
+    return ($I)(x != 0);
+}
+
+#define GATHER_LANE(lane, from, stride, shift, lanes) \
+    (lane < lanes ? from[lane * stride + shift[lane]] : 0)
+
+INLINE $V gather_$V(const $T *from, int64_t stride, i64v shift, int lanes) {
+    return ($V){EACH_LANES64(GATHER_LANE, from, stride, shift, lanes)};
+}
+
+/* Lane after lane, since several may have the same index. */
+INLINE void scatter_add_$V($T *to, int64_t stride, i64v shift, int lanes, $V x) {
+    _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES64; lane++)
+        if (lane < lanes) to[lane * stride + shift[lane]] += x[lane];
+}
+
+#define LOW_PARTNER(lane, distance, width) (lane & distance ? width + lane - distance : lane)
+
+#define HIGH_PARTNER(lane, distance, width) (lane & distance ? width + lane : lane + distance)
+
+/* Exchanges the odd blocks of `distance` lanes in a with the even ones in b. */
+#define EXCHANGE_$V(a, b, distance) { \
+    $V low = SHUFFLE_$V(a, b, EACH_$LANES(LOW_PARTNER, (distance) % $LANES, $LANES)); \
+    b = SHUFFLE_$V(a, b, EACH_$LANES(HIGH_PARTNER, (distance) % $LANES, $LANES)); \
+    a = low; \
+}
+
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+
+#define EXCHANGE_ALL_$V(x, distance) \
+    if (distance < $LANES) \
+        UNROLLED(i, $LANES) if (!(i & distance)) EXCHANGE_$V(x[i], x[(i + distance) % $LANES], distance)
+
+/* Transposes a square with as many rows as a vector has lanes. */
+INLINE void transpose_square_$V($T *to, int64_t to_row, const $T *from, int64_t from_row) {
+    $V x[$LANES];
+    UNROLLED(i, $LANES) x[i] = load_$V(from + i * from_row, $LANES);
+    EXCHANGE_ALL_$V(x, 1) EXCHANGE_ALL_$V(x, 2) EXCHANGE_ALL_$V(x, 4) EXCHANGE_ALL_$V(x, 8)
+    UNROLLED(i, $LANES) store_$V(to + i * to_row, $LANES, x[i]);
+}
+
+/* Copies a matrix of any strides to one with contiguous rows. */
+ROUTINE void copy_matrix_$V($T *restrict to, int64_t to_row, const $T *restrict from,
+                            int64_t from_row, int64_t from_column, int64_t height, int64_t width) {
+    if (from_column == 1) {
+        for (int64_t i = 0; i < height; i++)
+            FOR_VECTORS(j, 0, width, $LANES, {
+                store_$V(to + i * to_row + j, lanes, load_$V(from + i * from_row + j, lanes));
+            })
+    } else if (from_row == 1 && height >= $LANES && width >= $LANES) {
+        /* The last square along each side overlaps the one before it. */
+        for (int64_t top = 0; top < height; top += $LANES)
+            for (int64_t left = 0; left < width; left += $LANES) {
+                int64_t i = least(top, height - $LANES), j = least(left, width - $LANES);
+                transpose_square_$V(to + i * to_row + j, to_row, from + i + j * from_column, from_column);
+            }
+    } else if (height < width) {
+        for (int64_t i = 0; i < height; i++)
+            for (int64_t j = 0; j < width; j++) to[i * to_row + j] = from[i * from_row + j * from_column];
+    } else {
+        for (int64_t j = 0; j < width; j++)
+            for (int64_t i = 0; i < height; i++) to[i * to_row + j] = from[i * from_row + j * from_column];
+    }
+}
