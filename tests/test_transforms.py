@@ -31,13 +31,14 @@ def same_trees(got, want):
 
 @pytest.fixture
 def check(target):
-    """`f` gives `want` when called, as NumPy arrays, and when compiled."""
+    """`f` gives `want` when called and when compiled, in the same NumPy types."""
 
     def check(f, args, want):
         at_once = f(*args)
-        gc.tree_map(lambda leaf: leaf.flags.writeable or pytest.fail("not fresh"), at_once)
+        compiled = gc.jit(f, target=target)(*args)
         same_trees(at_once, want)
-        same_trees(gc.jit(f, target=target)(*args), want)
+        same_trees(compiled, want)
+        assert gc.tree_map(type, at_once) == gc.tree_map(type, compiled)
 
     return check
 

@@ -87,7 +87,7 @@ class Stage:
         nodes = [to_node(leaves[place], self.name) for place in places]
         results: Sequence[Any]
         if self.is_eager and ir.is_computable(nodes, self.data):
-            results = ir.compute(nodes)
+            results = [data if data.ndim else data[()] for data in ir.compute(nodes)]
         else:
             constants = {node: ir.constant(node.params[0].value) for node in self.data}
             results = list(map(Array, ir.substitute(nodes, self.values | constants)))
