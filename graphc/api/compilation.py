@@ -140,12 +140,9 @@ def _signature(arguments: Sequence[tuple[str, Tree]], results: Tree) -> Signatur
     )
     for node in order:
         sizes = (x for x in (*node.shape, *node.params) if isinstance(x, Polynomial))
-        for name in sorted(
-            {n for size in sizes for n in names(size)} - set(signature.size_sources)
-        ):
-            raise ShapeError(
-                f"compile: no input has an axis that tells the size {name}.", node.origin
-            )
+        if unknown := set().union(*map(names, sizes)).difference(signature.size_sources):
+            message = f"compile: no input has an axis that tells the size {min(unknown)}."
+            raise ShapeError(message, node.origin)
     return signature
 
 

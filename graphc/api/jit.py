@@ -15,7 +15,7 @@ from graphc.api.targets import find_target
 from graphc.arrays import Array, is_weak, to_node, tracing
 from graphc.arrays.tracing import DEPTH
 from graphc_runtime.dtypes import as_data
-from graphc_runtime.errors import ArgumentError
+from graphc_runtime.errors import ArgumentError, DTypeError
 from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
 from graphc_runtime.trees import Structure, flatten
 
@@ -42,23 +42,18 @@ def jit(
 
 
 class Jitted:
+    """What `jit` gives. A call first tries the shortcut of the latest one."""
+
     def __init__(self, f: Function, target: str, static: Sequence[Place]) -> None:
         self._f, self._target = f, target
         parameters = _parameters(f)
         self._parameters = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        self._static = set(static)
-        for position, name in enumerate(self._parameters):
-            if self._static & {position, name}:
-                self._static |= {position, name}
-        known = [*range(-len(parameters), len(parameters)), *(p.name for p in parameters)]
-        is_open = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
-        for place in () if is_open else self._static.difference(known):
-            raise ArgumentError(f"jit: the function has no argument {place!r} to make static.")
+        self._static = {alias for place in static for alias in _aliases(place, parameters)}
         self._compiled: dict[object, Compiled] = {}
         self._lock = threading.RLock()
         self._latest: Shortcut = always_miss
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (kwargs or _trace_depth()):
             result = self._latest(args)
             if result is not MISS:
@@ -71,7 +66,7 @@ class Jitted:
     def __repr__(self) -> str:
         return f"jit({self._f!r})"
 
-    def compile(self, *args: Any, **kwargs: Any) -> Compiled:
+    def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The function for arguments like these, which it then takes without the static ones.
 
         An example is a tree of NumPy arrays and, where sizes are to be named, of `gc.input`s.
@@ -146,20 +141,17 @@ def _exactly(value: Any) -> object:
     """A key that tells 1, 1.0 and True apart, and 0.0 from -0.0, as tracing would."""
     if type(value) is tuple:
         return tuple(map(_exactly, value))
-    return type(value), repr(value) if isinstance(value, float) else value
+    return type(value), repr(value) if isinstance(value, float | np.floating) else value
 
 
 def _data(leaf: Any, path: str) -> Any:
     try:
         return as_data(leaf, f"argument {path}")
-    except TypeError as error:
-        if isinstance(leaf, np.ndarray | np.generic | int | complex) or not hasattr(
-            error, "message"
-        ):
+    except DTypeError as error:
+        if isinstance(leaf, np.ndarray | np.generic | int | complex):
             raise
-        raise type(error)(
-            f"{error.message} List it in `static_argnums` to pass it as it is."
-        ) from None
+        advice = "List it in `static_argnums` to pass it as it is."
+        raise DTypeError(f"{error.message} {advice}") from None
 
 
 def _variable(example: Any, path: str) -> ir.Node:
@@ -167,8 +159,22 @@ def _variable(example: Any, path: str) -> ir.Node:
     return ir.variable(path, like.dtype, like.shape)
 
 
+def _aliases(place: Place, parameters: list[inspect.Parameter]) -> list[Place]:
+    """Each way to pass the argument. With `*args`, a negative place counts back from each call."""
+    kinds = {p.kind for p in parameters}
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    has_more = inspect.Parameter.VAR_POSITIONAL in kinds
+    for position, name in enumerate(positional):
+        if place in (position, name) or (place == position - len(positional) and not has_more):
+            return [position, name]
+    is_keyword = inspect.Parameter.VAR_KEYWORD in kinds or place in [p.name for p in parameters]
+    if is_keyword if isinstance(place, str) else has_more:
+        return [place]
+    raise ArgumentError(f"jit: the function has no argument {place!r} to make static.")
+
+
 def _parameters(f: Function) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(f).parameters.values())
     except (TypeError, ValueError):  # some built-in functions do not say
-        return [inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)]
+        return _parameters(lambda *args, **kwargs: None)

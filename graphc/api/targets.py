@@ -1,6 +1,8 @@
 """The targets: each turns a finished graph into something that runs on bound arguments."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import graphc_templates
@@ -14,10 +16,11 @@ from graphc.toolchain import processor
 from graphc.toolchain.compiler import Build
 from graphc_runtime import native
 from graphc_runtime.dtypes import Data
-from graphc_runtime.errors import OptionError
+from graphc_runtime.errors import OptionError, OutOfMemoryError
 from graphc_runtime.executable import Executable, Needs
 from graphc_runtime.shortcuts import Shortcut, always_miss
 from graphc_runtime.signature import Signature
+from graphc_runtime.sizes import product, resolve
 
 
 class Target(Protocol):
@@ -42,7 +45,13 @@ class NumPyTarget:
         self.kernels = sum(bool(node.operands) for node in ir.topological(outputs))
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
-        return ir.evaluate(self.outputs, dict(zip(self.inputs, arrays, strict=True)), sizes)
+        try:
+            return ir.evaluate(self.outputs, dict(zip(self.inputs, arrays, strict=True)), sizes)
+        except ValueError:  # NumPy's word for more than can be addressed, among other things
+            for node in ir.topological(self.outputs):
+                if resolve(product(node.shape), sizes) * node.dtype.itemsize > sys.maxsize:
+                    raise OutOfMemoryError(f"call: cannot allocate {node.type}.") from None
+            raise
 
     def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut:
         return always_miss
@@ -55,6 +64,8 @@ class NumPyTarget:
 
 
 class CTarget:
+    """One library, built by the system's compiler, and one native call."""
+
     def __init__(
         self,
         inputs: list[Node],
@@ -62,18 +73,18 @@ class CTarget:
         signature: Signature,
         options: Options | None = None,
     ) -> None:
-        bridge = _start_bridge()  # on a first use, it is built while we lower
         self.outputs = outputs
-        self.program = lower(
-            inputs, outputs, signature, options or Options(processor.cache_bytes())
-        )
-        self.source, self.kernels = c_source(self.program), len(self.program.kernels)
-        build = Build(self.source)
-        needs = _needs(self.program)
-        if needs.uses_blas:
-            native.blas()
+        options = options or Options(processor.cache_bytes())
+        with _bridge() as bridge:  # on a first use, it is built while we lower
+            self.program = lower(inputs, outputs, signature, options)
+            self.source, self.kernels = c_source(self.program), len(self.program.kernels)
+            needs = _needs(self.program)
+            with Build(self.source) as build:
+                if needs.uses_blas:
+                    native.blas()  # loaded while the compiler runs
+                libraries = bridge(), build.library()
         constants, sites = self.program.constants, self.program.check_sites
-        executable = Executable(signature, bridge(), build.library(), constants, sites, needs)
+        executable = Executable(signature, *libraries, constants, sites, needs)
         self.run, self.shortcut = executable.run, executable.shortcut
         self.workspace_bytes = needs.workspace_bytes
 
@@ -86,7 +97,7 @@ TARGETS: dict[str, Callable[[list[Node], list[Node], Signature], Target]] = {
     "numpy": NumPyTarget,
 }
 
-_bridge: list[native.Library] = []
+_shared: dict[str, native.Library] = {}  # one bridge, and so one pool of threads, in a process
 
 
 def find_target(name: str) -> Callable[[list[Node], list[Node], Signature], Target]:
@@ -95,22 +106,20 @@ def find_target(name: str) -> Callable[[list[Node], list[Node], Signature], Targ
     return TARGETS[name]
 
 
-def _start_bridge() -> Callable[[], native.Library]:
-    """Start building the library that all programs share; the result waits for it."""
-    if _bridge:
-        return lambda: _bridge[0]
+@contextlib.contextmanager
+def _bridge() -> Iterator[Callable[[], native.Library]]:
+    """Start building the library that all programs share, and give a function that waits for it."""
+    if _shared:
+        yield lambda: _shared["bridge"]
+        return
     text = graphc_templates.read("threads.c") + "\n" + graphc_templates.read("bridge.c")
-    build = Build(graphc_templates.support_code(text) + text, stays=True)
-
-    def finish() -> native.Library:
-        _bridge.append(build.library())
-        return _bridge[0]
-
-    return finish
+    with Build(graphc_templates.support_code(text) + text, stays=True) as build:
+        yield lambda: _shared.setdefault("bridge", build.library())
 
 
 def _needs(loops: program.Program) -> Needs:
-    every = (s for k in loops.kernels for stage in k.stages for s in program.statements(stage.body))
+    stages = (stage for kernel in loops.kernels for stage in kernel.all_stages)
+    every = (each for stage in stages for each in program.statements(stage.body))
     return Needs(
         loops.temporary_bytes,
         tuple(k.scratch_bytes + k.partial_bytes * k.tasks_per_thread for k in loops.kernels),

@@ -43,5 +43,10 @@ def _problem(path: Path) -> str | None:
 @functools.cache
 def _temporary() -> Path:
     path, owner = tempfile.mkdtemp(prefix="graphc-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # a forked child leaves it to its parent
+            shutil.rmtree(path, ignore_errors=True)
+
     return Path(path)

@@ -1,5 +1,6 @@
 """Building C with the system's compiler, through the cache."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -23,7 +24,10 @@ ADVICE = "Install gcc or clang, or set CC to one; target='numpy' needs no compil
 
 
 class Build:
-    """A library on its way. The compiler starts at once, so that other work can overlap it."""
+    """A library on its way. The compiler starts at once, so that other work can overlap it.
+
+    Leaving its `with` block stops a compiler that nobody waited for, and removes its files.
+    """
 
     def __init__(self, source: str, stays: bool = False) -> None:
         self._source, self._stays = source, stays
@@ -31,8 +35,15 @@ class Build:
         key = "\0".join([source, *self._command, version, processor.identity()])
         self._path = cache.folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
         self._process: subprocess.Popen[str] | None = None
+        self._cleanup = contextlib.ExitStack()
         if not _is_whole(self._path):
             self._start()
+
+    def __enter__(self) -> "Build":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
 
     def library(self) -> Library:
         if self._process is not None:
@@ -40,42 +51,47 @@ class Build:
         try:
             return Library(str(self._path), self._stays)
         except OSError as error:
+            self._path.unlink(missing_ok=True)  # or it would fail for good
             raise CompilerError(f"cannot load what {self._command[0]} built: {error}") from None
 
     def _start(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="building-", dir=self._path.parent)
-        Path(self._folder.name, "program.c").write_text(self._source, encoding="utf-8")
-        try:
-            self._process = subprocess.Popen(
-                [*self._command, "program.c", "-o", "program.so", "-lm", "-pthread"],
-                cwd=self._folder.name,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
+        with contextlib.ExitStack() as cleanup:
+            folder = tempfile.TemporaryDirectory(
+                prefix="building-", dir=self._path.parent, ignore_cleanup_errors=True
             )
-        except OSError as error:
-            raise CompilerError(
-                f"cannot run {self._command[0]}: {error.strerror}. {ADVICE}"
-            ) from None
+            self._built = Path(cleanup.enter_context(folder), "program.so")
+            self._built.with_suffix(".c").write_text(self._source, encoding="utf-8")
+            self._process = cleanup.enter_context(_launch(self._command, folder.name))
+            cleanup.callback(self._process.kill)
+            self._cleanup = cleanup.pop_all()
 
     def _finish(self, process: "subprocess.Popen[str]") -> None:
-        with self._folder, process:
-            try:
-                output = process.communicate()[0]
-            finally:
-                process.kill()  # if we were interrupted
-            built = Path(self._folder.name, "program.so")
-            if process.returncode or not built.exists():
+        with self._cleanup:
+            output = process.communicate()[0]
+            if process.returncode or not self._built.exists():
                 raise CompilerError(
                     f"{self._command[0]} failed with status {process.returncode}. {ADVICE}\n"
                     + output[:2000]
                 )
-            contents = built.read_bytes()
-            built.write_bytes(contents + hashlib.sha256(contents).digest())
-            built.replace(self._path)
+            contents = self._built.read_bytes()
+            self._built.write_bytes(contents + hashlib.sha256(contents).digest())
+            self._built.replace(self._path)
         self._process = None
+
+
+def _launch(command: tuple[str, ...], folder: str) -> "subprocess.Popen[str]":
+    try:
+        return subprocess.Popen(
+            [*command, "program.c", "-o", "program.so", "-lm", "-pthread"],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise CompilerError(f"cannot run {command[0]}: {error.strerror}. {ADVICE}") from None
 
 
 def _is_whole(path: Path) -> bool:

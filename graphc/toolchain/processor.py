@@ -1,6 +1,7 @@
 """What the processor is: which built code it can run, and how much a core keeps in its cache."""
 
 import functools
+import itertools
 import platform
 from pathlib import Path
 
@@ -12,8 +13,7 @@ def identity() -> str:
     """Text that differs between processors for which -march=native could mean different things."""
     try:
         with open("/proc/cpuinfo") as file:
-            first_core = iter(file.readline, "\n")
-            facts = [line for line, _ in zip(first_core, range(100), strict=False)]
+            facts = list(itertools.takewhile(str.strip, file))  # the first core's
     except OSError:
         return f"{platform.machine()} {platform.processor()} {platform.node()}"
     return platform.machine() + "".join(x for x in facts if x.partition(":")[0].strip() in _TELLING)

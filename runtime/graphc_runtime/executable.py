@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphc_runtime import native
-from graphc_runtime.dtypes import Data
+from graphc_runtime.dtypes import Data, type_text
 from graphc_runtime.errors import Origin, OutOfMemoryError
 from graphc_runtime.shortcuts import MISS, Shortcut, make_shortcut
-from graphc_runtime.signature import Signature, index_error
+from graphc_runtime.signature import Signature, Slot, index_error
 from graphc_runtime.sizes import Size, resolve
 
 MISMATCH, NO_MEMORY = -1, -2
@@ -45,7 +45,7 @@ class Executable:
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
         """The results for arguments that the signature has bound."""
-        results = [self._allocate(i, shape) for i, shape in enumerate(self._result_shapes(sizes))]
+        results = list(map(_allocate, self.signature.results, self._result_shapes(sizes)))
         slots = self.signature.arguments
         # A dtype that was unpickled, or has metadata, is equal to ours but not the same object.
         views = (
@@ -67,15 +67,6 @@ class Executable:
     def _result_shapes(self, sizes: dict[str, int]) -> list[tuple[int, ...]]:
         return [tuple(resolve(s, sizes) for s in slot.shape) for slot in self.signature.results]
 
-    def _allocate(self, position: int, shape: tuple[int, ...]) -> Data:
-        slot = self.signature.results[position]
-        try:
-            return np.empty(shape, slot.dtype)
-        except (MemoryError, ValueError):
-            raise OutOfMemoryError(
-                f"{slot.name}: cannot allocate {slot._replace(shape=shape).type}."
-            ) from None
-
     def _plan(self, sizes: dict[str, int]) -> list[Data]:
         """The words of the bridge's `Plan`, and then the arrays that they point to."""
         signature, workspace = self.signature, self.needs.workspace_bytes(sizes)
@@ -91,13 +82,10 @@ class Executable:
             np.array([_address(constant) for constant in self.constants], np.intp),
             np.array(expected, np.intp),
         ]
+        blas = native.blas() if self.needs.uses_blas else (0, 0)
         words = [
             *(self._entry, _HEADER_BYTES, _ITEMS_OFFSET, id(np.ndarray)),
-            *(
-                native.thread_count(),
-                workspace,
-                *(native.blas() if self.needs.uses_blas else (0, 0)),
-            ),
+            *(native.thread_count(), workspace, *blas),
             *(len(signature.arguments), len(signature.results), len(self.constants)),
             *map(_address, tables),
         ]
@@ -114,6 +102,14 @@ class Executable:
             raise OutOfMemoryError("call: cannot allocate the workspace; stats gives its size.")
         failure = self.bridge.functions.graphc_failure()
         raise index_error(failure[0], failure[1], self.check_sites[status - 1])
+
+
+def _allocate(slot: Slot, shape: tuple[int, ...]) -> Data:
+    try:
+        return np.empty(shape, slot.dtype)
+    except (MemoryError, ValueError):  # NumPy's word for more than can be addressed
+        kind = type_text(slot.dtype, shape)
+        raise OutOfMemoryError(f"{slot.name}: cannot allocate {kind}.") from None
 
 
 def _address(array: Data) -> int:

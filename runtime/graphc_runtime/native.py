@@ -1,10 +1,10 @@
 """Built code in this process: the bridge that calls it, its threads, and the BLAS."""
 
 import functools
-import glob
 import importlib.util
 import os
-from collections.abc import Callable
+import weakref
+from pathlib import Path
 from typing import Any
 
 from graphc_runtime.errors import CompilerError, OptionError
@@ -31,17 +31,13 @@ def ffi() -> Any:
 
 
 class Library:
-    """A shared library, which is unloaded with this object."""
+    """A shared library, which is unloaded with this object unless it `stays`."""
 
     def __init__(self, path: str, stays: bool = False) -> None:
         flags = os.RTLD_NOW | os.RTLD_LOCAL | (os.RTLD_NODELETE if stays else 0)
-        self._close = ffi().dlclose
         self.functions = ffi().dlopen(path, flags)
-        self._stays = stays
-
-    def __del__(self) -> None:
-        if not getattr(self, "_stays", True):
-            self._close(self.functions)
+        if not stays:  # nor at exit, when a daemon thread may still be running it
+            weakref.finalize(self, ffi().dlclose, self.functions).atexit = False
 
     def address(self, name: str) -> int:
         return int(ffi().cast("intptr_t", getattr(self.functions, name)))
@@ -52,7 +48,7 @@ def thread_count() -> int:
     """GRAPHC_NUM_THREADS, else the processors that this process may use. It is read once."""
     text = os.environ.get("GRAPHC_NUM_THREADS", "").strip()
     if not text:
-        available: Callable[[int], set[int]] | None = getattr(os, "sched_getaffinity", None)
+        available = getattr(os, "sched_getaffinity", None)
         return min(MOST_THREADS, len(available(0)) if available else os.cpu_count() or 1)
     if not text.isdecimal() or not 1 <= int(text) <= MOST_THREADS:
         raise OptionError(f"GRAPHC_NUM_THREADS: expected 1 to {MOST_THREADS}, got {text!r}.")
@@ -67,12 +63,10 @@ def blas() -> tuple[int, int]:
     """
     # Found, not imported: importing it would offer its symbols to every later library.
     spec = importlib.util.find_spec("scipy_openblas64")
-    folder = os.path.dirname(spec.origin or "") if spec else ""
-    paths = (
-        glob.glob(os.path.join(glob.escape(folder), "lib", "libscipy_openblas*")) if folder else []
-    )
+    folders = (spec and spec.submodule_search_locations) or []
+    paths = [path for folder in folders for path in Path(folder).glob("lib/libscipy_openblas*")]
     if not paths:
         raise CompilerError("large matrix products need a BLAS: pip install scipy-openblas64.")
-    library = Library(paths[0], stays=True)
+    library = Library(str(paths[0]), stays=True)
     library.functions.scipy_openblas_set_num_threads64_(1)
     return library.address("scipy_cblas_sgemm64_"), library.address("scipy_cblas_dgemm64_")

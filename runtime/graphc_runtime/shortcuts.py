@@ -45,19 +45,15 @@ def make_shortcut(
             if kind is int:
                 writer.require(f"-2**31 <= {leaf} < 2**31")
             writer.lines.append(f"{leaf} = array({leaf}, {writer.constant(slot.dtype)})")
-    results = [
-        writer.assign(f"empty({shape}, {writer.constant(slot.dtype)})")
-        for shape, slot in zip(result_shapes, signature.results, strict=True)
-    ]
+    pairs = zip(result_shapes, signature.results, strict=True)
+    results = [writer.assign(f"empty({shape}, {writer.constant(s.dtype)})") for shape, s in pairs]
     writer.lines.append(f"arrays = ({''.join(f'{name}, ' for name in (*leaves, *results))})")
     writer.lines.append("if status := run(plan, id(arrays)): return failed(status)")
     values = [
         name if shape else f"{name}[()]" for name, shape in zip(results, result_shapes, strict=True)
     ]
     writer.lines.append(f"return {writer.pack(signature.result_tree, values[::-1])}")
-    exec(_compiled("\n    ".join(["def shortcut(arguments):", *writer.lines])), writer.scope)
-    shortcut: Shortcut = writer.scope.pop("shortcut")
-    return shortcut
+    return writer.function()
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,8 +63,15 @@ def _compiled(text: str) -> Any:
 
 class _Writer:
     def __init__(self, scope: dict[str, Any]) -> None:
-        self.scope = scope | {"__name__": __name__}
+        self.scope: dict[str, Any] = scope | {"__name__": __name__}
         self.lines: list[str] = []
+
+    def function(self) -> Shortcut:
+        # The general way explains a lack of memory, and may need less for these arguments.
+        body = ["try:", *(f"    {line}" for line in self.lines), "except MemoryError: return MISS"]
+        exec(_compiled("\n    ".join(["def shortcut(arguments):", *body])), self.scope)
+        shortcut: Shortcut = self.scope.pop("shortcut")  # no cycle, so the library unloads promptly
+        return shortcut
 
     def constant(self, value: Any) -> str:
         name = f"c{len(self.scope)}"

@@ -14,11 +14,12 @@ from graphc_runtime.errors import (
     DTypeError,
     IndexingError,
     Origin,
+    OutOfMemoryError,
     ShapeError,
     TreeError,
 )
 from graphc_runtime.sizes import Shape, Size
-from graphc_runtime.trees import Structure
+from graphc_runtime.trees import Structure, flatten
 
 
 class Assumption(NamedTuple):
@@ -117,15 +118,20 @@ def _convert(value: Any, slot: Slot) -> Data:
         raise DTypeError(f"{_mismatch(slot, data)}, which cannot be cast without loss.")
     if data.dtype == slot.dtype and data.flags.c_contiguous and data.flags.aligned:
         return data
-    with np.errstate(over="ignore"):
+    try:
         return np.array(data, slot.dtype, order="C")
+    except MemoryError:
+        kind = type_text(slot.dtype, data.shape)
+        raise OutOfMemoryError(f"{name}: cannot allocate a contiguous copy, {kind}.") from None
 
 
 def _loses_nothing(value: Any, data: Data, dtype: DType) -> bool:
-    is_weak = type(value) in (int, float, list, tuple)  # Python numbers have no width of their own
+    # Python numbers have no width of their own.
+    is_weak = all(type(leaf) in (bool, int, float) for leaf in flatten(value)[0])
     if is_weak and (dtype.kind == "f" or not data.size):
         return True
-    if np.can_cast(data.dtype, dtype) or (is_weak and data.dtype.kind == dtype.kind):
+    given = np.asarray(value).dtype  # before it was widened: float32 holds int16, but not int32
+    if np.can_cast(given, dtype) or (is_weak and given.kind == dtype.kind):
         # NumPy calls int64 to float64 safe, though it rounds beyond 2**53.
         with np.errstate(invalid="ignore"):
             return data.dtype.kind != "i" or np.array_equal(data.astype(dtype).astype(INT64), data)

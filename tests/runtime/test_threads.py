@@ -1,0 +1,99 @@
+"""graphc's threads, Python's threads, and fork."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import graphc as gc
+from graphc_runtime import native
+
+THREADED = """
+    import os
+    x = np.linspace(0, 3, 1_000_000)
+    f = gc.jit(lambda x: np.sum(np.sin(x)))
+    before = len(os.listdir("/proc/self/task"))
+    value = f(x)
+    np.testing.assert_allclose(value, np.sum(np.sin(x)), rtol=1e-13)
+"""
+needs_proc = pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads")
+
+
+@needs_proc
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_count_of_threads_is_obeyed(run_python, count):
+    script = """
+    assert all(f(x) == value for _ in range(20))
+    print(len(os.listdir("/proc/self/task")) - before)
+    """
+    settings = {"GRAPHC_NUM_THREADS": str(count), "OPENBLAS_NUM_THREADS": "1"}
+    assert run_python(THREADED + script, **settings) == str(count - 1)
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "two", "1.5", "100000"])
+def test_a_count_that_makes_no_sense(monkeypatch, text):
+    monkeypatch.setenv("GRAPHC_NUM_THREADS", text)
+    with pytest.raises(gc.OptionError, match=f"GRAPHC_NUM_THREADS: .*{text}"):
+        native.thread_count.__wrapped__()
+
+
+@needs_proc
+def test_a_forked_child_starts_its_own_threads(run_python):
+    script = """
+    import signal
+    if os.fork() == 0:
+        signal.alarm(60)
+        os._exit(0 if f(x) == value and len(os.listdir("/proc/self/task")) == 3 else 1)
+    print(os.wait()[1], f(x) == value)
+    """
+    assert run_python(THREADED + script, GRAPHC_NUM_THREADS="3") == "0 True"
+
+
+def test_many_threads_trace_a_function_once(target):
+    traces, barrier = [], threading.Barrier(8)
+    f = gc.jit(lambda x: traces.append(x.shape) or x * 5, target)
+
+    def call(x):
+        barrier.wait()
+        return f(x)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(call, range(8))) == list(range(0, 40, 5))
+    assert len(traces) == 1
+
+
+def test_many_threads_share_one_function():
+    x, i = gc.input("x", ("n",)), gc.input("i", (), np.int64)
+    f = gc.compile([x, i], gc.exp(x) / gc.sum(gc.exp(x)) + x[i])
+
+    def call(seed):
+        x = np.random.default_rng(seed).normal(size=[7, 3000, 200_000][seed % 3])
+        first = f(x, seed % 7)
+        assert_allclose(first, np.exp(x) / np.sum(np.exp(x)) + x[seed % 7])
+        for _ in range(20):
+            assert np.array_equal(f(x, seed % 7), first)
+            with pytest.raises(IndexError, match=f" {x.size + seed} is out .* {x.size}"):
+                f(x, x.size + seed)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(call, range(16)))
+
+
+def test_the_gil_is_released():
+    """With switching off, the other thread can run only while a call has let go of the GIL."""
+    f, x = gc.jit(lambda x: np.sum(np.sin(x))), np.ones(1_000_000)
+    f(x)
+    gate, ran, interval = threading.Event(), [], sys.getswitchinterval()
+    other = threading.Thread(target=lambda: ran.append(gate.wait()))
+    sys.setswitchinterval(1000)
+    try:
+        other.start()
+        gate.set()
+        assert any(f(x) and ran for _ in range(1000))
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
