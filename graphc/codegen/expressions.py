@@ -47,7 +47,7 @@ def grouped(text: str) -> str:
     bare = text
     while (shorter := re.sub(r"\([^()]*\)|\[[^][]*\]", "", bare)) != bare:
         bare = shorter
-    return f"({text})" if " " in bare or text[0] in "-~" else text
+    return f"({text})" if " " in bare or text[0] in "-~(" else text
 
 
 class Expressions:

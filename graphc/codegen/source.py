@@ -8,7 +8,7 @@ from graphc.codegen.expressions import scalar_type, vector_type
 from graphc.codegen.names import Names, comment_text
 from graphc.codegen.statements import StagePrinter, indented
 from graphc.lower import program
-from graphc.lower.program import OWN, Access, Argument, Buffer, Call, Kernel, Program, Space, Stage
+from graphc.lower.program import Access, Argument, Buffer, Call, Kernel, Program, Space, Stage
 from graphc_runtime.dtypes import type_text
 from graphc_runtime.sizes import Size, product, spell
 
@@ -56,8 +56,8 @@ class _Source:
         return spell(size, self._size_name, "divide_down({}, {})")
 
     def _size_name(self, name: str) -> str:
-        if name.startswith(OWN):
-            return name.removeprefix(OWN)
+        if isinstance(name, program.OwnName):
+            return name
         self.sizes_used.add(name)
         return self.names.of(("size", name), name)
 
@@ -92,7 +92,6 @@ class _Source:
                 *indented(self._stages(kernel.stages)),
                 "}",
             ]
-        body += self._stages(kernel.after)
         comment = _comment(textwrap.wrap(f"Computes {kernel.description}; {how}.", 94))
         return f"{comment}\n" + self._function(
             f"KERNEL kernel_{number}(Call *call, Task task)", body
@@ -107,6 +106,7 @@ class _Source:
         if kernel.joins:
             offset = self._partials(kernel) + program.own("task.number") * kernel.partial_bytes
             lines.append(f"char *partials = call->workspace + {self._size(offset)};")
+            lines.append(f"memset(partials, 0, {self._size(kernel.partial_bytes)});")
         return lines
 
     def _partials(self, kernel: Kernel) -> Size:
@@ -170,21 +170,26 @@ class _Source:
             run = f"run_tasks(call, kernel_{number}, {wanted}, {kernel.tasks_per_thread});"
             body += [f"tasks = {run}" if kernel.joins else run, *self._joins(kernel)]
         if any(kernel.joins for kernel in self.program.kernels):
-            body.insert(0, "int tasks;")
+            body[:0] = ["int tasks;", "Partials partials;"]
         comment = "/* Runs the program. Returns 0, or the number of the index check that failed. */"
         return f"{comment}\n" + self._function(
             "int graphc_run(Call *call)", [*body, "return call->failed_check;"]
         )
 
     def _joins(self, kernel: Kernel) -> list[str]:
-        lines = []
-        for join, result, partial in kernel.joins:
-            first = f"call->workspace + {self._size(self._partials(kernel) + partial.place)}"
-            count = self._size(product(result.shape))
-            lines.append(
-                f"join_tasks_{vector_type(result.dtype)}({join.name.upper()}, {self._start(result)}, "
-                f"{count}, {first}, {self._size(kernel.partial_bytes)}, tasks);"
-            )
+        if not kernel.joins:
+            return []
+        start, stride = self._size(self._partials(kernel)), self._size(kernel.partial_bytes)
+        lines = [f"partials = (Partials){{call->workspace + {start}, {stride}, tasks}};"]
+        for join, result, partial, error in kernel.joins:
+            arguments = [join.name.upper(), self._start(result), self._size(product(result.shape))]
+            arguments += [
+                "&partials",
+                self._size(partial.place),
+                self._size(error.place if error else 0),
+            ]
+            call = f"join_tasks_{vector_type(result.dtype)}({', '.join(arguments)});"
+            lines.append(f"{call} /* {self._buffer(result)} */")
         return lines
 
 

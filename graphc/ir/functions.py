@@ -24,11 +24,11 @@ POSITIVE, UNIT = (0.2, 3.0), (-0.8, 0.8)
 CALL = 25  # the cost of a typical inline function
 
 
-class Scaling(Elementwise):
-    """Multiplication or division, which is linear in an operand while the other is held."""
+class Multiplication(Elementwise):
+    """Linear in either operand while the other is held."""
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
-        return scale(cotangent, node.operands[1 - position], self)
+        return scale(cotangent, node.operands[1 - position])
 
 
 class IntegerPower(Elementwise):
@@ -167,10 +167,10 @@ SUBTRACT: Elementwise = Elementwise(
     "subtract", np.subtract, _same, _opposite, spelling="{0} - {1}", kinds="if")
 NEGATIVE: Elementwise = Elementwise(
     "negative", np.negative, _opposite, spelling="-{0}", kinds="if", identity=_undoes("negative"))
-MULTIPLY: Elementwise = Scaling(
+MULTIPLY: Elementwise = Multiplication(
     "multiply", np.multiply, lambda t, y, a, b: scale(t, b), lambda t, y, a, b: scale(t, a),
     spelling="{0} * {1}", kinds="if", commutes=True, identity=_unit_times)
-DIVIDE: Elementwise = Scaling(
+DIVIDE: Elementwise = Elementwise(
     "divide", np.divide,
     lambda t, y, a, b: divide(t, b), lambda t, y, a, b: times(-1, divide(scale(t, y), b)),
     spelling="{0} / {1}", domain=POSITIVE, cost=8,

@@ -28,20 +28,18 @@ def live(derivative: Node) -> Node | None:
     return derivative.mask[0]
 
 
-def scale(derivative: Node, factor: Node, by: ir.Elementwise | None = None) -> Node:
-    """The derivative times `factor`, or divided by it if `by` says so."""
-    by = by or ir.MULTIPLY
+def scale(derivative: Node, factor: Node) -> Node:
+    """The derivative times `factor`."""
     weight, derivative = ir.split_weight(derivative)
-    if by is ir.MULTIPLY:
-        factor_weight, factor = ir.split_weight(factor)
-        weight *= factor_weight
+    factor_weight, factor = ir.split_weight(factor)
     mask = live(derivative)
     if mask is None:
-        return ir.times(weight, by(derivative, factor))
+        return ir.times(weight * factor_weight, ir.MULTIPLY(derivative, factor))
     if derivative.op is ir.SELECT and ir.is_zero(derivative.operands[2]):
         derivative = derivative.operands[1]  # the select below does its work
-    return ir.times(weight, ir.keep(mask, by(derivative, factor)))
+    return ir.times(weight * factor_weight, ir.keep(mask, ir.MULTIPLY(derivative, factor)))
 
 
 def divide(derivative: Node, divisor: Node) -> Node:
-    return scale(derivative, divisor, ir.DIVIDE)
+    """By the reciprocal, which all directions and all orders then share."""
+    return scale(derivative, ir.DIVIDE(ir.full_like(divisor, 1), divisor))

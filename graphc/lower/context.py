@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from graphc import ir
 from graphc.ir import Node
@@ -22,23 +22,22 @@ class Context:
     check_site: Callable[[Node], int]
     numbers: "itertools.count[int]" = field(default_factory=itertools.count)
     setup: list[Statement] = field(default_factory=list)  # before a task's first tile
-    wrap_up: list[Statement] = field(default_factory=list)  # after its last
     packed: dict[object, Buffer] = field(default_factory=dict)  # weights that `setup` has copied
 
-    def partial(self, step: Step) -> Buffer:
-        """A task's own copy of a result that sums over the rows."""
+    def partial(self, step: Step, keeps_error: bool = False) -> Join:
+        """Give each task its own copy of a result that sums over the rows."""
         node = step.node
         reduction = node.op if isinstance(node.op, ir.Reduction) else ir.SUM
         buffer = Buffer(f"{self.name(node)}_partial", node.dtype, node.shape, Space.PARTIAL)
-        self.setup.append(fill(buffer, reduction))
-        self.kernel.joins.append(Join(reduction.join, self.tiles.home(node), buffer))
-        return buffer
+        if reduction is not ir.SUM:
+            self.setup.append(fill(buffer, reduction))
+        error = replace(buffer, name=f"{self.name(node)}_error") if keeps_error else None
+        self.kernel.joins.append(Join(reduction.join, self.tiles.home(node), buffer, error))
+        return self.kernel.joins[-1]
 
     def finish(self) -> None:
         if self.setup:
             self.kernel.before.append(Stage("Before the first tile", self.setup))
-        if self.wrap_up:
-            self.kernel.after.append(Stage("After the last tile", self.wrap_up))
 
 
 def fill(buffer: Buffer, reduction: ir.Reduction = ir.SUM) -> Call:

@@ -11,12 +11,13 @@ LINE = 64  # buffers start on cache lines, which also aligns every vector
 
 def plan_kernel(kernel: Kernel) -> None:
     """Place a kernel's scratch and partial buffers."""
-    lasting = buffers([*kernel.before, *kernel.after])
+    lasting = buffers(kernel.before)
     moments = [lasting, *(buffers([stage]) for stage in kernel.stages), lasting]
     scratch = _place([[b for b in used if b.space is Space.SCRATCH] for used in moments])
     # A product may read, and ignore, the rest of a vector past the end of its operand.
     kernel.scratch_bytes = scratch + (LINE if scratch != 0 else 0)
-    kernel.partial_bytes = _place([[join.partial for join in kernel.joins]])
+    partials = [b for join in kernel.joins for b in (join.partial, join.error) if b]
+    kernel.partial_bytes = _place([partials])
 
 
 def plan_temporaries(kernels: list[Kernel]) -> Size:

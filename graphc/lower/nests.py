@@ -31,7 +31,7 @@ from graphc.lower.program import (
 )
 from graphc.lower.steps import Kind, Step
 from graphc.lower.values import Values, loop_variable
-from graphc.lower.views import ANYWHERE, Element, each
+from graphc.lower.views import Element, each
 
 RUN = 64
 BLOCK = 256  # elements of the lanes' axis that one register accumulates
@@ -91,9 +91,8 @@ class _Nest:
 
     def _is_strided(self, element: Element, step: Step, axis: int) -> bool:
         if element.node in self.context.needs_memory or not self._is_own(element.node):
-            if ANYWHERE in element.index and all(index.axis != axis for index in element.index):
-                return True
-            return self.tiles.locate(element, step).strides[axis] not in (0, 1)
+            location = self.tiles.locate(element, step)
+            return location.strides[axis] not in ((1,) if location.computed else (0, 1))
         return False
 
     def _is_own(self, node: Node) -> bool:
@@ -158,7 +157,7 @@ class _Nest:
         count = len(step.operands) // step.terms
         for start in range(0, len(step.operands), count):
             value, *indices = step.operands[start : start + count]
-            access = self.values.indexed(step.target, indices, location)
+            access = self.values.indexed(location, indices)
             self.values.body.append(AddTo(access, self.values.of(value)))
 
     def _reduce(self, step: Step) -> None:
@@ -196,25 +195,27 @@ class _Nest:
         self, step: Step, additions: float, is_across: bool
     ) -> tuple[Buffer, Buffer | None]:
         """The buffer to add to, and the one for its rounding errors if it needs one."""
-        total, over_rows = self._accumulator(step), step.row in step.summed_axes
-        if not _is_rounded_sum(step) or (additions <= RUN and not over_rows):
-            return total, None
-        error = scratch_like(total, "error")
-        (self.context.setup if over_rows else self.before).append(fill(error))
-        (self.context.wrap_up if over_rows else self.after).append(
-            over_buffers("settle", total, error)
-        )
-        if not over_rows or is_across or not 4 < additions <= RUN:
+        is_rounded = _is_rounded_sum(step)
+        if step.row not in step.summed_axes:
+            total = self._accumulator(step)
+            if not is_rounded or additions <= RUN:
+                return total, None
+            error = scratch_like(total, "error")
+            self.before.append(fill(error))
+            self.after.append(over_buffers("settle", total, error))
             return total, error
-        run = scratch_like(total, "run")
+        join = self.context.partial(step, keeps_error=is_rounded)
+        if join.error is None or is_across or not 4 < additions <= RUN:
+            return join.partial, join.error
+        run = scratch_like(join.partial, "run")
         self.before.append(fill(run))
-        self.after.append(over_buffers("add_run", total, error, run))
+        self.after.append(over_buffers("add_run", join.partial, join.error, run))
         return run, None
 
     def _accumulator(self, step: Step) -> Buffer:
         """A dense buffer, set to the start of the reduction, that will reach the step's target."""
         if step.row in step.summed_axes:
-            return self.context.partial(step)
+            return self.context.partial(step).partial
         if step.node in self.tiles.scratch:
             buffer = self.tiles.scratch[step.node][0]
         else:

@@ -24,16 +24,24 @@ def _rule(node: Node) -> Node | None:
         most = ir.MAX(ir.cast(operands[0], INT32), node.params)
         return ir.LESS(ir.zeros_like(most), most)
     if op is ir.INDEX_CHECK:
-        return op.apply([ir.cast(operands[0], INT64)], node.params)
+        return ir.cast(op.apply([ir.cast(operands[0], INT64)], node.params), node.dtype)
     if op is ir.GATHER or op is ir.SCATTER_ADD:
         # A scatter adds in the order of its indices, which float32 could not do accurately.
         wider = {BOOL: INT32} | ({FLOAT32: FLOAT64} if op is ir.SCATTER_ADD else {})
         values = ir.cast(operands[0], wider.get(node.dtype, node.dtype))
-        indices = [ir.cast(index, INT64) for index in operands[1:]]
+        indices = list(map(_wide_index, operands[1:]))
         return ir.cast(op.apply([values, *indices], node.params), node.dtype)
     if op is ir.COMBINATION and all(map(_is_narrowed_scatter, operands)):
         return ir.cast(op.apply([x.operands[0] for x in operands], node.params), node.dtype)
     return None
+
+
+def _wide_index(index: Node) -> Node:
+    core, axes = ir.unbroadcast(index)
+    is_narrowed = core.op is ir.CAST and core.operands[0].op is ir.INDEX_CHECK
+    return ir.broadcast(
+        ir.cast(core.operands[0] if is_narrowed else core, INT64), index.shape, axes
+    )
 
 
 def _is_narrowed_scatter(node: Node) -> bool:

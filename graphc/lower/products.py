@@ -83,7 +83,7 @@ class _Product:
     def __init__(self, step: Step, context: Context) -> None:
         self.step, self.context, self.tiles = step, context, context.tiles
         self.is_partial = step.row in step.summed_axes
-        partial = context.partial(step) if self.is_partial else None
+        partial = context.partial(step).partial if self.is_partial else None
         self.result = self.tiles.locate(step.target, step, partial)
         own = [{index.axis for index in x.index} for x in step.operands[:2]]
         free = [axis for axis in range(step.node.ndim) if (axis in own[0]) != (axis in own[1])]

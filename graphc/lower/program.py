@@ -17,12 +17,21 @@ from graphc_runtime.dtypes import Data, DType
 from graphc_runtime.errors import Origin
 from graphc_runtime.sizes import Polynomial, Shape, Size, named
 
-# Sets the program's own variables apart from the user's sizes.
-OWN = "\U0010ffff"
+
+class OwnName(str):
+    """The name of one of the program's own variables, which equals no name of a user's size."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is OwnName and str.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
 
 def own(name: str) -> Polynomial:
-    return named(OWN + name)
+    return named(OwnName(name))
 
 
 FIRST = own("first")  # the first row of the tile
@@ -35,7 +44,7 @@ class Space(Enum):
     RESULT = auto()
     TEMPORARY = auto()  # in the workspace, between kernels
     SCRATCH = auto()  # private to a thread, within a kernel
-    PARTIAL = auto()  # private to a task, until the kernel's tasks are joined
+    PARTIAL = auto()  # private to a task, and zero when it starts
 
 
 @dataclass(eq=False)
@@ -197,6 +206,7 @@ class Join(NamedTuple):
     join: Elementwise
     result: Buffer
     partial: Buffer
+    error: Buffer | None = None  # what rounding lost in the partial sum
 
 
 @dataclass
@@ -208,7 +218,6 @@ class Kernel:
     tasks: Size  # how many are worth starting, given enough threads
     before: list[Stage] = field(default_factory=list)  # once in each task
     stages: list[Stage] = field(default_factory=list)  # for each tile
-    after: list[Stage] = field(default_factory=list)  # once in each task
     joins: list[Join] = field(default_factory=list)
     tasks_per_thread: int = 1
     scratch_bytes: Size = 0
@@ -216,7 +225,7 @@ class Kernel:
 
     @property
     def all_stages(self) -> list[Stage]:
-        return [*self.before, *self.stages, *self.after]
+        return [*self.before, *self.stages]
 
 
 @dataclass

@@ -148,12 +148,13 @@ def _earliest(
 def _postpone(
     levels: dict[Step, int], edges: list[Edge], fused: set[Edge], fixed: set[Step]
 ) -> None:
-    """Move each step that need not be stored down to its first reader."""
+    """Move each elementwise step that need not be stored down to its first reader."""
     readers: dict[Step, list[Edge]] = defaultdict(list)
     for edge in edges:
         readers[edge.writer].append(edge)
     for step in reversed(levels):
-        if step not in fixed and readers[step] and fused.issuperset(readers[step]):
+        is_free = step.kind is Kind.MAP and step not in fixed
+        if is_free and readers[step] and fused.issuperset(readers[step]):
             levels[step] = min(levels[edge.reader] for edge in readers[step])
 
 

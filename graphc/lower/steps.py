@@ -15,12 +15,13 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.lower import views
 from graphc.lower.prepare import oriented
-from graphc.lower.views import ANYWHERE, Element, Index, each
-from graphc_runtime.sizes import Shape, Size, product
+from graphc.lower.views import Element, Index, each
+from graphc_runtime.sizes import Shape, Size, estimate, product
 
 RECOMPUTE_COST = 16  # what an expression may cost and still be repeated rather than stored
 RECOMPUTE_SOURCES = 2  # and how many arrays it may read
-REPEAT_COST = 3  # the same under a broadcast, which repeats it many times
+RECOMPUTE_PADS = 3
+REPEAT_COST = 3  # the cost allowed under a broadcast, which repeats it many times
 LONGEST_CHAIN = 40  # of views, so that expressions stay shallow
 
 
@@ -71,7 +72,7 @@ class Expression(NamedTuple):
     operations: frozenset[Node] = frozenset()
     sources: frozenset[Node] = frozenset()
     depth: int = 0
-    has_guards: bool = False
+    pads: int = 0  # counted once for each way of reaching them, as each way has its own guards
 
     @property
     def cost(self) -> int:
@@ -132,6 +133,7 @@ class Steps:
         if op is ir.CONTRACTION:
             pairs = (pair for term in terms for pair in oriented(term))
             operands = [Element(x, tuple(map(Index, labels))) for x, labels in pairs]
+            operands = [views.in_memory(x, self.stored) for x in operands]
             domain = tuple(ir.label_sizes(terms[0]).values())
             return [Step(Kind.PRODUCT, domain, whole, operands, len(terms))]
         if op is ir.SCATTER_ADD:
@@ -216,18 +218,29 @@ def _expression(node: Node, inline: dict[Node, Expression]) -> Expression | None
         frozenset([node] if is_arithmetic else []).union(*(x.operations for x in below)),
         frozenset().union(*(x.sources for x in below)),
         max(x.depth for x in below) + 1,
-        node.op is ir.PAD or any(x.has_guards for x in below),
+        (node.op is ir.PAD) + sum(x.pads for x in below),
     )
-    if is_arithmetic and expression.has_guards:
-        return None  # each pad would double the elements that the next one reads
+    if is_arithmetic and expression.pads > RECOMPUTE_PADS:
+        return None
     is_cheap = expression.cost <= RECOMPUTE_COST and len(expression.sources) <= RECOMPUTE_SOURCES
     return expression if is_cheap and expression.depth <= LONGEST_CHAIN else None
 
 
 def _must_be_stored(user: Node, operand: Expression) -> bool:
     if user.op is ir.BROADCAST and not views.only_adds_or_drops_ones(user):
-        return operand.cost > REPEAT_COST and bool(operand.sources)
-    return user.op is ir.SLICE and user.params[3] != 1 and operand.has_guards
+        is_worth_packing = _skips_elements(user.operands[0]) and bool(operand.sources)
+        return is_worth_packing or (operand.cost > REPEAT_COST and bool(operand.sources))
+    return user.op is ir.SLICE and user.params[3] != 1 and operand.pads > 0
+
+
+def _skips_elements(node: Node) -> bool:
+    """Whether a long view's last axis is not contiguous in the array beneath it."""
+    if not views.is_view(node) or not node.ndim or estimate(node.shape[-1]) < 256:
+        return False
+    element = each(node)
+    while views.is_view(element.node):
+        element = views.through(element)
+    return any(index.axis == node.ndim - 1 for index in element.index[:-1])
 
 
 def _beneath_strides(node: Node) -> Node:
@@ -240,7 +253,8 @@ def _beneath_strides(node: Node) -> Node:
 def _indexed(array: Node, indexing: Node, picked: Node) -> Element:
     """The element of `array` that a gather or a scatter pairs with each element of `picked`."""
     shared, indices, own = indexing.params[0], indexing.operands[1:], each(picked).index
-    return Element(array, (*own[:shared], *[ANYWHERE] * len(indices), *own[indices[0].ndim :]))
+    computed = (Index(~position) for position in range(len(indices)))
+    return Element(array, (*own[:shared], *computed, *own[indices[0].ndim :]))
 
 
 def _moved(place: Element, axis: int, start: Size, step: int) -> Element:

@@ -29,7 +29,7 @@ class Location(NamedTuple):
     buffer: Buffer
     offset: Size
     strides: list[Size]
-    array_strides: list[Size]  # of the array's own axes
+    computed: dict[int, Size]  # the stride of each index that is computed at run time
 
 
 class Tiles:
@@ -69,14 +69,17 @@ class Tiles:
         if buffer and self.rows_last and row_axis is not None:
             array_strides.insert(row_axis, array_strides.pop())
         offset: Size = 0
+        computed: dict[int, Size] = {}
         strides: list[Size] = [0] * len(step.domain)
         for index, stride in zip(element.index, array_strides, strict=True):
             offset += index.offset * stride
-            if index.axis is not None:
+            if index.axis is not None and index.axis < 0:
+                computed[~index.axis] = index.step * stride
+            elif index.axis is not None:
                 strides[index.axis] += index.step * stride
         if buffer is None and step.row is not None:
             offset += FIRST * strides[step.row]
-        return Location(buffer or self.home(root(element.node)), offset, strides, array_strides)
+        return Location(buffer or self.home(root(element.node)), offset, strides, computed)
 
     def is_padded(self, location: Location, step: Step, lane: int) -> bool:
         """Whether whole vectors along `lane` may be read and written, past the tile's end too."""

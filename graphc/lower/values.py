@@ -25,7 +25,7 @@ from graphc.lower.program import (
 )
 from graphc.lower.steps import Step, parts
 from graphc.lower.tiles import Location, Tiles
-from graphc.lower.views import ANYWHERE, Element, Index
+from graphc.lower.views import Element, Index
 from graphc_runtime.dtypes import INT64, DType
 from graphc_runtime.sizes import Polynomial, Size, names
 
@@ -83,7 +83,10 @@ class Values:
             step = index.step if self._is_on_lanes(index) else 0
             return self._let(INT64, Position(self._position(index), step))
         if node.op is ir.GATHER:
-            return self._let(node.dtype, Load(self.indexed(below[0], below[1:])))
+            source = self.tiles.locate(views.in_memory(below[0], self.stored), self.step)
+            if not source.computed:  # of a broadcast, along which it gathers
+                return self.of(below[0])
+            return self._let(node.dtype, Load(self.indexed(source, below[1:])))
         if node.op is ir.PAD:
             return self._padded(below[0])
         if views.is_view(node):
@@ -112,15 +115,11 @@ class Values:
         is_padded = self.tiles.is_padded(location, self.step, self.lane)
         return Access(location.buffer, offset, location.strides[self.lane], is_padded)
 
-    def indexed(
-        self, element: Element, indices: list[Element], location: Location | None = None
-    ) -> Access:
+    def indexed(self, location: Location, indices: list[Element]) -> Access:
         """The access to an element some of whose indices are computed."""
-        location = location or self.tiles.locate(element, self.step)
-        pairs = zip(element.index, location.array_strides, strict=True)
         shift = None
-        for index, stride in zip(indices, (s for i, s in pairs if i == ANYWHERE), strict=True):
-            term = self.of(index)
+        for position, stride in location.computed.items():
+            term = self.of(indices[position])
             if stride != 1:
                 term = self.apply(ir.MULTIPLY, term, self._let(INT64, Position(stride)))
             shift = self.apply(ir.ADD, shift, term) if shift else term

@@ -1,5 +1,6 @@
 """Views as index arithmetic: which element of its operand a layout primitive reads."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from graphc import ir
@@ -8,7 +9,10 @@ from graphc_runtime.sizes import Shape, Size, product
 
 
 class Index(NamedTuple):
-    """`offset + step * i`, where i counts along one axis of a loop nest, or is 0 for None."""
+    """`offset + step * i`, where i counts along one axis of a loop nest, or is 0 for None.
+
+    A negative axis stands for an index computed at run time: `~0` is the first, and so on.
+    """
 
     axis: int | None
     step: int = 1
@@ -16,7 +20,6 @@ class Index(NamedTuple):
 
 
 ZERO = Index(None, 0)
-ANYWHERE = Index(None, 1)  # computed at run time: it adds nothing to an address until then
 
 
 class Element(NamedTuple):
@@ -80,6 +83,13 @@ def through(element: Element) -> Element:
         moved = sliced(index[axis], -start, 1)
         guards = (*guards, (moved, operand.shape[axis]))
     return Element(operand, (*index[:axis], moved, *index[axis + 1 :]), guards)
+
+
+def in_memory(element: Element, stored: Container[Node]) -> Element:
+    """The stored element that some views lead to."""
+    while element.node not in stored:
+        element = through(element)
+    return element
 
 
 def sliced(index: Index, start: Size, step: int) -> Index:

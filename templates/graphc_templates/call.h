@@ -54,7 +54,7 @@ INLINE int run_tasks(Call *call, void (*kernel)(Call *, Task), int64_t wanted, i
     return tasks;
 }
 
-RARELY void fail_check(Call *call, int check, int64_t index, int64_t size) {
+ROUTINE void fail_check(Call *call, int check, int64_t index, int64_t size) {
     int none = 0;
     if (__atomic_compare_exchange_n(&call->failed_check, &none, check, 0, __ATOMIC_RELAXED,
                                     __ATOMIC_RELAXED))

@@ -65,7 +65,8 @@ INLINE void store_sums_$F($T *to, int64_t count, $F x[4], int accumulates) {
         if (count >= 4) {
             typedef $T Four __attribute__((vector_size(4 * sizeof($T)), aligned(sizeof($T)), may_alias));
             Four four = {x[0][0], x[0][1], x[0][2 % $LANES], x[0][3 % $LANES]};
-            *(Four *)to = accumulates ? *(Four *)to + four : four;
+            if (accumulates) four += *(Four *)to;
+            *(Four *)to = four;
             return;
         }
         UNROLLED(j, 4) sums[j] = x[0][j % $LANES];

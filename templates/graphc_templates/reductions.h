@@ -21,13 +21,30 @@ INLINE $V across_$V(Join join, $V x) {
     return x;
 }
 
-/* Joins the tasks' partial results, which are `stride` bytes apart, always in the same order. */
-ROUTINE void join_tasks_$V(Join join, $T *result, int64_t count, const char *partials,
-                           int64_t stride, int tasks) {
+/* A sum with its error given back. The error of an infinite sum is NaN, and is left out. */
+INLINE $V settled_$V($V sum, $V error) {
+    return select_$V(($M)(error == error), sum + error, sum);
+}
+
+/* Where a kernel's tasks have left their partial results, `stride` bytes apart. */
+typedef struct {
+    const char *start;
+    int64_t stride;
+    int tasks;
+} Partials;
+
+/* Joins the partial results at `offset`, always in the same order. A sum's errors are at `errors`,
+ * unless that is 0. */
+ROUTINE void join_tasks_$V(Join join, $T *result, int64_t count, const Partials *partials,
+                           int64_t offset, int64_t errors) {
     FOR_PADDED_VECTORS(i, 0, count, $LANES, {
-        $V total = load_$V((const $T *)partials + i, $LANES);
-        for (int task = 1; task < tasks; task++)
-            total = join_$V(join, total, load_$V((const $T *)(partials + task * stride) + i, $LANES));
+        $V total = {0};
+        for (int task = 0; task < partials->tasks; task++) {
+            const char *own = partials->start + task * partials->stride;
+            $V part = load_$V((const $T *)(own + offset) + i, $LANES);
+            if (errors) part = settled_$V(part, load_$V((const $T *)(own + errors) + i, $LANES));
+            total = task == 0 ? part : join_$V(join, total, part);
+        }
         if (count == 1) *result = total[0];
         else store_$V(result + i, lanes, total);
     })
@@ -86,10 +103,7 @@ ROUTINE void add_run_$F($T *total, $T *error, const $T *run, int64_t count) {
         add_lanes_exactly_$F(total + i, error + i, 1, $LANES, load_$F(run + i, $LANES));
 }
 
-/* Gives a total its error back. The error of an infinite total is NaN, and is left out. */
 ROUTINE void settle_$F($T *total, const $T *error, int64_t count) {
-    for (int64_t i = 0; i < count; i += $LANES) {
-        $F sum = load_$F(total + i, $LANES), lost = load_$F(error + i, $LANES);
-        store_$F(total + i, $LANES, select_$F(($M)(lost == lost), sum + lost, sum));
-    }
+    for (int64_t i = 0; i < count; i += $LANES)
+        store_$F(total + i, $LANES, settled_$F(load_$F(total + i, $LANES), load_$F(error + i, $LANES)));
 }

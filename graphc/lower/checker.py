@@ -1,0 +1,72 @@
+"""The checker of loop programs, which tests run on everything that they lower.
+
+For one value of each named size it shows that each local is defined before it is read, that no
+argument is written, and that every access whose address is known stays inside its buffer.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+from graphc.lower import program
+from graphc.lower.program import FIRST, ROWS, Access, Kernel, Local, Loop, Program, Space, Statement
+from graphc_runtime.sizes import Size, names, product, resolve
+
+Point = dict[str, int]  # a value for each size and each loop variable
+
+
+class ProgramError(AssertionError):
+    """A fault of lowering, not of the user."""
+
+
+def check(loops: Program, sizes: Mapping[str, int]) -> None:
+    for kernel in loops.kernels:
+        for stage in kernel.all_stages:
+            _check_block(stage.body, set(), list(_tiles(kernel, dict(sizes))))
+
+
+def _tiles(kernel: Kernel, sizes: Point) -> Iterator[Point]:
+    """The first tile and the last. Addresses are affine, so they bound all the others."""
+    if kernel.rows is None:
+        yield sizes
+    elif total := resolve(kernel.rows, sizes):
+        rows = min(kernel.tile, total)
+        for first in (0, total - rows):
+            yield sizes | {_name(FIRST): first, _name(ROWS): rows}
+
+
+def _check_block(body: list[Statement], defined: set[Local], points: list[Point]) -> None:
+    for statement in body:
+        if not defined.issuperset(program.locals_read(statement)):
+            raise ProgramError(f"A local is read before it is defined in {statement}.")
+        if isinstance(statement, program.Let):
+            defined.add(statement.local)
+        if isinstance(statement, Loop):
+            ends = [end for point in points for end in _ends(statement, point)]
+            _check_block(statement.body, set(defined), ends)
+        elif not isinstance(statement, program.Call):
+            for access, point in itertools.product(program.accesses(statement), points):
+                _check_access(access, point, isinstance(statement, program.Store | program.AddTo))
+
+
+def _ends(loop: Loop, point: Point) -> list[Point]:
+    start, stop = resolve(loop.start, point), min(resolve(stop, point) for stop in loop.stops)
+    values = range(start, stop, abs(loop.step))
+    return [point | {_name(loop.variable): value} for value in {*values[:1], *values[-1:]}]
+
+
+def _check_access(access: Access, point: Point, is_write: bool) -> None:
+    buffer = access.buffer
+    if is_write and buffer.space in (Space.ARGUMENT, Space.CONSTANT):
+        raise ProgramError(f"{buffer.name} is written.")
+    is_guarded = any(
+        not 0 <= resolve(bound.position, point) < resolve(bound.length, point)
+        for bound in access.bounds
+    )
+    offset = resolve(access.offset, point)
+    if not (is_guarded or access.shift or 0 <= offset < resolve(product(buffer.shape), point)):
+        raise ProgramError(f"Element {offset} is outside {buffer.name}, of shape {buffer.shape}.")
+
+
+def _name(variable: Size) -> str:
+    (name,) = names(variable)
+    return name
