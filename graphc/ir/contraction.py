@@ -27,6 +27,14 @@ class Contraction(Primitive):
     says that a derivative rule made the node, so a factor known to be zero drops its term.
     """
 
+    def apply(self, operands: Sequence[Node], params: Params = ()) -> Node:
+        (a, b), (left, right, result, is_derived) = operands, params
+        if b.rank < a.rank:
+            a, left, b, right = b, right, a, left
+        numbers = {label: n for n, label in enumerate(dict.fromkeys([*result, *left, *right]))}
+        labels = (tuple(numbers[label] for label in group) for group in (left, right, result))
+        return super().apply((a, b), (*labels, is_derived))
+
     def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
         a, b = operands
         sizes = dict(zip(params[0], a.shape, strict=True))
@@ -103,11 +111,7 @@ def contract(
     a: Node, left: Labels, b: Node, right: Labels, result: Labels, is_derived: bool = False
 ) -> Node:
     """Sum `a * b` over the labels that `result` lacks."""
-    if b.rank < a.rank:
-        a, left, b, right = b, right, a, left
-    numbers = {label: n for n, label in enumerate(dict.fromkeys([*result, *left, *right]))}
-    labels = (tuple(numbers[label] for label in group) for group in (left, right, result))
-    return CONTRACTION.apply((a, b), (*labels, is_derived))
+    return CONTRACTION.apply((a, b), (left, right, result, is_derived))
 
 
 def label_groups(node: Node) -> tuple[Axes, Axes, Axes, Axes]:

@@ -33,9 +33,10 @@ def lower(
     outputs = _distinct_arrays(outputs)
     found = Steps(outputs, accumulations)
     edges = schedule.find_edges(found.steps)
+    alone = set(filter(is_large, found.steps))
     if options.tiling:
-        schedule.choose_rows(found.steps, edges)
-    groups = schedule.kernels(found.steps, edges, set(outputs), is_large)
+        schedule.choose_rows(found.steps, edges, alone)
+    groups = schedule.kernels(found.steps, edges, set(outputs), alone)
 
     number = {step: count for count, steps in enumerate(groups) for step in steps}
     inner, leaving = defaultdict(list), set(outputs)

@@ -39,7 +39,7 @@ def find_edges(steps: list[Step]) -> list[Edge]:
     return edges
 
 
-def choose_rows(steps: list[Step], edges: list[Edge]) -> None:
+def choose_rows(steps: list[Step], edges: list[Edge], alone: set[Step]) -> None:
     """Give each step the axis, among its own, that the most work has in common."""
     classes = Groups()
     for writer, reader, read in edges:
@@ -59,6 +59,9 @@ def choose_rows(steps: list[Step], edges: list[Edge]) -> None:
             )
     for step in steps:
         ranked = {axis: scores[classes.find((step, axis))] for axis in _row_candidates(step)}
+        if step in alone:  # it shares out its result, unless the sum is far the longest side
+            summed = step.summed_axes
+            ranked = {a: estimate(step.domain[a]) / (8 if a in summed else 1) for a in ranked}
         step.row = max(ranked, key=ranked.__getitem__, default=None)
 
 
@@ -94,10 +97,9 @@ def stays_in_register(edge: Edge) -> bool:
 
 
 def kernels(
-    steps: list[Step], edges: list[Edge], outputs: set[Node], is_alone: Callable[[Step], bool]
+    steps: list[Step], edges: list[Edge], outputs: set[Node], alone: set[Step]
 ) -> list[list[Step]]:
     """The steps of each kernel. Those that are alone get a kernel to themselves."""
-    alone = set(filter(is_alone, steps))
     fused = {e for e in edges if stays_in_row(e) and alone.isdisjoint((e.writer, e.reader))}
     # A region starts once the last of its weights is ready, or else it would be cut in two.
     regions = Groups()

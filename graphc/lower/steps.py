@@ -240,7 +240,8 @@ def _skips_elements(node: Node) -> bool:
     element = each(node)
     while views.is_view(element.node):
         element = views.through(element)
-    return any(index.axis == node.ndim - 1 for index in element.index[:-1])
+    pairs = zip(element.index, views.strides(element.node.shape), strict=True)
+    return any(index.axis == node.ndim - 1 and stride != 1 for index, stride in pairs)
 
 
 def _beneath_strides(node: Node) -> Node:

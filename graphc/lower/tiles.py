@@ -21,6 +21,7 @@ from graphc_runtime.sizes import Shape, Size, estimate, product
 VECTOR = 16  # no vector has more lanes, so arrays padded to this hold whole vectors at any width
 WIDE_ROW_BYTES = 256  # from here on, a row's own elements fill vectors well
 LONGEST_TILE = 256
+FIRST_LEVEL_BYTES = 24 * 1024
 
 
 class Location(NamedTuple):
@@ -39,6 +40,8 @@ class Tiles:
         self, rows: Size | None, length: int, rows_last: bool, home: Callable[[Node], Buffer]
     ) -> None:
         self.rows, self.length, self.rows_last, self.home = rows, length, rows_last, home
+        # Rows of scratch that are a power of two apart would compete for a few sets of the cache.
+        self.pitch = length + VECTOR * (length % 64 == 0)
         # For each node in scratch: its buffer, and how many elements precede its row axis.
         self.scratch: dict[Node, tuple[Buffer, Size | None]] = {}
 
@@ -100,15 +103,15 @@ class Tiles:
         width = product(buffer.shape[:-1])
         outside, inside = Access(self.home(node), FIRST * width), Access(buffer)
         if inward:
-            return copy_matrix(inside, self.length, outside, (1, width), (width, ROWS))
-        return copy_matrix(outside, width, inside, (1, self.length), (ROWS, width))
+            return copy_matrix(inside, self.pitch, outside, (1, width), (width, ROWS))
+        return copy_matrix(outside, width, inside, (1, self.pitch), (ROWS, width))
 
     def _tile_shape(self, element: Element, step: Step) -> Shape:
         shape, axis = element.node.shape, _row_axis(element, step)
         if axis is None:
             return shape
         if self.rows_last:
-            return (*shape[:axis], *shape[axis + 1 :], self.length)
+            return (*shape[:axis], *shape[axis + 1 :], self.pitch)
         return ir.with_size(shape, axis, self.length)
 
 
@@ -144,12 +147,17 @@ def puts_rows_last(steps: list[Step]) -> bool:
 
 
 def tile_length(steps: list[Step], rows_last: bool, row_bytes: int, cache_bytes: int) -> int:
-    """As many rows as keep the live values in half of the cache."""
-    fits = cache_bytes // 2 // max(1, row_bytes)
+    """As many rows as keep the live values in half of the cache. Without products, which gain
+    from long tiles, that is the first-level cache."""
+    has_products = any(step.kind is Kind.PRODUCT for step in steps)
+    fits = (cache_bytes // 2 if has_products else FIRST_LEVEL_BYTES) // max(1, row_bytes)
     if rows_last or all(step.row == len(step.domain) - 1 for step in steps):
-        return max(VECTOR, min(LONGEST_TILE, fits // (2 * VECTOR) * 2 * VECTOR))
-    if any(step.kind is Kind.PRODUCT for step in steps):
-        return 48  # a product needs rows over which to spread the loading of its weights
+        shortest = 4 * VECTOR if has_products else VECTOR
+        return max(shortest, min(LONGEST_TILE, fits // (2 * VECTOR) * 2 * VECTOR))
+    if has_products:
+        # A product needs rows over which to spread the loading of its weights.
+        widest = max(sorted(map(estimate, step.domain))[-2] for step in steps if step.kind is Kind.PRODUCT)
+        return 96 if widest > 200 else 48
     return max(1, min(32, fits))
 
 

@@ -1,9 +1,11 @@
 """Built code in this process: the bridge that calls it, its threads, and the BLAS."""
 
+import contextlib
 import functools
 import importlib.util
 import os
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +69,20 @@ def blas() -> tuple[int, int]:
     paths = [path for folder in folders for path in Path(folder).glob("lib/libscipy_openblas*")]
     if not paths:
         raise CompilerError("large matrix products need a BLAS: pip install scipy-openblas64.")
-    library = Library(str(paths[0]), stays=True)
+    with _environment("OPENBLAS_NUM_THREADS", "1"):  # or it starts a pool as it loads
+        library = Library(str(paths[0]), stays=True)
     library.functions.scipy_openblas_set_num_threads64_(1)
     return library.address("scipy_cblas_sgemm64_"), library.address("scipy_cblas_dgemm64_")
+
+
+@contextlib.contextmanager
+def _environment(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = before

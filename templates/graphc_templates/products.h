@@ -7,6 +7,10 @@
 /* Beyond this many terms, a product is summed in pieces, for its accuracy and for the cache. */
 #define DEPTH 256
 
+#define ROLLED _Pragma("GCC unroll 1")
+
+#define IS_MULTIPLE(size, block) (__builtin_constant_p(size) && (size) % (block) == 0)
+
 /* Holds `block` rows by one or two vectors of c in registers. Rows past `height` repeat the last. */
 INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, int terms, int64_t k,
                              const $T **a, int64_t a_start, int64_t a_row, int64_t a_column,
@@ -14,7 +18,7 @@ INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, 
                              $T *c, int64_t c_row, int accumulates) {
     $F sums[6][2];
     UNROLLED(i, block) UNROLLED(v, vectors) sums[i][v] = splat_$F(0);
-    _Pragma("GCC unroll 1") for (int term = 0; term < terms; term++) {
+    ROLLED for (int term = 0; term < terms; term++) {
         const $T *left = a[term] + a_start, *right = b[term] + b_start;
         _Pragma("GCC unroll 2") for (int64_t p = 0; p < k; p++, left += a_column, right += b_row)
             UNROLLED(i, block) {
@@ -33,14 +37,13 @@ INLINE void product_$F(int outputs, int terms, int64_t m, int64_t n, int64_t k,
                        const $T **a, int64_t a_row, int64_t a_column,
                        const $T **b, int64_t b_row, int64_t b_column,
                        const $T **c, int64_t c_row, int accumulates, int block) {
-    int is_even = __builtin_constant_p(m) && m % block == 0;
     int is_shallow = __builtin_constant_p(k) && k <= DEPTH;
     for (int64_t p = 0; p == 0 || (!is_shallow && p < k); p += DEPTH)
         for (int64_t j = 0; j < n; j += n - j >= 2 * $LANES ? 2 * $LANES : $LANES)
-            _Pragma("GCC unroll 1") for (int output = 0; output < outputs; output++)
-                _Pragma("GCC unroll 1") for (int64_t i = 0; i < m; i += block) {
+            ROLLED for (int output = 0; output < outputs; output++)
+                ROLLED for (int64_t i = 0; i < m; i += block) {
 #define PRODUCT_BLOCK(vectors, lanes) product_block_$F( \
-    block, vectors, lanes, is_even ? block : m - i, terms, is_shallow ? k : least(DEPTH, k - p), \
+    block, vectors, lanes, IS_MULTIPLE(m, block) ? block : m - i, terms, is_shallow ? k : least(DEPTH, k - p), \
     a + output * terms, i * a_row + p * a_column, a_row, a_column, \
     b + output * terms, p * b_row + j * b_column, b_row, \
     ($T *)c[output] + i * c_row + j, c_row, accumulates || p > 0)
@@ -51,7 +54,13 @@ INLINE void product_$F(int outputs, int terms, int64_t m, int64_t n, int64_t k,
 }
 
 /* Adds neighbouring blocks of `distance` lanes: a's go to the even blocks, and b's to the odd. */
-#define FOLD_$F(a, b, distance) { EXCHANGE_$F(a, b, distance) a += b; }
+#define FOLD_$F(a, b, distance) { \
+    $F moving = SHUFFLE_$F(b, a, EACH_$LANES(ODD_FROM_SECOND, (distance) % $LANES, $LANES)); \
+    a = SHUFFLE_$F(a, b, EACH_$LANES(ODD_FROM_SECOND, (distance) % $LANES, $LANES)) \
+        + SHUFFLE_$F(moving, moving, EACH_$LANES(PARTNER, (distance) % $LANES)); \
+}
+
+#define ODD_FROM_SECOND(lane, distance, width) (lane & distance ? width + lane : lane)
 
 /* Puts the sums of the lanes of four vectors in the first `count` elements at `to`. */
 INLINE void store_sums_$F($T *to, int64_t count, $F x[4], int accumulates) {
@@ -74,31 +83,60 @@ INLINE void store_sums_$F($T *to, int64_t count, $F x[4], int accumulates) {
     for (int j = 0; j < least(4, count); j++) to[j] = accumulates ? to[j] + sums[j] : sums[j];
 }
 
-/* Lanes run along k, where a and b are contiguous. Holds 3 by 4 elements of c in registers. */
+/* Stops GCC from loading a value again for each instruction that uses it. */
+#if X86_BITS
+#define IN_REGISTER(x) __asm__("" : "+v"(x))
+#else
+#define IN_REGISTER(x)
+#endif
+
+INLINE void dot_step_$F($F sums[3][4], int lanes, const $T *a, int64_t a_row, int64_t height,
+                        const $T *b, int64_t b_column, int64_t width) {
+    $F left[3];
+    UNROLLED(i, 3) left[i] = load_$F(a + least(i, height - 1) * a_row, lanes);
+    UNROLLED(j, 4) {
+        $F right = load_$F(b + least(j, width - 1) * b_column, lanes);
+        IN_REGISTER(right);
+        UNROLLED(i, 3) sums[i][j] += left[i] * right;
+    }
+}
+
+/* Holds 3 by 4 elements of c in registers, a vector for each. */
+INLINE void dot_block_$F(int64_t height, int64_t width, int terms, int64_t k,
+                         const $T **a, int64_t a_start, int64_t a_row,
+                         const $T **b, int64_t b_start, int64_t b_column,
+                         $T *c, int64_t c_row, int accumulates) {
+    $F sums[3][4];
+    UNROLLED(i, 3) UNROLLED(j, 4) sums[i][j] = splat_$F(0);
+    int64_t whole = k & -$LANES;
+    ROLLED for (int term = 0; term < terms; term++) {
+        const $T *left = a[term] + a_start, *right = b[term] + b_start, *end = left + whole;
+        for (; left != end; left += $LANES, right += $LANES)
+            dot_step_$F(sums, $LANES, left, a_row, height, right, b_column, width);
+    }
+    if (__builtin_expect(whole < k, 0))
+        ROLLED for (int term = 0; term < terms; term++)
+            dot_step_$F(sums, k % $LANES, a[term] + a_start + whole, a_row, height,
+                        b[term] + b_start + whole, b_column, width);
+    UNROLLED(i, 3) if (i < height) store_sums_$F(c + i * c_row, width, sums[i], accumulates);
+}
+
+/* Lanes run along k, where a and b are contiguous. */
 INLINE void dot_products_$F(int outputs, int terms, int64_t m, int64_t n, int64_t k,
                             const $T **a, int64_t a_row, int64_t a_column,
                             const $T **b, int64_t b_row, int64_t b_column,
                             const $T **c, int64_t c_row, int accumulates) {
-    for (int64_t j = 0; j < n; j += 4)
-        _Pragma("GCC unroll 1") for (int output = 0; output < outputs; output++)
-            _Pragma("GCC unroll 1") for (int64_t i = 0; i < m; i += 3) {
-                int64_t height = __builtin_constant_p(m) && m % 3 == 0 ? 3 : m - i;
-                int64_t width = __builtin_constant_p(n) && n % 4 == 0 ? 4 : n - j;
-                $F sums[3][4];
-                UNROLLED(r, 3) UNROLLED(s, 4) sums[r][s] = splat_$F(0);
-                _Pragma("GCC unroll 1") for (int term = output * terms; term < (output + 1) * terms; term++)
-                    FOR_VECTORS(p, 0, k, $LANES, {
-                        $F left[3];
-                        UNROLLED(r, 3) left[r] = load_$F(
-                            a[term] + (i + least(r, height - 1)) * a_row + p * a_column, lanes);
-                        UNROLLED(s, 4) {
-                            $F right = load_$F(
-                                b[term] + (j + least(s, width - 1)) * b_column + p * b_row, lanes);
-                            UNROLLED(r, 3) sums[r][s] += left[r] * right;
-                        }
-                    })
-                UNROLLED(r, 3) if (r < height)
-                    store_sums_$F(($T *)c[output] + (i + r) * c_row + j, width, sums[r], accumulates);
+    (void)a_column, (void)b_row;
+    ROLLED for (int64_t j = 0; j < n; j += 4)
+        ROLLED for (int output = 0; output < outputs; output++)
+            ROLLED for (int64_t i = 0; i < m; i += 3) {
+                int64_t height = IS_MULTIPLE(m, 3) ? 3 : m - i, width = IS_MULTIPLE(n, 4) ? 4 : n - j;
+#define DOT_BLOCK(height, width) dot_block_$F( \
+    height, width, terms, k, a + output * terms, i * a_row, a_row, \
+    b + output * terms, j * b_column, b_column, ($T *)c[output] + i * c_row + j, c_row, accumulates)
+                if (height >= 3 && width >= 4) DOT_BLOCK(3, 4);
+                else DOT_BLOCK(height, width);
+#undef DOT_BLOCK
             }
 }
 
