@@ -15,8 +15,9 @@ import statistics
 import tempfile
 import time
 
-import libraries
 import numpy as np
+
+import libraries
 from compare import error, leaves, seconds_per_call
 from workloads import along, layers, mlp, normal
 

@@ -21,7 +21,8 @@ static void in_turn(Call *call, void (*kernel)(Call *, Task), int tasks) {
 int main(void) {
     int64_t header[5], sizes[8], bytes[200];  /* threads, workspace, sizes, arrays, first result */
     void *arrays[200];
-    fread(header, 8, 5, stdin), fread(sizes, 8, header[2], stdin), fread(bytes, 8, header[3], stdin);
+    fread(header, 8, 5, stdin);
+    fread(sizes, 8, header[2], stdin), fread(bytes, 8, header[3], stdin);
     for (int i = 0; i < header[3]; i++) fread(arrays[i] = malloc(bytes[i]), 1, bytes[i], stdin);
     Call call = {arrays, sizes, aligned_alloc(64, header[1]), header[0], in_turn};
     memset(call.workspace, 0xff, header[1]);  /* NaN, to show any use of what was never written */

@@ -99,7 +99,8 @@ class Expressions:
         kind = f"flags_{self.mask}" if dtype == BOOL else self.type(dtype)
         if access.bounds:
             place = f"{self.buffer(access.buffer)}, {self._offset(access)}"
-            return f"load_inside_{kind}({place}, {self.size(access.stride)}, {self._span(access.bounds)})"
+            span = self._span(access.bounds)
+            return f"load_inside_{kind}({place}, {self.size(access.stride)}, {span})"
         if access.shift and access.shift_varies:
             return f"gather_{kind}({self._scattered(access)})"
         if access.stride == 0:
@@ -116,7 +117,8 @@ class Expressions:
     def add_to(self, access: Access, value: Local, error: Access | None) -> str:
         vector, text = self.type(value.dtype), self.text[value]
         if access.is_single and error:
-            return f"add_exactly_{vector}({self.address(access)}, {self.address(error)}, {grouped(text)}[0])"
+            places = f"{self.address(access)}, {self.address(error)}"
+            return f"add_exactly_{vector}({places}, {grouped(text)}[0])"
         if access.is_single:
             return f"{self.element(access)} += {grouped(text)}[0]"
         if error:

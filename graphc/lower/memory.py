@@ -27,7 +27,7 @@ def plan_temporaries(kernels: list[Kernel]) -> Size:
 
 
 def _place(moments: Sequence[Sequence[Buffer]]) -> Size:
-    """Give an offset to each buffer, which lives from the first moment that lists it to the last."""
+    """Give an offset to each buffer. It lives from the first moment that lists it to the last."""
     last = {buffer: moment for moment, used in enumerate(moments) for buffer in used}
     free: dict[object, list[Size]] = defaultdict(list)
     placed: set[Buffer] = set()

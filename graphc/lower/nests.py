@@ -174,7 +174,7 @@ class _Nest:
         access = self._target(step, total)._replace(is_single=is_across)
         join = _reduction(step).join
         if join is ir.ADD:
-            code.append(AddTo(access, value, error and access._replace(buffer=error)))
+            code.append(AddTo(access, value, access._replace(buffer=error) if error else None))
         else:
             old, new = self.values.fresh(value.dtype), self.values.fresh(value.dtype)
             code += [Let(old, Load(access)), Let(new, Operation(join, (old, value)))]
@@ -220,13 +220,13 @@ class _Nest:
             buffer = self.tiles.scratch[step.node][0]
         else:
             stand_in = Element(
-                ir.variable("total", step.node.dtype, step.node.shape), step.target.index
+                ir.variable("total", step.node.dtype, step.node.shape), step.target.at
             )
             buffer = self.tiles.keep_in_scratch(
                 stand_in, step, f"{self.context.name(step.node)}_total"
             )
             self.context.stored.add(stand_in.node)
-            axes = [index.axis for index in step.target.index]
+            axes = [index.axis for index in step.target.at]
             copy = Step(Kind.COPY, step.node.shape, each(step.node), [each(stand_in.node)])
             copy.reads, copy.lane_bits = copy.operands, 8 * step.node.dtype.itemsize
             copy.row = None if step.row is None else axes.index(step.row)

@@ -26,7 +26,7 @@ from graphc.lower.tiles import VECTOR, Location, copy_matrix
 from graphc.lower.values import loop_variable
 from graphc_runtime.sizes import Polynomial, Size, estimate, is_never_negative, names
 
-# From this size of every side, a product packs its operands well enough in a BLAS to repay the call.
+# From about this size, a BLAS's packing of the operands is repaid.
 BLAS_SIDE = 192
 MANY_ROWS = 256  # enough to repay copying a weight into the order that the product reads best
 
@@ -85,7 +85,7 @@ class _Product:
         self.is_partial = step.row in step.summed_axes
         partial = context.partial(step).partial if self.is_partial else None
         self.result = self.tiles.locate(step.target, step, partial)
-        own = [{index.axis for index in x.index} for x in step.operands[:2]]
+        own = [{index.axis for index in x.at} for x in step.operands[:2]]
         free = [axis for axis in range(step.node.ndim) if (axis in own[0]) != (axis in own[1])]
         self.n = next(axis for axis in reversed(free) if self.result.strides[axis] == 1)
         self.b_side = int(self.n in own[1])
@@ -137,9 +137,9 @@ class _Product:
 
     def _routine(self, a: Matrix, b: Matrix) -> str:
         sides = [self._longest(axis) for axis in (self.m, self.n, self.k)]
-        if min(sides) >= BLAS_SIDE // 2 and sorted(sides)[1] >= BLAS_SIDE:
-            if self._suits_blas(a, self.m, self.k) and self._suits_blas(b, self.k, self.n):
-                return "blas_product"
+        is_big = min(sides) >= BLAS_SIDE // 2 and sorted(sides)[1] >= BLAS_SIDE
+        if is_big and self._suits_blas(a, self.m, self.k) and self._suits_blas(b, self.k, self.n):
+            return "blas_product"
         is_along_k = a.column == 1 and b.row == 1 and b.column != 1 and sides[2] >= VECTOR
         is_copy_repaid = self._is_reused(b) or (sides[0] >= 64 and not self.is_partial)
         return "dot_products" if is_along_k and not is_copy_repaid else "product"

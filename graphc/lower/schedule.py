@@ -43,12 +43,14 @@ def choose_rows(steps: list[Step], edges: list[Edge], alone: set[Step]) -> None:
     """Give each step the axis, among its own, that the most work has in common."""
     classes = Groups()
     for writer, reader, read in edges:
-        written = {writer.target.spans(a, writer.domain): a for a in _row_candidates(writer)}
+        written = {
+            (writer.target.spans(axis, writer.domain), writer.domain[axis]): axis
+            for axis in _row_candidates(writer)
+        }
         for axis in _row_candidates(reader):
-            place = read.spans(axis, reader.domain)
-            if place is not None and place in written:
-                if writer.domain[written[place]] == reader.domain[axis]:
-                    classes.join((writer, written[place]), (reader, axis))
+            place = read.spans(axis, reader.domain), reader.domain[axis]
+            if place[0] is not None and place in written:
+                classes.join((writer, written[place]), (reader, axis))
     scores: dict[Hashable, float] = defaultdict(float)
     for step in steps:
         for axis in _row_candidates(step):
@@ -92,7 +94,7 @@ def stays_in_register(edge: Edge) -> bool:
         and reader.kind not in (Kind.PRODUCT, Kind.RECURRENCE)
         and (writer.domain, writer.row) == (reader.domain, reader.row)
         and read[:2] == writer.target[:2]
-        and read.index == each(writer.node).index
+        and read.at == each(writer.node).at
     )
 
 

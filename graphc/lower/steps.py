@@ -62,7 +62,7 @@ class Step:
     @property
     def summed_axes(self) -> ir.Axes:
         """The axes of the domain along which many points may meet in one element."""
-        kept = (index.axis for index in self.target.index if index.axis is not None)
+        kept = (index.axis for index in self.target.at if index.axis is not None)
         return ir.other_axes(len(self.domain), kept)
 
 
@@ -164,7 +164,7 @@ class Steps:
             kept = part.params[1]
             index = tuple(
                 i._replace(axis=kept.index(i.axis)) if i.axis in kept else Index(None, 0, i.offset)
-                for i in place.index
+                for i in place.at
             )
             yield from self._copies(part.operands[0], Element(place.node, index))
         else:
@@ -197,7 +197,7 @@ def parts(element: Element) -> list[Element]:
     node = element.node
     if node.op is ir.GATHER:
         source, *indices = node.operands
-        picks = element.index[: indices[0].ndim]
+        picks = element.at[: indices[0].ndim]
         return [_indexed(source, node, node), *(Element(index, picks) for index in indices)]
     if views.is_view(node):
         return [views.through(element)]
@@ -240,7 +240,7 @@ def _skips_elements(node: Node) -> bool:
     element = each(node)
     while views.is_view(element.node):
         element = views.through(element)
-    pairs = zip(element.index, views.strides(element.node.shape), strict=True)
+    pairs = zip(element.at, views.strides(element.node.shape), strict=True)
     return any(index.axis == node.ndim - 1 and stride != 1 for index, stride in pairs)
 
 
@@ -253,13 +253,13 @@ def _beneath_strides(node: Node) -> Node:
 
 def _indexed(array: Node, indexing: Node, picked: Node) -> Element:
     """The element of `array` that a gather or a scatter pairs with each element of `picked`."""
-    shared, indices, own = indexing.params[0], indexing.operands[1:], each(picked).index
+    shared, indices, own = indexing.params[0], indexing.operands[1:], each(picked).at
     computed = (Index(~position) for position in range(len(indices)))
     return Element(array, (*own[:shared], *computed, *own[indices[0].ndim :]))
 
 
 def _moved(place: Element, axis: int, start: Size, step: int) -> Element:
-    index = (Index(axis, step, i.offset + start) if i.axis == axis else i for i in place.index)
+    index = (Index(axis, step, i.offset + start) if i.axis == axis else i for i in place.at)
     return Element(place.node, tuple(index))
 
 

@@ -74,7 +74,7 @@ class Tiles:
         offset: Size = 0
         computed: dict[int, Size] = {}
         strides: list[Size] = [0] * len(step.domain)
-        for index, stride in zip(element.index, array_strides, strict=True):
+        for index, stride in zip(element.at, array_strides, strict=True):
             offset += index.offset * stride
             if index.axis is not None and index.axis < 0:
                 computed[~index.axis] = index.step * stride
@@ -94,7 +94,7 @@ class Tiles:
         width = product(element.node.shape[1:])
         if not self.rows_last or _row_axis(element, step) != 0 or not isinstance(width, int):
             return False
-        is_swept = all(index.axis is not None for index in element.index)
+        is_swept = all(index.axis is not None for index in element.at)
         return element.node.dtype != BOOL and width > 1 and (is_swept or width <= 1024)
 
     def mirror(self, node: Node, inward: bool) -> Call:
@@ -136,9 +136,9 @@ def puts_rows_last(steps: list[Step]) -> bool:
         others = [size for axis, size in enumerate(step.domain) if axis != step.row]
         if step.row is None or not all(isinstance(size, int) for size in others):
             return False
-        if step.kind is Kind.PRODUCT and all(x.spans(step.row, step.domain) for x in step.operands):
-            if step.row not in step.summed_axes:
-                return False  # a matrix for each row
+        every = (step.target, *step.operands)
+        if step.kind is Kind.PRODUCT and all(views.Index(step.row) in x.at for x in every):
+            return False  # a matrix for each row
         if (others and step.row != len(step.domain) - 1) or step.kind is Kind.PRODUCT:
             width = max(1, estimate(others[-1])) * step.node.dtype.itemsize
             logarithm += estimate(step.work) * math.log(width / WIDE_ROW_BYTES)
@@ -156,7 +156,9 @@ def tile_length(steps: list[Step], rows_last: bool, row_bytes: int, cache_bytes:
         return max(shortest, min(LONGEST_TILE, fits // (2 * VECTOR) * 2 * VECTOR))
     if has_products:
         # A product needs rows over which to spread the loading of its weights.
-        widest = max(sorted(map(estimate, step.domain))[-2] for step in steps if step.kind is Kind.PRODUCT)
+        widest = max(
+            sorted(map(estimate, step.domain))[-2] for step in steps if step.kind is Kind.PRODUCT
+        )
         return 96 if widest > 200 else 48
     return max(1, min(32, fits))
 
@@ -164,7 +166,7 @@ def tile_length(steps: list[Step], rows_last: bool, row_bytes: int, cache_bytes:
 def _row_axis(element: Element, step: Step) -> int | None:
     if step.row is None or element.spans(step.row, step.domain) is None:
         return None
-    return element.index.index(views.Index(step.row))
+    return element.at.index(views.Index(step.row))
 
 
 def _row_place(element: Element, step: Step) -> Size | None:

@@ -23,6 +23,11 @@ class Grid(NamedTuple):
     pieces: Data
     axes: Axes
 
+    @property
+    def whole(self) -> Node:
+        node: Node = self.along(()).pieces.item()
+        return node
+
     def along(self, axes: Axes) -> "Grid":
         """The same value with no other axes unrolled than these."""
         grid = self
@@ -61,11 +66,11 @@ def unroll(order: list[Node], outputs: Sequence[Node], axes: dict[Node, Axes]) -
         elif axes[node] or any(operand.axes for operand in operands):
             grid = _rule(node)(node, operands, axes[node])
         else:
-            grid = _whole(ir.rebuild(node, [operand.pieces[()] for operand in operands]))
+            grid = _whole(ir.rebuild(node, [operand.whole for operand in operands]))
         grids[node] = grid.split(axes[node], node.shape)
         for piece in grids[node].pieces.flat:
             ir.inherit_origin(piece, node)
-    return [grids[output].along(()).pieces[()] for output in outputs]
+    return [grids[output].whole for output in outputs]
 
 
 def _rule(node: Node) -> Callable[[Node, list[Grid], Axes], Grid]:
@@ -85,7 +90,7 @@ def _broadcast(node: Node, operands: list[Grid], axes: Axes) -> Grid:
     shape, kept = _rest(node.shape, axes), _renumber(varying, axes)
     pieces = _map(lambda piece: ir.broadcast(piece, shape, kept), x)
     new = [place for place, axis in enumerate(axes) if axis not in varying]
-    return Grid(np.broadcast_to(np.expand_dims(pieces, new), _sizes(node, axes)), axes)
+    return Grid(np.broadcast_to(np.expand_dims(pieces, tuple(new)), _sizes(node, axes)), axes)
 
 
 def _transpose(node: Node, operands: list[Grid], axes: Axes) -> Grid:
@@ -102,7 +107,7 @@ def _reshape(node: Node, operands: list[Grid], axes: Axes) -> Grid:
     is_aligned = whole_axes(before, x.axes) == whole_axes(node.shape, axes)
     if is_aligned and x.pieces.size == product(_sizes(node, axes)):
         return Grid(x.pieces.reshape(_sizes(node, axes)), axes)
-    return _whole(ir.reshape(x.along(()).pieces[()], node.shape))
+    return _whole(ir.reshape(x.whole, node.shape))
 
 
 def _along_axis(node: Node, operands: list[Grid], axes: Axes) -> Grid:
@@ -126,7 +131,7 @@ def _rearranged(node: Node, rows: list[Data]) -> Data:
         return _recurrence(node, *rows)
     _, start, length, step = node.params
     if node.op is ir.SLICE:
-        return rows[0][start + step * np.arange(length)]
+        return rows[0].take(start + step * np.arange(length), axis=0)
     padded = np.full((length, *rows[0].shape[1:]), ir.zeros_like(rows[0].flat[0]))
     padded[start + step * np.arange(len(rows[0]))] = rows[0]
     return padded
@@ -194,7 +199,7 @@ def _gather(node: Node, operands: list[Grid], axes: Axes) -> Grid:
     front, picks = sum(axis < shared for axis in axes), len(indices[0].axes)
 
     def piece(at: Axes) -> Node:
-        source = x.pieces[at[:front] + at[picks:]]
+        source: Node = x.pieces[at[:front] + at[picks:]]
         chosen = [index.pieces[at[:picks]] for index in indices]
         places = _known_places(chosen, shared - front)
         if places is None:

@@ -79,7 +79,7 @@ class Values:
         if node.op is ir.SIZE:
             return self._let(INT64, Position(node.params[0]))
         if node.op is ir.IOTA:
-            (index,) = element.index
+            (index,) = element.at
             step = index.step if self._is_on_lanes(index) else 0
             return self._let(INT64, Position(self._position(index), step))
         if node.op is ir.GATHER:
@@ -101,7 +101,7 @@ class Values:
 
     def load(self, element: Element) -> Local:
         access = self.access(self.tiles.locate(element, self.step))
-        axes = {None, *(index.axis for index in element.index)}
+        axes = {None, *(index.axis for index in element.at)}
         guards = [guard for guard in element.guards if guard[0].axis in axes]
         return self._let(element.node.dtype, Load(access._replace(bounds=self._bounds(guards))))
 

@@ -26,16 +26,16 @@ class Element(NamedTuple):
     """An element of a node. Under a pad it exists only while each guard's index is in range."""
 
     node: Node
-    index: tuple[Index, ...]
+    at: tuple[Index, ...]
     guards: tuple[tuple[Index, Size], ...] = ()
 
     def of(self, node: Node) -> "Element":
-        return Element(node, self.index, self.guards)
+        return Element(node, self.at, self.guards)
 
     def spans(self, axis: int, domain: Shape) -> Size | None:
         """If the loop's `axis` runs over one whole axis of the node, how many elements the axes
         before that one have. A reshape that keeps the axis keeps this number."""
-        for place, index in enumerate(self.index):
+        for place, index in enumerate(self.at):
             if index == (axis, 1, 0) and self.node.shape[place] == domain[axis]:
                 return product(self.node.shape[:place])
         return None

@@ -16,10 +16,10 @@ from graphc_runtime.errors import CompilerError
 from graphc_runtime.native import Library
 
 # No fast-math. Products may fuse with sums, and integers wrap, as in NumPy.
-FLAGS = ("-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fwrapv", "-fPIC", "-shared")
-FLAGS += ("-O2", "-fno-tree-vectorize", "-pipe", "-w")  # type: ignore[assignment]
-# Loads may then move ahead of the arithmetic before them, which hides the latency of long chains.
-GCC_FLAGS = ()
+FLAGS = (
+    *("-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fwrapv"),
+    *("-O2", "-fno-tree-vectorize", "-fPIC", "-shared", "-pipe", "-w"),
+)
 ADVICE = "Install gcc or clang, or set CC to one; target='numpy' needs no compiler."
 
 

@@ -1,6 +1,7 @@
 """A built program with its constants, ready to be called on NumPy arrays."""
 
 import functools
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -62,7 +63,9 @@ class Executable:
         plan = self._plan(sizes)
         scope = {"run": self.bridge.functions.graphc_call, "plan": _address(plan[0])}
         scope |= {"failed": self._failed, "keep_alive": plan}
-        return make_shortcut(self.signature, leaf_types, self._result_shapes(sizes), scope)
+        shapes = self._result_shapes(sizes)
+        _keep_pages_of(8 * sum(map(math.prod, shapes)))
+        return make_shortcut(self.signature, leaf_types, shapes, scope)
 
     def _result_shapes(self, sizes: dict[str, int]) -> list[tuple[int, ...]]:
         return [tuple(resolve(s, sizes) for s in slot.shape) for slot in self.signature.results]
@@ -102,6 +105,15 @@ class Executable:
             raise OutOfMemoryError("call: cannot allocate the workspace; stats gives its size.")
         failure = self.bridge.functions.graphc_failure()
         raise index_error(failure[0], failure[1], self.check_sites[status - 1])
+
+
+def _keep_pages_of(size: int) -> None:
+    """Spare each call the page faults of fresh results.
+
+    glibc returns freed memory to the system once there is twice as much as the largest block that
+    it has seen freed, up to 32 MiB. Several results can pass that; one block of their size cannot.
+    """
+    np.empty(min(size, 31 << 20), np.uint8)
 
 
 def _allocate(slot: Slot, shape: tuple[int, ...]) -> Data:

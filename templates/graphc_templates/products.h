@@ -93,7 +93,10 @@ INLINE void store_sums_$F($T *to, int64_t count, $F x[4], int accumulates) {
 INLINE void dot_step_$F($F sums[3][4], int lanes, const $T *a, int64_t a_row, int64_t height,
                         const $T *b, int64_t b_column, int64_t width) {
     $F left[3];
-    UNROLLED(i, 3) left[i] = load_$F(a + least(i, height - 1) * a_row, lanes);
+    UNROLLED(i, 3) {
+        left[i] = load_$F(a + least(i, height - 1) * a_row, lanes);
+        IN_REGISTER(left[i]);
+    }
     UNROLLED(j, 4) {
         $F right = load_$F(b + least(j, width - 1) * b_column, lanes);
         IN_REGISTER(right);
