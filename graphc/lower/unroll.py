@@ -131,7 +131,7 @@ def _rearranged(node: Node, rows: list[Data]) -> Data:
         return _recurrence(node, *rows)
     _, start, length, step = node.params
     if node.op is ir.SLICE:
-        return rows[0].take(start + step * np.arange(length), axis=0)
+        return np.asarray(rows[0][start + step * np.arange(length)])
     padded = np.full((length, *rows[0].shape[1:]), ir.zeros_like(rows[0].flat[0]))
     padded[start + step * np.arange(len(rows[0]))] = rows[0]
     return padded
