@@ -8,7 +8,7 @@
 #include <sched.h>
 #include <time.h>
 
-/* An idle thread spins this long before it sleeps: kernels, and calls, come in quick succession. */
+/* A thread sleeps once the pool has been idle this long: kernels come in quick succession. */
 #define SPIN_NANOSECONDS 200000
 
 static struct {
@@ -51,8 +51,10 @@ static void run_claimed_tasks(int worker) {
 
 static void wait_for_tasks(void) {
     int64_t deadline = now() + SPIN_NANOSECONDS;
-    for (unsigned spins = 0; spins % 64 != 0 || now() < deadline; relax(spins++))
+    for (unsigned spins = 0; spins % 64 != 0 || now() < deadline; relax(spins++)) {
         if (pool.unclaimed > 0) return;
+        if (spins % 64 == 63 && pool.unfinished > 0) deadline = now() + SPIN_NANOSECONDS;
+    }
     pthread_mutex_lock(&pool.bed);
     pool.sleepers++;
     if (pool.unclaimed == 0) pthread_cond_wait(&pool.alarm, &pool.bed);

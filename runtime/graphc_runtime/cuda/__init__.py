@@ -1,0 +1,1 @@
+"""Running CUDA programs through PyCUDA, which is imported only when one is called."""

@@ -1,0 +1,60 @@
+"""A CUDA program as the runtime sees it: a list of launches, as plain data.
+
+Every kernel takes one struct by value, all of whose fields are 8-byte words:
+
+    arrays[]    a device pointer for each argument, result and constant, in that order
+    sizes[]     each named size, in the order of `Signature.size_sources`
+    workspace   the temporaries, then `bytes_per_block` for each block; aligned to 256 bytes
+    failure     three words, zero at first: the check that failed, its index, and the axis's size
+    first_row, end_row    the rows that this launch covers
+    blocks      how many blocks the kernel is launched with; its join is told the same number
+    resumes     1 if the blocks' partial results are to be added to, else 0
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphc_runtime.sizes import Size
+
+
+class Clear(NamedTuple):
+    """Bytes that must be zero before a kernel: of an array, or of the workspace for None."""
+
+    array: int | None
+    offset: Size
+    size: Size
+
+
+class JoinLaunch(NamedTuple):
+    """The second stage of a reduction, which needs exactly this many blocks (possibly none)."""
+
+    name: str
+    threads: int
+    blocks: Size
+    arrays: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    description: str
+    threads: int
+    shared_bytes: int  # dynamic
+    blocks: Size  # the most that are of use; any number from 1 gives the same values
+    rows: Size | None  # None if the kernel ignores `first_row` and `end_row`
+    bytes_per_block: Size
+    clears: tuple[Clear, ...]
+    join: JoinLaunch | None
+    arrays: frozenset[int]  # those that it touches
+    bytes_moved: Size  # to and from device memory, if each array that it touches moves once
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Of a `streamable` array, a launch touches only `first_row:end_row` along the first axis, so
+    the rest need not be on the device. If it is a result, one launch writes it and none other
+    touches it. Pointers always address row 0, present or not."""
+
+    launches: tuple[Launch, ...]
+    temporary_bytes: Size
+    streamable: frozenset[int]
