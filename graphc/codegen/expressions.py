@@ -54,9 +54,13 @@ class Expressions:
     """`lanes` is the C for how many lanes are live, which the printer of loops keeps up to date."""
 
     def __init__(
-        self, lane_bits: int, size: Callable[[Size], str], buffer: Callable[[Buffer], str]
+        self,
+        lane_bits: int,
+        size: Callable[[Size], str],
+        buffer: Callable[[Buffer], str],
+        has_atomics: bool,
     ) -> None:
-        self.size, self.buffer = size, buffer
+        self.size, self.buffer, self.has_atomics = size, buffer, has_atomics
         self.width, self.mask = f"LANES{lane_bits}", f"i{lane_bits}v"
         self.lanes, self.at_edge = "1", "1"
         self.text: dict[Local, str] = {}  # a name, or the expression of a local used only once
@@ -116,6 +120,8 @@ class Expressions:
 
     def add_to(self, access: Access, value: Local, error: Access | None) -> str:
         vector, text = self.type(value.dtype), self.text[value]
+        if access.shift and (access.shift_varies or access.stride == 0 or self.has_atomics):
+            return f"scatter_add_{vector}({self._scattered(access)}, {text})"
         if access.is_single and error:
             places = f"{self.address(access)}, {self.address(error)}"
             return f"add_exactly_{vector}({places}, {grouped(text)}[0])"
@@ -124,8 +130,6 @@ class Expressions:
         if error:
             places = f"{self.address(access)}, {self.address(error)}, {self.size(access.stride)}"
             return f"add_lanes_exactly_{vector}({places}, {self._count(access)}, {text})"
-        if access.shift and (access.shift_varies or access.stride == 0):
-            return f"scatter_add_{vector}({self._scattered(access)}, {text})"
         return self._strided("store", access, f"{self.load(access)} + {grouped(text)}")
 
     def _strided(self, verb: str, access: Access, *values: str) -> str:

@@ -2,27 +2,34 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable
-
-import graphc_templates
+from collections.abc import Hashable, Iterable
 
 _KEYWORDS = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else
     enum extern false float for goto if inline int long nullptr register restrict return short
     signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
     union unsigned void volatile while linux unix memcpy memset offsetof errno
+    and and_eq bitand bitor catch class compl concept const_cast decltype delete dynamic_cast
+    explicit export friend mutable namespace new noexcept not not_eq operator or or_eq private
+    protected public reinterpret_cast requires static_cast template this throw try typeid typename
+    using virtual xor xor_eq threadIdx blockIdx blockDim gridDim warpSize stdin stdout stderr
 """
-_OURS = "call task tasks worker scratch partials share first rows row block lanes at_edge i j k l m"
+_OURS = """
+    call task tasks worker scratch spill partials saved share shared first rows row block lanes
+    at_edge parameters i j k l m f32v f64v i32v i64v
+"""
 # Our locals and functions, the standard library's types, and whatever could be a macro.
-_PATTERN = re.compile(r"[vi]\d+|kernel_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*|[A-Z][A-Z0-9_]+")
+_PATTERN = re.compile(
+    r"[vi]\d+|(kernel|join)_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*|[A-Z][A-Z0-9_]+"
+)
 
 
 class Names:
     """Gives each thing one identifier that nothing else has."""
 
-    def __init__(self) -> None:
+    def __init__(self, reserved: Iterable[str]) -> None:
         self._given: dict[Hashable, str] = {}
-        self._taken = {*_KEYWORDS.split(), *_OURS.split(), *graphc_templates.defined_names()}
+        self._taken = {*_KEYWORDS.split(), *_OURS.split(), *reserved}
 
     def of(self, thing: Hashable, wish: str) -> str:
         if thing not in self._given:

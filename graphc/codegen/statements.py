@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from graphc.codegen.expressions import Expressions, number, scalar_type
 from graphc.lower import program
@@ -10,6 +11,15 @@ from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import Size
 
 LONGEST_INLINE = 48  # characters, up to which a value used once is written where it is used
+
+
+class Dialect(NamedTuple):
+    """The little in which C and CUDA differ within a stage; the templates hide the rest."""
+
+    counter: str  # the type of a loop's variable
+    pointers: str  # the format of a list of pointers, given their type and their text
+    leader: str = ""  # the condition that picks one thread of a group
+    has_atomics: bool = False
 
 
 def indented(lines: list[str] | Iterator[str]) -> list[str]:
@@ -22,12 +32,14 @@ class StagePrinter:
     def __init__(
         self,
         stage: Stage,
+        dialect: Dialect,
         size: Callable[[Size], str],
         buffer: Callable[[Buffer], str],
         routine: Callable[[Call], tuple[str, list[program.Argument]]],
     ) -> None:
         self.stage, self.size, self.routine = stage, size, routine
-        self.c = Expressions(stage.lane_bits, size, buffer)
+        self.dialect = dialect
+        self.c = Expressions(stage.lane_bits, size, buffer, dialect.has_atomics)
         every = program.statements(stage.body)
         self.uses = Counter(local for each in every for local in program.locals_read(each))
         self.named = 0
@@ -53,12 +65,16 @@ class StagePrinter:
             case Call():
                 name, arguments = self.routine(statement)
                 return [f"{name}({', '.join(map(self._argument, arguments))});"]
+            case program.Barrier():
+                return ["__syncthreads();"]
+            case Loop(role=Role.SERIAL | Role.PARALLEL):
+                return self._counted(statement)
+            case Loop(role=Role.ONCE):
+                lines = self._block(statement.body)
+                guard = self.dialect.leader
+                return [f"if ({guard}) {{", *indented(lines), "}"] if guard else lines
             case Loop():
-                return (
-                    self._serial(statement)
-                    if statement.role is Role.SERIAL
-                    else self._lanes(statement)
-                )
+                return self._lanes(statement)
 
     def _let(self, let: program.Let, is_used_once: bool) -> list[str]:
         local, expression, is_mutable = let
@@ -78,21 +94,24 @@ class StagePrinter:
 
     def _argument(self, argument: program.Argument) -> str:
         if isinstance(argument, list):
-            pointer = f"const {scalar_type(argument[0].buffer.dtype)} *"
-            return f"({pointer}[]){{{', '.join(map(self.c.address, argument))}}}"
+            items = ", ".join(map(self.c.address, argument))
+            return self.dialect.pointers.format(scalar_type(argument[0].buffer.dtype), items)
         return self.c.address(argument) if isinstance(argument, Access) else self.size(argument)
 
     def _stop(self, loop: Loop) -> str:
         stops = list(map(self.size, loop.stops))
         return stops[0] if len(stops) == 1 else f"least({', '.join(stops)})"
 
-    def _serial(self, loop: Loop) -> list[str]:
+    def _counted(self, loop: Loop) -> list[str]:
         i, start, stop = self.size(loop.variable), self.size(loop.start), self._stop(loop)
-        if loop.step == -1:
-            header = f"for (int64_t {i} = {stop}; {i}-- > {start};)"
+        index = self.dialect.counter
+        if loop.role is Role.PARALLEL:
+            header = f"FOR_EACH_GROUP({i}, {stop})"
+        elif loop.step == -1:
+            header = f"for ({index} {i} = {stop}; {i}-- > {start};)"
         else:
             advance = f"{i}++" if loop.step == 1 else f"{i} += {loop.step}"
-            header = f"for (int64_t {i} = {start}; {i} < {stop}; {advance})"
+            header = f"for ({index} {i} = {start}; {i} < {stop}; {advance})"
         return [f"{header} {{", *indented(self._block(loop.body)), "}"]
 
     def _lanes(self, loop: Loop) -> list[str]:

@@ -1,11 +1,13 @@
 """What the builders of one kernel's stages share."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.lower.machines import Machine
 from graphc.lower.program import Access, Buffer, Call, Join, Kernel, Space, Stage, Statement
 from graphc.lower.steps import Step
 from graphc.lower.tiles import Tiles
@@ -13,13 +15,24 @@ from graphc_runtime.sizes import Size, product
 
 
 @dataclass
+class Surroundings:
+    """What a kernel needs to know of the whole program."""
+
+    machine: Machine
+    stored: set[Node]
+    leaving: set[Node]  # the nodes that outlive the kernel that writes them
+    writers: Counter[Node]  # how many steps write each node
+    home: Callable[[Node], Buffer]
+    name: Callable[[Node], str]
+    check_site: Callable[[Node], int]
+
+
+@dataclass
 class Context:
     kernel: Kernel
     tiles: Tiles
-    stored: set[Node]
+    around: Surroundings
     needs_memory: set[Node]  # the targets that are read after their own stage
-    name: Callable[[Node], str]
-    check_site: Callable[[Node], int]
     numbers: "itertools.count[int]" = field(default_factory=itertools.count)
     setup: list[Statement] = field(default_factory=list)  # before a task's first tile
     packed: dict[object, Buffer] = field(default_factory=dict)  # weights that `setup` has copied
@@ -28,10 +41,10 @@ class Context:
         """Give each task its own copy of a result that sums over the rows."""
         node = step.node
         reduction = node.op if isinstance(node.op, ir.Reduction) else ir.SUM
-        buffer = Buffer(f"{self.name(node)}_partial", node.dtype, node.shape, Space.PARTIAL)
+        buffer = Buffer(f"{self.around.name(node)}_partial", node.dtype, node.shape, Space.PARTIAL)
         if reduction is not ir.SUM:
             self.setup.append(fill(buffer, reduction))
-        error = replace(buffer, name=f"{self.name(node)}_error") if keeps_error else None
+        error = replace(buffer, name=f"{self.around.name(node)}_error") if keeps_error else None
         self.kernel.joins.append(Join(reduction.join, self.tiles.home(node), buffer, error))
         return self.kernel.joins[-1]
 

@@ -4,12 +4,14 @@ Sums stay about as accurate as pairwise ones: no accumulator takes more than `RU
 before it is added to another by a compensated sum.
 """
 
+import functools
 import math
+from collections import Counter
 
 from graphc import ir
-from graphc.ir import Node
 from graphc.lower import program
 from graphc.lower.context import Context, fill, over_buffers, scratch_like
+from graphc.lower.machines.machine import NestFacts
 from graphc.lower.program import (
     Access,
     Across,
@@ -34,7 +36,6 @@ from graphc.lower.values import Values, loop_variable
 from graphc.lower.views import Element, each
 
 RUN = 64
-BLOCK = 256  # elements of the lanes' axis that one register accumulates
 STRIDED = 6  # what a strided access costs, in vector operations
 
 
@@ -45,6 +46,7 @@ def nest(steps: list[Step], context: Context, description: str) -> list[Stage]:
 class _Nest:
     def __init__(self, steps: list[Step], context: Context) -> None:
         self.steps, self.context, self.tiles = steps, context, context.tiles
+        self.own = {step.node for step in steps}
         self.first = first = steps[0]
         self.lane_bits = max(step.lane_bits for step in steps)
         self.scanned = first.node.params[0] if first.kind is Kind.RECURRENCE else None
@@ -52,13 +54,13 @@ class _Nest:
         self.lane = min(reversed(axes), key=self._cost_of_lanes, default=None)
         self.outer = [axis for axis in axes if axis != self.lane]
         inner = self.lane if self.scanned is None else self.scanned
-        self.values = Values(
-            first, self.lane, inner, self.tiles, context.stored, context.numbers, context.check_site
-        )
+        self.values = Values(first, self.lane, inner, context)
+        self.sharing = context.around.machine.lanes(self._facts(), context.kernel.threads)
         self.is_blocked = any(map(self._needs_blocks, steps))
         self.before: list[Statement] = []  # the whole nest
         self.after: list[Statement] = []
         self.start: list[Statement] = []  # each run of the lanes' loop
+        self.joined: list[Statement] = []
         self.end: list[Statement] = []
         self.copies: list[Step] = []  # of totals that were formed in scratch, to their homes
 
@@ -72,48 +74,61 @@ class _Nest:
         }
         for step in self.steps:
             builders[step.kind](step)
-        stage = Stage(description, [*self.before, *self._loops(), *self.after], self.lane_bits)
+        body = [*self.before, *self._loops(), *self.after]
+        stage = Stage(description, body, self.lane_bits, self.sharing.width, self.sharing.group)
         copies = (nest([copy], self.context, "Store the total") for copy in self.copies)
         return [stage, *(stage for stages in copies for stage in stages)]
 
     def _cost_of_lanes(self, axis: int) -> float:
         """The time for each element, if lanes ran along this axis."""
-        operations = reductions = 0
-        for step in self.steps:
-            writes = [step.target] if step.node in self.context.needs_memory else []
-            operations += step.cost + STRIDED * sum(
-                self._is_strided(element, step, axis) for element in (*step.reads, *writes)
-            )
-            reductions += step.kind is Kind.REDUCE and axis in step.summed_axes
+        operations = sum(step.cost for step in self.steps) + STRIDED * self._strided[axis]
+        reductions = sum(s.kind is Kind.REDUCE and axis in s.summed_axes for s in self.steps)
         length = max(1, self.tiles.longest(self.first, axis))
-        vectors = math.ceil(length * self.lane_bits / 256)
+        vectors = math.ceil(length / self.context.around.machine.lane_count(self.lane_bits))
         return ((operations + 2) * (vectors + 0.25) + 8 * reductions) / length
 
-    def _is_strided(self, element: Element, step: Step, axis: int) -> bool:
-        if element.node in self.context.needs_memory or not self._is_own(element.node):
-            location = self.tiles.locate(element, step)
-            return location.strides[axis] not in ((1,) if location.computed else (0, 1))
-        return False
+    @functools.cached_property
+    def _strided(self) -> Counter[int]:
+        """For each axis, how many of the nest's accesses are not contiguous along it."""
+        touched = {x: step for step in self.steps for x in step.reads if x.node not in self.own}
+        touched |= {s.target: s for s in self.steps if s.node in self.context.needs_memory}
+        return Counter(
+            axis
+            for location in map(self.tiles.locate, touched, touched.values())
+            for axis, stride in enumerate(location.strides)
+            if stride not in ((1,) if location.computed else (0, 1))
+        )
 
-    def _is_own(self, node: Node) -> bool:
-        return any(step.node is node for step in self.steps)
+    def _facts(self) -> NestFacts:
+        # A scatter's additions are atomic wherever a task has several threads.
+        summed = {a for step in self.steps if step.kind is Kind.REDUCE for a in step.summed_axes}
+        return NestFacts(
+            length=1 if self.lane is None else self.tiles.longest(self.first, self.lane),
+            lane_bits=self.lane_bits,
+            cost=sum(step.cost for step in self.steps),
+            is_contiguous=self.lane is not None and not self._strided[self.lane],
+            independent={
+                a: self.tiles.longest(self.first, a) for a in self.outer if a not in summed
+            },
+        )
 
     def _loops(self) -> list[Statement]:
         body = self.values.body
         if self.scanned is not None:
             body = self._scan(body)
         elif self.lane is None:
-            return [*self.values.invariant, *body]
+            return _once([*self.values.invariant, *body])
         else:
             body = [*self.values.invariant, *self._lanes(body)]
         for axis in reversed(self.outer):
             extent = self.tiles.extent(self.first, axis)
-            body = [Loop(loop_variable(self.first, axis), 0, (extent,), Role.SERIAL, body)]
+            role = Role.PARALLEL if axis == self.sharing.spread else Role.SERIAL
+            body = [Loop(loop_variable(self.first, axis), 0, (extent,), role, body)]
         return body
 
     def _lanes(self, body: list[Statement]) -> list[Statement]:
         if self.lane is None:
-            return body
+            return _once(body)
         variable, extent = (
             loop_variable(self.first, self.lane),
             self.tiles.extent(self.first, self.lane),
@@ -123,11 +138,12 @@ class _Nest:
             if any(map(_needs_exact_lanes, program.statements(body)))
             else Role.LANES
         )
+        end = [*self.joined, *_once(self.end)]
         if not self.is_blocked:
-            return [*self.start, Loop(variable, 0, (extent,), role, body), *self.end]
-        block = own("block")
-        run = [*self.start, Loop(variable, block, (block + BLOCK, extent), role, body), *self.end]
-        return [Loop(block, 0, (extent,), Role.SERIAL, run, BLOCK)]
+            return [*self.start, Loop(variable, 0, (extent,), role, body), *end]
+        block, length = own("block"), self.sharing.run
+        run = [*self.start, Loop(variable, block, (block + length, extent), role, body), *end]
+        return [Loop(block, 0, (extent,), Role.SERIAL, run, length)]
 
     def _scan(self, body: list[Statement]) -> list[Statement]:
         axis, _, backward = self.first.node.params
@@ -153,7 +169,11 @@ class _Nest:
         values.body.append(Assign(carry, Operation(ir.ADD, (product, b))))
 
     def _scatter(self, step: Step) -> None:
-        location = self.tiles.locate(step.target, step, self._accumulator(step))
+        if step.row in step.summed_axes and self.context.around.machine.has_atomics:
+            location = self.tiles.locate(step.target, step)
+            self.context.kernel.cleared.append(location.buffer)
+        else:
+            location = self.tiles.locate(step.target, step, self._accumulator(step))
         count = len(step.operands) // step.terms
         for start in range(0, len(step.operands), count):
             value, *indices = step.operands[start : start + count]
@@ -188,7 +208,7 @@ class _Nest:
         self.start.append(Let(register, Literal(start), is_mutable=True))
         self.values.body.append(Let(live, Live(value, start)))
         self.values.body.append(Assign(register, Operation(reduction.join, (register, live))))
-        self.end.append(Let(total, Across(reduction.join, register)))
+        self.joined.append(Let(total, Across(reduction.join, register)))
         return total
 
     def _totals(
@@ -223,9 +243,9 @@ class _Nest:
                 ir.variable("total", step.node.dtype, step.node.shape), step.target.at
             )
             buffer = self.tiles.keep_in_scratch(
-                stand_in, step, f"{self.context.name(step.node)}_total"
+                stand_in, step, f"{self.context.around.name(step.node)}_total"
             )
-            self.context.stored.add(stand_in.node)
+            self.context.around.stored.add(stand_in.node)
             axes = [index.axis for index in step.target.at]
             copy = Step(Kind.COPY, step.node.shape, each(step.node), [each(stand_in.node)])
             copy.reads, copy.lane_bits = copy.operands, 8 * step.node.dtype.itemsize
@@ -241,17 +261,23 @@ class _Nest:
             is_known = axis == step.row or isinstance(step.domain[axis], int)
             length = self.tiles.longest(step, axis) if is_known else math.inf
             if axis == self.lane:
-                length = (length + BLOCK - 1) / BLOCK if self.is_blocked else 1
+                length = (
+                    (length + self.sharing.run - 1) / self.sharing.run if self.is_blocked else 1
+                )
             count *= length
         return count
 
     def _needs_blocks(self, step: Step) -> bool:
         if self.lane not in step.summed_axes or self.lane == step.row or not _is_rounded_sum(step):
             return False
-        return self.lane is not None and self.tiles.longest(step, self.lane) > BLOCK
+        return self.lane is not None and self.tiles.longest(step, self.lane) > self.sharing.run
 
     def _target(self, step: Step, buffer: Buffer | None = None) -> Access:
         return self.values.access(self.tiles.locate(step.target, step, buffer))
+
+
+def _once(body: list[Statement]) -> list[Statement]:
+    return [Loop(own("once"), 0, (1,), Role.ONCE, body)] if body else []
 
 
 def _reduction(step: Step) -> ir.Reduction:

@@ -2,40 +2,35 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
 from graphc.lower import schedule, views
-from graphc.lower.kernels import Surroundings, build_kernel
+from graphc.lower.context import Surroundings
+from graphc.lower.kernels import build_kernel
+from graphc.lower.machines import Machine
 from graphc.lower.memory import plan_temporaries
 from graphc.lower.prepare import gather_like_terms, prepare
-from graphc.lower.products import is_large
 from graphc.lower.program import Buffer, Program, Space
 from graphc.lower.small_axes import unroll_small_axes
-from graphc.lower.steps import Steps, is_given, root
+from graphc.lower.steps import Step, Steps, is_given, root
 from graphc_runtime.errors import Origin
 from graphc_runtime.signature import Signature
 
 
-class Options(NamedTuple):
-    """`tiling` is turned off only to test that results do not depend on it."""
-
-    cache_bytes: int = 512 * 1024  # of the largest cache that a core has to itself
-    tiling: bool = True
-
-
 def lower(
-    inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, options: Options
+    inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, machine: Machine
 ) -> Program:
     outputs = prepare(unroll_small_axes(outputs))
     outputs, accumulations = gather_like_terms(outputs)
     outputs = _distinct_arrays(outputs)
     found = Steps(outputs, accumulations)
     edges = schedule.find_edges(found.steps)
-    alone = set(filter(is_large, found.steps))
-    if options.tiling:
-        schedule.choose_rows(found.steps, edges, alone)
+    alone = set(filter(machine.is_alone, found.steps))
+    if machine.tiling:
+        schedule.choose_rows(found.steps, edges)
+        for step in alone:
+            step.row = machine.row_when_alone(step)
     groups = schedule.kernels(found.steps, edges, set(outputs), alone)
 
     number = {step: count for count, steps in enumerate(groups) for step in steps}
@@ -49,7 +44,7 @@ def lower(
     homes = _Homes(inputs, outputs, signature)
     writers = Counter(step.node for step in found.steps)
     around = Surroundings(
-        found.stored, leaving, writers, homes.buffer, homes.name, homes.site, options.cache_bytes
+        machine, found.stored, leaving, writers, homes.buffer, homes.name, homes.site
     )
     kernels = [build_kernel(steps, inner[count], around) for count, steps in enumerate(groups)]
     return Program(
@@ -59,7 +54,28 @@ def lower(
         kernels=kernels,
         temporary_bytes=plan_temporaries(kernels),
         check_sites=homes.sites,
+        row_by_row=_row_by_row(groups, homes),
     )
+
+
+def _row_by_row(groups: list[list[Step]], homes: "_Homes") -> set[Buffer]:
+    """The arguments, and the results that only one kernel touches, that every step takes along
+    their first axis."""
+    kernels: dict[Node, set[int]] = defaultdict(set)
+    whole = set()
+    for number, steps in enumerate(groups):
+        for step in steps:
+            for element in (x for x in (step.target, *step.reads) if root(x.node) in homes.outside):
+                node, row = root(element.node), step.row
+                kernels[node].add(number)
+                is_first = row is not None and element.spans(row, step.domain) == 1
+                if not is_first or homes.outside[node].shape[:1] != (step.domain[row or 0],):
+                    whole.add(node)
+    return {
+        buffer
+        for node, buffer in homes.outside.items()
+        if node not in whole and (buffer.space is Space.ARGUMENT or len(kernels[node]) == 1)
+    }
 
 
 def _distinct_arrays(outputs: Sequence[Node]) -> list[Node]:
@@ -85,7 +101,8 @@ class _Homes:
         self.arrays = [Buffer(*slot, space, place) for place, (slot, space) in enumerate(slots)]
         self.constants: list[Node] = []
         self.sites: list[Origin | None] = []
-        self._buffers = dict(zip((*inputs, *outputs), self.arrays, strict=True))
+        self.outside = dict(zip((*inputs, *outputs), self.arrays, strict=True))
+        self._buffers = dict(self.outside)
         self._names = {node: buffer.name for node, buffer in self._buffers.items()}
 
     def name(self, node: Node) -> str:

@@ -5,12 +5,16 @@ along n, where `c` is contiguous; if instead both operands are contiguous along 
 the adjoint of a weight, lanes run along k. Axes beyond these three are loops around the call.
 """
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from graphc.lower.context import Context
+from graphc.lower.machines.cpu import BLAS_SIDE
+from graphc.lower.machines.machine import VECTOR
 from graphc.lower.program import (
     FIRST,
+    ROWS,
     Access,
     Argument,
     Buffer,
@@ -21,13 +25,11 @@ from graphc.lower.program import (
     Stage,
     Statement,
 )
-from graphc.lower.steps import Kind, Step
-from graphc.lower.tiles import VECTOR, Location, copy_matrix
+from graphc.lower.steps import Step
+from graphc.lower.tiles import Location, copy_matrix
 from graphc.lower.values import loop_variable
 from graphc_runtime.sizes import Polynomial, Size, estimate, is_never_negative, names
 
-# From about this size, a BLAS's packing of the operands is repaid.
-BLAS_SIDE = 192
 MANY_ROWS = 256  # enough to repay copying a weight into the order that the product reads best
 
 
@@ -54,17 +56,12 @@ class Form(NamedTuple):
     accumulates: bool
 
 
-def is_large(step: Step) -> bool:
-    """Whether a step is a product that goes to the BLAS, in a kernel of its own."""
-    sides = sorted(map(estimate, step.domain))
-    return step.kind is Kind.PRODUCT and sides[-3] >= BLAS_SIDE and sides[-1] < 8 * sides[-2]
-
-
 def products(steps: list[Step], context: Context, description: str) -> list[Stage]:
     """Products that differ only in the rows they apply one weight to become one call."""
     calls: dict[Hashable, tuple[Form, list[Statement], list[list[Term]]]] = {}
     for step in steps:
-        for form, copies, terms in _Product(step, context).calls():
+        kind = _PackedProduct if context.around.machine.packs_operands else _Product
+        for form, copies, terms in kind(step, context).calls():
             a, b, c = terms[0]
             shared = [x if _is_weight(x) else x[1:] for x in (a, b)]
             is_single = len(terms) == step.terms == 1 and not (copies or form.accumulates)
@@ -72,7 +69,7 @@ def products(steps: list[Step], context: Context, description: str) -> list[Stag
             calls.setdefault(key, (form, copies, []))[2].append(terms)
     body: list[Statement] = []
     for form, copies, outputs in calls.values():
-        code = [*copies, _call(form, outputs)]
+        code = [*copies, _call(form, outputs, context)]
         for variable, extent in reversed(form.loops):
             code = [Loop(variable, 0, (extent,), Role.SERIAL, code)]
         body += code
@@ -96,7 +93,7 @@ class _Product:
     def calls(self) -> list[tuple[Form, list[Statement], list[Term]]]:
         """The calls that add up to the step, each with the copies that must come before it."""
         step, c = self.step, self._matrix(self.result, self.m, self.n)
-        groups: dict[Hashable, tuple[list[Statement], list[Term]]] = {}
+        groups: dict[tuple[str, object, object], tuple[list[Statement], list[Term]]] = {}
         for first in range(0, len(step.operands), 2):
             a = self._matrix(
                 self.tiles.locate(step.operands[first + 1 - self.b_side], step), self.m, self.k
@@ -104,9 +101,8 @@ class _Product:
             b = self._matrix(
                 self.tiles.locate(step.operands[first + self.b_side], step), self.k, self.n
             )
-            routine, copies = self._routine(a, b), list[Statement]()
-            if routine == "product" and self._needs_copy(b):
-                b = self._copy(b, copies)
+            copies: list[Statement] = []
+            routine, b = self._choose(a, b, copies)
             group = groups.setdefault((routine, a[1:], b[1:]), ([], []))
             group[0].extend(copies)
             group[1].append(Term(a, b, c))
@@ -114,7 +110,7 @@ class _Product:
         loops = tuple((loop_variable(step, a), self.tiles.extent(step, a)) for a in self.outer)
         is_looped = any(axis in step.summed_axes for axis in self.outer)
         calls = [
-            (Form(key[0], m, n, k, loops, self.is_partial or is_looped or count > 0), *group)  # type: ignore[index]
+            (Form(key[0], m, n, k, loops, self.is_partial or is_looped or count > 0), *group)
             for count, (key, group) in enumerate(groups.items())
         ]
         if is_looped and not self.is_partial:  # an empty product first, to write the zeros
@@ -134,6 +130,20 @@ class _Product:
         return Matrix(
             Access(location.buffer, offset), location.strides[row], location.strides[column]
         )
+
+    def _choose(self, a: Matrix, b: Matrix, copies: list[Statement]) -> tuple[str, Matrix]:
+        """The routine for a term, and its second operand once any `copies` have been made."""
+        if not self.context.around.machine.is_alone(self.step):
+            return "product", b
+        return "grid_product" if self.step.row is None else "tiled_product", b
+
+
+class _PackedProduct(_Product):
+    """For routines that read whole vectors, and so have needs of their operands' layout."""
+
+    def _choose(self, a: Matrix, b: Matrix, copies: list[Statement]) -> tuple[str, Matrix]:
+        routine = self._routine(a, b)
+        return routine, self._copy(b, copies) if routine == "product" and self._needs_copy(b) else b
 
     def _routine(self, a: Matrix, b: Matrix) -> str:
         sides = [self._longest(axis) for axis in (self.m, self.n, self.k)]
@@ -198,7 +208,7 @@ def _is_weight(x: Matrix) -> bool:
     )
 
 
-def _call(form: Form, outputs: list[list[Term]]) -> Call:
+def _call(form: Form, outputs: list[list[Term]], context: Context) -> Call:
     a, b, c = outputs[0][0]
     arguments: dict[str, Argument] = {
         "outputs": len(outputs),
@@ -216,8 +226,14 @@ def _call(form: Form, outputs: list[list[Term]]) -> Call:
         "c_row": c.row,
         "accumulates": int(form.accumulates),
     }
-    if form.routine == "product":
+    if form.routine == "product" and context.around.machine.packs_operands:
         arguments["block"] = _block_height(form.m)
+    elif form.routine == "product":
+        sides = (context.tiles.length if x == ROWS else estimate(x) for x in (form.m, form.n))
+        share = len(outputs) * math.prod(sides) // context.kernel.threads
+        # The elements that each thread holds in registers, as many as still leave none idle.
+        patch = {"patch_rows": 4 if share >= 4 else 2, "patch_columns": 4 if share >= 16 else 1}
+        arguments = {**patch, **arguments}
     return Call(form.routine, c.start.buffer.dtype, arguments)
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphc.ir import Elementwise
 from graphc_runtime.dtypes import Data, DType
 from graphc_runtime.errors import Origin
-from graphc_runtime.sizes import Polynomial, Shape, Size, named
+from graphc_runtime.sizes import Polynomial, Shape, Size, named, product
 
 
 class OwnName(str):
@@ -43,7 +43,8 @@ class Space(Enum):
     CONSTANT = auto()
     RESULT = auto()
     TEMPORARY = auto()  # in the workspace, between kernels
-    SCRATCH = auto()  # private to a thread, within a kernel
+    SCRATCH = auto()  # private to a task, within a kernel
+    SPILL = auto()  # scratch for which a GPU's shared memory has no room
     PARTIAL = auto()  # private to a task, and zero when it starts
 
 
@@ -56,6 +57,10 @@ class Buffer:
     shape: Shape
     space: Space
     place: Size = 0
+
+    @property
+    def count(self) -> Size:
+        return product(self.shape)
 
 
 class Local(NamedTuple):
@@ -174,6 +179,8 @@ class Call(NamedTuple):
 
 class Role(Enum):
     SERIAL = auto()
+    PARALLEL = auto()  # shared out among the groups of a task's threads
+    ONCE = auto()  # one turn, by one thread of each group
     LANES = auto()  # whole vectors, the last of which may run into padding
     EXACT_LANES = auto()  # nothing past the end, or outside an access's bounds, may be touched
 
@@ -189,7 +196,11 @@ class Loop(NamedTuple):
     step: int = 1
 
 
-Statement: TypeAlias = Let | Assign | Store | AddTo | Call | Loop
+class Barrier(NamedTuple):
+    """Where the threads of a task wait for one another."""
+
+
+Statement: TypeAlias = Let | Assign | Store | AddTo | Call | Loop | Barrier
 
 
 class Stage(NamedTuple):
@@ -198,6 +209,8 @@ class Stage(NamedTuple):
     description: str
     body: list[Statement]
     lane_bits: int = 64
+    width: int = 1  # on a GPU, the lanes of each thread
+    group: int = 1  # and the threads that run one loop over lanes together
 
 
 class Join(NamedTuple):
@@ -214,14 +227,19 @@ class Kernel:
     description: str
     rows: Size | None  # None for small work that runs once, untiled
     tile: int
-    granule: int  # a task's rows are a multiple of this
-    tasks: Size  # how many are worth starting, given enough threads
+    rows_last: bool
+    threads: int  # in one task
+    granule: int = 1  # a task's rows are a multiple of this
+    tasks: Size = 1  # how many are worth starting
     before: list[Stage] = field(default_factory=list)  # once in each task
     stages: list[Stage] = field(default_factory=list)  # for each tile
     joins: list[Join] = field(default_factory=list)
     tasks_per_thread: int = 1
     scratch_bytes: Size = 0
+    spill_bytes: Size = 0
     partial_bytes: Size = 0
+    has_shared_partials: bool = False  # they reach the workspace only when the task ends
+    cleared: list[Buffer] = field(default_factory=list)  # to be zero when the kernel starts
 
     @property
     def all_stages(self) -> list[Stage]:
@@ -236,6 +254,7 @@ class Program:
     kernels: list[Kernel]
     temporary_bytes: Size
     check_sites: list[Origin | None]
+    row_by_row: set[Buffer]  # the arrays of which each tile touches only its own first indices
 
 
 def statements(body: Iterable[Statement]) -> Iterator[Statement]:

@@ -39,7 +39,7 @@ def find_edges(steps: list[Step]) -> list[Edge]:
     return edges
 
 
-def choose_rows(steps: list[Step], edges: list[Edge], alone: set[Step]) -> None:
+def choose_rows(steps: list[Step], edges: list[Edge]) -> None:
     """Give each step the axis, among its own, that the most work has in common."""
     classes = Groups()
     for writer, reader, read in edges:
@@ -61,9 +61,6 @@ def choose_rows(steps: list[Step], edges: list[Edge], alone: set[Step]) -> None:
             )
     for step in steps:
         ranked = {axis: scores[classes.find((step, axis))] for axis in _row_candidates(step)}
-        if step in alone:  # it shares out its result, unless the sum is far the longest side
-            summed = step.summed_axes
-            ranked = {a: estimate(step.domain[a]) / (8 if a in summed else 1) for a in ranked}
         step.row = max(ranked, key=ranked.__getitem__, default=None)
 
 

@@ -12,16 +12,14 @@ from typing import NamedTuple
 from graphc import ir
 from graphc.ir import Node
 from graphc.lower import views
+from graphc.lower.machines.machine import TileShape
 from graphc.lower.program import FIRST, ROWS, Access, Buffer, Call, Space
 from graphc.lower.steps import Kind, Step, root
 from graphc.lower.views import Element
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import Shape, Size, estimate, product
 
-VECTOR = 16  # no vector has more lanes, so arrays padded to this hold whole vectors at any width
 WIDE_ROW_BYTES = 256  # from here on, a row's own elements fill vectors well
-LONGEST_TILE = 256
-FIRST_LEVEL_BYTES = 24 * 1024
 
 
 class Location(NamedTuple):
@@ -37,11 +35,10 @@ class Tiles:
     """The layout of one kernel. `home` gives the buffer of a node that outlives it."""
 
     def __init__(
-        self, rows: Size | None, length: int, rows_last: bool, home: Callable[[Node], Buffer]
+        self, rows: Size | None, shape: TileShape, rows_last: bool, home: Callable[[Node], Buffer]
     ) -> None:
-        self.rows, self.length, self.rows_last, self.home = rows, length, rows_last, home
-        # Rows of scratch that are a power of two apart would compete for a few sets of the cache.
-        self.pitch = length + VECTOR * (length % 64 == 0)
+        self.rows, self.rows_last, self.home = rows, rows_last, home
+        self.length, self.pitch = shape.length, shape.pitch
         # For each node in scratch: its buffer, and how many elements precede its row axis.
         self.scratch: dict[Node, tuple[Buffer, Size | None]] = {}
 
@@ -88,14 +85,6 @@ class Tiles:
         """Whether whole vectors along `lane` may be read and written, past the tile's end too."""
         is_scratch = location.buffer.space is Space.SCRATCH
         return is_scratch and self.rows_last and lane == step.row and location.strides[lane] == 1
-
-    def wants_mirror(self, element: Element, step: Step) -> bool:
-        """Whether an array at home is better transposed through scratch than used in place."""
-        width = product(element.node.shape[1:])
-        if not self.rows_last or _row_axis(element, step) != 0 or not isinstance(width, int):
-            return False
-        is_swept = all(index.axis is not None for index in element.at)
-        return element.node.dtype != BOOL and width > 1 and (is_swept or width <= 1024)
 
     def mirror(self, node: Node, inward: bool) -> Call:
         """The copy of a tile between a node's home and its scratch buffer."""
@@ -146,21 +135,12 @@ def puts_rows_last(steps: list[Step]) -> bool:
     return not weight or logarithm < 0
 
 
-def tile_length(steps: list[Step], rows_last: bool, row_bytes: int, cache_bytes: int) -> int:
-    """As many rows as keep the live values in half of the cache. Without products, which gain
-    from long tiles, that is the first-level cache."""
-    has_products = any(step.kind is Kind.PRODUCT for step in steps)
-    fits = (cache_bytes // 2 if has_products else FIRST_LEVEL_BYTES) // max(1, row_bytes)
-    if rows_last or all(step.row == len(step.domain) - 1 for step in steps):
-        shortest = 4 * VECTOR if has_products else VECTOR
-        return max(shortest, min(LONGEST_TILE, fits // (2 * VECTOR) * 2 * VECTOR))
-    if has_products:
-        # A product needs rows over which to spread the loading of its weights.
-        widest = max(
-            sorted(map(estimate, step.domain))[-2] for step in steps if step.kind is Kind.PRODUCT
-        )
-        return 96 if widest > 200 else 48
-    return max(1, min(32, fits))
+def wants_mirror(element: Element, step: Step, widest: int) -> bool:
+    """Whether, with the rows last, an array is better transposed through scratch than used at
+    home."""
+    node, width = element.node, product(element.node.shape[1:])
+    is_narrow = isinstance(width, int) and 1 < width <= widest // node.dtype.itemsize
+    return is_narrow and node.dtype != BOOL and _row_axis(element, step) == 0
 
 
 def _row_axis(element: Element, step: Step) -> int | None:

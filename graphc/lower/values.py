@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-
 from graphc import ir
 from graphc.ir import Node
 from graphc.lower import views
+from graphc.lower.context import Context
 from graphc.lower.program import (
     FIRST,
     Access,
@@ -24,7 +23,7 @@ from graphc.lower.program import (
     own,
 )
 from graphc.lower.steps import Step, parts
-from graphc.lower.tiles import Location, Tiles
+from graphc.lower.tiles import Location
 from graphc.lower.views import Element, Index
 from graphc_runtime.dtypes import INT64, DType
 from graphc_runtime.sizes import Polynomial, Size, names
@@ -41,18 +40,10 @@ class Values:
     and `lane` that of the lanes, which differ only in a recurrence.
     """
 
-    def __init__(
-        self,
-        step: Step,
-        lane: int | None,
-        inner: int | None,
-        tiles: Tiles,
-        stored: set[Node],
-        numbers: Iterator[int],
-        check_site: Callable[[Node], int],
-    ) -> None:
-        self.step, self.lane, self.inner, self.tiles = step, lane, inner, tiles
-        self.stored, self.numbers, self.check_site = stored, numbers, check_site
+    def __init__(self, step: Step, lane: int | None, inner: int | None, context: Context) -> None:
+        self.step, self.lane, self.inner, self.tiles = step, lane, inner, context.tiles
+        self.stored, self.check_site = context.around.stored, context.around.check_site
+        self.numbers = context.numbers
         self.invariant: list[Statement] = []
         self.body: list[Statement] = []
         self.registers: dict[Node, Local] = {}  # what the nest's own steps have computed

@@ -1,6 +1,7 @@
 """The C that people write, and the means to give each generated source only what it uses.
 
-`vectors.h` opens every source. Each other header is a comment on its purpose followed by
+The headers beside this file are one library, for C; those in `cuda` are another, which offers the
+same names for CUDA. A library's `vectors.h` opens every source. Each other header is a comment on its purpose followed by
 definitions: a function, a `#define` or a typedef, with its comment. A new definition starts
 wherever a blank line is followed by text in column 0.
 
@@ -63,29 +64,29 @@ def read(name: str) -> str:
         return file.read()
 
 
-def support_code(text: str) -> str:
+def support_code(text: str, library: str = "") -> str:
     """Return the preamble and the definitions that C `text` needs, each before its first use."""
-    parts = [read(_PREAMBLE).strip()]
+    parts = [read(os.path.join(library, _PREAMBLE)).strip()]
     seen: set[str] = set()
 
     def include(name: str) -> None:
         if name not in seen:
             seen.add(name)
-            definition, needs = _expand(name)
+            definition, needs = _expand(name, library)
             for needed in needs:
                 include(needed)
             parts.append(definition)
 
-    for name in _names_used(text):
+    for name in _names_used(text, library):
         include(name)
     return "\n\n".join(parts) + "\n"
 
 
 @functools.cache
-def defined_names() -> frozenset[str]:
+def defined_names(library: str = "") -> frozenset[str]:
     """Return every identifier that `support_code` can define."""
-    preamble = _DECLARATION.finditer(_code(read(_PREAMBLE)))
-    return frozenset(_index()) | {_declared_name(match) for match in preamble}
+    preamble = _DECLARATION.finditer(_code(read(os.path.join(library, _PREAMBLE))))
+    return frozenset(_index(library)) | {_declared_name(match) for match in preamble}
 
 
 def _code(text: str) -> str:
@@ -96,26 +97,26 @@ def _declared_name(declaration: re.Match[str]) -> str:
     return "".join(declaration.groups(""))
 
 
-def _names_used(text: str) -> list[str]:
-    index = _index()
+def _names_used(text: str, library: str) -> list[str]:
+    index = _index(library)
     return [name for name in dict.fromkeys(_IDENTIFIER.findall(_code(text))) if name in index]
 
 
 @functools.cache
-def _expand(name: str) -> tuple[str, list[str]]:
+def _expand(name: str, library: str) -> tuple[str, list[str]]:
     """Return the text of a definition and the names that it uses."""
-    text = _index()[name].text()
-    return text, _names_used(text)
+    text = _index(library)[name].text()
+    return text, _names_used(text, library)
 
 
 @functools.cache
-def _templates() -> dict[str, str]:
+def _templates(library: str) -> dict[str, str]:
     """Map each name, as the headers spell it, to its definition."""
     templates: dict[str, str] = {}
-    for header in sorted(os.listdir(_FOLDER)):
+    for header in sorted(os.listdir(os.path.join(_FOLDER, library))):
         if not header.endswith(".h") or header == _PREAMBLE:
             continue
-        for template in _BOUNDARY.split(read(header).strip()):
+        for template in _BOUNDARY.split(read(os.path.join(library, header)).strip()):
             if declaration := _DECLARATION.search(_code(template)):
                 name = _declared_name(declaration)
                 if name in templates:
@@ -125,9 +126,9 @@ def _templates() -> dict[str, str]:
 
 
 @functools.cache
-def _index() -> dict[str, _Definition]:
+def _index(library: str) -> dict[str, _Definition]:
     """Map each concrete name to its definition. Later, more specific entries replace earlier."""
-    templates = _templates()
+    templates = _templates(library)
     generic = {
         name.replace(family, vector): _Definition(template, vector)
         for family, vectors in _FAMILIES.items()

@@ -9,7 +9,7 @@ import pytest
 import graphc as gc
 from graphc.api import targets
 from graphc.lower import checker, program
-from graphc.lower.pipeline import Options
+from graphc.lower.machines import Cpu
 from random_graphs import assert_agree, random_case
 from standalone import run_standalone
 
@@ -38,7 +38,7 @@ def test_tiled(seed):
     check_case(random_case(seed))
 
 
-@pytest.mark.parametrize("options", [Options(tiling=False), Options(cache_bytes=1024)])
+@pytest.mark.parametrize("options", [Cpu(tiling=False), Cpu(cache_bytes=1024)])
 @pytest.mark.parametrize("seed", range(100, 130))
 def test_untiled_and_in_the_smallest_tiles(seed, options, monkeypatch):
     monkeypatch.setitem(targets.TARGETS, "c", functools.partial(targets.CTarget, options=options))

@@ -1,0 +1,111 @@
+"""A C source: a function for each kernel, and the entry point that runs them."""
+
+from graphc import ir
+from graphc.codegen.expressions import scalar_type
+from graphc.codegen.source import Source
+from graphc.codegen.statements import Dialect, indented
+from graphc.lower import program
+from graphc.lower.program import Access, Argument, Call, Kernel, Program, Stage, own
+from graphc_runtime.sizes import Size
+
+C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
+MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
+# Routines that get a function of their own for each set of fixed sizes.
+SPECIALISED = ("product", "dot_products")
+
+
+def c_source(loops: Program) -> str:
+    return _CSource(loops).text()
+
+
+class _CSource(Source):
+    def __init__(self, loops: Program) -> None:
+        super().__init__(loops, C, "")
+        self.specialisations: dict[object, str] = {}
+
+    def text(self) -> str:
+        kernels = [self._kernel(kernel, n) for n, kernel in enumerate(self.program.kernels)]
+        stages = (stage for kernel in self.program.kernels for stage in kernel.stages)
+        is_huge = sum(map(_elementary_calls, stages)) > MOST_INLINED
+        maths = ["#define MATHS static __attribute__((noinline, const, unused))"] if is_huge else []
+        return self.assemble(maths, [*self.specialisations.values(), *kernels, self._entry()])
+
+    def _kernel(self, kernel: Kernel, number: int) -> str:
+        body = [*self._private_memory(kernel), *self.pointers(kernel), *self.stages(kernel.before)]
+        if kernel.rows is None:
+            body += self.stages(kernel.stages)
+        else:
+            body += [
+                "",
+                f"const Range share = share_of({self.size(kernel.rows)}, {kernel.granule}, task);",
+                f"for (int64_t first = share.first; first < share.end; first += {kernel.tile}) {{",
+                f"    const int64_t rows = least({kernel.tile}, share.end - first);",
+                *indented(self.stages(kernel.stages)),
+                "}",
+            ]
+        header = f"{self.summary(kernel)}\nKERNEL kernel_{number}(Call *call, Task task)"
+        return self.function(header, body)
+
+    def _private_memory(self, kernel: Kernel) -> list[str]:
+        lines = []
+        if kernel.scratch_bytes != 0:
+            offset = self.program.temporary_bytes + own("task.worker") * kernel.scratch_bytes
+            lines.append(f"char *scratch = call->workspace + {self.size(offset)};")
+        if kernel.joins:
+            offset = self._partials(kernel) + own("task.number") * kernel.partial_bytes
+            lines.append(f"char *partials = call->workspace + {self.size(offset)};")
+            lines.append(f"memset(partials, 0, {self.size(kernel.partial_bytes)});")
+        return lines
+
+    def _partials(self, kernel: Kernel) -> Size:
+        """Where the first task's partial results are in the workspace."""
+        return self.program.temporary_bytes + own("call->threads") * kernel.scratch_bytes
+
+    def routine(self, call: Call) -> tuple[str, list[Argument]]:
+        general, arguments = super().routine(call)
+        if call.routine == "blas_product":
+            return general, [own("call"), *arguments]
+        if call.routine not in SPECIALISED:
+            return general, arguments
+        fixed = {name: x for name, x in call.arguments.items() if isinstance(x, int)}
+        key, sides = (general, *fixed.items()), "x".join(str(fixed.get(x, x)) for x in "mnk")
+        name = self.names.of(key, f"{call.routine}_{sides}")
+        self.specialisations.setdefault(key, _specialisation(name, general, call, fixed))
+        return name, [x for name, x in call.arguments.items() if name not in fixed]
+
+    def _entry(self) -> str:
+        has_joins = any(kernel.joins for kernel in self.program.kernels)
+        body = ["int tasks;", "Partials partials;"] if has_joins else []
+        for number, kernel in enumerate(self.program.kernels):
+            body += self._run(kernel, f"kernel_{number}")
+        note = "/* Runs the program. Returns 0, or the number of the index check that failed. */"
+        body.append("return call->failed_check;")
+        return self.function(f"{note}\nint graphc_run(Call *call)", body)
+
+    def _run(self, kernel: Kernel, name: str) -> list[str]:
+        if kernel.rows is None:
+            return [f"{name}(call, (Task){{0, 1, 0}});"]
+        pieces = self.size((kernel.rows + kernel.granule - 1) // kernel.granule)
+        wanted = f"least({self.size(kernel.tasks)}, {pieces})"
+        run = f"run_tasks(call, {name}, {wanted}, {kernel.tasks_per_thread});"
+        if not kernel.joins:
+            return [run]
+        start, stride = self.size(self._partials(kernel)), self.size(kernel.partial_bytes)
+        partials = f"partials = (Partials){{call->workspace + {start}, {stride}, tasks}};"
+        return [f"tasks = {run}", partials, *map(self.join_call, kernel.joins)]
+
+
+def _specialisation(name: str, general: str, call: Call, fixed: dict[str, int]) -> str:
+    def parameter(key: str, argument: Argument) -> str:
+        stars = "**" if isinstance(argument, list) else "*" if isinstance(argument, Access) else ""
+        return f"const {scalar_type(call.dtype)} {stars}{key}" if stars else f"int64_t {key}"
+
+    parameters = ", ".join(parameter(k, x) for k, x in call.arguments.items() if k not in fixed)
+    arguments = ", ".join(str(fixed.get(key, key)) for key in call.arguments)
+    return f"ROUTINE void {name}({parameters}) {{\n    {general}({arguments});\n}}"
+
+
+def _elementary_calls(stage: Stage) -> int:
+    lets = (each for each in program.statements(stage.body) if isinstance(each, program.Let))
+    operations = (x.expression for x in lets if isinstance(x.expression, program.Operation))
+    return sum(operation.op.cost >= ir.CALL for operation in operations)

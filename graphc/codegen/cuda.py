@@ -1,0 +1,154 @@
+"""A CUDA source: a kernel for each of the program's, one more for each that has partial results to
+join, and the list of their launches."""
+
+from graphc.codegen.source import Source
+from graphc.codegen.statements import Dialect, indented
+from graphc.lower import program
+from graphc.lower.program import Argument, Buffer, Call, Kernel, Program, Space, Stage, own
+from graphc_runtime.cuda.plan import Clear, JoinLaunch, Launch, Plan
+from graphc_runtime.sizes import Size
+
+CUDA = Dialect(
+    counter="Index", pointers="{{{1}}}", leader="threadIdx.x % GROUP == 0", has_atomics=True
+)
+JOIN_THREADS, JOIN_COLUMNS = 1024, 32  # a joining block has a row of threads for each few tasks
+_OPENING = ("const Call *call = &parameters;",)
+_OUTSIDE = (Space.ARGUMENT, Space.RESULT, Space.CONSTANT)
+
+
+def cuda_source(loops: Program) -> str:
+    return _CudaSource(loops, CUDA, "cuda").text()
+
+
+def launch_plan(loops: Program) -> Plan:
+    launches = tuple(_launch(kernel, number) for number, kernel in enumerate(loops.kernels))
+    return Plan(launches, loops.temporary_bytes, _positions(list(loops.row_by_row)))
+
+
+class _CudaSource(Source):
+    def text(self) -> str:
+        functions = []
+        for number, kernel in enumerate(self.program.kernels):
+            functions.append(self._kernel(kernel, number))
+            if kernel.joins:
+                functions.append(self._join(kernel, number))
+        return self.assemble([self._call_type()], functions)
+
+    def _call_type(self) -> str:
+        """The kernels' one parameter, and an index that is 64 bits wide only if it must be."""
+        kernels, sizes = self.program.kernels, len(self.program.size_names)
+        stages = [stage for kernel in kernels for stage in kernel.all_stages]
+        every = [each for stage in stages for each in program.statements(stage.body)]
+        counts = [*(b.count for b in program.buffers(stages)), *(k.rows or 0 for k in kernels)]
+        counts += [stop for each in every if isinstance(each, program.Loop) for stop in each.stops]
+        is_small = not sizes and all(n < 2**30 for n in counts if isinstance(n, int))
+        fields = [
+            *([f"void *arrays[{len(self.program.arrays)}];"] if self.program.arrays else []),
+            *([f"long long sizes[{sizes}];"] if sizes else []),
+            "char *workspace;",
+            "long long *failure; /* the first check that failed, its index, and the axis's size */",
+            "long long first_row, end_row, blocks, resumes;",
+        ]
+        index = f"typedef {'int' if is_small else 'long long'} Index;"
+        return "\n".join(["struct Call {", *indented(fields), "};", "", index])
+
+    def _kernel(self, kernel: Kernel, number: int) -> str:
+        body = [*self._private_memory(kernel), *self.pointers(kernel)]
+        if kernel.joins:
+            body += [
+                "",
+                f"begin_partials(partials, saved, {self.size(kernel.partial_bytes)}, call);",
+            ]
+        if kernel.before:
+            body += ["if (!call->resumes) {", *indented(self.stages(kernel.before)[1:]), "}"]
+        if kernel.rows is None:
+            body += self.stages(kernel.stages)
+        else:
+            body += [
+                "",
+                f"FOR_TILES(first, rows, {kernel.tile}, call, {{",
+                *indented(self.stages(kernel.stages)[1:]),
+                "})",
+            ]
+        if kernel.has_shared_partials:
+            body.append(f"copy_bytes(saved, partials, {kernel.partial_bytes});")
+        header = f"{self.summary(kernel)}\nKERNEL({kernel.threads}, kernel_{number})"
+        return self.function(header, body, _OPENING)
+
+    def _private_memory(self, kernel: Kernel) -> list[str]:
+        start = self.program.temporary_bytes + own("block_number()") * _bytes_per_block(kernel)
+        lines = []
+        if _shared_bytes(kernel):
+            lines.append("extern __shared__ __align__(16) char scratch[];")
+        if kernel.spill_bytes != 0:
+            lines.append(
+                f"char *spill = call->workspace + {self.size(start + kernel.partial_bytes)};"
+            )
+        if kernel.joins:
+            place = f"scratch + {kernel.scratch_bytes}" if kernel.has_shared_partials else "saved"
+            lines.append(
+                f"char *saved = call->workspace + {self.size(start)}, *partials = {place};"
+            )
+        return lines
+
+    def _join(self, kernel: Kernel, number: int) -> str:
+        start, stride = self.size(self.program.temporary_bytes), self.size(_bytes_per_block(kernel))
+        body = [
+            f"Partials partials = {{call->workspace + {start}, {stride}, call->blocks, blockIdx.x}};"
+        ]
+        note = f"/* Joins the partial results of kernel_{number}'s blocks. */"
+        header = f"{note}\nKERNEL({JOIN_THREADS}, join_{number})"
+        return self.function(header, [*body, *map(self.join_call, kernel.joins)], _OPENING)
+
+    def scoped(self, stage: Stage, body: list[str]) -> list[str]:
+        return super().scoped(stage, [f"LANES({stage.width}, {stage.group});", *body])
+
+    def routine(self, call: Call) -> tuple[str, list[Argument]]:
+        name, _ = super().routine(call)
+        # The lengths of the lists say how many outputs and terms there are.
+        return name, [x for key, x in call.arguments.items() if key not in ("outputs", "terms")]
+
+
+def _launch(kernel: Kernel, number: int) -> Launch:
+    touched = [
+        b for b in program.buffers(kernel.all_stages) if b.space in (*_OUTSIDE, Space.TEMPORARY)
+    ]
+    results = [join.result for join in kernel.joins]
+    columns: Size = sum((result.count + JOIN_COLUMNS - 1) // JOIN_COLUMNS for result in results)
+    return Launch(
+        name=f"kernel_{number}",
+        description=kernel.description,
+        threads=kernel.threads,
+        shared_bytes=_shared_bytes(kernel),
+        blocks=kernel.tasks,
+        rows=kernel.rows,
+        bytes_per_block=_bytes_per_block(kernel),
+        clears=tuple(map(_clear, kernel.cleared)),
+        join=JoinLaunch(f"join_{number}", JOIN_THREADS, columns, _positions(results))
+        if results
+        else None,
+        arrays=_positions(touched),
+        bytes_moved=sum(buffer.count * buffer.dtype.itemsize for buffer in (*touched, *results)),
+    )
+
+
+def _clear(buffer: Buffer) -> Clear:
+    size = buffer.count * buffer.dtype.itemsize
+    if buffer.space is Space.TEMPORARY:
+        return Clear(None, buffer.place, size)
+    (position,) = _positions([buffer])
+    return Clear(position, 0, size)
+
+
+def _positions(buffers: list[Buffer]) -> frozenset[int]:
+    return frozenset(b.place for b in buffers if b.space in _OUTSIDE and isinstance(b.place, int))
+
+
+def _shared_bytes(kernel: Kernel) -> int:
+    total = kernel.scratch_bytes + (kernel.partial_bytes if kernel.has_shared_partials else 0)
+    assert isinstance(total, int)
+    return total
+
+
+def _bytes_per_block(kernel: Kernel) -> Size:
+    return kernel.partial_bytes + kernel.spill_bytes

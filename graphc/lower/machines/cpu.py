@@ -1,0 +1,85 @@
+"""Schedules for a CPU: a task is one thread, whose tiles stay in its own caches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphc.lower.machines.machine import (
+    VECTOR,
+    Lanes,
+    NestFacts,
+    TileShape,
+    has_products,
+    rows_are_last_anyway,
+    sides,
+)
+from graphc.lower.program import Buffer, Kernel
+from graphc.lower.steps import Kind, Step
+from graphc_runtime.sizes import Size, estimate, product
+
+BLAS_SIDE = 192  # from about this size, a BLAS's packing of the operands is repaid
+FIRST_LEVEL_BYTES = 24 * 1024
+LONGEST_RUN = 256  # of rows in a tile, and of elements that one register sums
+TASK_WORK = 300_000  # operations on 32-bit lanes that repay handing a task to another thread
+
+
+@dataclass
+class Cpu:
+    cache_bytes: int = 512 * 1024  # of the largest cache that a core has to itself
+    tiling: bool = True
+    has_atomics = False
+    packs_operands = True
+    widest_mirror = 8192
+
+    def lane_count(self, lane_bits: int) -> int:
+        return 256 // lane_bits
+
+    def is_alone(self, step: Step) -> bool:
+        lengths = sides(step)
+        return bool(lengths) and lengths[0] >= BLAS_SIDE and lengths[2] < 8 * lengths[1]
+
+    def row_when_alone(self, step: Step) -> int | None:
+        """Tasks share out the result, so that none needs partials."""
+        return max(range(step.node.ndim), key=lambda axis: estimate(step.domain[axis]))
+
+    def tile_shape(self, steps: list[Step], rows_last: bool, row_bytes: int) -> TileShape:
+        length = self._tile_length(steps, rows_last, row_bytes)
+        # Rows of scratch that are a power of two apart would compete for a few sets of the cache.
+        return TileShape(length, length + VECTOR * (length % 64 == 0))
+
+    def _tile_length(self, steps: list[Step], rows_last: bool, row_bytes: int) -> int:
+        """As many rows as keep the live values in cache. Products gain from long tiles, over which
+        they spread the loading of their weights; other work, from the first-level cache."""
+        first = steps[0]
+        if first.row is None:
+            return 1
+        rows, multiplies = first.domain[first.row], has_products(steps)
+        fits = (self.cache_bytes // 2 if multiplies else FIRST_LEVEL_BYTES) // max(1, row_bytes)
+        if self.is_alone(first):
+            length = 8 * BLAS_SIDE
+        elif rows_last or rows_are_last_anyway(steps):
+            length = min(LONGEST_RUN, fits // (2 * VECTOR) * 2 * VECTOR)
+            length = max(length, 4 * VECTOR if multiplies else VECTOR)
+        elif multiplies:
+            length = 96 if any(sides(s)[1] >= BLAS_SIDE for s in steps if sides(s)) else 48
+        else:
+            length = max(1, min(32, fits))
+        return min(length, -(-rows // VECTOR) * VECTOR) if isinstance(rows, int) else length
+
+    def lanes(self, nest: NestFacts, threads: int) -> Lanes:
+        return Lanes(LONGEST_RUN)
+
+    def finish(self, kernel: Kernel, steps: list[Step], packed: Sequence[Buffer]) -> None:
+        """Decide how many tasks the rows are worth. Each pays for its own partials and copies."""
+        work: Size = sum(product(s.domain) * _time(s) * (s.lane_bits // 32) for s in steps)
+        private = [*(join.partial for join in kernel.joins), *packed]
+        overhead: Size = sum(product(buffer.shape) for buffer in private) * 16
+        kernel.tasks = work // (TASK_WORK + overhead)
+        # Where tasks are cheap, more of them even out the threads' loads.
+        is_cheap = 200 * estimate(overhead) < estimate(work) and not self.is_alone(steps[0])
+        kernel.tasks_per_thread = 4 if is_cheap and estimate(kernel.partial_bytes) < 2**18 else 1
+        along_lanes = kernel.rows_last or any(s.row == s.node.ndim - 1 for s in steps)
+        kernel.granule = VECTOR if along_lanes and kernel.tile % VECTOR == 0 else 1
+
+
+def _time(step: Step) -> int:
+    return step.cost if step.kind is Kind.PRODUCT else step.cost + 2 * len(step.reads)

@@ -1,0 +1,69 @@
+"""The questions that lowering asks of a machine."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from graphc.lower.program import Buffer, Kernel
+from graphc.lower.steps import Kind, Step
+from graphc_runtime.sizes import estimate
+
+VECTOR = 16  # no vector has more lanes, so arrays padded to this hold whole vectors at any width
+
+
+class TileShape(NamedTuple):
+    length: int
+    pitch: int  # the length of the row axis in scratch arrays that have it last
+    threads: int = 1  # that work on one tile together
+
+
+class Lanes(NamedTuple):
+    """How a nest's loops are shared among the threads of a tile."""
+
+    run: int  # elements along the lanes that one accumulator may sum
+    width: int = 1  # elements in each thread's vector
+    group: int = 1  # threads along the lanes
+    spread: int | None = None  # the outer axis that the groups share out
+
+
+class NestFacts(NamedTuple):
+    length: int  # of the lanes' axis
+    lane_bits: int
+    cost: int
+    is_contiguous: bool
+    independent: dict[int, int]  # the length of each outer axis that no sum runs along
+
+
+class Machine(Protocol):
+    tiling: bool  # off only to test that results do not depend on it
+    has_atomics: bool
+    packs_operands: bool  # whether its products need their operands laid out for them
+    widest_mirror: int  # bytes in a row of an array that is transposed through scratch
+
+    def lane_count(self, lane_bits: int) -> int:
+        """About how many lanes run together."""
+
+    def is_alone(self, step: Step) -> bool:
+        """Whether a step is a product so large that it gets a kernel of its own."""
+
+    def row_when_alone(self, step: Step) -> int | None: ...
+
+    def tile_shape(self, steps: list[Step], rows_last: bool, row_bytes: int) -> TileShape:
+        """`row_bytes` is the most that one row keeps in scratch at a time."""
+
+    def lanes(self, nest: NestFacts, threads: int) -> Lanes: ...
+
+    def finish(self, kernel: Kernel, steps: list[Step], packed: Sequence[Buffer]) -> None:
+        """Share out a kernel whose stages and memory are planned."""
+
+
+def has_products(steps: list[Step]) -> bool:
+    return any(step.kind is Kind.PRODUCT for step in steps)
+
+
+def sides(step: Step) -> list[int]:
+    """A product's three longest sides, shortest first; nothing for another step."""
+    return sorted(map(estimate, step.domain))[-3:] if step.kind is Kind.PRODUCT else []
+
+
+def rows_are_last_anyway(steps: list[Step]) -> bool:
+    return all(step.row == len(step.domain) - 1 for step in steps)
