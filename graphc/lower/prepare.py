@@ -10,6 +10,9 @@ from graphc_runtime.sizes import estimate, product
 
 # Up to this many terms in each of a batch of products, loops over the batch beat a call for each.
 SMALL_PRODUCT = 12**3
+MOST_PADS = 8  # that do not overlap and are still summed as they stand
+
+Window = tuple[int, int]  # the start and the stop of a stretch along one axis
 
 
 def prepare(outputs: Sequence[Node]) -> list[Node]:
@@ -18,6 +21,8 @@ def prepare(outputs: Sequence[Node]) -> list[Node]:
 
 def _rule(node: Node) -> Node | None:
     op, operands = node.op, node.operands
+    if operands and any(0 in x.shape for x in (node, *operands)):
+        return _without_elements(node)
     if op is ir.CONTRACTION:
         return _contraction(node)
     if op is ir.ANY:
@@ -33,7 +38,57 @@ def _rule(node: Node) -> Node | None:
         return ir.cast(op.apply([values, *indices], node.params), node.dtype)
     if op is ir.COMBINATION and all(map(_is_narrowed_scatter, operands)):
         return ir.cast(op.apply([x.operands[0] for x in operands], node.params), node.dtype)
-    return None
+    return _side_by_side(node) if op is ir.COMBINATION else None
+
+
+def _without_elements(node: Node) -> Node:
+    """The value of a node that is empty or has an empty operand. It needs no loop and no memory."""
+    op = node.op
+    return ir.full_like(node, op.start(node.dtype) if isinstance(op, ir.Reduction) else 0)
+
+
+def _side_by_side(total: Node) -> Node:
+    """A sum of many pads, as a concatenation. The adjoint of a Python loop over `x[i]` is such a
+    sum, in which every element would otherwise test the bounds of every term."""
+    if total.op is not ir.COMBINATION:
+        return total
+    terms = list(zip(total.params, total.operands, strict=True))
+    for axis, size in enumerate(total.shape):
+        windows = _disjoint_windows(total.operands, axis)
+        if len(windows) <= MOST_PADS:
+            continue
+        inside: dict[Window | None, list[tuple[float, Node]]] = {w: [] for w in windows}
+        rest = []
+        for weight, term in terms:
+            if (window := _window(term, axis)) in inside:
+                inside[window].append((weight, term.operands[0]))
+            else:
+                rest.append((weight, term))
+        parts, end = [], 0
+        for window in windows:
+            parts.append(ir.full(0, total.dtype, ir.with_size(total.shape, axis, window[0] - end)))
+            parts.append(_side_by_side(ir.combine(inside[window])))
+            end = window[1]
+        joined = ir.pad(ir.concatenate(parts, axis), axis, 0, size)
+        return _side_by_side(ir.combine([(1.0, joined), *rest]))
+    return total
+
+
+def _window(node: Node, axis: int) -> Window | None:
+    """Where a pad along this axis puts its operand, if that is one fixed stretch."""
+    if node.op is not ir.PAD or (node.params[0], node.params[3]) != (axis, 1):
+        return None
+    start, length = node.params[1], node.operands[0].shape[axis]
+    return (start, start + length) if isinstance(start, int) and isinstance(length, int) else None
+
+
+def _disjoint_windows(terms: Sequence[Node], axis: int) -> list[Window]:
+    """As many of the terms' windows as do not overlap, in order."""
+    chosen: list[Window] = []
+    for start, stop in sorted({w for x in terms if (w := _window(x, axis))}, key=lambda w: w[::-1]):
+        if not chosen or chosen[-1][1] <= start:
+            chosen.append((start, stop))
+    return chosen
 
 
 def _wide_index(index: Node) -> Node:
