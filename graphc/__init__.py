@@ -19,10 +19,12 @@ from graphc.arrays.indexing import *
 from graphc.arrays.products import *
 from graphc.arrays.reductions import *
 from graphc.arrays.shapes import *
+from graphc_runtime.cuda.array import DeviceArray, to_device
 from graphc_runtime.errors import (
     ArgumentError,
     AxisError,
     CompilerError,
+    DeviceError,
     DTypeError,
     GraphcError,
     IndexingError,

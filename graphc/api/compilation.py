@@ -12,7 +12,7 @@ from graphc.arrays import Array
 from graphc.ir import Node
 from graphc_runtime.errors import ArgumentError, ShapeError
 from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
-from graphc_runtime.signature import Signature, Slot
+from graphc_runtime.signature import Signature, Slot, as_result
 from graphc_runtime.sizes import Polynomial, names
 from graphc_runtime.trees import Structure, flatten
 
@@ -40,7 +40,7 @@ class Stats(Mapping[str, int]):
 
 
 class Compiled:
-    """A compiled graph. Call it with one NumPy array, or tree of them, for each of its inputs."""
+    """A compiled graph. Call it with one array, or tree of them, for each of its inputs."""
 
     def __init__(self, arguments: Sequence[tuple[str, Tree]], results: Tree, target: str) -> None:
         build = find_target(target)
@@ -80,7 +80,7 @@ class Compiled:
     def _call(self, arguments: Sequence[Any]) -> Any:
         """The general way, which checks and converts; it also prepares the quick one."""
         leaves = self._signature.leaves(arguments)
-        arrays, sizes = self._signature.bind(leaves)
+        arrays, sizes = self._target.bind(leaves)
         results = self._target.run(arrays, sizes)
         self._sizes = sizes
         kinds = [type(x) if isinstance(x, float | int | np.generic) else np.ndarray for x in leaves]
@@ -89,7 +89,7 @@ class Compiled:
             self._shortcuts = {}
         shortcut = self._shortcuts.get(key) or self._target.shortcut(kinds, sizes)
         self._shortcut = self._shortcuts[key] = shortcut
-        return self._signature.result_tree.build(x if x.ndim else x[()] for x in results)
+        return self._signature.result_tree.build(map(as_result, results))
 
 
 def compile(inputs: Sequence[Any], outputs: Any, target: str = "c") -> Compiled:

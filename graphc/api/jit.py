@@ -14,9 +14,11 @@ from graphc.api.staging import Function, Tree, passed, to_tree, wraps
 from graphc.api.targets import find_target
 from graphc.arrays import Array, is_weak, to_node, tracing
 from graphc.arrays.tracing import DEPTH
-from graphc_runtime.dtypes import as_data
+from graphc_runtime.cuda.arguments import on_device
+from graphc_runtime.dtypes import as_data, widen
 from graphc_runtime.errors import ArgumentError, DTypeError
 from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
+from graphc_runtime.signature import Slot
 from graphc_runtime.trees import Structure, flatten
 
 Place = int | str  # of an argument: its position, or its keyword
@@ -69,7 +71,7 @@ class Jitted:
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The function for arguments like these, which it then takes without the static ones.
 
-        An example is a tree of NumPy arrays and, where sizes are to be named, of `gc.input`s.
+        An example is a tree of arrays and, where sizes are to be named, of `gc.input`s.
         """
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
         arguments = []
@@ -145,8 +147,12 @@ def _exactly(value: Any) -> object:
 
 
 def _data(leaf: Any, path: str) -> Any:
+    """Something with the leaf's dtype and shape. An array on a GPU stays there."""
+    name = f"argument {path}"
+    if (array := on_device(leaf, name)) is not None:
+        return Slot(name, widen(array.dtype, name), array.shape)
     try:
-        return as_data(leaf, f"argument {path}")
+        return as_data(leaf, name)
     except DTypeError as error:
         if isinstance(leaf, np.ndarray | np.generic | int | complex):
             raise

@@ -1,16 +1,19 @@
 """The targets: each turns a finished graph into something that runs on bound arguments."""
 
 import contextlib
+import functools
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import graphc_templates
 from graphc import ir
-from graphc.codegen.source import c_source
+from graphc.codegen.c import c_source
 from graphc.ir import Node
 from graphc.lower import program
-from graphc.lower.pipeline import Options, lower
+from graphc.lower.machines import Cpu
+from graphc.lower.pipeline import lower
 from graphc.report.explain import explain_graph, explain_program
 from graphc.toolchain import processor
 from graphc.toolchain.compiler import Build
@@ -27,7 +30,9 @@ class Target(Protocol):
     source: str
     kernels: int
 
-    def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]: ...
+    def bind(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, int]]: ...
+
+    def run(self, arrays: list[Any], sizes: dict[str, int]) -> list[Any]: ...
 
     def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut: ...
 
@@ -40,7 +45,7 @@ class NumPyTarget:
     """One NumPy call for each node."""
 
     def __init__(self, inputs: list[Node], outputs: list[Node], signature: Signature) -> None:
-        self.inputs, self.outputs = inputs, outputs
+        self.inputs, self.outputs, self.bind = inputs, outputs, signature.bind
         self.source = ir.listing(outputs)
         self.kernels = sum(bool(node.operands) for node in ir.topological(outputs))
 
@@ -71,10 +76,10 @@ class CTarget:
         inputs: list[Node],
         outputs: list[Node],
         signature: Signature,
-        options: Options | None = None,
+        options: Cpu | None = None,
     ) -> None:
         self.outputs = outputs
-        options = options or Options(processor.cache_bytes())
+        options = options or Cpu(processor.cache_bytes())
         with _bridge() as bridge:  # on a first use, it is built while we lower
             self.program = lower(inputs, outputs, signature, options)
             self.source, self.kernels = c_source(self.program), len(self.program.kernels)
@@ -85,7 +90,7 @@ class CTarget:
                 libraries = bridge(), build.library()
         constants, sites = self.program.constants, self.program.check_sites
         executable = Executable(signature, *libraries, constants, sites, needs)
-        self.run, self.shortcut = executable.run, executable.shortcut
+        self.bind, self.run, self.shortcut = signature.bind, executable.run, executable.shortcut
         self.workspace_bytes = needs.workspace_bytes
 
     def explain(self) -> str:
@@ -101,9 +106,16 @@ _shared: dict[str, native.Library] = {}  # one bridge, and so one pool of thread
 
 
 def find_target(name: str) -> Callable[[list[Node], list[Node], Signature], Target]:
-    if not isinstance(name, str) or name not in TARGETS:
-        raise OptionError(f"target: expected {' or '.join(map(repr, TARGETS))}, got {name!r}.")
-    return TARGETS[name]
+    if isinstance(name, str) and name in TARGETS:
+        return TARGETS[name]
+    cuda = isinstance(name, str) and re.fullmatch(r"cuda(?::([0-9]{1,4}))?", name)
+    if not cuda:
+        raise OptionError(
+            f"target: expected 'c', 'numpy', 'cuda' or a device such as 'cuda:1', got {name!r}."
+        )
+    from graphc.api.cuda_target import CudaTarget  # only those who use it wait for its import
+
+    return functools.partial(CudaTarget, device=int(cuda[1]) if cuda[1] else None)
 
 
 @contextlib.contextmanager

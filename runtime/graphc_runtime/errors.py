@@ -100,3 +100,7 @@ class OutOfMemoryError(GraphcError, MemoryError):
 
 class CompilerError(GraphcError, RuntimeError):
     """The system's compiler is missing, or failed."""
+
+
+class DeviceError(GraphcError, RuntimeError):
+    """A GPU, its driver or PyCUDA is missing, or failed."""

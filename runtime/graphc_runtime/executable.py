@@ -46,7 +46,7 @@ class Executable:
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
         """The results for arguments that the signature has bound."""
-        results = list(map(_allocate, self.signature.results, self._result_shapes(sizes)))
+        results = list(map(allocate, self.signature.results, self._result_shapes(sizes)))
         slots = self.signature.arguments
         # A dtype that was unpickled, or has metadata, is equal to ours but not the same object.
         views = (
@@ -116,7 +116,7 @@ def _keep_pages_of(size: int) -> None:
     np.empty(min(size, 31 << 20), np.uint8)
 
 
-def _allocate(slot: Slot, shape: tuple[int, ...]) -> Data:
+def allocate(slot: Slot, shape: tuple[int, ...]) -> Data:
     try:
         return np.empty(shape, slot.dtype)
     except (MemoryError, ValueError):  # NumPy's word for more than can be addressed

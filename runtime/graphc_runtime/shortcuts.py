@@ -32,11 +32,8 @@ def make_shortcut(
     A leaf whose type is not ndarray must have that type again, and is converted. Of the user's
     names and keys, none enters the text.
     """
-    writer = _Writer(
-        {"MISS": MISS, "empty": np.empty, "array": np.array, "assemble": assemble, **scope}
-    )
-    trees = tuple(tree for _, tree in signature.trees)
-    leaves = writer.unpack(Structure(tuple, tuple(range(len(trees))), trees), "arguments")
+    writer = _Writer({"empty": np.empty, "array": np.array, **scope})
+    leaves = writer.unpack_arguments(signature)
     for leaf, kind, slot in zip(leaves, leaf_types, signature.arguments, strict=True):
         if kind is not np.ndarray:
             if issubclass(kind, np.generic) and kind is not slot.dtype.type:
@@ -56,6 +53,16 @@ def make_shortcut(
     return writer.function()
 
 
+def shortcut_around(signature: Signature, run: Callable[[list[Any]], Any]) -> Shortcut:
+    """A shortcut that only sees to the trees: `run` gives leaves for leaves, or MISS."""
+    writer = _Writer({"run": run})
+    results = writer.assign(f"run([{', '.join(writer.unpack_arguments(signature))}])")
+    writer.require(f"{results} is not MISS")
+    values = [f"{results}[{position}]" for position in range(len(signature.results))]
+    writer.lines.append(f"return {writer.pack(signature.result_tree, values[::-1])}")
+    return writer.function()
+
+
 @functools.lru_cache(maxsize=256)
 def _compiled(text: str) -> Any:
     return compile(text, "<graphc call>", "exec")
@@ -63,7 +70,8 @@ def _compiled(text: str) -> Any:
 
 class _Writer:
     def __init__(self, scope: dict[str, Any]) -> None:
-        self.scope: dict[str, Any] = scope | {"__name__": __name__}
+        self.scope: dict[str, Any] = {"__name__": __name__, "MISS": MISS, "assemble": assemble}
+        self.scope |= scope
         self.lines: list[str] = []
 
     def function(self) -> Shortcut:
@@ -85,6 +93,10 @@ class _Writer:
 
     def require(self, condition: str) -> None:
         self.lines.append(f"if not ({condition}): return MISS")
+
+    def unpack_arguments(self, signature: Signature) -> list[str]:
+        trees = tuple(tree for _, tree in signature.trees)
+        return self.unpack(Structure(tuple, tuple(range(len(trees))), trees), "arguments")
 
     def unpack(self, tree: Structure, name: str) -> list[str]:
         if tree.kind is None:

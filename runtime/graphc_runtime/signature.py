@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,6 +20,16 @@ from graphc_runtime.errors import (
 )
 from graphc_runtime.sizes import Shape, Size
 from graphc_runtime.trees import Structure, flatten
+
+
+class Typed(Protocol):
+    """An array, wherever its elements are."""
+
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
 
 
 class Assumption(NamedTuple):
@@ -84,10 +94,11 @@ class Signature:
 
     def bind(self, leaves: Sequence[Any]) -> tuple[list[Data], dict[str, int]]:
         """The leaves as aligned, contiguous arrays of the right types, and each named size."""
-        arrays = [_convert(leaf, slot) for leaf, slot in zip(leaves, self.arguments, strict=True)]
-        return arrays, self._sizes(arrays)
+        arrays = [convert(leaf, slot) for leaf, slot in zip(leaves, self.arguments, strict=True)]
+        return arrays, self.sizes(arrays)
 
-    def _sizes(self, arrays: list[Data]) -> dict[str, int]:
+    def sizes(self, arrays: Sequence[Typed]) -> dict[str, int]:
+        """Each named size, from arrays with the right number of axes. It checks their shapes."""
         sizes = {
             name: max(0, (arrays[position].shape[axis] - offset) // scale)
             for name, (position, axis, scale, offset) in self.size_sources.items()
@@ -97,25 +108,36 @@ class Signature:
                 used = sorted({name for size in slot.shape for name in size_algebra.names(size)})
                 sources = {name: self.arguments[self.size_sources[name][0]].name for name in used}
                 known = "".join(f"; {name} is {sizes[name]} in {sources[name]}" for name in used)
-                raise ShapeError(f"{_mismatch(slot, array)}{known}.")
+                raise ShapeError(f"{mismatch(slot, array)}{known}.")
         for assumption in self.assumptions:
             assumption.check(sizes)
         return sizes
+
+
+def as_result(array: Any) -> Any:
+    """A result as the caller gets it: on the host, one without axes is a NumPy scalar."""
+    return array[()] if isinstance(array, np.ndarray) and not array.ndim else array
 
 
 def index_error(index: int, size: int, origin: Origin | None) -> IndexingError:
     return IndexingError(f"index: {index} is out of range for an axis of size {size}.", origin)
 
 
-def _convert(value: Any, slot: Slot) -> Data:
+def convert(value: Any, slot: Slot) -> Data:
+    """A value on the host as an aligned, contiguous array with the slot's dtype and axes."""
     name = f"argument {slot.name}"
     if isinstance(value, dict) or value is None:
         raise TreeError(f"{name}: expected an array, got {type(value).__name__}.")
+    if type(value) is not np.ndarray and device_interface(value, name) is not None:
+        raise ArgumentError(
+            f"{name}: expected an array on the host, got one on a GPU. "
+            "Compile with target='cuda', or copy it to the host first."
+        )
     data = as_data(value, name)
     if data.ndim != len(slot.shape):
-        raise ShapeError(f"{_mismatch(slot, data)}.")
+        raise ShapeError(f"{mismatch(slot, data)}.")
     if data.dtype != slot.dtype and not _loses_nothing(value, data, slot.dtype):
-        raise DTypeError(f"{_mismatch(slot, data)}, which cannot be cast without loss.")
+        raise DTypeError(f"{mismatch(slot, data)}, which cannot be cast without loss.")
     if data.dtype == slot.dtype and data.flags.c_contiguous and data.flags.aligned:
         return data
     try:
@@ -123,6 +145,14 @@ def _convert(value: Any, slot: Slot) -> Data:
     except MemoryError:
         kind = type_text(slot.dtype, data.shape)
         raise OutOfMemoryError(f"{name}: cannot allocate a contiguous copy, {kind}.") from None
+
+
+def device_interface(value: Any, name: str) -> Mapping[str, Any] | None:
+    """How an array on a GPU describes itself; None for anything else."""
+    try:
+        return getattr(value, "__cuda_array_interface__", None)
+    except (RuntimeError, TypeError, KeyError) as error:  # as PyTorch refuses some tensors
+        raise ArgumentError(f"{name}: its library does not share it: {error}") from None
 
 
 def _loses_nothing(value: Any, data: Data, dtype: DType) -> bool:
@@ -138,5 +168,5 @@ def _loses_nothing(value: Any, data: Data, dtype: DType) -> bool:
     return False
 
 
-def _mismatch(slot: Slot, data: Data) -> str:
+def mismatch(slot: Slot, data: Typed) -> str:
     return f"argument {slot.name}: expected {slot.type}, got {type_text(data.dtype, data.shape)}"

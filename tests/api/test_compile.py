@@ -64,7 +64,7 @@ def test_what_it_tells_of_itself(target):
     assert all(word in text for word in ["signal", "tanh"] for text in [f.source, f.explain()])
     assert list(f.stats) == ["nodes", "kernels", "workspace_bytes"]
     assert f.stats.nodes == f.stats["nodes"] == 3
-    assert f.stats.kernels == {"c": 1, "numpy": 2}[target]
+    assert f.stats.kernels == {"c": 1, "cuda": 1, "numpy": 2}[target]
     assert f.stats.workspace_bytes == 0
 
 
@@ -84,6 +84,6 @@ def test_the_namespace_holds_no_internals():
     assert set(gc.__all__) - modules == set(public) - modules - set(dir(builtins))
     own = {"adjoint", "constant", "tangent", "variable", "Array", "Compiled", "tree_map", "nn"}
     own |= {"jit", "grad", "value_and_grad", "jvp", "vjp", "jacobian", "hessian", "vmap"}
-    own |= {"stop_gradient"}
+    own |= {"stop_gradient", "DeviceArray", "to_device"}
     others = {name for name in gc.__all__ if not (hasattr(np, name) or name.endswith("Error"))}
     assert others == own

@@ -1,0 +1,104 @@
+"""The arguments of a CUDA program: arrays on the host, our own on a device, and other libraries'.
+
+Those of other libraries are read through `__cuda_array_interface__`, versions 0 to 3.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphc_runtime.cuda import driver
+from graphc_runtime.cuda.array import DeviceArray
+from graphc_runtime.dtypes import Data, DType
+from graphc_runtime.errors import ArgumentError, DTypeError, ShapeError
+from graphc_runtime.signature import Slot, convert, device_interface, mismatch
+
+
+class Borrowed(NamedTuple):
+    """Another library's array on a device."""
+
+    owner: object
+    address: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    stream: int | None  # on which it may still be being written
+
+
+Argument: TypeAlias = Data | DeviceArray | Borrowed
+
+
+def on_device(value: Any, name: str) -> DeviceArray | Borrowed | None:
+    """The value as an array on a device, if it is one. This needs no driver."""
+    if type(value) is DeviceArray:
+        return value
+    interface = device_interface(value, name)
+    if interface is None:
+        return None
+    try:
+        address, dtype = int(interface["data"][0]), np.dtype(interface["typestr"])
+        shape = tuple(map(int, interface["shape"]))
+    except (LookupError, TypeError, ValueError) as error:
+        raise ArgumentError(f"{name}: its __cuda_array_interface__ is wrong: {error!r}.") from None
+    if interface.get("mask") is not None:
+        raise DTypeError(f"{name}: a masked array would lose its mask; pass its values.")
+    return Borrowed(value, address, dtype, shape, interface.get("strides"), interface.get("stream"))
+
+
+def bind(value: Any, slot: Slot) -> Argument:
+    """The value as an array with the slot's dtype and axes. One on a device is never converted."""
+    array = None if type(value) is np.ndarray else on_device(value, f"argument {slot.name}")
+    return convert(value, slot) if array is None else checked(array, slot)
+
+
+def checked(array: DeviceArray | Borrowed, slot: Slot) -> DeviceArray | Borrowed:
+    if len(array.shape) != len(slot.shape):
+        raise ShapeError(f"{mismatch(slot, array)}.")
+    if array.dtype != slot.dtype:
+        raise DTypeError(
+            f"{mismatch(slot, array)}; an array on a GPU is not cast, so cast it first."
+        )
+    if isinstance(array, Borrowed) and not _is_contiguous(array):
+        raise ArgumentError(
+            f"argument {slot.name}: an array on a GPU must be C-contiguous, got strides "
+            f"{array.strides}. Copy it first, as with .contiguous() or cupy.ascontiguousarray."
+        )
+    return array
+
+
+def choose_device(arguments: Sequence[Argument], slots: Sequence[Slot], chosen: int | None) -> int:
+    """The device that was chosen, else the one that arguments are on, else the first."""
+    reason = "the target is"
+    for array, slot in zip(arguments, slots, strict=True):
+        number = _device_of(array, slot)
+        if chosen is None:
+            chosen, reason = number, f"{slot.name} is on"
+        elif number is not None and number != chosen:
+            raise ArgumentError(
+                f"argument {slot.name}: it is on cuda:{number}, but {reason} cuda:{chosen}. "
+                "Copy it there first."
+            )
+    return chosen or 0
+
+
+def _device_of(array: Argument, slot: Slot) -> int | None:
+    if isinstance(array, DeviceArray):
+        return array.device
+    if not isinstance(array, Borrowed) or 0 in array.shape:
+        return None
+    number = driver.device_at(array.address)
+    if number is None:
+        raise ArgumentError(f"argument {slot.name}: its address is not in any GPU's memory.")
+    return number
+
+
+def _is_contiguous(array: Borrowed) -> bool:
+    if array.strides is None or 0 in array.shape:
+        return True
+    expected = array.dtype.itemsize
+    for size, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+        if size > 1 and stride != expected:
+            return False
+        expected *= size
+    return True

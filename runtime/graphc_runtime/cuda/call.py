@@ -1,0 +1,145 @@
+"""One call of a CUDA program: placing its arrays on the device, and walking its launches.
+
+Arrays that are `streamed` stay on the host, and pass through the device a chunk of rows at a time.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphc_runtime.cuda.arguments import Borrowed
+from graphc_runtime.cuda.array import DeviceArray, download, upload
+from graphc_runtime.cuda.kernels import Kernels, Schedule, Step
+from graphc_runtime.cuda.memory import Block
+from graphc_runtime.dtypes import Data
+
+_ALIGNMENT = 16  # of the widest access
+_ROW_MULTIPLE = 64  # so that each chunk is aligned as row 0 is
+_MOST_CHUNK_BYTES = 1 << 30
+_FAILURE_WORDS = 3
+
+
+class Operand(NamedTuple):
+    """An argument or a result."""
+
+    array: Data | DeviceArray | Borrowed
+    name: str
+    is_result: bool
+
+
+class Call:
+    """The device must be current throughout. Making one allocates, and queues nothing."""
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        schedule: Schedule,
+        operands: Sequence[Operand],
+        sizes: list[int],
+        streamed: frozenset[int],
+        has_checks: bool,
+    ) -> None:
+        self._device, self._steps, self._operands = kernels.device, schedule.steps, operands
+        self._sizes, self._streamed = sizes, streamed
+        take = self._device.pool.take
+        self._workspace = take(schedule.workspace_bytes, "call: workspace")
+        self._failure = take(8 * _FAILURE_WORDS * has_checks, "call")
+        self._copies: dict[int, Block] = {}  # of the arrays that cannot be used where they are
+        self._addresses = [self._place(position, x) for position, x in enumerate(operands)]
+        self._addresses += [block.address for block in kernels.constants]
+
+    def run(self) -> list[int] | None:
+        """Queue the program, and fill the results on the host. Gives a failed check's words."""
+        self._clear(self._failure.address, 8 * _FAILURE_WORDS if self._failure.address else 0)
+        for position, block in self._copies.items():
+            self._copy_in(self._operands[position], block.address)
+        for step in self._steps:
+            self._run_step(step)
+        if self._failure.address:
+            failure = np.empty(_FAILURE_WORDS, np.int64)
+            download(self._device, failure, self._failure.address)
+            if failure[0]:
+                return list(map(int, failure))
+        for position, block in self._copies.items():
+            self._copy_out(self._operands[position], block.address)
+        return None
+
+    def _place(self, position: int, operand: Operand) -> int:
+        array = operand.array
+        if isinstance(array, DeviceArray):
+            return array._block.address
+        if isinstance(array, Borrowed) and array.address % _ALIGNMENT == 0:
+            return array.address
+        if position in self._streamed:
+            return 0
+        size = math.prod(array.shape) * array.dtype.itemsize
+        self._copies[position] = self._device.pool.take(size, operand.name)
+        return self._copies[position].address
+
+    def _copy_in(self, operand: Operand, address: int) -> None:
+        array = operand.array
+        if isinstance(array, Borrowed) and address:
+            size = math.prod(array.shape) * array.dtype.itemsize
+            self._device.pycuda.memcpy_dtod(address, array.address, size)
+        elif isinstance(array, np.ndarray) and not operand.is_result:
+            upload(self._device, address, array)
+
+    def _copy_out(self, operand: Operand, address: int) -> None:
+        if operand.is_result and isinstance(operand.array, np.ndarray):
+            download(self._device, operand.array, address)
+
+    def _clear(self, address: int, size: int) -> None:
+        if size > 0:
+            self._device.pycuda.memset_d8(address, 0, size)
+
+    def _run_step(self, step: Step) -> None:
+        for array, offset, size in step.clears:
+            start = self._workspace.address if array is None else self._addresses[array]
+            self._clear(start + offset, size)
+        if self._streamed.isdisjoint(step.launch.arrays):
+            self._launch(step, 0, step.rows)
+        else:
+            self._launch_in_chunks(step)
+        if step.launch.join and step.join_blocks > 0:
+            threads, words = step.launch.join.threads, self._words(step, 0, step.rows)
+            step.join.prepared_call((step.join_blocks, 1), (threads, 1, 1), *words)
+
+    def _launch(self, step: Step, first: int, end: int) -> None:
+        launch, words = step.launch, self._words(step, first, end)
+        step.kernel.prepared_call(
+            (step.blocks, 1), (launch.threads, 1, 1), *words, shared_size=launch.shared_bytes
+        )
+
+    def _words(self, step: Step, first: int, end: int) -> list[int]:
+        memory = self._workspace.address, self._failure.address
+        return [*self._addresses, *self._sizes, *memory, first, end, step.blocks, int(first > 0)]
+
+    def _launch_in_chunks(self, step: Step) -> None:
+        pool = self._device.pool
+        operands = {x: self._operands[x] for x in self._streamed & step.launch.arrays}
+        widths = {position: _row_bytes(operand) for position, operand in operands.items()}
+        budget = min(_MOST_CHUNK_BYTES, pool.free_bytes() // 2)
+        count = max(1, budget // max(1, sum(widths.values())) // _ROW_MULTIPLE) * _ROW_MULTIPLE
+        count = max(1, min(count, step.rows))
+        chunks = {x: pool.take(count * widths[x], operands[x].name) for x in operands}
+        for first in range(0, max(1, step.rows), count):
+            end = min(first + count, step.rows)
+            parts = [(_rows(operands[x], first, end), chunks[x].address) for x in operands]
+            for position, chunk in chunks.items():
+                self._addresses[position] = chunk.address - first * widths[position]
+            for part, address in parts:
+                self._copy_in(part, address)
+            self._launch(step, first, end)
+            for part, address in parts:
+                self._copy_out(part, address)
+
+
+def _row_bytes(operand: Operand) -> int:
+    return math.prod(operand.array.shape[1:]) * operand.array.dtype.itemsize
+
+
+def _rows(operand: Operand, first: int, end: int) -> Operand:
+    assert isinstance(operand.array, np.ndarray)
+    return operand._replace(array=operand.array[first:end])

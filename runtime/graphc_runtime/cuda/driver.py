@@ -1,0 +1,111 @@
+"""The CUDA driver: PyCUDA, imported on first use, and the few calls that PyCUDA lacks."""
+
+import ctypes
+import functools
+import importlib
+import os
+from typing import Any
+
+from graphc_runtime.errors import DeviceError
+
+LEGACY_STREAM = 1  # the default stream, on which all our work runs
+_LIBRARY = "libcuda.so.1"
+_DEVICE_ORDINAL = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+_DISABLE_TIMING = 2  # CU_EVENT_DISABLE_TIMING
+_INSTEAD = "or use target='c'"
+_FORK = "Start processes with the 'spawn' method, or fork before anything uses the GPU."
+
+_started_in: list[int] = []  # the process that initialised CUDA, once one has
+
+
+def pycuda() -> Any:
+    """The module `pycuda.driver`, initialised."""
+    if is_forked():
+        raise DeviceError(f"cuda: a process forked after CUDA was started cannot use it. {_FORK}")
+    return _start()
+
+
+def is_forked() -> bool:
+    return bool(_started_in) and _started_in[0] != os.getpid()
+
+
+def card(number: int) -> Any:
+    """PyCUDA's description of a device."""
+    count = pycuda().Device.count()
+    if not 0 <= number < count:
+        raise DeviceError(
+            f"cuda: there is no device {number}; the driver sees {count}, numbered from 0. "
+            "Choose one of those, or check CUDA_VISIBLE_DEVICES."
+        )
+    return pycuda().Device(number)
+
+
+def architecture(number: int) -> str:
+    """What nvcc calls a device's instruction set, such as "sm_90"."""
+    return "sm_{}{}".format(*card(number).compute_capability())
+
+
+def device_at(address: int) -> int | None:
+    """The number of the device that holds an address; None if the driver does not know it."""
+    if pycuda().Device.count() == 1:
+        return 0
+    number = ctypes.c_int()
+    query = _library().cuPointerGetAttribute
+    failed = query(ctypes.byref(number), _DEVICE_ORDINAL, ctypes.c_uint64(address))
+    return None if failed else number.value
+
+
+def order(first: int, then: int) -> None:
+    """Make later work on the stream `then` wait for what is on `first`. The host does not wait."""
+    event = ctypes.c_void_p()
+    _call("cuEventCreate", ctypes.byref(event), _DISABLE_TIMING)
+    try:
+        _call("cuEventRecord", event, ctypes.c_void_p(first))
+        _call("cuStreamWaitEvent", ctypes.c_void_p(then), event, 0)
+    finally:
+        _library().cuEventDestroy_v2(event)
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(_library(), name)(*arguments):
+        raise DeviceError(
+            f"cuda: cannot wait for an argument's stream: {name} gave error {status}. "
+            "The stream must exist, in the primary context of the array's device."
+        )
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(_LIBRARY)
+    except OSError as error:
+        raise DeviceError(
+            f"cuda: there is no NVIDIA driver ({error}). Running needs a GPU, its driver and "
+            f"PyCUDA: install them, {_INSTEAD}."
+        ) from None
+
+
+@functools.cache
+def _start() -> Any:
+    _library()  # first, since without it PyCUDA is of no use, and fails to import less clearly
+    try:
+        module = importlib.import_module("pycuda.driver")
+    except ImportError as error:
+        raise DeviceError(
+            f"cuda: cannot import PyCUDA ({error}). Install graphc's extra `cuda`, "
+            f"which is `pip install pycuda`, {_INSTEAD}."
+        ) from None
+    try:
+        module.init()
+    except module.RuntimeError as error:  # PyCUDA's class for CUDA_ERROR_NO_DEVICE
+        raise DeviceError(
+            f"cuda: the driver finds no device ({error}). "
+            f"Check nvidia-smi and CUDA_VISIBLE_DEVICES, {_INSTEAD}."
+        ) from None
+    except module.Error as error:
+        raise DeviceError(
+            f"cuda: the driver does not start ({error}). Check that nvidia-smi works. "
+            f"If this process was forked from one that used CUDA: {_FORK}"
+        ) from None
+    _started_in.append(os.getpid())
+    return module
