@@ -86,16 +86,14 @@ class _CudaSource(Source):
             )
         if kernel.joins:
             place = f"scratch + {kernel.scratch_bytes}" if kernel.has_shared_partials else "saved"
-            lines.append(
-                f"char *saved = call->workspace + {self.size(start)}, *partials = {place};"
-            )
+            lines.append(f"char *saved = call->workspace + {self.size(start)};")
+            lines.append(f"char *partials = {place};")
         return lines
 
     def _join(self, kernel: Kernel, number: int) -> str:
         start, stride = self.size(self.program.temporary_bytes), self.size(_bytes_per_block(kernel))
-        body = [
-            f"Partials partials = {{call->workspace + {start}, {stride}, call->blocks, blockIdx.x}};"
-        ]
+        fields = f"call->workspace + {start}, {stride}, call->blocks, blockIdx.x"
+        body = [f"Partials partials = {{{fields}}};"]
         note = f"/* Joins the partial results of kernel_{number}'s blocks. */"
         header = f"{note}\nKERNEL({JOIN_THREADS}, join_{number})"
         return self.function(header, [*body, *map(self.join_call, kernel.joins)], _OPENING)

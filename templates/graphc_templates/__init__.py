@@ -1,9 +1,11 @@
 """The C that people write, and the means to give each generated source only what it uses.
 
 The headers beside this file are one library, for C; those in `cuda` are another, which offers the
-same names for CUDA. A library's `vectors.h` opens every source. Each other header is a comment on its purpose followed by
-definitions: a function, a `#define` or a typedef, with its comment. A new definition starts
-wherever a blank line is followed by text in column 0.
+same names for CUDA. A library's `vectors.h` opens every source.
+
+Each other header is a comment on its purpose followed by definitions: a function, a `#define` or a
+typedef, with its comment. A new definition starts wherever a blank line is followed by text in
+column 0.
 
 A definition is generic when its name holds `$V` (every vector type), `$F` (the floats) or `$I`
 (the integers). In its text these stand for the vector type, `$T` for the type of a lane, `$M` for
