@@ -72,7 +72,7 @@ class _CudaSource(Source):
             ]
         if kernel.has_shared_partials:
             body.append(f"copy_bytes(saved, partials, {kernel.partial_bytes});")
-        header = f"{self.summary(kernel)}\nKERNEL({kernel.threads}, kernel_{number})"
+        header = _header(self.summary(kernel), f"kernel_{number}", kernel.threads)
         return self.function(header, body, _OPENING)
 
     def _private_memory(self, kernel: Kernel) -> list[str]:
@@ -95,7 +95,7 @@ class _CudaSource(Source):
         fields = f"call->workspace + {start}, {stride}, call->blocks, blockIdx.x"
         body = [f"Partials partials = {{{fields}}};"]
         note = f"/* Joins the partial results of kernel_{number}'s blocks. */"
-        header = f"{note}\nKERNEL({JOIN_THREADS}, join_{number})"
+        header = _header(note, f"join_{number}", JOIN_THREADS)
         return self.function(header, [*body, *map(self.join_call, kernel.joins)], _OPENING)
 
     def scoped(self, stage: Stage, body: list[str]) -> list[str]:
@@ -105,6 +105,11 @@ class _CudaSource(Source):
         name, _ = super().routine(call)
         # The lengths of the lists say how many outputs and terms there are.
         return name, [x for key, x in call.arguments.items() if key not in ("outputs", "terms")]
+
+
+def _header(note: str, name: str, threads: int) -> str:
+    kind = f'extern "C" __global__ void __launch_bounds__({threads})'
+    return f"{note}\n{kind}\n{name}(const __grid_constant__ Call parameters)"
 
 
 def _launch(kernel: Kernel, number: int) -> Launch:

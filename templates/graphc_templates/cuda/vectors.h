@@ -4,8 +4,6 @@
 
 #define INLINE __device__ __forceinline__
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
-#define KERNEL(threads, name) \
-    extern "C" __global__ void __launch_bounds__(threads) name(const __grid_constant__ Call parameters)
 
 template <class T, int N> struct alignas(sizeof(T) * N) Vector {
     typedef T Lane;
