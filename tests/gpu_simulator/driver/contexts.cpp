@@ -1,0 +1,58 @@
+// Each device's primary context, and each thread's stack of current ones.
+#include <map>
+
+#include "calls.h"
+#include "hardware.h"
+
+using namespace simulator;
+
+static auto& primary_contexts = *new std::map<CUdevice, CUctx_st>;  // outlives exit handlers
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  return in_driver([&] {
+    require(device >= 0 && device < device_count(), CUDA_ERROR_INVALID_DEVICE);
+    *context = &primary_contexts.try_emplace(device, CUctx_st{device, 0}).first->second;
+    (*context)->references++;
+  });
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  return in_driver([&] {
+    require(primary_contexts.count(device), CUDA_ERROR_INVALID_CONTEXT);
+    require(primary_contexts[device].references > 0, CUDA_ERROR_INVALID_CONTEXT);
+    primary_contexts[device].references--;
+  });
+}
+
+// PyCUDA's destructor calls this even on a primary context, and counts on it to pop.
+CUresult cuCtxDetach(CUcontext) { return cuCtxSetCurrent(nullptr); }
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return in_driver([&] {
+    require(context);
+    context_stack.push_back(context);
+  });
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  return in_driver([&] {
+    require(!context_stack.empty(), CUDA_ERROR_INVALID_CONTEXT);
+    if (context) *context = current_context();
+    context_stack.pop_back();
+  });
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return in_driver([&] {
+    if (!context_stack.empty()) context_stack.pop_back();
+    if (context) context_stack.push_back(context);
+  });
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return in_driver([&] { *context = context_stack.empty() ? nullptr : current_context(); });
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return in_context([&] { *device = current_context()->device; });
+}
