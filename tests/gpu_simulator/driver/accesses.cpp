@@ -113,7 +113,7 @@ extern "C" {
 
 // GCC calls the 16-byte hooks for structs aligned to 8 as well. A type that asks for more is
 // checked by the alignment sanitizer.
-#define ACCESS_HOOKS(size, alignment)                                                    \
+#define ACCESS_HOOKS(size, alignment)                                                   \
   void __tsan_read##size(void* address) { check(address, size, alignment, Use::read); } \
   void __tsan_write##size(void* address) { check(address, size, alignment, Use::write); }
 ACCESS_HOOKS(1, 1)

@@ -5,7 +5,10 @@
 
 using namespace simulator;
 
-#define DESCRIBED(code, text) {code, {#code, text}}
+#define DESCRIBED(code, text) \
+  {                           \
+    code, { #code, text }     \
+  }
 static const std::map<CUresult, std::pair<const char*, const char*>> descriptions{
     DESCRIBED(CUDA_SUCCESS, "no error"),
     DESCRIBED(CUDA_ERROR_INVALID_VALUE, "invalid argument"),

@@ -36,8 +36,8 @@ CUresult cuFuncSetBlockShape(CUfunction, int x, int y, int z) {
 }
 
 CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z,
-                        unsigned shared_bytes, CUstream stream, void**, void** extra) {
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void**, void** extra) {
   return in_context([&] {
     uint3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
     Launch launch{kernel, grid, block, shared_bytes, packed_parameters(extra)};

@@ -40,10 +40,10 @@ inline bool is_unordered(Access earlier) {
 
 [[noreturn]] inline void report_race(Space space, size_t offset, Use use, Access earlier) {
   const char* uses[] = {"read", "write", "atomic"};
-  fault(CUDA_ERROR_LAUNCH_FAILED, "data race on %s memory at offset %zu: %s after %s by thread %d%s",
-        space == Space::shared ? "shared" : "global", offset, uses[int(use)],
-        uses[int(earlier.use)], earlier.thread,
-        earlier.time < block_time ? " of another block" : "");
+  fault(
+      CUDA_ERROR_LAUNCH_FAILED, "data race on %s memory at offset %zu: %s after %s by thread %d%s",
+      space == Space::shared ? "shared" : "global", offset, uses[int(use)], uses[int(earlier.use)],
+      earlier.thread, earlier.time < block_time ? " of another block" : "");
 }
 
 // A plain read of global memory may meet an atomic: a loop on atomicCAS begins with one.

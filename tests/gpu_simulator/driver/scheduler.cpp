@@ -38,7 +38,8 @@ static void* scheduler_stack_pointer;
 static void record_fault(CUresult code, int thread, const std::string& cause) {
   uint3 block = simulator_position.block;
   char place[80];
-  snprintf(place, sizeof place, ", block (%u,%u,%u), thread %d: ", block.x, block.y, block.z, thread);
+  snprintf(place, sizeof place, ", block (%u,%u,%u), thread %d: ", block.x, block.y, block.z,
+           thread);
   fault_message = running_launch->kernel->name + place + cause;
   fault_code = code;
 }
@@ -108,7 +109,8 @@ static void finish_warp_operations(int first_thread, int lanes) {
   for (Thread* thread = warp; thread < warp + lanes; thread++) {
     if (thread->state != State::at_shuffle && thread->state != State::at_warp_barrier) continue;
     unsigned arrived = arrived_with(*thread, warp, lanes);
-    if (arrived && thread->state == State::at_warp_barrier) note_warp_barrier(first_thread, arrived);
+    if (arrived && thread->state == State::at_warp_barrier)
+      note_warp_barrier(first_thread, arrived);
     release_lanes(warp, arrived);
   }
 }

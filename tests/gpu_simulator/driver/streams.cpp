@@ -114,9 +114,8 @@ CUresult cuStreamQuery(CUstream stream) {
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-  return in_context([&] {
-    submit(stream, [awaited = *event] { advance(awaited.stream, awaited.position); });
-  });
+  return in_context(
+      [&] { submit(stream, [awaited = *event] { advance(awaited.stream, awaited.position); }); });
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned) {

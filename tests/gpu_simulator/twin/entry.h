@@ -33,14 +33,15 @@ void call(void (*kernel)(Parameters...), const char* buffer) {
 
 }  // namespace simulator
 
-#define SIMULATOR_EXPORT(kernel)                                                                 \
-  extern "C" __attribute__((visibility("default"))) const simulator::Entry                       \
-      simulator_kernel_##kernel = {[](const char* buffer) { simulator::call(kernel, buffer); }, \
-                                   simulator::parameter_bytes(kernel)};
+#define SIMULATOR_EXPORT(kernel)                                   \
+  extern "C" __attribute__((visibility("default")))                \
+  const simulator::Entry simulator_kernel_##kernel = {             \
+      [](const char* buffer) { simulator::call(kernel, buffer); }, \
+      simulator::parameter_bytes(kernel)};
 
 // A thread's copy of a TLS segment exists only once the thread has touched it.
-#define SIMULATOR_EXPORT_SHARED                                                  \
+#define SIMULATOR_EXPORT_SHARED                                                      \
   extern "C" __attribute__((visibility("default"))) void* simulator_touch_shared() { \
-    static thread_local char anchor;                                             \
-    return &anchor;                                                              \
+    static thread_local char anchor;                                                 \
+    return &anchor;                                                                  \
   }

@@ -27,8 +27,8 @@ SIMULATOR_BIT_CAST(__float_as_uint, unsigned, float)
 SIMULATOR_BIT_CAST(__longlong_as_double, double, long long)
 SIMULATOR_BIT_CAST(__double_as_longlong, long long, double)
 
-#define SIMULATOR_UNFUSED(name, T, operation)                                \
-  __forceinline__ T name(T a, T b) {                                         \
+#define SIMULATOR_UNFUSED(name, T, operation)                                         \
+  __forceinline__ T name(T a, T b) {                                                  \
     return simulator::rounded(simulator::rounded(a) operation simulator::rounded(b)); \
   }
 SIMULATOR_UNFUSED(__fadd_rn, float, +)

@@ -27,16 +27,16 @@ __forceinline__ void* checked_fill(void* to, int byte, size_t size) {
 #define memcpy simulator::checked_copy
 #define memset simulator::checked_fill
 
-#define SIMULATOR_ATOMIC(name, result)                                             \
-  template <class T, class Value>                                                  \
-  T name(T* address, Value given) {                                                \
+#define SIMULATOR_ATOMIC(name, result)                                                   \
+  template <class T, class Value>                                                        \
+  T name(T* address, Value given) {                                                      \
     return simulator::atomically(address, [value = T(given)](T old) { return result; }); \
   }
 SIMULATOR_ATOMIC(atomicAdd, old + value)
 SIMULATOR_ATOMIC(atomicExch, value)
 SIMULATOR_ATOMIC(atomicMin, min(old, value))
 SIMULATOR_ATOMIC(atomicMax, max(old, value))
-SIMULATOR_ATOMIC(atomicAnd, old & value)
+SIMULATOR_ATOMIC(atomicAnd, old& value)
 SIMULATOR_ATOMIC(atomicOr, old | value)
 
 template <class T, class Expected, class Value>
