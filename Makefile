@@ -11,7 +11,7 @@ demo: $(VENV)/has-package
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto $(PYTEST_FLAGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -1,8 +1,23 @@
-"""Fixtures for every test: a cache of its own, and the targets."""
+"""Fixtures for every test: a cache of its own, the targets, and a GPU for those marked `cuda`."""
+
+import functools
+import importlib.util
+import re
+from pathlib import Path
 
 import pytest
 
+from gpu_simulator import activation
+from gpu_simulator.toolkit import find_nvcc
+
 pytest.register_assert_rewrite("checks")
+
+TESTS = Path(__file__).parent
+CPU_TARGETS = ["numpy", "c"]
+HAS_CUDA_TARGET = importlib.util.find_spec("graphc.api.cuda_target") is not None
+
+# A CUDA program takes seconds to build. These test the front end or the CPU, in hundreds of them.
+WITHOUT_CUDA = ("api", "arrays", "derive", "runtime", "templates", "test_transforms.py")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,6 +27,76 @@ def temporary_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["numpy", "c"])
+@pytest.fixture
 def target(request):
+    """Every target in turn, as `pytest_generate_tests` lists them."""
     return request.param
+
+
+@pytest.fixture(params=CPU_TARGETS)
+def cpu_target(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def simulator_variables():
+    """Environment variables that put a child process on the simulator, even beside a real GPU."""
+    return activation.simulator_variables()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-cuda", action="store_true", help="fail CUDA tests that would skip")
+    parser.addoption("--cuda-everywhere", action="store_true", help="ignore WITHOUT_CUDA")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs nvcc; runs on a GPU, or else on the simulator")
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    given = [mark.args[0] for mark in test.iter_markers("parametrize")]
+    if "target" in metafunc.fixturenames and not re.search(r"\btarget\b", str(given)):
+        cuda = [pytest.param("cuda", marks=pytest.mark.cuda)] if includes_cuda(test) else []
+        metafunc.parametrize("target", CPU_TARGETS + cuda, indirect=True)
+
+
+def includes_cuda(test):
+    left_out = test.path.relative_to(TESTS).parts[0] in WITHOUT_CUDA
+    return HAS_CUDA_TARGET and (test.config.getoption("--cuda-everywhere") or not left_out)
+
+
+@functools.cache
+def provide_gpu():
+    """Gives the reason if it cannot, so that a failed build is not repeated for each test."""
+    try:
+        activation.provide_pycuda()
+        if not activation.has_real_gpu():
+            activation.activate_simulator()
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def pytest_collectstart(collector):
+    if collector.path == TESTS / "cuda" and find_nvcc():  # its modules may import PyCUDA
+        provide_gpu()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        if not find_nvcc():
+            pytest.skip("needs nvcc, on PATH or named by CUDACXX")
+        if failure := provide_gpu():
+            pytest.fail(failure, pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    is_required = item.config.getoption("--require-cuda") and item.get_closest_marker("cuda")
+    if is_required and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"--require-cuda forbids this skip. {report.longrepr[2]}"
+    return report
