@@ -16,7 +16,8 @@ def tangents(outputs: Sequence[Node], directions: Mapping[Node, Node]) -> list[N
     known: dict[Node, Node | None] = dict(directions)
     for node in ir.dependents(outputs, directions):
         given = [known.get(operand) for operand in node.operands]
-        if node.dtype.kind == "f" and any(given):
+        # An empty array discards all that went into it.
+        if node.dtype.kind == "f" and any(given) and 0 not in node.shape:
             tangent = node.op.tangent(node, given)
             if tangent and not ir.is_zero(tangent):
                 known[node] = ir.inherit_origin(tangent, node)
