@@ -1,7 +1,6 @@
 """Fixtures for every test: a cache of its own, the targets, and a GPU for those marked `cuda`."""
 
 import functools
-import importlib.util
 import re
 from pathlib import Path
 
@@ -14,7 +13,6 @@ pytest.register_assert_rewrite("checks")
 
 TESTS = Path(__file__).parent
 CPU_TARGETS = ["numpy", "c"]
-HAS_CUDA_TARGET = importlib.util.find_spec("graphc.api.cuda_target") is not None
 
 # A CUDA program takes seconds to build. These test the front end or the CPU, in hundreds of them.
 WITHOUT_CUDA = ("api", "arrays", "derive", "runtime", "templates", "test_transforms.py")
@@ -63,7 +61,7 @@ def pytest_generate_tests(metafunc):
 
 def includes_cuda(test):
     left_out = test.path.relative_to(TESTS).parts[0] in WITHOUT_CUDA
-    return HAS_CUDA_TARGET and (test.config.getoption("--cuda-everywhere") or not left_out)
+    return test.config.getoption("--cuda-everywhere") or not left_out
 
 
 @functools.cache
