@@ -9,6 +9,7 @@ from numpy import bool_, e, float32, float64, inf, int32, int64, nan, newaxis, p
 from graphc import nn
 from graphc.api.compilation import Compiled, compile
 from graphc.api.graphs import adjoint, constant, input, tangent, variable
+from graphc.api.higher_order import hvp, laplacian, taylor
 from graphc.api.jit import jit
 from graphc.api.mapping import vmap
 from graphc.api.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
@@ -28,6 +29,7 @@ from graphc_runtime.errors import (
     DTypeError,
     GraphcError,
     IndexingError,
+    LimitError,
     NotScalarError,
     OptionError,
     OutOfMemoryError,

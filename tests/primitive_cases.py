@@ -111,6 +111,11 @@ def _recurrence(a, b, first=1):
     return np.stack(rows)
 
 
+def _with_trace(x):
+    trace = ir.SUM(ir.slice_axis(ir.reshape(x, (9,)), 0, 0, 3, 4), [0])
+    return ir.WITH_TRACE.apply([x, trace], (0, 1))
+
+
 def _plus_transpose(x):
     return ir.ADD(x, ir.transpose(x, (1, 0)))
 
@@ -160,6 +165,7 @@ CASES = {
                          lambda a, b: np.concatenate([a, b, a], 1), [(2, 1), (2, 3)])],
     "symmetric": [Case(lambda x: ir.SYMMETRIC.apply([_plus_transpose(x)], (1, 0)),
                        lambda x: x + x.T, [(3, 3)], "f")],
+    "with_trace": [Case(_with_trace, lambda x: x, [(3, 3)], "f")],
     "sum": _reduction(ir.SUM, lambda x, axes: x.sum(axes, x.dtype)),
     "prod": _reduction(ir.PRODUCT, lambda x, axes: x.prod(axes, x.dtype)),
     "max": _reduction(ir.MAX, np.max),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc import ir
+from graphc import derive, ir
 from graphc.arrays import Array, is_tracing, is_weak, to_node, tracing
 from graphc.arrays.indexing import Indexable
 from graphc.ir import Node
@@ -62,7 +62,7 @@ class Stage:
             node = require_float(self.hold(leaf, path), path)
             if not self.is_eager:
                 value, node = node, ir.variable("argument", node.dtype, node.shape)
-                self.values[node] = value
+                self.values[node] = derive.stands_for(node, value)
             variables.append(node)
         with tracing():  # they belong to the function, which may update them in place
             arrays = list(map(Array, variables, map(is_weak, leaves)))
@@ -90,7 +90,7 @@ class Stage:
             results = [data if data.ndim else data[()] for data in ir.compute(nodes)]
         else:
             constants = {node: ir.constant(node.params[0].value) for node in self.data}
-            results = list(map(Array, ir.substitute(nodes, self.values | constants)))
+            results = list(map(Array, derive.substitute(nodes, self.values | constants)))
         leaves = [np.array(leaf) if isinstance(leaf, Indexable) else leaf for leaf in leaves]
         for place, result in zip(places, results, strict=True):
             leaves[place] = result

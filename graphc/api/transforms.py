@@ -18,7 +18,7 @@ def grad(
 ) -> Function:
     """The function that gives the gradient of `fun`, whose result is a scalar."""
     derive.check_mode(mode)
-    return _derivative("grad", fun, argnums, has_aux, lambda y, x: _gradient(y, x, mode, "grad"))
+    return derivative_of("grad", fun, argnums, has_aux, lambda y, x: _gradient(y, x, mode, "grad"))
 
 
 def value_and_grad(
@@ -53,7 +53,7 @@ def jacobian(
         rows = derive.jacobians(outputs.nodes, variables.nodes, mode)
         return outputs.structure.build(map(variables.structure.build, rows))
 
-    return _derivative("jacobian", fun, argnums, has_aux, blocks)
+    return derivative_of("jacobian", fun, argnums, has_aux, blocks)
 
 
 def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -64,7 +64,7 @@ def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
         squares = (derive.hessians(output, variables.nodes) for output in outputs.nodes)
         return outputs.structure.build(build(map(build, rows)) for rows in squares)
 
-    return _derivative("hessian", fun, argnums, has_aux, blocks)
+    return derivative_of("hessian", fun, argnums, has_aux, blocks)
 
 
 def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> Any:
@@ -115,7 +115,7 @@ def stop_gradient(x: Any) -> Any:
     return tree_map(stopped, x)
 
 
-def _derivative(
+def derivative_of(
     name: str, fun: Function, argnums: Argnums, has_aux: bool, rule: Callable[[Any, Tree], Any]
 ) -> Function:
     """The function that gives `rule(fun's result, the variables)`."""

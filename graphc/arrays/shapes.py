@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc import ir
+from graphc import derive, ir
 from graphc.arrays.array import FUNCTIONS, Array, is_weak
 from graphc.arrays.library import operation, view
 from graphc.arrays.operands import (
@@ -151,16 +151,8 @@ def diagonal_of(x: Node, offset: int, first: int, second: int, name: str) -> Nod
     if not isinstance(spare, int):
         raise ShapeError(f"{name}: cannot tell which of {rows} and {columns} is less in {x.type}.")
     length: Size = rows - row - max(spare, 0)
-    if isinstance(rows, int) and isinstance(columns, int) and isinstance(length, int):
-        x = move_axes(x, axes, (x.ndim - 2, x.ndim - 1))
-        x = ir.reshape(x, (*x.shape[:-2], rows * columns))
-        start = row * columns + column if length > 0 else 0
-        return ir.slice_axis(x, x.ndim - 1, start, max(length, 0), columns + 1)
-    # A slice's step cannot be a named size.
-    square = ir.slice_axis(
-        ir.slice_axis(move_axes(x, axes, (0, 1)), 0, row, length), 1, column, length
-    )
-    return ir.move_axis(ir.gather(square, [ir.iota(length)] * 2), 0, x.ndim - 2)
+    length = max(length, 0) if isinstance(length, int) else length
+    return derive.diagonal(x, (axes[0], axes[1]), (row, column), length)
 
 
 def _parts(arrays: Any, dtype: Any, name: str) -> list[Node]:

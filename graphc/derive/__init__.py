@@ -1,16 +1,22 @@
-"""Graph to graph: tangents, adjoints, Jacobians and batching."""
+"""Graph to graph: tangents, adjoints, Jacobians and their parts, and batching."""
 
 from graphc.derive.batching import batch
+from graphc.derive.diagonals import diagonal
 from graphc.derive.differentiation import adjoints, tangents
-from graphc.derive.jacobians import MODES, check_mode, gradients, hessians, jacobians
+from graphc.derive.gradients import check_mode, gradients
+from graphc.derive.jacobians import hessians, jacobians, laplacians
+from graphc.derive.partials import stands_for, substitute
 
 __all__ = [
-    "MODES",
     "adjoints",
     "batch",
     "check_mode",
+    "diagonal",
     "gradients",
     "hessians",
     "jacobians",
+    "laplacians",
+    "stands_for",
+    "substitute",
     "tangents",
 ]

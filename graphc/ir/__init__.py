@@ -3,10 +3,12 @@
 The rules of one primitive use others, so modules here reach one another through this namespace.
 """
 
+from graphc.ir.axes import *
 from graphc.ir.contraction import *
 from graphc.ir.elementwise import *
 from graphc.ir.evaluator import *
 from graphc.ir.functions import *
+from graphc.ir.hints import *
 from graphc.ir.indexing import *
 from graphc.ir.layout import *
 from graphc.ir.leaves import *

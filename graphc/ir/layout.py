@@ -213,36 +213,12 @@ class Concatenate(Layout):
         return self.apply(operands, shifted(node.params))
 
 
-class Symmetric(Layout):
-    """The operand itself, with the promise that transposing it by `params` changes nothing."""
-
-    def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
-        return operands[0].dtype, operands[0].shape
-
-    def simplify(self, node: Node) -> Node | None:
-        is_trivial = list(node.params) == sorted(node.params) or node.operands[0].op is BROADCAST
-        return node.operands[0] if is_trivial else None
-
-    def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
-        return values[0]
-
-    def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
-        return cotangent
-
-    def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
-        return self.apply(operands, (0, *shifted(node.params)))
-
-    def live(self, node: Node, masks: list[Node | None]) -> Node | None:
-        return masks[0]
-
-
 BROADCAST = Broadcast("broadcast")
 TRANSPOSE = Transpose("transpose")
 RESHAPE = Reshape("reshape")
 SLICE = Slice("slice")
 PAD = Pad("pad")
 CONCATENATE = Concatenate("concatenate")
-SYMMETRIC = Symmetric("symmetric")
 
 
 def broadcast(x: Node, shape: Shape, axes: Iterable[int]) -> Node:

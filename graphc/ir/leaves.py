@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -19,12 +20,16 @@ from graphc_runtime.sizes import Polynomial, Shape, Size
 FOLD_LIMIT = 512
 
 
+_turns = itertools.count()
+
+
 class Identity:
     """What sets one variable apart from all others. `value` stands in when none is passed."""
 
     def __init__(self, name: str, value: Data | None) -> None:
         self.name = name
         self.value = value
+        self.turn = next(_turns)  # when, in a mixed partial derivative, this variable's comes
 
     def __repr__(self) -> str:
         return repr(self.name)

@@ -32,7 +32,7 @@ class Node:
 
     __slots__ = (
         *("op", "operands", "params", "dtype", "shape"),
-        *("rank", "serial", "origin", "mask", "__weakref__"),
+        *("rank", "serial", "origin", "mask", "partial", "__weakref__"),
     )
 
     def __init__(self, op: Primitive, operands: tuple[Node, ...], params: Params) -> None:
@@ -48,6 +48,7 @@ class Node:
         self.serial = next(_serials)  # a node cannot depend on one with a larger serial
         self.origin: Origin | None = None  # the user's line that first made it
         self.mask: tuple[Node | None] | None = None  # cache of `liveness.live`
+        self.partial: Any = None  # what `derive.partials` knows it to be a derivative of
 
     @property
     def ndim(self) -> int:

@@ -38,6 +38,8 @@ class Reduction(Primitive):
         kept = other_axes(x.ndim, axes)
         if all(x.shape[axis] == 1 for axis in axes):
             return ir.reshape(x, node.shape)
+        if self is ANY and len(axes) == 1 and axes[0] in ir.identity_axes(x):
+            return ir.full_like(node, True)
         if x.op is self:
             inner = other_axes(x.operands[0].ndim, x.params)
             return self(x.operands[0], (*x.params, *(inner[axis] for axis in axes)))

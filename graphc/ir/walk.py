@@ -6,9 +6,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from graphc import ir
 from graphc.ir.node import Node
-from graphc_runtime.errors import Origin
+from graphc_runtime.errors import LimitError, Origin
 from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import is_never_negative
+
+NODE_LIMIT = 200_000
+_TOO_LARGE = (
+    f"graph: more than {NODE_LIMIT:,} nodes. Each level of reverse mode can double a graph, so "
+    "take high derivatives with mode='auto', `gc.taylor` or `gc.laplacian`; and use whole arrays "
+    "or `gc.vmap` where Python loops over entries."
+)
 
 
 def topological(outputs: Iterable[Node], since: int = 0) -> list[Node]:
@@ -22,6 +29,8 @@ def topological(outputs: Iterable[Node], since: int = 0) -> list[Node]:
             order.append(node)
         elif node not in seen and node.serial >= since:
             seen.add(node)
+            if len(seen) > NODE_LIMIT:
+                raise LimitError(_TOO_LARGE)
             pending.append((node, True))
             pending += [(operand, False) for operand in node.operands if operand not in seen]
     return order
@@ -85,7 +94,7 @@ def finish(outputs: Sequence[Node]) -> list[Node]:
     def rule(node: Node) -> Node | None:
         if node.op is ir.CONTRACTION and node.params[3]:
             return ir.guard_contraction(node)
-        return node.operands[0] if node.op is ir.STOP_GRADIENT else None
+        return node.operands[0] if node.op in (ir.STOP_GRADIENT, ir.WITH_TRACE) else None
 
     return rewrite(outputs, rule)
 

@@ -13,7 +13,6 @@ from graphc.ir import Axes, Node
 from graphc.lower.groups import Groups
 from graphc.lower.unroll import unroll
 from graphc_runtime.dtypes import BOOL
-from graphc_runtime.sizes import product
 
 ALWAYS = 4  # axes up to this size are unrolled whatever is done with them
 LONGEST = 32
@@ -70,37 +69,10 @@ def _family_sizes(order: list[Node]) -> dict[Axis, int]:
 def _ties(node: Node) -> Iterator[list[Axis]]:
     """Sets of axes, of the node and its operands, that are unrolled together."""
     ties: dict[Hashable, list[Axis]] = {}
-    for member, labels in zip((*node.operands, node), axis_labels(node), strict=True):
+    for member, labels in zip((*node.operands, node), ir.axis_labels(node), strict=True):
         for axis, label in enumerate(labels):
             ties.setdefault(label, []).append((member, axis))
     return iter(ties.values())
-
-
-def axis_labels(node: Node) -> Sequence[Sequence[Hashable]]:
-    """A label for each axis of each operand and of the node; related axes have the same one."""
-    op, params, own = node.op, node.params, range(node.ndim)
-    if op is ir.BROADCAST:
-        return params[1], own
-    if op is ir.TRANSPOSE:
-        return own, params
-    if op is ir.CONTRACTION:
-        return params[:3]
-    if isinstance(op, ir.Reduction):
-        return range(node.operands[0].ndim), ir.other_axes(node.operands[0].ndim, params)
-    if op is ir.RESHAPE:
-        before, after = (
-            [(product(x.shape[:axis]), size) for axis, size in enumerate(x.shape)]
-            for x in (node.operands[0], node)
-        )
-        common = set(before) & set(after)
-        return [[key if key in common else "regrouped" for key in keys] for keys in (before, after)]
-    if op is ir.GATHER or op is ir.SCATTER_ADD:
-        indices, shared = node.operands[1:], params[0]
-        picked = range((node if op is ir.GATHER else node.operands[0]).ndim)
-        whole = [*picked[:shared], *range(-len(indices), 0), *picked[indices[0].ndim :]]
-        first, last = (whole, picked) if op is ir.GATHER else (picked, whole)
-        return first, *[picked[: indices[0].ndim]] * len(indices), last
-    return [own] * (len(node.operands) + 1)
 
 
 def _picked_apart(node: Node) -> list[Axis]:

@@ -98,6 +98,10 @@ class OutOfMemoryError(GraphcError, MemoryError):
     """A result or a workspace cannot be allocated."""
 
 
+class LimitError(GraphcError, ValueError, MemoryError):
+    """A graph would be too large to compile."""
+
+
 class CompilerError(GraphcError, RuntimeError):
     """The system's compiler is missing, or failed."""
 

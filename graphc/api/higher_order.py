@@ -1,0 +1,61 @@
+"""Second and higher derivatives that have names of their own."""
+
+from typing import Any
+
+from graphc import derive, ir
+from graphc.api.staging import Function, Stage, Tree, matching, scalar, to_tree, wraps
+from graphc.api.transforms import Argnums, derivative_of
+from graphc.arrays.operands import to_int
+from graphc_runtime.errors import LimitError, OptionError
+
+HIGHEST_ORDER = 100  # a graph grows with the square of the order, and its values with the factorial
+
+
+def hvp(fun: Function) -> Function:
+    """The function of `(x, v, *args)` that gives the Hessian of `fun(x, *args)` times `v`."""
+    wraps(fun, "hvp")
+
+    def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        stage = Stage("hvp", (x, v, args, kwargs))
+        x, variables = stage.fresh(x, "x")
+        directions = _directions(stage, variables, v, "v")
+        y = scalar(stage.call(fun, (x, *args), kwargs)[0], "hvp")
+        gradients = derive.gradients([y], [ir.full_like(y, 1)], variables.nodes, "auto")
+        return stage.finish(variables.structure.build(derive.tangents(gradients, directions)))
+
+    return product
+
+
+def laplacian(fun: Function, argnums: Argnums = 0) -> Function:
+    """The function that gives, for each entry of `fun`'s result, the sum of its second derivatives
+    in every entry of the arguments at `argnums`."""
+
+    def sums(result: Any, variables: Tree) -> Any:
+        outputs, distinct = to_tree(result, "laplacian: result"), dict.fromkeys(variables.nodes)
+        return outputs.structure.build(derive.laplacians(outputs.nodes, list(distinct)))
+
+    return derivative_of("laplacian", fun, argnums, False, sums)
+
+
+def taylor(fun: Function, x: Any, direction: Any, order: int) -> list[Any]:
+    """The derivatives 0 to `order` of `t -> fun(x + t * direction)`, at t = 0."""
+    wraps(fun, "taylor")
+    order = to_int(order, "taylor: order")
+    if order < 0:
+        raise OptionError(f"taylor: expected an order of 0 or more, got {order}.")
+    if order > HIGHEST_ORDER:
+        raise LimitError(f"taylor: expected an order of at most {HIGHEST_ORDER}, got {order}.")
+    stage = Stage("taylor", (x, direction))
+    x, variables = stage.fresh(x, "x")
+    directions = _directions(stage, variables, direction, "direction")
+    outputs = to_tree(stage.call(fun, (x,), {})[0], "taylor: result")
+    series = [outputs.nodes]
+    for _ in range(order):
+        series.append(derive.tangents(series[-1], directions))
+    derivatives: list[Any] = stage.finish(list(map(outputs.structure.build, series)))
+    return derivatives
+
+
+def _directions(stage: Stage, variables: Tree, tree: Any, name: str) -> dict[ir.Node, ir.Node]:
+    steps = matching(variables, tree, f"{stage.name}: {name}", stage.hold)
+    return dict(zip(variables.nodes, steps.values(), strict=True))
