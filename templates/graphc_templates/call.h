@@ -1,8 +1,16 @@
 /* How a program is called, and how its kernels share their rows among threads. */
 
-#define ROUTINE static __attribute__((noinline, unused))
+/* Callers assume nothing about such a function. GCC 12 can rewrite a loop's addresses as offsets
+ * from null, conclude that the function has no effect, and delete its calls. */
+#ifdef __clang__
+#define OPAQUE __attribute__((noinline))
+#else
+#define OPAQUE __attribute__((noipa))
+#endif
 
-#define KERNEL static __attribute__((noinline)) void
+#define ROUTINE static OPAQUE __attribute__((unused))
+
+#define KERNEL static OPAQUE void
 
 /* One of `count` shares of a kernel's rows. No two tasks run on one `worker` at the same time. */
 typedef struct {

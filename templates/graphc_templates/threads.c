@@ -106,7 +106,10 @@ static void forget_threads(void) {
     pthread_mutex_init(&pool.in_use, NULL);
     pthread_mutex_init(&pool.bed, NULL);
     pthread_cond_init(&pool.alarm, NULL);
-    pool.threads = pool.sleepers = pool.unclaimed = pool.unfinished = 0;
+    pool.threads = 0;
+    pool.sleepers = 0;
+    pool.unclaimed = 0;
+    pool.unfinished = 0;
 }
 
 __attribute__((constructor)) static void prepare_for_fork(void) {
