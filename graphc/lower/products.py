@@ -2,13 +2,15 @@
 
 Strides alone decide which axis is which, so one lowering serves both layouts of a tile. Lanes run
 along n, where `c` is contiguous; if instead both operands are contiguous along k, as they are for
-the adjoint of a weight, lanes run along k. Axes beyond these three are loops around the call.
+the adjoint of a weight, lanes run along k. Axes that do not fit these three are loops around it.
 """
 
+import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from graphc.ir import other_axes
 from graphc.lower.context import Context
 from graphc.lower.machines.cpu import BLAS_SIDE
 from graphc.lower.machines.machine import VECTOR
@@ -28,7 +30,15 @@ from graphc.lower.program import (
 from graphc.lower.steps import Step
 from graphc.lower.tiles import Location, copy_matrix
 from graphc.lower.values import loop_variable
-from graphc_runtime.sizes import Polynomial, Size, estimate, is_never_negative, names
+from graphc_runtime.sizes import (
+    Polynomial,
+    Size,
+    estimate,
+    is_never_negative,
+    names,
+    product,
+    substitute,
+)
 
 MANY_ROWS = 256  # enough to repay copying a weight into the order that the product reads best
 
@@ -76,6 +86,14 @@ def products(steps: list[Step], context: Context, description: str) -> list[Stag
     return [Stage(description, body)]
 
 
+class Side(NamedTuple):
+    """Axes of a step that memory lets a product take as one; the last varies fastest."""
+
+    axes: tuple[int, ...]
+    extent: Size
+    longest: int  # about the most that the extent can be
+
+
 class _Product:
     def __init__(self, step: Step, context: Context) -> None:
         self.step, self.context, self.tiles = step, context, context.tiles
@@ -84,51 +102,65 @@ class _Product:
         self.result = self.tiles.locate(step.target, step, partial)
         own = [{index.axis for index in x.at} for x in step.operands[:2]]
         free = [axis for axis in range(step.node.ndim) if (axis in own[0]) != (axis in own[1])]
-        self.n = next(axis for axis in reversed(free) if self.result.strides[axis] == 1)
-        self.b_side = int(self.n in own[1])
-        self.m = max((axis for axis in free if axis not in own[self.b_side]), key=self._longest)
-        self.k = max(step.summed_axes, key=self._longest)
-        self.outer = [a for a in range(len(step.domain)) if a not in (self.m, self.n, self.k)]
+        last = next(axis for axis in reversed(free) if self.result.strides[axis] == 1)
+        b_side = int(last in own[1])
+        locations = [self.tiles.locate(operand, step) for operand in step.operands]
+        self.a, self.b = locations[1 - b_side :: 2], locations[b_side::2]
+        self.m = self._side([x for x in free if x not in own[b_side]], [*self.a, self.result])
+        self.n = self._side([last], [])
+        self.k = self._side(list(step.summed_axes), locations)
+        self.outer = other_axes(len(step.domain), (*self.m.axes, *self.n.axes, *self.k.axes))
 
     def calls(self) -> list[tuple[Form, list[Statement], list[Term]]]:
         """The calls that add up to the step, each with the copies that must come before it."""
         step, c = self.step, self._matrix(self.result, self.m, self.n)
         groups: dict[tuple[str, object, object], tuple[list[Statement], list[Term]]] = {}
-        for first in range(0, len(step.operands), 2):
-            a = self._matrix(
-                self.tiles.locate(step.operands[first + 1 - self.b_side], step), self.m, self.k
-            )
-            b = self._matrix(
-                self.tiles.locate(step.operands[first + self.b_side], step), self.k, self.n
-            )
-            copies: list[Statement] = []
-            routine, b = self._choose(a, b, copies)
+        for left, right in zip(self.a, self.b, strict=True):
+            a, copies = self._matrix(left, self.m, self.k), list[Statement]()
+            routine, b = self._choose(a, self._matrix(right, self.k, self.n), copies)
             group = groups.setdefault((routine, a[1:], b[1:]), ([], []))
             group[0].extend(copies)
             group[1].append(Term(a, b, c))
-        m, n, k = (self.tiles.extent(step, axis) for axis in (self.m, self.n, self.k))
-        loops = tuple((loop_variable(step, a), self.tiles.extent(step, a)) for a in self.outer)
-        is_looped = any(axis in step.summed_axes for axis in self.outer)
+        m, n, k = self.m.extent, self.n.extent, self.k.extent
+        kept = [axis for axis in self.outer if axis not in step.summed_axes]
+        accumulates = self.is_partial or len(kept) < len(self.outer)
         calls = [
-            (Form(key[0], m, n, k, loops, self.is_partial or is_looped or count > 0), *group)
+            (Form(key[0], m, n, k, self._loops(self.outer), accumulates or count > 0), *group)
             for count, (key, group) in enumerate(groups.items())
         ]
-        if is_looped and not self.is_partial:  # an empty product first, to write the zeros
-            kept = tuple(
-                x for x, a in zip(loops, self.outer, strict=True) if a not in step.summed_axes
-            )
-            calls.insert(0, (Form("product", m, n, 0, kept, False), [], [Term(c, c, c)]))
+        if accumulates and not self.is_partial:  # an empty product first, to write the zeros
+            zeros = Form("product", m, n, 0, self._loops(kept), False)
+            calls.insert(0, (zeros, [], [Term(c, c, c)]))
         return calls
 
-    def _longest(self, axis: int) -> int:
-        return self.tiles.longest(self.step, axis)
+    def _side(self, axes: list[int], locations: list[Location]) -> Side:
+        """The longest of some axes, with those that continue it in all these arrays."""
+        step, longest = self.step, functools.partial(self.tiles.longest, self.step)
 
-    def _matrix(self, location: Location, row: int, column: int) -> Matrix:
-        offset = location.offset
+        def steps_over(outer: int, inner: int) -> bool:
+            size = step.domain[inner]
+            return inner != step.row and all(
+                x.strides[outer] == x.strides[inner] * size for x in locations
+            )
+
+        run = [max(axes, key=longest)]
+        for axis in (*axes, *reversed(axes)):
+            if axis not in run and steps_over(run[-1], axis):
+                run.append(axis)
+            elif axis not in run and steps_over(axis, run[0]):
+                run.insert(0, axis)
+        extent = product(self.tiles.extent(step, axis) for axis in run)
+        return Side(tuple(run), extent, math.prod(map(longest, run)))
+
+    def _loops(self, axes: Sequence[int]) -> tuple[tuple[Polynomial, Size], ...]:
+        return tuple((loop_variable(self.step, a), self.tiles.extent(self.step, a)) for a in axes)
+
+    def _matrix(self, location: Location, row: Side, column: Side) -> Matrix:
+        offset, strides = location.offset, location.strides
         for axis in self.outer:
-            offset += loop_variable(self.step, axis) * location.strides[axis]
+            offset += loop_variable(self.step, axis) * strides[axis]
         return Matrix(
-            Access(location.buffer, offset), location.strides[row], location.strides[column]
+            Access(location.buffer, offset), strides[row.axes[-1]], strides[column.axes[-1]]
         )
 
     def _choose(self, a: Matrix, b: Matrix, copies: list[Statement]) -> tuple[str, Matrix]:
@@ -142,63 +174,54 @@ class _PackedProduct(_Product):
     """For routines that read whole vectors, and so have needs of their operands' layout."""
 
     def _choose(self, a: Matrix, b: Matrix, copies: list[Statement]) -> tuple[str, Matrix]:
-        routine = self._routine(a, b)
-        return routine, self._copy(b, copies) if routine == "product" and self._needs_copy(b) else b
-
-    def _routine(self, a: Matrix, b: Matrix) -> str:
-        sides = [self._longest(axis) for axis in (self.m, self.n, self.k)]
-        is_big = min(sides) >= BLAS_SIDE // 2 and sorted(sides)[1] >= BLAS_SIDE
+        shortest, middle, _ = sorted(side.longest for side in (self.m, self.n, self.k))
+        is_big = shortest >= BLAS_SIDE // 2 and middle >= BLAS_SIDE
         if is_big and self._suits_blas(a, self.m, self.k) and self._suits_blas(b, self.k, self.n):
-            return "blas_product"
-        is_along_k = a.column == 1 and b.row == 1 and b.column != 1 and sides[2] >= VECTOR
-        is_copy_repaid = self._is_reused(b) or (sides[0] >= 64 and not self.is_partial)
-        return "dot_products" if is_along_k and not is_copy_repaid else "product"
+            return "blas_product", b
+        is_along_k = a.column == 1 and b.row == 1 and b.column != 1 and self.k.longest >= VECTOR
+        is_copy_repaid = self._is_reused(b) or (self.m.longest >= 64 and not self.is_partial)
+        if is_along_k and not is_copy_repaid:
+            return "dot_products", b
+        return "product", self._copy(b, copies) if self._needs_copy(b) else b
 
-    def _suits_blas(self, x: Matrix, row: int, column: int) -> bool:
+    def _suits_blas(self, x: Matrix, row: Side, column: Side) -> bool:
         """One stride must be 1, and the other must step over all that the first one covers."""
 
-        def covers(stride: Size, axis: int) -> bool:
-            if isinstance(stride, int) and axis == self.step.row:
-                return stride >= self._longest(axis)
-            return is_never_negative(stride - self.step.domain[axis])
+        def covers(stride: Size, side: Side) -> bool:
+            whole = product(self.step.domain[axis] for axis in side.axes)
+            return any(is_never_negative(stride - size) for size in (whole, self._room(side)))
 
         return (x.column == 1 and covers(x.row, column)) or (x.row == 1 and covers(x.column, row))
 
+    def _room(self, side: Side) -> Size:
+        return substitute(side.extent, dict.fromkeys(names(ROWS), self.tiles.length))
+
     def _is_reused(self, b: Matrix) -> bool:
-        rows = self.tiles.rows
-        is_fixed = _is_weight(b) and not self.outer and self.step.row == self.m
-        return is_fixed and rows is not None and estimate(rows) >= MANY_ROWS
+        is_fixed = _is_weight(b) and not self.outer and self.step.row in self.m.axes
+        return is_fixed and estimate(product(self.step.domain[a] for a in self.m.axes)) >= MANY_ROWS
 
     def _needs_copy(self, b: Matrix) -> bool:
         """The product reads whole vectors of `b`, which only scratch has room for."""
         if b.start.buffer.space is Space.SCRATCH:
             return b.column != 1
-        width = self.step.domain[self.n]
-        is_whole = isinstance(width, int) and width % VECTOR == 0
-        is_whole = is_whole and (self.n != self.step.row or self.tiles.length % VECTOR == 0)
+        widths = (self.step.domain[self.n.axes[0]], self._room(self.n))
+        is_whole = all(isinstance(width, int) and width % VECTOR == 0 for width in widths)
         return b.column != 1 or not is_whole or self._is_reused(b)
 
     def _copy(self, b: Matrix, copies: list[Statement]) -> Matrix:
-        step, source = self.step, b.start.buffer
-        height, width = (
-            self.tiles.length if a == step.row else step.domain[a] for a in (self.k, self.n)
-        )
-        stride = (width + VECTOR - 1) // VECTOR * VECTOR
+        source, packed = b.start.buffer, self.context.packed
+        stride = (self._room(self.n) + VECTOR - 1) // VECTOR * VECTOR
         if isinstance(stride, int) and stride % 128 == 0:
             stride += VECTOR  # or its rows would all compete for a few sets of the cache
-        shape = self.tiles.extent(step, self.k), self.tiles.extent(step, self.n)
-        is_fixed = _is_weight(b) and not self.outer and step.row not in (self.k, self.n)
+        shape = self.k.extent, self.n.extent
+        is_fixed = _is_weight(b) and not self.outer and self.step.row in self.m.axes
         key = (b, shape) if is_fixed else object()
-        if key not in self.context.packed:
+        if key not in packed:
             name = f"{source.name}_{'packed' if b.column == 1 else 'transposed'}"
-            buffer = self.context.packed[key] = Buffer(
-                name, source.dtype, (height, stride), Space.SCRATCH
-            )
-            copy = copy_matrix(Access(buffer), stride, b.start, (b.row, b.column), shape)
-            (self.context.setup if is_fixed and self.tiles.rows is not None else copies).append(
-                copy
-            )
-        return Matrix(Access(self.context.packed[key]), stride, 1)
+            packed[key] = Buffer(name, source.dtype, (self._room(self.k), stride), Space.SCRATCH)
+            copy = copy_matrix(Access(packed[key]), stride, b.start, (b.row, b.column), shape)
+            (self.context.setup if is_fixed else copies).append(copy)
+        return Matrix(Access(packed[key]), stride, 1)
 
 
 def _is_weight(x: Matrix) -> bool:
@@ -229,7 +252,8 @@ def _call(form: Form, outputs: list[list[Term]], context: Context) -> Call:
     if form.routine == "product" and context.around.machine.packs_operands:
         arguments["block"] = _block_height(form.m)
     elif form.routine == "product":
-        sides = (context.tiles.length if x == ROWS else estimate(x) for x in (form.m, form.n))
+        longest = dict.fromkeys(names(ROWS), context.tiles.length)
+        sides = (estimate(substitute(side, longest)) for side in (form.m, form.n))
         share = len(outputs) * math.prod(sides) // context.kernel.threads
         # The elements that each thread holds in registers, as many as still leave none idle.
         patch = {"patch_rows": 4 if share >= 4 else 2, "patch_columns": 4 if share >= 16 else 1}

@@ -120,6 +120,9 @@ def kernels(
 def stages(steps: list[Step], edges: list[Edge], leaving: set[Node]) -> list[list[Step]]:
     """The steps of each stage of one kernel, whose inner edges are given."""
     fused = set(filter(stays_in_register, edges))
+    if any(step.kind is Kind.PRODUCT for step in steps):
+        # Values go through scratch here anyway, and a processor overlaps short loops' turns best.
+        fused = {edge for edge in fused if not _is_costly(edge.writer.node)}
     levels = _earliest(steps, edges, fused, {})
     # A costly function stays beside its argument, where its relatives share its exponential.
     fixed = {step for step in steps if step.node in leaving or _is_costly(step.node)}

@@ -19,7 +19,7 @@ from graphc.lower.views import Element
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import Shape, Size, estimate, product
 
-WIDE_ROW_BYTES = 256  # from here on, a row's own elements fill vectors well
+WIDE_ROW_BYTES = 224  # from here on, a row's own elements fill vectors well
 
 
 class Location(NamedTuple):

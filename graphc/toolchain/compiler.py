@@ -13,6 +13,7 @@ from graphc_runtime.native import Library
 FLAGS = (
     *("-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fwrapv"),
     *("-O2", "-fno-tree-vectorize", "-fPIC", "-shared", "-pipe", "-w"),
+    "--param=iv-max-considered-uses=60",  # GCC's search is cubic in a loop's accesses
 )
 ADVICE = "Install gcc or clang, or set CC to one; target='numpy' needs no compiler."
 

@@ -1,5 +1,7 @@
 """Schedules for a CPU: a task is one thread, whose tiles stay in its own caches."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -60,7 +62,7 @@ class Cpu:
             length = min(LONGEST_RUN, fits // (2 * VECTOR) * 2 * VECTOR)
             length = max(length, 4 * VECTOR if multiplies else VECTOR)
         elif multiplies:
-            length = 96 if any(sides(s)[1] >= BLAS_SIDE for s in steps if sides(s)) else 48
+            length = _rows_for_products([step for step in steps if step.kind is Kind.PRODUCT])
         else:
             length = max(1, min(32, fits))
         return min(length, -(-rows // VECTOR) * VECTOR) if isinstance(rows, int) else length
@@ -79,6 +81,18 @@ class Cpu:
         kernel.tasks_per_thread = 4 if is_cheap and estimate(kernel.partial_bytes) < 2**18 else 1
         along_lanes = kernel.rows_last or any(s.row == s.node.ndim - 1 for s in steps)
         kernel.granule = VECTOR if along_lanes and kernel.tile % VECTOR == 0 else 1
+
+
+def _rows_for_products(products: list[Step]) -> int:
+    """Enough rows to spread the loading of a weight over. Where each row brings many vectors to
+    it, such as one for each derivative, fewer will do."""
+    heaviest = max(products, key=lambda step: estimate(step.work))
+    *others, _, _ = sorted(estimate(n) for a, n in enumerate(heaviest.domain) if a != heaviest.row)
+    if sides(heaviest)[0] >= BLAS_SIDE:
+        return 96
+    sharing = Counter(x.node for step in products if step.terms == 1 for x in step.operands)
+    vectors = max(1, math.prod(others)) * (2 if max(sharing.values(), default=0) > 4 else 1)
+    return max(1, 48 // vectors, min(6, 192 // vectors))
 
 
 def _time(step: Step) -> int:
