@@ -8,6 +8,7 @@ from numpy import bool_, e, float32, float64, inf, int32, int64, nan, newaxis, p
 
 from graphc import nn
 from graphc.api.compilation import Compiled, compile
+from graphc.api.control import cond, scan, while_loop
 from graphc.api.graphs import adjoint, constant, input, tangent, variable
 from graphc.api.higher_order import hvp, laplacian, taylor
 from graphc.api.jit import jit

@@ -111,6 +111,13 @@ def _recurrence(a, b, first=1):
     return np.stack(rows)
 
 
+def _running(start, factors):
+    def step(carries, rows):
+        return [ir.MULTIPLY(carries[0], rows[0])], carries
+
+    return ir.loop(ir.Course(factors.shape[0]), step, [start], [factors])
+
+
 def _with_trace(x):
     trace = ir.SUM(ir.slice_axis(ir.reshape(x, (9,)), 0, 0, 3, 4), [0])
     return ir.WITH_TRACE.apply([x, trace], (0, 1))
@@ -166,6 +173,10 @@ CASES = {
     "symmetric": [Case(lambda x: ir.SYMMETRIC.apply([_plus_transpose(x)], (1, 0)),
                        lambda x: x + x.T, [(3, 3)], "f")],
     "with_trace": [Case(_with_trace, lambda x: x, [(3, 3)], "f")],
+    "loop": [Case(lambda a, b: _running(a, b)[0][0], lambda a, b: a * b[0] * b[1] * b[2],
+                  [(2,), (3, 2)], "f")],
+    "result": [Case(lambda a, b: _running(a, b)[1][0], lambda a, b: np.stack([a, a * b[0]]),
+                    [(2,), (2, 2)], "f")],
     "sum": _reduction(ir.SUM, lambda x, axes: x.sum(axes, x.dtype)),
     "prod": _reduction(ir.PRODUCT, lambda x, axes: x.prod(axes, x.dtype)),
     "max": _reduction(ir.MAX, np.max),

@@ -145,6 +145,18 @@ class Builder:
     def slope(self, x):
         return gc.grad(lambda x: gc.sum(gc.sin(self.layer(x))))(x)
 
+    def recur(self, x):
+        forcing, rate = self.input((3, *x.shape)), self.partner(x).astype(x.dtype)
+
+        def step(state, force):
+            return self.unary(state * rate) / 2 + force.astype(x.dtype), state
+
+        last, states = gc.scan(step, x, forcing, reverse=self.rng.random() < 0.5)
+        return last * gc.mean(states, 0)
+
+    def branch(self, x):
+        return gc.cond(self.input(()) > 0, self.unary, lambda x: x - gc.mean(x), x)
+
     def fits(self, size):
         return self.actual(size) <= LARGEST
 
@@ -153,7 +165,11 @@ class Builder:
         moves += [self.select, self.matrix_for_each_row, self.gram, self.extremum, self.product]
         moves += [self.join, self.transpose, self.reshape, self.gather, self.pairs, self.ramp]
         x = self.choose(self.pool[-3:])
-        y = self.choose([*moves, self.slope])(x) if x.ndim else self.binary(self.pool[0]) * x
+        y = (
+            self.choose([*moves, self.slope, self.recur, self.branch])(x)
+            if x.ndim
+            else self.binary(self.pool[0]) * x
+        )
         if y.ndim <= 4 and self.fits(y.size):
             self.pool.append(y)
 

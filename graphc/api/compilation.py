@@ -48,7 +48,7 @@ class Compiled:
         outputs = _closed(results.nodes, inputs)
         self._signature = _signature(arguments, Tree(outputs, results.structure))
         outputs = ir.finish(outputs)
-        self._nodes = len(ir.topological(outputs))
+        self._nodes = len(list(ir.with_bodies(ir.topological(outputs))))
         self._target = build(inputs, outputs, self._signature)
         self._sizes = dict.fromkeys(self._signature.size_sources, 0)
         self._shortcuts: dict[object, Shortcut] = {}
@@ -138,8 +138,9 @@ def _signature(arguments: Sequence[tuple[str, Tree]], results: Tree) -> Signatur
         results=_slots(results.nodes, results.structure),
         assumptions=tuple(ir.assumptions(order)),
     )
-    for node in order:
-        sizes = (x for x in (*node.shape, *node.params) if isinstance(x, Polynomial))
+    for node in ir.with_bodies(order):
+        steps = [node.params[1].length] if node.op is ir.LOOP else []
+        sizes = (x for x in (*node.shape, *node.params, *steps) if isinstance(x, Polynomial))
         if unknown := set().union(*map(names, sizes)).difference(signature.size_sources):
             message = f"compile: no input has an axis that tells the size {min(unknown)}."
             raise ShapeError(message, node.origin)

@@ -5,7 +5,7 @@ from graphc.codegen.expressions import scalar_type
 from graphc.codegen.source import Source
 from graphc.codegen.statements import Dialect, indented
 from graphc.lower import program
-from graphc.lower.program import Access, Argument, Call, Kernel, Program, Stage, own
+from graphc.lower.program import Access, Argument, Call, Kernel, Program, Repeat, Stage, own
 from graphc_runtime.sizes import Size
 
 C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
@@ -21,6 +21,7 @@ def c_source(loops: Program) -> str:
 class _CSource(Source):
     def __init__(self, loops: Program) -> None:
         super().__init__(loops, C, "")
+        self.numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
         self.specialisations: dict[object, str] = {}
 
     def text(self) -> str:
@@ -33,14 +34,14 @@ class _CSource(Source):
     def _kernel(self, kernel: Kernel, number: int) -> str:
         body = [*self._private_memory(kernel), *self.pointers(kernel), *self.stages(kernel.before)]
         if kernel.rows is None:
-            body += self.stages(kernel.stages)
+            body += self.tile(kernel)
         else:
             body += [
                 "",
                 f"const Range share = share_of({self.size(kernel.rows)}, {kernel.granule}, task);",
                 f"for (int64_t first = share.first; first < share.end; first += {kernel.tile}) {{",
                 f"    const int64_t rows = least({kernel.tile}, share.end - first);",
-                *indented(self.stages(kernel.stages)),
+                *indented(self.tile(kernel)),
                 "}",
             ]
         header = f"{self.summary(kernel)}\nKERNEL kernel_{number}(Call *call, Task task)"
@@ -76,11 +77,23 @@ class _CSource(Source):
     def _entry(self) -> str:
         has_joins = any(kernel.joins for kernel in self.program.kernels)
         body = ["int tasks;", "Partials partials;"] if has_joins else []
-        for number, kernel in enumerate(self.program.kernels):
-            body += self._run(kernel, f"kernel_{number}")
+        body += self._run_all(self.program.order, 0)
         note = "/* Runs the program. Returns 0, or the number of the index check that failed. */"
         body.append("return call->failed_check;")
         return self.function(f"{note}\nint graphc_run(Call *call)", body)
+
+    def _run_all(self, order: list[Kernel | Repeat], depth: int) -> list[str]:
+        lines = []
+        for item in order:
+            if isinstance(item, Repeat):
+                body = [
+                    f"call->steps[{depth}] = step{depth};",
+                    *self._run_all(item.body, depth + 1),
+                ]
+                lines += self.repeated(item, body)
+            else:
+                lines += self._run(item, f"kernel_{self.numbers[item]}")
+        return lines
 
     def _run(self, kernel: Kernel, name: str) -> list[str]:
         if kernel.rows is None:

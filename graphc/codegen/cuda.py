@@ -5,7 +5,7 @@ from graphc.codegen.source import Source
 from graphc.codegen.statements import Dialect, indented
 from graphc.lower import program
 from graphc.lower.program import Argument, Buffer, Call, Kernel, Program, Space, Stage, own
-from graphc_runtime.cuda.plan import Clear, JoinLaunch, Launch, Plan
+from graphc_runtime.cuda.plan import Clear, JoinLaunch, Launch, Plan, Repeat
 from graphc_runtime.sizes import Size
 
 CUDA = Dialect(
@@ -22,7 +22,18 @@ def cuda_source(loops: Program) -> str:
 
 def launch_plan(loops: Program) -> Plan:
     launches = tuple(_launch(kernel, number) for number, kernel in enumerate(loops.kernels))
-    return Plan(launches, loops.temporary_bytes, _positions(list(loops.row_by_row)))
+    numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
+
+    def item(x: Kernel | program.Repeat) -> int | Repeat:
+        if isinstance(x, Kernel):
+            return numbers[x]
+        flags = x.flags.buffer.place if x.flags else None
+        return Repeat(x.length, flags, x.flag_count, tuple(map(item, x.body)))
+
+    streamable = _positions(list(loops.row_by_row))
+    return Plan(
+        launches, tuple(map(item, loops.order)), loops.depth, loops.temporary_bytes, streamable
+    )
 
 
 class _CudaSource(Source):
@@ -48,6 +59,7 @@ class _CudaSource(Source):
             "char *workspace;",
             "long long *failure; /* the first check that failed, its index, and the axis's size */",
             "long long first_row, end_row, blocks, resumes;",
+            *([f"long long steps[{self.program.depth}];"] if self.program.depth else []),
         ]
         index = f"typedef {'int' if is_small else 'long long'} Index;"
         return "\n".join(["struct Call {", *indented(fields), "};", "", index])
@@ -62,12 +74,12 @@ class _CudaSource(Source):
         if kernel.before:
             body += ["if (!call->resumes) {", *indented(self.stages(kernel.before)[1:]), "}"]
         if kernel.rows is None:
-            body += self.stages(kernel.stages)
+            body += self.tile(kernel)
         else:
             body += [
                 "",
                 f"FOR_TILES(first, rows, {kernel.tile}, call, {{",
-                *indented(self.stages(kernel.stages)[1:]),
+                *indented(self.tile(kernel)[1:]),
                 "})",
             ]
         if kernel.has_shared_partials:

@@ -76,7 +76,25 @@ class Source:
     def pointers(self, kernel: Kernel) -> list[str]:
         """A declaration of each buffer that the kernel touches, the call's own arrays first."""
         used = sorted(program.buffers(kernel.all_stages), key=lambda buffer: buffer.space.value)
-        return list(map(self._pointer, used))
+        return [*self.counters(kernel), *map(self._pointer, used)]
+
+    def counters(self, kernel: Kernel) -> list[str]:
+        """The step that each loop around the kernel has reached."""
+        return [f"const int64_t step{n} = call->steps[{n}];" for n in range(kernel.depth)]
+
+    def tile(self, kernel: Kernel) -> list[str]:
+        """All that a kernel does with one tile."""
+        lines = self.stages(kernel.stages)
+        return ["", *self.repeated(kernel.repeat, lines[1:])] if kernel.repeat else lines
+
+    def repeated(self, repeat: program.Repeat, body: list[str]) -> list[str]:
+        step = self.size(repeat.counter)
+        conditions = [] if repeat.length is None else [f"{step} < {self.size(repeat.length)}"]
+        if flags := repeat.flags:
+            place = f"{self.start(flags.buffer)} + {self.size(flags.offset)}"
+            conditions.append(f"goes_on({place}, {self.size(repeat.flag_count)}, call)")
+        header = f"for (int64_t {step} = 0; {' && '.join(conditions)}; {step}++) {{"
+        return [header, *indented(body), "}"]
 
     def _pointer(self, buffer: Buffer) -> str:
         declaration = f"{scalar_type(buffer.dtype)} *{self.buffer(buffer)} = {self.start(buffer)};"

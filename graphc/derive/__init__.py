@@ -2,7 +2,7 @@
 
 from graphc.derive.batching import batch
 from graphc.derive.diagonals import diagonal
-from graphc.derive.differentiation import adjoints, tangents
+from graphc.derive.differentiation import adjoints, tangents, transpose
 from graphc.derive.gradients import check_mode, gradients
 from graphc.derive.jacobians import hessians, jacobians, laplacians
 from graphc.derive.partials import stands_for, substitute
@@ -19,4 +19,5 @@ __all__ = [
     "stands_for",
     "substitute",
     "tangents",
+    "transpose",
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from graphc import ir
+from graphc.derive.loops import loop_batch
 from graphc.ir import Node
 from graphc_runtime.sizes import Size
 
@@ -16,6 +17,7 @@ def batch(outputs: Sequence[Node], values: Mapping[Node, Node], size: Size) -> l
         return batched.get(node) or ir.broadcast(node, (size, *node.shape), range(1, node.ndim + 1))
 
     for node in ir.dependents(outputs, values):
-        result = node.op.batch(node, [stacked(operand) for operand in node.operands], size)
+        rule = loop_batch if node.op is ir.LOOP else node.op.batch
+        result = rule(node, [stacked(operand) for operand in node.operands], size)
         batched[node] = ir.inherit_origin(result, node)
     return [stacked(output) for output in outputs]

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from graphc import ir
+from graphc.derive.loops import loop_tangent, loop_transpose
 from graphc.ir import Node
 
 
@@ -18,7 +19,7 @@ def tangents(outputs: Sequence[Node], directions: Mapping[Node, Node]) -> list[N
         given = [known.get(operand) for operand in node.operands]
         # An empty array discards all that went into it.
         if node.dtype.kind == "f" and any(given) and 0 not in node.shape:
-            tangent = node.op.tangent(node, given)
+            tangent = (loop_tangent if node.op is ir.LOOP else node.op.tangent)(node, given)
             if tangent and not ir.is_zero(tangent):
                 known[node] = ir.inherit_origin(tangent, node)
     return [known.get(output) or ir.zeros_like(output) for output in outputs]
@@ -29,19 +30,30 @@ def adjoints(
 ) -> list[Node]:
     """The gradient, in each variable, of the sum of the outputs weighted by their seeds."""
     directions = {x: ir.variable("direction", x.dtype, x.shape) for x in variables}
-    linear_outputs = tangents(outputs, directions)
-    order = ir.dependents(linear_outputs, directions.values())
-    linear = {*order, *directions.values()}
+    return transpose(tangents(outputs, directions), seeds, [directions[x] for x in variables])
 
+
+def transpose(
+    outputs: Sequence[Node], seeds: Sequence[Node], sources: Sequence[Node]
+) -> list[Node]:
+    """The cotangent of each source, of which the outputs are linear functions."""
+    order = ir.dependents(outputs, sources)
+    linear = {*order, *sources}
     shares: dict[Node, list[Node]] = defaultdict(list)
-    for output, seed in zip(linear_outputs, seeds, strict=True):
+    for_loops: dict[Node, dict[int, Node]] = defaultdict(dict)  # a loop's results go back together
+    for output, seed in zip(outputs, seeds, strict=True):
         shares[output].append(seed)
     for node in reversed(order):
-        cotangent = ir.add_terms(shares.pop(node, []))
-        if cotangent is None or ir.is_zero(cotangent):
+        cotangent, found = ir.add_terms(shares.pop(node, [])), {}
+        if node in for_loops:
+            found = loop_transpose(node, for_loops.pop(node), linear)
+        elif cotangent is None or ir.is_zero(cotangent):
             continue
-        for position, operand in enumerate(node.operands):
-            if operand in linear:
-                share = node.op.transpose(node, cotangent, position)
-                shares[operand].append(ir.inherit_origin(share, node))
-    return [ir.add_terms(shares[directions[x]]) or ir.zeros_like(x) for x in variables]
+        elif node.op is ir.RESULT:
+            for_loops[node.operands[0]][node.params[0]] = cotangent
+        else:
+            places = (place for place, operand in enumerate(node.operands) if operand in linear)
+            found = {place: node.op.transpose(node, cotangent, place) for place in places}
+        for place, share in found.items():
+            shares[node.operands[place]].append(ir.inherit_origin(share, node))
+    return [ir.add_terms(shares[x]) or ir.zeros_like(x) for x in sources]

@@ -13,6 +13,7 @@ from graphc.ir.indexing import *
 from graphc.ir.layout import *
 from graphc.ir.leaves import *
 from graphc.ir.liveness import *
+from graphc.ir.loops import *
 from graphc.ir.node import *
 from graphc.ir.printer import *
 from graphc.ir.reductions import *

@@ -31,6 +31,9 @@ def axis_labels(node: Node) -> Sequence[Sequence[Hashable]]:
         whole = [*picked[:shared], *range(-len(indices), 0), *picked[indices[0].ndim :]]
         first, last = (whole, picked) if op is ir.GATHER else (picked, whole)
         return first, *[picked[: indices[0].ndim]] * len(indices), last
+    if op.gives_several or op is ir.RESULT:
+        every = enumerate((*node.operands, node))
+        return [[(position, axis) for axis in range(x.ndim)] for position, x in every]
     if op is ir.WITH_TRACE:
         return own, ir.other_axes(node.ndim, params), own
     return [own] * (len(node.operands) + 1)

@@ -1,10 +1,11 @@
 """The NumPy evaluator: the meaning of a graph, against which every other target is tested."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
 from graphc.ir.leaves import VARIABLE
+from graphc.ir.loops import with_bodies
 from graphc.ir.node import Node
 from graphc.ir.walk import assumptions, finish, topological
 from graphc_runtime.dtypes import Data
@@ -17,7 +18,7 @@ def is_computable(outputs: Sequence[Node], variables: Container[Node] = ()) -> b
     return not any(
         (node.op is VARIABLE and node not in variables)
         or any(isinstance(size, Polynomial) for size in (*node.shape, *node.params))
-        for node in topological(outputs)
+        for node in with_bodies(topological(outputs))
     )
 
 
@@ -32,20 +33,28 @@ def evaluate(
     outputs: Sequence[Node], arguments: Mapping[Node, Data], sizes: Mapping[str, int]
 ) -> list[Data]:
     """Fresh arrays with the values of a finished graph."""
+    try:
+        with np.errstate(all="ignore"):
+            return [np.array(x, order="C") for x in evaluator_of(outputs)(arguments, sizes)]
+    except MemoryError as error:
+        raise OutOfMemoryError(str(error)) from None
+
+
+def evaluator_of(outputs: Sequence[Node]) -> Callable[..., list[Data]]:
+    """The function of arguments and sizes that gives the outputs' values, which may be views."""
     order = topological(outputs)
     last_use = {operand: node for node in order for operand in node.operands}
     last_use.update((output, output) for output in outputs)
-    values = dict(arguments)
-    try:
-        with np.errstate(all="ignore"):
-            for node in order:
-                if node not in values:
-                    operands = [values[operand] for operand in node.operands]
-                    value = node.op.evaluate(node, operands, sizes)
-                    values[node] = np.asarray(value, node.dtype)
-                for operand in node.operands:
-                    if last_use[operand] is node:
-                        values.pop(operand, None)
-        return [np.array(values[output], order="C") for output in outputs]
-    except MemoryError as error:
-        raise OutOfMemoryError(str(error)) from None
+
+    def run(arguments: Mapping[Node, Data], sizes: Mapping[str, int]) -> list[Data]:
+        values = dict(arguments)
+        for node in order:
+            if node not in values:
+                value = node.op.evaluate(node, [values[x] for x in node.operands], sizes)
+                values[node] = value if node.op.gives_several else np.asarray(value, node.dtype)
+            for operand in node.operands:
+                if last_use[operand] is node:
+                    values.pop(operand, None)
+        return [values[output] for output in outputs]
+
+    return run

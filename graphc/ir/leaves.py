@@ -157,7 +157,7 @@ def known_data(node: Node) -> Data | None:
 
 def fold(node: Node) -> Node | None:
     """The constant that a small node of constant operands comes to."""
-    if not node.operands or node.op is ir.BROADCAST:
+    if not node.operands or node.op is ir.BROADCAST or node.op.gives_several:
         return None
     values = []
     for operand in node.operands:

@@ -9,7 +9,9 @@ from __future__ import annotations
 import itertools
 import weakref
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from graphc import ir
@@ -25,6 +27,20 @@ Type: TypeAlias = tuple[DType, Shape]
 PRIMITIVES: dict[str, Primitive] = {}
 _interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
 _serials = itertools.count()
+
+
+_recordings: ContextVar[tuple[set[Node], ...]] = ContextVar("recordings", default=())
+
+
+@contextmanager
+def recording() -> Iterator[set[Node]]:
+    """Collect the nodes that are asked for meanwhile, whether or not they already exist."""
+    made: set[Node] = set()
+    token = _recordings.set((*_recordings.get(), made))
+    try:
+        yield made
+    finally:
+        _recordings.reset(token)
 
 
 class Node:
@@ -71,6 +87,8 @@ class Primitive:
 
     linear = False  # in its floating operands; such a primitive needs `transpose`, not `tangent`
 
+    gives_several = False  # arrays, as a loop does
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.code = zlib.crc32(name.encode())
@@ -89,6 +107,8 @@ class Primitive:
             node = self.simplify(candidate) or ir.fold(candidate)
             if node is None:
                 node = _interned[key] = candidate
+        for made in _recordings.get():
+            made.add(node)
         return node
 
     def infer(self, operands: tuple[Node, ...], params: Params) -> Type:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from graphc.ir.leaves import CONSTANT, VARIABLE, uniform_value
+from graphc.ir.loops import LOOP
 from graphc.ir.node import Node
 from graphc.ir.walk import topological
 
@@ -20,4 +21,8 @@ def listing(outputs: Sequence[Node]) -> str:
             params = [] if node.op is CONSTANT else map(str, node.params)
             arguments = ", ".join([*(names[operand] for operand in node.operands), *params])
             lines.append(f"{names[node]}: {node.type} = {node.op.name}({arguments})")
+            if node.op is LOOP:
+                lines[-1] += "".join(
+                    f"\n    {x}" for x in listing(node.params[0].outputs).split("\n")
+                )
     return "\n".join([*lines, "return " + ", ".join(names[node] for node in outputs)])

@@ -96,13 +96,13 @@ def finish(outputs: Sequence[Node]) -> list[Node]:
             return ir.guard_contraction(node)
         return node.operands[0] if node.op in (ir.STOP_GRADIENT, ir.WITH_TRACE) else None
 
-    return rewrite(outputs, rule)
+    return ir.prune_loops(rewrite(outputs, rule))
 
 
 def assumptions(nodes: Iterable[Node]) -> list[Assumption]:
     """What named sizes must satisfy for these nodes to mean what they say."""
     found: dict[object, Assumption] = {}
-    for node in nodes:
+    for node in ir.with_bodies(nodes):
         lengths = [
             Assumption(size, f"{node.op.name}: the size {size} must not be negative", node.origin)
             for size in node.shape

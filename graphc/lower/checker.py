@@ -8,7 +8,18 @@ import itertools
 from collections.abc import Iterator, Mapping
 
 from graphc.lower import program
-from graphc.lower.program import FIRST, ROWS, Access, Kernel, Local, Loop, Program, Space, Statement
+from graphc.lower.program import (
+    FIRST,
+    ROWS,
+    Access,
+    Kernel,
+    Local,
+    Loop,
+    Program,
+    Repeat,
+    Space,
+    Statement,
+)
 from graphc_runtime.sizes import Size, names, product, resolve
 
 Point = dict[str, int]  # a value for each size and each loop variable
@@ -19,9 +30,27 @@ class ProgramError(AssertionError):
 
 
 def check(loops: Program, sizes: Mapping[str, int]) -> None:
-    for kernel in loops.kernels:
-        for stage in kernel.all_stages:
-            _check_block(stage.body, set(), list(_tiles(kernel, dict(sizes))))
+    _check_items(loops.order, [dict(sizes)])
+
+
+def _check_items(items: list[Kernel | Repeat], points: list[Point]) -> None:
+    for item in items:
+        if isinstance(item, Repeat):
+            _check_items(item.body, _steps(item, points))
+            continue
+        inside = _steps(item.repeat, points) if item.repeat else points
+        for stage in item.all_stages:
+            _check_block(stage.body, set(), [x for point in inside for x in _tiles(item, point)])
+
+
+def _steps(repeat: Repeat, points: list[Point]) -> list[Point]:
+    """The first two steps, which use both slots of each carry, and the last."""
+    lengths = (2 if repeat.length is None else resolve(repeat.length, point) for point in points)
+    return [
+        point | {_name(repeat.counter): step}
+        for point, length in zip(points, lengths, strict=True)
+        for step in {0, 1, length - 1}.intersection(range(length))
+    ]
 
 
 def _tiles(kernel: Kernel, sizes: Point) -> Iterator[Point]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from graphc import ir
 from graphc.ir import Node
 from graphc.lower.machines import Machine
-from graphc.lower.program import Access, Buffer, Call, Join, Kernel, Space, Stage, Statement
+from graphc.lower.program import Access, Buffer, Call, Join, Kernel, Repeat, Space, Stage, Statement
 from graphc.lower.steps import Step
 from graphc.lower.tiles import Tiles
 from graphc_runtime.sizes import Size, product
@@ -25,6 +25,7 @@ class Surroundings:
     home: Callable[[Node], Buffer]
     name: Callable[[Node], str]
     check_site: Callable[[Node], int]
+    repeat: Repeat | None = None  # the loop that each tile is to run
 
 
 @dataclass

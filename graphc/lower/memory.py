@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from graphc.lower.program import Buffer, Kernel, Space, buffers
+from graphc.lower.program import Buffer, Kernel, Repeat, Space, buffers, kernels_of
 from graphc_runtime.sizes import Size, product
 
 LINE = 64  # buffers start on cache lines, which also aligns every vector
@@ -20,9 +20,16 @@ def plan_kernel(kernel: Kernel) -> None:
     kernel.partial_bytes = _place([partials])
 
 
-def plan_temporaries(kernels: list[Kernel]) -> Size:
+def plan_temporaries(order: list[Kernel | Repeat]) -> Size:
     """Place the buffers that pass between kernels, and give their bytes."""
-    moments = [[*buffers(k.all_stages), *(join.result for join in k.joins)] for k in kernels]
+    moments = [
+        [
+            b
+            for k in kernels_of([item])
+            for b in (*buffers(k.all_stages), *(j.result for j in k.joins))
+        ]
+        for item in order
+    ]
     return _place([[b for b in used if b.space is Space.TEMPORARY] for used in moments])
 
 

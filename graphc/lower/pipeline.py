@@ -2,60 +2,131 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.lower import schedule, views
+from graphc.lower import repeats, schedule, views
 from graphc.lower.context import Surroundings
 from graphc.lower.kernels import build_kernel
 from graphc.lower.machines import Machine
 from graphc.lower.memory import plan_temporaries
 from graphc.lower.prepare import gather_like_terms, prepare
-from graphc.lower.program import Buffer, Program, Space
+from graphc.lower.program import (
+    FIRST,
+    ROWS,
+    Access,
+    Buffer,
+    Kernel,
+    Program,
+    Repeat,
+    Space,
+    counter,
+)
 from graphc.lower.small_axes import unroll_small_axes
-from graphc.lower.steps import Step, Steps, is_given, root
-from graphc_runtime.errors import Origin
+from graphc.lower.steps import Kind, Step, Steps, is_given, root
+from graphc_runtime.errors import LimitError, Origin
 from graphc_runtime.signature import Signature
+from graphc_runtime.sizes import product
+
+MOST_NESTED = 8  # loops and branches
 
 
 def lower(
     inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, machine: Machine
 ) -> Program:
-    outputs = prepare(unroll_small_axes(outputs))
-    outputs, accumulations = gather_like_terms(outputs)
+    outputs, accumulations = _rewritten(outputs)
     outputs = _distinct_arrays(outputs)
-    found = Steps(outputs, accumulations)
-    edges = schedule.find_edges(found.steps)
-    alone = set(filter(machine.is_alone, found.steps))
-    if machine.tiling:
-        schedule.choose_rows(found.steps, edges)
-        for step in alone:
-            step.row = machine.row_when_alone(step)
-    groups = schedule.kernels(found.steps, edges, set(outputs), alone)
-
-    number = {step: count for count, steps in enumerate(groups) for step in steps}
-    inner, leaving = defaultdict(list), set(outputs)
-    for edge in edges:
-        if number[edge.writer] == number[edge.reader]:
-            inner[number[edge.writer]].append(edge)
-        else:
-            leaving.add(edge.writer.node)
-
     homes = _Homes(inputs, outputs, signature)
-    writers = Counter(step.node for step in found.steps)
-    around = Surroundings(
-        machine, found.stored, leaving, writers, homes.buffer, homes.name, homes.site
-    )
-    kernels = [build_kernel(steps, inner[count], around) for count, steps in enumerate(groups)]
+    block = _Block(outputs, accumulations, homes, machine)
+    order = block.build(0)
     return Program(
         arrays=homes.arrays,
         constants=[node.params[0].data for node in homes.constants],
         size_names=list(signature.size_sources),
-        kernels=kernels,
-        temporary_bytes=plan_temporaries(kernels),
+        order=order,
+        temporary_bytes=plan_temporaries(order),
         check_sites=homes.sites,
-        row_by_row=_row_by_row(groups, homes),
+        row_by_row=_row_by_row(block.groups, homes),
     )
+
+
+def _rewritten(outputs: Sequence[Node]) -> tuple[list[Node], set[Node]]:
+    """The passes that go from graph to graph. Also gives the sums that accumulate in place."""
+    return gather_like_terms(prepare(unroll_small_axes(repeats.with_slots(outputs))))
+
+
+class _Block:
+    """The steps of a whole program, or of a loop's body, in the groups that become kernels."""
+
+    def __init__(
+        self, outputs: list[Node], accumulations: set[Node], homes: "_Homes", machine: Machine
+    ) -> None:
+        self.outputs, self.homes, self.machine = outputs, homes, machine
+        self.found = Steps(outputs, accumulations)
+        steps = self.found.steps
+        self.edges = schedule.find_edges(steps)
+        large = set(filter(machine.is_alone, steps))
+        if machine.tiling:
+            schedule.choose_rows(steps, self.edges)
+            for step in large:
+                step.row = machine.row_when_alone(step)
+        self.alone = large | {step for step in steps if step.kind in (Kind.LOOP, Kind.AFTER_LOOP)}
+        self.groups = schedule.kernels(steps, self.edges, set(outputs), self.alone)
+
+    def build(self, depth: int, repeat: Repeat | None = None) -> list[Kernel | Repeat]:
+        number = {step: count for count, steps in enumerate(self.groups) for step in steps}
+        inner, leaving = defaultdict(list), set(self.outputs)
+        for edge in self.edges:
+            if number[edge.writer] == number[edge.reader]:
+                inner[number[edge.writer]].append(edge)
+            else:
+                leaving.add(edge.writer.node)
+        writers, homes = Counter(step.node for step in self.found.steps), self.homes
+        around = Surroundings(
+            self.machine,
+            self.found.stored,
+            leaving,
+            writers,
+            homes.buffer,
+            homes.name,
+            homes.site,
+            repeat,
+        )
+        order: list[Kernel | Repeat] = []
+        for count, steps in enumerate(self.groups):
+            if steps[0].kind is Kind.LOOP:
+                order += self._loop(steps[0], depth)
+            elif steps[0].kind is not Kind.AFTER_LOOP:
+                order.append(replace(build_kernel(steps, inner[count], around), depth=depth))
+        return order
+
+    def _loop(self, step: Step, depth: int) -> list[Kernel | Repeat]:
+        if depth == MOST_NESTED:
+            raise LimitError(f"compile: loops and branches nest more than {MOST_NESTED} deep.")
+        loop, homes, (body, course) = step.node, self.homes, step.node.params
+        turn = repeats.turn(loop, counter(depth))
+        values, accumulations = _rewritten(turn.values)
+        rows = repeats.as_rows(values, turn.places)
+        results = [ir.RESULT.apply([loop], (position,)) for position in range(len(rows))]
+        homes.share((*turn.inputs, *rows), (*(x.node for x in step.operands), *results))
+        block = _Block(rows, accumulations, homes, self.machine)
+
+        count = product(body.parameters[0].shape) if course.guarded else 0
+        slot = repeats.parity(counter(depth)) * count
+        flags = Access(homes.buffer(results[0]), slot) if course.guarded else None
+        repeat = Repeat(counter(depth), course.length, flags, count, [])
+        carries = list(zip(turn.inputs[: body.carries], rows, strict=False))
+        steps, *others = block.groups
+        stops_by_row = flags is not None and steps[0].row is not None
+        is_one_kernel = not (
+            others or block.alone or (stops_by_row and body.parameters[0].ndim != 1)
+        )
+        if not is_one_kernel or not repeats.tiles_are_independent(steps, carries):
+            return [repeat._replace(body=block.build(depth + 1))]
+        if flags and stops_by_row:
+            repeat = repeat._replace(flags=flags._replace(offset=slot + FIRST), flag_count=ROWS)
+        return block.build(depth, repeat)
 
 
 def _row_by_row(groups: list[list[Step]], homes: "_Homes") -> set[Buffer]:
@@ -121,6 +192,11 @@ class _Homes:
                 self.constants.append(node)
             self._buffers[node] = buffer
         return self._buffers[node]
+
+    def share(self, nodes: Sequence[Node], owners: Sequence[Node]) -> None:
+        """Give nodes of a loop's body the buffers of nodes outside it."""
+        for node, owner in zip(nodes, owners, strict=True):
+            self._buffers[node], self._names[node] = self.buffer(owner), self.name(root(owner))
 
     def site(self, check: Node) -> int:
         """The number of a run-time check. Its line stays out of the source, which is cached."""

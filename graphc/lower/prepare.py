@@ -21,6 +21,8 @@ def prepare(outputs: Sequence[Node]) -> list[Node]:
 
 def _rule(node: Node) -> Node | None:
     op, operands = node.op, node.operands
+    if op.gives_several:
+        return None
     if operands and any(0 in x.shape for x in (node, *operands)):
         return _without_elements(node)
     if op is ir.CONTRACTION:

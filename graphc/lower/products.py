@@ -15,13 +15,13 @@ from graphc.lower.context import Context
 from graphc.lower.machines.cpu import BLAS_SIDE
 from graphc.lower.machines.machine import VECTOR
 from graphc.lower.program import (
-    FIRST,
     ROWS,
     Access,
     Argument,
     Buffer,
     Call,
     Loop,
+    OwnName,
     Role,
     Space,
     Stage,
@@ -225,9 +225,9 @@ class _PackedProduct(_Product):
 
 
 def _is_weight(x: Matrix) -> bool:
-    """Whether a matrix is the same for every tile."""
-    return x.start.buffer.space is not Space.SCRATCH and names(FIRST).isdisjoint(
-        names(x.start.offset)
+    """Whether a matrix is the same for every tile, and every step of a loop."""
+    return x.start.buffer.space is not Space.SCRATCH and not any(
+        isinstance(name, OwnName) for name in names(x.start.offset)
     )
 
 

@@ -222,7 +222,22 @@ class Join(NamedTuple):
     error: Buffer | None = None  # what rounding lost in the partial sum
 
 
-@dataclass
+class Repeat(NamedTuple):
+    """A loop of the user's. It stops at `length`, or when none of its `flags` is set."""
+
+    counter: Polynomial
+    length: Size | None
+    flags: Access | None
+    flag_count: Size
+    body: list[Kernel | Repeat]  # empty if the loop is inside a kernel
+
+
+def counter(depth: int) -> Polynomial:
+    """The number of the current step of a loop that is inside `depth` others."""
+    return own(f"step{depth}")
+
+
+@dataclass(eq=False)
 class Kernel:
     description: str
     rows: Size | None  # None for small work that runs once, untiled
@@ -234,6 +249,8 @@ class Kernel:
     before: list[Stage] = field(default_factory=list)  # once in each task
     stages: list[Stage] = field(default_factory=list)  # for each tile
     joins: list[Join] = field(default_factory=list)
+    depth: int = 0  # of the loops around it
+    repeat: Repeat | None = None  # a loop around its stages, which each tile runs by itself
     tasks_per_thread: int = 1
     scratch_bytes: Size = 0
     spill_bytes: Size = 0
@@ -251,10 +268,24 @@ class Program:
     arrays: list[Buffer]  # the arguments, the results, then the constants
     constants: list[Data]
     size_names: list[str]
-    kernels: list[Kernel]
+    order: list[Kernel | Repeat]
     temporary_bytes: Size
     check_sites: list[Origin | None]
     row_by_row: set[Buffer]  # the arrays of which each tile touches only its own first indices
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return kernels_of(self.order)
+
+    @property
+    def depth(self) -> int:
+        return max((kernel.depth for kernel in self.kernels), default=0)
+
+
+def kernels_of(order: Iterable[Kernel | Repeat]) -> list[Kernel]:
+    return [
+        k for item in order for k in (kernels_of(item.body) if isinstance(item, Repeat) else [item])
+    ]
 
 
 def statements(body: Iterable[Statement]) -> Iterator[Statement]:

@@ -13,6 +13,7 @@ from graphc.ir import Axes, Node
 from graphc.lower.groups import Groups
 from graphc.lower.unroll import unroll
 from graphc_runtime.dtypes import BOOL
+from graphc_runtime.sizes import estimate
 
 ALWAYS = 4  # axes up to this size are unrolled whatever is done with them
 LONGEST = 32
@@ -61,7 +62,10 @@ def _family_sizes(order: list[Node]) -> dict[Axis, int]:
     longest: dict[Hashable, int] = {}
     for axis, size in sizes.items():
         longest[families.find(axis)] = max(size, longest.get(families.find(axis), 0))
-    worthwhile = {family for family, size in longest.items() if size <= ALWAYS}
+    # With no longer axis to run along, lanes are best left one that fills a vector.
+    computed = (node for node in order if node.operands and not isinstance(node.op, ir.Layout))
+    has_longer = any(estimate(size) > ALWAYS for node in computed for size in node.shape)
+    worthwhile = {family for family, size in longest.items() if size < ALWAYS + has_longer}
     worthwhile.update(map(families.find, picked))
     return {x: longest[families.find(x)] for x in sizes if families.find(x) in worthwhile}
 

@@ -32,6 +32,21 @@ class Kind(Enum):
     SCATTER = auto()
     RECURRENCE = auto()
     PRODUCT = auto()
+    LOOP = auto()
+    AFTER_LOOP = auto()  # does nothing: its target's readers wait for it, and it for the loop
+
+
+class Row(ir.Primitive):
+    """An array of `params[1]` rows, of which only row `params[0]` is written: with the operand."""
+
+    def __init__(self) -> None:
+        self.name, self.code = "row", 0  # no graph of a user's holds one, so it is not listed
+
+    def infer(self, operands: tuple[Node, ...], params: tuple[Size, ...]) -> ir.Type:
+        return operands[0].dtype, (params[1], *operands[0].shape)
+
+
+ROW = Row()
 
 
 @dataclass(eq=False)
@@ -111,7 +126,9 @@ class Steps:
     def _choose_stored(self, order: list[Node], outputs: Sequence[Node]) -> set[Node]:
         stored = {*outputs, *self.accumulations}
         for node in order:
-            if node.op is ir.RESHAPE and not views.is_view(node):
+            if node.op is ir.SLOTTED_LOOP:
+                stored.update(node.operands[node.params[0].carries :])
+            elif node.op is ir.RESHAPE and not views.is_view(node):
                 stored.add(node.operands[0])
             elif node.op is ir.CONTRACTION or node.op is ir.GATHER:
                 stored.update(
@@ -146,11 +163,37 @@ class Steps:
             return [Step(Kind.REDUCE, x.shape, target, [each(x)])]
         if op is ir.RECURRENCE:
             return [Step(Kind.RECURRENCE, node.shape, whole, list(map(each, node.operands)))]
+        if op is ir.SLOTTED_LOOP:
+            return self._loop(node)
+        if op is ir.RESULT:
+            return [Step(Kind.AFTER_LOOP, (), whole, [each(node.operands[0])])]
+        if op is ROW:
+            (value,) = node.operands
+            return list(
+                self._copies(
+                    value, Element(node, (Index(None, 0, node.params[0]), *each(value).at))
+                )
+            )
         if op is ir.CONCATENATE:
             return list(self._copies(node, whole))
         if op is ir.PAD and not views.is_view(node):
             return _strided_pad(node)
         return [Step(Kind.MAP, node.shape, whole, parts(whole))]
+
+    def _loop(self, node: Node) -> list[Step]:
+        """Fill the slots of each carry, which are a result of the loop, and then run it."""
+        count = node.params[0].carries
+        slots = [ir.RESULT.apply([node], (position,)) for position in range(count)]
+        self.stored.update(slots)
+        fills = (
+            step
+            for x, slot in zip(node.operands, slots, strict=False)
+            for step in self._copies(x, each(slot))
+        )
+        return [
+            *fills,
+            Step(Kind.LOOP, (), each(node), list(map(each, (*slots, *node.operands[count:])))),
+        ]
 
     def _copies(self, part: Node, place: Element) -> Iterator[Step]:
         """Copy `part`, whose axes `place` counts along, straight from what it is joined from."""

@@ -22,6 +22,7 @@ class Grid(NamedTuple):
 
     pieces: Data
     axes: Axes
+    source: Node | None = None  # what the pieces were picked from, which spares joining them
 
     @property
     def whole(self) -> Node:
@@ -30,6 +31,10 @@ class Grid(NamedTuple):
 
     def along(self, axes: Axes) -> "Grid":
         """The same value with no other axes unrolled than these."""
+        if self.source and not set(self.axes) <= set(axes):
+            return _whole(self.source).split(
+                tuple(a for a in self.axes if a in axes), self.source.shape
+            )
         grid = self
         for axis in reversed(self.axes):
             grid = grid if axis in axes else grid._stack(axis)
@@ -53,7 +58,7 @@ class Grid(NamedTuple):
         pieces = _tabulate(
             (*self.pieces.shape, size), lambda at: _pick(self.pieces[at[:-1]], axis - place, at[-1])
         )
-        return Grid(np.moveaxis(pieces, -1, place), tuple(sorted((*self.axes, axis))))
+        return Grid(np.moveaxis(pieces, -1, place), tuple(sorted((*self.axes, axis))), self.source)
 
 
 def unroll(order: list[Node], outputs: Sequence[Node], axes: dict[Node, Axes]) -> list[Node]:
@@ -61,9 +66,10 @@ def unroll(order: list[Node], outputs: Sequence[Node], axes: dict[Node, Axes]) -
     grids: dict[Node, Grid] = {}
     for node in order:
         operands = [grids[operand] for operand in node.operands]
+        is_opaque = node.op.gives_several or node.op is ir.RESULT
         if node.op is ir.SYMMETRIC:
             grid = _symmetric(node, operands, axes[node])
-        elif axes[node] or any(operand.axes for operand in operands):
+        elif not is_opaque and (axes[node] or any(operand.axes for operand in operands)):
             grid = _rule(node)(node, operands, axes[node])
         else:
             grid = _whole(ir.rebuild(node, [operand.whole for operand in operands]))
@@ -273,7 +279,7 @@ def _joined(join: ir.Elementwise, pieces: list[Node]) -> Node:
 
 
 def _whole(node: Node) -> Grid:
-    return Grid(np.array(node, object), ())
+    return Grid(np.array(node, object), (), node)
 
 
 def _tabulate(shape: Sequence[int], entry: Callable[[Axes], Node]) -> Data:

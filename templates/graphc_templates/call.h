@@ -27,7 +27,15 @@ typedef struct Call {
     void (*blas[2])(void); /* cblas_sgemm and cblas_dgemm, with 64-bit integers */
     int failed_check;      /* set, with the next two, by the first index out of range */
     int64_t failed_index, failed_size;
+    int64_t steps[8]; /* the step that each loop around a kernel has reached */
 } Call;
+
+/* Whether a loop takes another step. After a failed check its values mean nothing, so it stops. */
+INLINE int goes_on(const uint8_t *flags, int64_t count, const Call *call) {
+    int any = 0;
+    for (int64_t i = 0; i < count && !any; i++) any = flags[i];
+    return any && !__atomic_load_n(&call->failed_check, __ATOMIC_RELAXED);
+}
 
 INLINE int64_t least(int64_t a, int64_t b) {
     return a < b ? a : b;

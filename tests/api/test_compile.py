@@ -85,5 +85,6 @@ def test_the_namespace_holds_no_internals():
     own = {"adjoint", "constant", "tangent", "variable", "Array", "Compiled", "tree_map", "nn"}
     own |= {"jit", "grad", "value_and_grad", "jvp", "vjp", "jacobian", "hessian", "vmap"}
     own |= {"stop_gradient", "DeviceArray", "to_device", "hvp", "laplacian", "taylor"}
+    own |= {"scan", "cond", "while_loop"}
     others = {name for name in gc.__all__ if not (hasattr(np, name) or name.endswith("Error"))}
     assert others == own

@@ -40,7 +40,8 @@ def row_reference(row, arguments):
 
 
 def test_every_primitive_has_a_case():
-    assert set(ir.PRIMITIVES) == {*CASES, *ROWS_BY_NAME}
+    parts_of_loops = {"parameter", "pack", "slotted_loop"}  # no finished graph has one on top
+    assert set(ir.PRIMITIVES) == {*CASES, *ROWS_BY_NAME, *parts_of_loops}
     assert [name for name in ROWS_BY_NAME if value_of(name) is None] == []
 
 

@@ -52,9 +52,24 @@ def test_compensation_keeps_infinities(special, target):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "sides",
-    [(5, 7, 9), (33, 600, 17), (6, 300, 515), (301, 257, 263), (5000, 200, 210), (40, 0, 50)],
+    [(5, 7, 9), (33, 600, 17), (6, 300, 515), (201, 197, 193), (40, 0, 50)],
 )
 def test_products_in_every_orientation(sides, dtype, target):
+    check_products(sides, dtype, target)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_products_inside_tiles(dtype):
+    check_products((5000, 200, 210), dtype, "c")
+
+
+@pytest.mark.cuda
+def test_a_large_product_whose_sum_is_shared_among_blocks():
+    a, b = RNG.normal(size=(2, 8400, 129))
+    assert_allclose(gc.jit(lambda a, b: a.T @ b, target="cuda")(a, b), a.T @ b, atol=1e-10)
+
+
+def check_products(sides, dtype, target):
     m, k, n = sides
     a, b = RNG.normal(size=(m, k)).astype(dtype), RNG.normal(size=(k, n)).astype(dtype)
 

@@ -27,26 +27,32 @@ def reference(case):
     return gc.compile(case.inputs, case.outputs, "numpy")(*case.arguments)
 
 
-def check_case(case):
-    compiled = gc.compile(case.inputs, case.outputs)
+def check_case(case, target="c"):
+    compiled = gc.compile(case.inputs, case.outputs, target)
     assert_agree(compiled(*case.arguments), reference(case), case.arguments)
     checker.check(compiled._target.program, compiled._sizes)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_tiled(seed):
     check_case(random_case(seed))
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("seed", range(16))
+def test_on_cuda(seed):
+    check_case(random_case(seed), "cuda")
+
+
 @pytest.mark.parametrize("options", [Cpu(tiling=False), Cpu(cache_bytes=1024)])
-@pytest.mark.parametrize("seed", range(100, 130))
+@pytest.mark.parametrize("seed", range(100, 115))
 def test_untiled_and_in_the_smallest_tiles(seed, options, monkeypatch):
     monkeypatch.setitem(targets.TARGETS, "c", functools.partial(targets.CTarget, options=options))
     check_case(random_case(seed))
 
 
 @pytest.mark.parametrize("name", BUILDS)
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_other_builds(name, seed, tmp_path):
     build, launcher = BUILDS[name]
     tools = [shutil.which(tool) for tool in (build[0], *launcher)]

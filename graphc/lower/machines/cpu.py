@@ -73,6 +73,8 @@ class Cpu:
     def finish(self, kernel: Kernel, steps: list[Step], packed: Sequence[Buffer]) -> None:
         """Decide how many tasks the rows are worth. Each pays for its own partials and copies."""
         work: Size = sum(product(s.domain) * _time(s) * (s.lane_bits // 32) for s in steps)
+        if kernel.repeat:
+            work *= 100 if kernel.repeat.length is None else kernel.repeat.length
         private = [*(join.partial for join in kernel.joins), *packed]
         overhead: Size = sum(product(buffer.shape) for buffer in private) * 16
         kernel.tasks = work // (TASK_WORK + overhead)

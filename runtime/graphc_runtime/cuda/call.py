@@ -3,6 +3,7 @@
 Arrays that are `streamed` stay on the host, and pass through the device a chunk of rows at a time.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +14,9 @@ from graphc_runtime.cuda.arguments import Borrowed
 from graphc_runtime.cuda.array import DeviceArray, download, upload
 from graphc_runtime.cuda.kernels import Kernels, Schedule, Step
 from graphc_runtime.cuda.memory import Block
+from graphc_runtime.cuda.plan import Repeat
 from graphc_runtime.dtypes import Data
+from graphc_runtime.sizes import Size, resolve
 
 _ALIGNMENT = 16  # of the widest access
 _ROW_MULTIPLE = 64  # so that each chunk is aligned as row 0 is
@@ -42,7 +45,8 @@ class Call:
         has_checks: bool,
     ) -> None:
         self._device, self._steps, self._operands = kernels.device, schedule.steps, operands
-        self._sizes, self._streamed = sizes, streamed
+        self._schedule, self._sizes, self._streamed = schedule, sizes, streamed
+        self._counters = [0] * schedule.plan.depth
         take = self._device.pool.take
         self._workspace = take(schedule.workspace_bytes, "call: workspace")
         self._failure = take(8 * _FAILURE_WORDS * has_checks, "call")
@@ -55,8 +59,7 @@ class Call:
         self._clear(self._failure.address, 8 * _FAILURE_WORDS if self._failure.address else 0)
         for position, block in self._copies.items():
             self._copy_in(self._operands[position], block.address)
-        for step in self._steps:
-            self._run_step(step)
+        self._run_all(self._schedule.plan.order, 0)
         if self._failure.address:
             failure = np.empty(_FAILURE_WORDS, np.int64)
             download(self._device, failure, self._failure.address)
@@ -94,6 +97,28 @@ class Call:
         if size > 0:
             self._device.pycuda.memset_d8(address, 0, size)
 
+    def _run_all(self, order: Sequence[int | Repeat], depth: int) -> None:
+        for item in order:
+            if isinstance(item, int):
+                self._run_step(self._steps[item])
+                continue
+            sizes = self._schedule.sizes
+            for count in (
+                itertools.count() if item.length is None else range(resolve(item.length, sizes))
+            ):
+                if item.flags is not None and not self._any_flag(
+                    item.flags, item.flag_count, count
+                ):
+                    break
+                self._counters[depth] = count
+                self._run_all(item.body, depth + 1)
+
+    def _any_flag(self, start: Size, count: Size, step: int) -> bool:
+        flags = np.empty(resolve(count, self._schedule.sizes), np.bool_)
+        offset = resolve(start, self._schedule.sizes) + step % 2 * flags.size
+        download(self._device, flags, self._workspace.address + offset)
+        return bool(flags.any())
+
     def _run_step(self, step: Step) -> None:
         for array, offset, size in step.clears:
             start = self._workspace.address if array is None else self._addresses[array]
@@ -114,7 +139,8 @@ class Call:
 
     def _words(self, step: Step, first: int, end: int) -> list[int]:
         memory = self._workspace.address, self._failure.address
-        return [*self._addresses, *self._sizes, *memory, first, end, step.blocks, int(first > 0)]
+        launch = first, end, step.blocks, int(first > 0)
+        return [*self._addresses, *self._sizes, *memory, *launch, *self._counters]
 
     def _launch_in_chunks(self, step: Step) -> None:
         pool = self._device.pool

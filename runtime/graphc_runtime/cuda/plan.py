@@ -9,6 +9,7 @@ Every kernel takes one struct by value, all of whose fields are 8-byte words:
     first_row, end_row    the rows that this launch covers
     blocks      how many blocks the kernel is launched with; its join is told the same number
     resumes     1 if the blocks' partial results are to be added to, else 0
+    steps[]     the step that each loop around the launch has reached, `Plan.depth` of them
 """
 
 from dataclasses import dataclass
@@ -49,6 +50,16 @@ class Launch:
     bytes_moved: Size  # to and from device memory, if each array that it touches moves once
 
 
+class Repeat(NamedTuple):
+    """A loop of launches, which stops at `length` or when no flag is set. There are two slots of
+    `flag_count` bytes at `flags` in the workspace, for even steps and for odd."""
+
+    length: Size | None
+    flags: Size | None
+    flag_count: Size
+    body: tuple["int | Repeat", ...]
+
+
 @dataclass(frozen=True)
 class Plan:
     """Of a `streamable` array, a launch touches only `first_row:end_row` along the first axis, so
@@ -56,5 +67,7 @@ class Plan:
     touches it. Pointers always address row 0, present or not."""
 
     launches: tuple[Launch, ...]
+    order: tuple[int | Repeat, ...]  # positions among the launches
+    depth: int
     temporary_bytes: Size
     streamable: frozenset[int]

@@ -37,6 +37,18 @@ INLINE int64_t block_number() {
 
 #define FOR_ELEMENTS(i, count) for (Index i = threadIdx.x; i < (count); i += blockDim.x)
 
+/* Whether a loop takes another step. The whole block asks, and gets one answer. */
+INLINE bool goes_on(const uint8_t *flags, int64_t count, const Call *) {
+    __shared__ int found;
+    if (threadIdx.x == 0) found = 0;
+    __syncthreads();
+    FOR_ELEMENTS(i, count) if (flags[i]) atomicCAS(&found, 0, 1);
+    __syncthreads();
+    bool any = found;
+    __syncthreads();
+    return any;
+}
+
 /* The lanes that lie within some arrays. */
 struct Span {
     int64_t first, end;

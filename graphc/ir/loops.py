@@ -1,0 +1,251 @@
+"""The one primitive behind scan, while_loop and cond.
+
+A loop has carries, arrays that it takes one row of at each step, and arrays that it takes whole. It
+gives the last carries, then the stacks of what else each step gave. Its body is a closed graph over
+numbered parameters, so that equal loops are one node.
+
+If it is `guarded`, its first carry is boolean and it stops once that is false. A branch is a
+guarded loop of length 1. The guard may be an array, for instances that stop at different steps:
+every carry then starts with its axes, and a step leaves a stopped instance as it is. A guarded loop
+takes no rows, and the rows of its stacks after its last step mean nothing.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc import ir
+from graphc.ir.node import Node, Params, Primitive, Type
+from graphc_runtime.dtypes import FLOAT64, Data
+from graphc_runtime.sizes import Size, resolve
+
+# From the carries and the rows to the next carries and the rows to stack.
+Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
+
+
+class Course(NamedTuple):
+    """How a loop runs. Only a guarded one may have no length."""
+
+    length: Size | None
+    reverse: bool = False
+    guarded: bool = False
+
+    @property
+    def is_branch(self) -> bool:
+        return self.guarded and self.length == 1
+
+
+class Body(NamedTuple):
+    parameters: tuple[Node, ...]  # one for each operand: carries, then rows, then whole arrays
+    outputs: tuple[Node, ...]
+    carries: int
+    rows: int
+
+    def __repr__(self) -> str:
+        return f"body {hash(tuple(output.rank for output in self.outputs)) % 16**6:06x}"
+
+    def at(self, values: Sequence[Node]) -> list[Node]:
+        """The outputs for these values of the parameters."""
+        return ir.substitute(self.outputs, dict(zip(self.parameters, values, strict=True)))
+
+    def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        """What belongs to the carries, to the rows and to the whole arrays."""
+        first, second = self.carries, self.carries + self.rows
+        return list(items[:first]), list(items[first:second]), list(items[second:])
+
+
+class Parameter(Primitive):
+    def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
+        _, dtype, shape = params
+        return dtype, shape
+
+
+class Several(Primitive):
+    """A node of several arrays, which `RESULT` picks from. Its own type is a stand-in."""
+
+    gives_several = True
+
+    def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
+        return FLOAT64, ()
+
+
+class Loop(Several):
+    """`params` are its Body and its Course. Its rules are in `derive.loops`."""
+
+    def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
+        body, course = node.params
+        carries, arrays, whole = body.split(values)
+        types = result_types(node)[body.carries :]
+        stacks = [np.zeros([resolve(s, sizes) for s in shape], dtype) for dtype, shape in types]
+        steps = itertools.count() if course.length is None else range(resolve(course.length, sizes))
+        run = ir.evaluator_of(body.outputs)
+        for step in reversed(list(steps)) if course.reverse else steps:
+            if course.guarded and not carries[0].any():
+                break
+            given = (*carries, *(array[step, ...] for array in arrays), *whole)
+            results = run(dict(zip(body.parameters, given, strict=True)), sizes)
+            carries = results[: body.carries]
+            for stack, row in zip(stacks, results[body.carries :], strict=True):
+                stack[step] = row
+        return (*carries, *stacks)
+
+
+class Result(Primitive):
+    linear = True
+
+    def apply(self, operands: Sequence[Node], params: Params = ()) -> Node:
+        (several,) = operands
+        return (
+            several.operands[params[0]] if several.op is PACK else super().apply(operands, params)
+        )
+
+    def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
+        return result_types(operands[0])[params[0]]
+
+    def evaluate(self, node: Node, values: list[Any], sizes: Mapping[str, int]) -> Any:
+        return values[0][node.params[0]]
+
+    def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
+        return self.apply(operands, node.params)
+
+
+PARAMETER = Parameter("parameter")
+LOOP = Loop("loop")
+PACK = Several("pack")  # what a rule gives for a loop; it vanishes as its results are picked
+RESULT = Result("result")
+SLOTTED_LOOP = Several("slotted_loop")  # a loop as lowering sees it: see `lower.repeats`
+
+
+def result_types(loop: Node) -> list[Type]:
+    body, course = loop.params
+    stacks = [(y.dtype, (course.length, *y.shape)) for y in body.outputs[body.carries :]]
+    return [*((x.dtype, x.shape) for x in loop.operands[: body.carries]), *stacks]
+
+
+def loop(
+    course: Course,
+    step: Step,
+    initial: Sequence[Node],
+    arrays: Sequence[Node] = (),
+    bind: Mapping[Node, Node] | None = None,
+    made: Collection[Node] = (),
+) -> tuple[list[Node], list[Node]]:
+    """The last carries and the stacks. `step` is called once, and may use any other node.
+
+    `bind` gives the values of variables that it uses in place of such nodes. What is the same at
+    every step is computed once, outside. But a branch's work may never be due, so it keeps all that
+    depends on those variables, and the nodes in `made`.
+    """
+    carries = [ir.variable("carry", x.dtype, x.shape) for x in initial]
+    rows = [_row_of(array) for array in arrays]
+    following, stacked = step(list(carries), list(rows))
+    outputs, bind = [*following, *stacked], bind or {}
+    if not course.is_branch:
+        outputs, bind = ir.substitute(outputs, bind), {}
+    if course.length == 0 or not outputs:
+        return list(initial), [ir.full(0, y.dtype, (course.length or 0, *y.shape)) for y in stacked]
+    taken = {
+        x: array for x, array in zip(rows, arrays, strict=True) if not ir.is_repeated(array, 0)
+    }
+    own = [*carries, *taken]
+    whole = _taken_whole(outputs, own, {*ir.dependents(outputs, [*own, *bind]), *made})
+    parameters = [PARAMETER.apply((), (i, x.dtype, x.shape)) for i, x in enumerate((*own, *whole))]
+    closed = ir.substitute(outputs, dict(zip((*own, *whole), parameters, strict=True)))
+    body = Body(tuple(parameters), tuple(closed), len(carries), len(taken))
+    node = LOOP.apply([*initial, *taken.values(), *ir.substitute(whole, bind)], (body, course))
+    results = [RESULT.apply([node], (position,)) for position in range(len(outputs))]
+    return results[: len(carries)], results[len(carries) :]
+
+
+def _row_of(array: Node) -> Node:
+    if ir.is_repeated(array, 0):
+        return ir.restrict(array, range(1, array.ndim))
+    return ir.variable("row", array.dtype, array.shape[1:])
+
+
+def _taken_whole(outputs: list[Node], own: list[Node], inside: set[Node]) -> list[Node]:
+    """The nodes that the body takes from outside."""
+    found: dict[Node, None] = {}
+    pending, seen = list(reversed(outputs)), set(own)
+    while pending:
+        node = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        is_free = node.op is ir.BROADCAST or node.op.gives_several or not node.operands
+        if node.op is ir.VARIABLE or node.op is PARAMETER or not (is_free or node in inside):
+            found[node] = None
+        else:
+            pending += reversed(node.operands)
+    return list(found)
+
+
+def with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes, and those in the bodies of the loops among them, to any depth."""
+    for node in nodes:
+        yield node
+        if node.op is LOOP:
+            yield from with_bodies(ir.topological(node.params[0].outputs))
+
+
+def prune_loops(outputs: Sequence[Node]) -> list[Node]:
+    """The same values from loops that carry, stack and take only what is needed, and whose bodies
+    are finished."""
+    order, needed = ir.topological(outputs), set(outputs)
+    wanted: dict[Node, set[int]] = defaultdict(set)
+    kept: dict[Node, tuple[list[Node], list[int], set[Node]]] = {}
+    for node in reversed(order):
+        if node.op is RESULT and node in needed:
+            wanted[node.operands[0]].add(node.params[0])
+        if node.op is LOOP and node in needed:
+            kept[node] = _needed_part(node, wanted[node])
+            pairs = zip(node.operands, node.params[0].parameters, strict=True)
+            needed.update(operand for operand, parameter in pairs if parameter in kept[node][2])
+        elif node in needed:
+            needed.update(node.operands)
+    if not kept:
+        return list(outputs)
+    new: dict[Node, Node] = {}
+    for node in (node for node in order if node in needed):
+        operands = [new.get(operand, operand) for operand in node.operands]
+        new[node] = (
+            _pruned(node, operands, *kept[node]) if node in kept else ir.rebuild(node, operands)
+        )
+    return [new[output] for output in outputs]
+
+
+def _needed_part(node: Node, wanted: set[int]) -> tuple[list[Node], list[int], set[Node]]:
+    """A loop's finished outputs, the positions of the needed ones, and its used parameters."""
+    body, course = node.params
+    positions: list[int] = []
+    while more := (wanted | ({0} if course.guarded else set())).difference(positions):
+        positions = sorted({*positions, *more})
+        outputs = ir.finish([body.outputs[position] for position in positions])
+        used = set(ir.topological(outputs))
+        wanted = {position for position in range(body.carries) if body.parameters[position] in used}
+    return outputs, positions, used | {body.parameters[i] for i in positions if i < body.carries}
+
+
+def _pruned(
+    node: Node, operands: list[Node], outputs: list[Node], positions: list[int], used: set[Node]
+) -> Node:
+    body, course = node.params
+    given = body.split(list(zip(body.parameters, operands, strict=True)))
+    carries, arrays, whole = ({x: value for x, value in part if x in used} for part in given)
+
+    stand_ins = {x: ir.variable("whole", x.dtype, x.shape) for x in whole}
+
+    def step(states: list[Node], rows: list[Node]) -> tuple[list[Node], list[Node]]:
+        values = dict(zip((*carries, *arrays), (*states, *rows), strict=True)) | stand_ins
+        results = ir.substitute(outputs, values)
+        return results[: len(carries)], results[len(carries) :]
+
+    bind = {stand_ins[x]: value for x, value in whole.items()}
+    last, stacks = loop(course, step, list(carries.values()), list(arrays.values()), bind)
+    found = dict(zip(positions, (*last, *stacks), strict=True))
+    return PACK.apply([found.get(i, found[positions[0]]) for i in range(len(body.outputs))])
