@@ -15,6 +15,7 @@ import graphc as gc
 from graphc import ir
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.sizes import named
+from linalg_cases import BLOCKWISE
 
 
 class Case(NamedTuple):
@@ -49,6 +50,7 @@ def _expit(x):
 VALUES = {
     "stop_gradient": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
+    "norm_root": np.sqrt,
     "sech_squared": _sech_squared,
     "sigmoid": _expit,
     "cosigmoid": lambda x: _expit(-x),
@@ -74,6 +76,7 @@ EXACT = {
     "maximum": max,
     "minimum": min,
     "relu": lambda x: max(x, 0),
+    "norm_root": mp.sqrt,
     "exp2": lambda x: 2**x,
     "log2": lambda x: mp.log(x, 2),
     "sech_squared": lambda x: mp.sech(x) ** 2,
@@ -204,6 +207,9 @@ CASES = {
                   lambda x: x + len(x), [(named("n"),)], "i")],
 }
 # fmt: on
+CASES |= {name: [Case(*case)] for name, case in BLOCKWISE.items()}
+# Those take long to build one by one, so `tests/linalg` builds them together.
+COMPILED_CASES = [name for name in CASES if name not in BLOCKWISE]
 
 # Elementwise primitives that no case above covers are rows, tested from their own facts.
 ROWS_BY_NAME = {

@@ -25,6 +25,8 @@ from graphc_runtime.shortcuts import Shortcut, always_miss
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product, resolve
 
+BLAS_ROUTINES = ("blas_product", "cholesky", "lu", "eigh", "triangular")
+
 
 class Target(Protocol):
     source: str
@@ -135,5 +137,5 @@ def _needs(loops: program.Program) -> Needs:
     return Needs(
         loops.temporary_bytes,
         tuple(k.scratch_bytes + k.partial_bytes * k.tasks_per_thread for k in loops.kernels),
-        any(isinstance(each, program.Call) and each.routine == "blas_product" for each in every),
+        any(isinstance(each, program.Call) and each.routine in BLAS_ROUTINES for each in every),
     )

@@ -4,9 +4,12 @@ The rules of one primitive use others, so modules here reach one another through
 """
 
 from graphc.ir.axes import *
+from graphc.ir.blockwise import *
 from graphc.ir.contraction import *
+from graphc.ir.determinants import *
 from graphc.ir.elementwise import *
 from graphc.ir.evaluator import *
+from graphc.ir.factorisations import *
 from graphc.ir.functions import *
 from graphc.ir.hints import *
 from graphc.ir.indexing import *
@@ -14,7 +17,9 @@ from graphc.ir.layout import *
 from graphc.ir.leaves import *
 from graphc.ir.liveness import *
 from graphc.ir.loops import *
+from graphc.ir.matrices import *
 from graphc.ir.node import *
 from graphc.ir.printer import *
 from graphc.ir.reductions import *
+from graphc.ir.solves import *
 from graphc.ir.walk import *

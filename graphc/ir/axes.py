@@ -34,6 +34,8 @@ def axis_labels(node: Node) -> Sequence[Sequence[Hashable]]:
     if op.gives_several or op is ir.RESULT:
         every = enumerate((*node.operands, node))
         return [[(position, axis) for axis in range(x.ndim)] for position, x in every]
+    if isinstance(op, ir.Blockwise):
+        return op.labels(node)
     if op is ir.WITH_TRACE:
         return own, ir.other_axes(node.ndim, params), own
     return [own] * (len(node.operands) + 1)

@@ -88,14 +88,14 @@ class Contraction(Primitive):
         for_a, for_b = tangents
         return ir.add_terms(
             [
-                for_a and _contract_derivative(for_a, left, b, right, result),
-                for_b and _contract_derivative(for_b, right, a, left, result),
+                for_a and contract_derivative(for_a, left, b, right, result),
+                for_b and contract_derivative(for_b, right, a, left, result),
             ]
         )
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         labels, other = node.params, 1 - position
-        return _contract_derivative(
+        return contract_derivative(
             cotangent, labels[2], node.operands[other], labels[other], labels[position]
         )
 
@@ -166,7 +166,7 @@ def _would_fold_to_nan(node: Node) -> bool:
     return len(known) == 2 and not all(np.isfinite(data).all() for data in known)
 
 
-def _contract_derivative(t: Node, own: Labels, x: Node, other: Labels, result: Labels) -> Node:
+def contract_derivative(t: Node, own: Labels, x: Node, other: Labels, result: Labels) -> Node:
     """Contract the derivative `t` with `x`. A result that only discarded terms reach is zero."""
     weight, t = ir.split_weight(t)
     value = contract(t, own, x, other, result, is_derived=True)

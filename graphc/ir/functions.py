@@ -113,6 +113,8 @@ def _power(x: Data, exponent: Data) -> Any:
 
 
 def _unit_times(a: Node, b: Node) -> Node | None:
+    if a is b and a.op is NORM_ROOT:
+        return a.operands[0]
     return b if uniform_value(a) == 1 else a if uniform_value(b) == 1 else None
 
 
@@ -222,6 +224,10 @@ RELU = _smooth(
     kinds="if", cost=2)
 
 SQRT = _smooth("sqrt", lambda t, y, x: times(0.5, divide(t, y)), domain=POSITIVE, cost=8)
+# The last step of a Euclidean norm. Its square is its operand, and so is smooth at zero.
+NORM_ROOT: Elementwise = _smooth(
+    "norm_root", lambda t, y, x: times(0.5, divide(keep(NOT(_equals(y, 0)), t), y)),
+    meaning=np.sqrt, spelling="sqrt_{v}({0})", domain=POSITIVE, cost=8)
 CBRT = _smooth("cbrt", lambda t, y, x: times(1 / 3, divide(t, MULTIPLY(y, y))), domain=POSITIVE)
 POWER: Elementwise = _smooth(
     "power", _power_by_base, _power_by_exponent,

@@ -94,6 +94,8 @@ def finish(outputs: Sequence[Node]) -> list[Node]:
     def rule(node: Node) -> Node | None:
         if node.op is ir.CONTRACTION and node.params[3]:
             return ir.guard_contraction(node)
+        if isinstance(node.op, ir.Composite):
+            return node.op.expand(node)
         return node.operands[0] if node.op in (ir.STOP_GRADIENT, ir.WITH_TRACE) else None
 
     return ir.prune_loops(rewrite(outputs, rule))

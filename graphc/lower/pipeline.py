@@ -24,6 +24,7 @@ from graphc.lower.program import (
     counter,
 )
 from graphc.lower.small_axes import unroll_small_axes
+from graphc.lower.small_matrices import expand_small_matrices
 from graphc.lower.steps import Kind, Step, Steps, is_given, root
 from graphc_runtime.errors import LimitError, Origin
 from graphc_runtime.signature import Signature
@@ -53,7 +54,8 @@ def lower(
 
 def _rewritten(outputs: Sequence[Node]) -> tuple[list[Node], set[Node]]:
     """The passes that go from graph to graph. Also gives the sums that accumulate in place."""
-    return gather_like_terms(prepare(unroll_small_axes(repeats.with_slots(outputs))))
+    outputs = expand_small_matrices(repeats.with_slots(outputs))
+    return gather_like_terms(prepare(unroll_small_axes(outputs)))
 
 
 class _Block:

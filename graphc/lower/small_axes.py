@@ -67,6 +67,9 @@ def _family_sizes(order: list[Node]) -> dict[Axis, int]:
     has_longer = any(estimate(size) > ALWAYS for node in computed for size in node.shape)
     worthwhile = {family for family, size in longest.items() if size < ALWAYS + has_longer}
     worthwhile.update(map(families.find, picked))
+    # A routine would only have the pieces put together again.
+    routines = (node for node in order if isinstance(node.op, ir.Routine))
+    worthwhile -= {families.find((node, axis)) for node in routines for axis in range(node.ndim)}
     return {x: longest[families.find(x)] for x in sizes if families.find(x) in worthwhile}
 
 

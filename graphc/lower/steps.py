@@ -22,6 +22,7 @@ RECOMPUTE_COST = 16  # what an expression may cost and still be repeated rather 
 RECOMPUTE_SOURCES = 2  # and how many arrays it may read
 RECOMPUTE_PADS = 3
 REPEAT_COST = 3  # the cost allowed under a broadcast, which repeats it many times
+ROUTINE_COST = 100  # for each element, beyond the multiplications of a matrix routine
 LONGEST_CHAIN = 40  # of views, so that expressions stay shallow
 
 
@@ -32,6 +33,7 @@ class Kind(Enum):
     SCATTER = auto()
     RECURRENCE = auto()
     PRODUCT = auto()
+    ROUTINE = auto()  # calls a template on whole rows or matrices
     LOOP = auto()
     AFTER_LOOP = auto()  # does nothing: its target's readers wait for it, and it for the loop
 
@@ -95,6 +97,8 @@ class Expression(NamedTuple):
 
 
 def cost(node: Node) -> int:
+    if isinstance(node.op, ir.Routine):
+        return ROUTINE_COST + (node.op.block_axes > 1) * estimate(node.shape[-1]) // 2
     return (
         node.op.cost * max(1, len(node.operands) - 1) if isinstance(node.op, ir.Elementwise) else 1
     )
@@ -130,6 +134,8 @@ class Steps:
                 stored.update(node.operands[node.params[0].carries :])
             elif node.op is ir.RESHAPE and not views.is_view(node):
                 stored.add(node.operands[0])
+            elif isinstance(node.op, ir.Routine):
+                stored.update(block.node for block in _blocks(node, node.op))
             elif node.op is ir.CONTRACTION or node.op is ir.GATHER:
                 stored.update(
                     map(_beneath_strides, node.operands[: 1 + (node.op is not ir.GATHER)])
@@ -174,6 +180,8 @@ class Steps:
                     value, Element(node, (Index(None, 0, node.params[0]), *each(value).at))
                 )
             )
+        if isinstance(op, ir.Routine):
+            return [Step(Kind.ROUTINE, node.shape, whole, _blocks(node, op))]
         if op is ir.CONCATENATE:
             return list(self._copies(node, whole))
         if op is ir.PAD and not views.is_view(node):
@@ -215,7 +223,7 @@ class Steps:
 
     def _find_reads(self, step: Step) -> None:
         pending, seen = list(step.operands), set()
-        step.cost = cost(step.node) if step.kind is Kind.MAP else step.terms
+        step.cost = cost(step.node) if step.kind in (Kind.MAP, Kind.ROUTINE) else step.terms
         widest = step.node.dtype.itemsize
         while pending:
             element = pending.pop()
@@ -292,6 +300,19 @@ def _beneath_strides(node: Node) -> Node:
     while views.is_view(node) and node.op is not ir.PAD:
         node = node.operands[0]
     return node
+
+
+def _blocks(node: Node, op: ir.Routine) -> list[Element]:
+    """Where each operand's blocks start. They are contiguous, but may repeat along the batch."""
+    blocks, batch = [], op.batch_axes(node)
+    for position, x in enumerate(node.operands):
+        core, axes = ir.unbroadcast(x)
+        if not set(axes) >= set(range(batch, x.ndim)) or (not core.operands and not is_given(core)):
+            core, axes = x, tuple(range(x.ndim))
+        # A second operand holds vectors, which tasks may share out.
+        at = (Index(axis) if axis < batch + position else views.ZERO for axis in axes)
+        blocks.append(Element(core, tuple(at)))
+    return blocks
 
 
 def _indexed(array: Node, indexing: Node, picked: Node) -> Element:

@@ -82,6 +82,8 @@ def unroll(order: list[Node], outputs: Sequence[Node], axes: dict[Node, Axes]) -
 def _rule(node: Node) -> Callable[[Node, list[Grid], Axes], Grid]:
     if not node.operands:
         return lambda node, operands, axes: _whole(node)
+    if isinstance(node.op, ir.Routine):
+        return lambda node, operands, axes: _whole(ir.rebuild(node, [x.whole for x in operands]))
     if isinstance(node.op, ir.Elementwise):
         return _elementwise
     return _reduction if isinstance(node.op, ir.Reduction) else _RULES[node.op]

@@ -85,10 +85,10 @@ class Executable:
             np.array([_address(constant) for constant in self.constants], np.intp),
             np.array(expected, np.intp),
         ]
-        blas = native.blas() if self.needs.uses_blas else (0, 0)
+        blas = _address(native.blas()) if self.needs.uses_blas else 0
         words = [
             *(self._entry, _HEADER_BYTES, _ITEMS_OFFSET, id(np.ndarray)),
-            *(native.thread_count(), workspace, *blas),
+            *(native.thread_count(), workspace, blas),
             *(len(signature.arguments), len(signature.results), len(self.constants)),
             *map(_address, tables),
         ]

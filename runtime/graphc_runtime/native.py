@@ -9,9 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import CompilerError, OptionError
 
 MOST_THREADS = 256
+# In the order of the table that `Call.blas` points to.
+_BLAS_NAMES = [
+    *(f"scipy_cblas_{kind}{name}64_" for name in ("gemm", "trsm", "trmm") for kind in "sd"),
+    *(f"scipy_{kind}{name}_64_" for name in ("potrf", "getrf", "syevd") for kind in "sd"),
+]
 
 
 @functools.cache
@@ -24,10 +32,9 @@ def ffi() -> Any:
         int graphc_call(intptr_t plan, intptr_t tuple);
         const int64_t *graphc_failure(void);
         int graphc_run(void *call);
-        void scipy_cblas_sgemm64_(void);
-        void scipy_cblas_dgemm64_(void);
         void scipy_openblas_set_num_threads64_(int);
         """
+        + "".join(f"void {name}(void);" for name in _BLAS_NAMES)
     )
     return interface
 
@@ -58,8 +65,8 @@ def thread_count() -> int:
 
 
 @functools.cache
-def blas() -> tuple[int, int]:
-    """The addresses of sgemm and dgemm, in a copy of OpenBLAS that is ours alone.
+def blas() -> Data:
+    """The addresses of the routines that programs call, in a copy of OpenBLAS that is ours alone.
 
     It runs on one thread, inside our tasks, so that two pools never compete.
     """
@@ -68,11 +75,11 @@ def blas() -> tuple[int, int]:
     folders = (spec and spec.submodule_search_locations) or []
     paths = [path for folder in folders for path in Path(folder).glob("lib/libscipy_openblas*")]
     if not paths:
-        raise CompilerError("large matrix products need a BLAS: pip install scipy-openblas64.")
+        raise CompilerError("large matrices need a BLAS: pip install scipy-openblas64.")
     with _environment("OPENBLAS_NUM_THREADS", "1"):  # or it starts a pool as it loads
         library = Library(str(paths[0]), stays=True)
     library.functions.scipy_openblas_set_num_threads64_(1)
-    return library.address("scipy_cblas_sgemm64_"), library.address("scipy_cblas_dgemm64_")
+    return np.array(list(map(library.address, _BLAS_NAMES)), np.intp)
 
 
 @contextlib.contextmanager

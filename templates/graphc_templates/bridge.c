@@ -22,7 +22,7 @@ enum { DONE = 0, MISMATCH = -1, NO_MEMORY = -2 };
 typedef struct {
     int (*run)(Call *);
     intptr_t header_bytes, items_offset, array_type, threads, workspace_bytes;
-    void (*blas[2])(void);
+    void (*const *blas)(void);
     intptr_t arguments, results, constants;
     const int64_t *sizes;
     void *const *constant_data;
@@ -94,8 +94,7 @@ int graphc_call(const Plan *plan, const char *tuple) {
         arrays[i] = array->data;
     }
     for (intptr_t i = 0; i < plan->constants; i++) arrays[given + i] = plan->constant_data[i];
-    Call call = {arrays, plan->sizes, NULL, (int)plan->threads, in_parallel,
-                 {plan->blas[0], plan->blas[1]}, 0, 0, 0};
+    Call call = {arrays, plan->sizes, NULL, (int)plan->threads, in_parallel, plan->blas, 0, 0, 0};
     int status = run_with_workspace(plan, &call);
     if (status > 0) failure[0] = call.failed_index, failure[1] = call.failed_size;
     return status;

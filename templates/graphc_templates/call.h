@@ -24,7 +24,9 @@ typedef struct Call {
     char *workspace;      /* aligned to 64 bytes */
     int threads;
     void (*in_parallel)(struct Call *, void (*kernel)(struct Call *, Task), int tasks);
-    void (*blas[2])(void); /* cblas_sgemm and cblas_dgemm, with 64-bit integers */
+    /* cblas_?gemm, cblas_?trsm, cblas_?trmm, ?potrf, ?getrf and ?syevd, each for float and then
+     * for double, with 64-bit integers */
+    void (*const *blas)(void);
     int failed_check;      /* set, with the next two, by the first index out of range */
     int64_t failed_index, failed_size;
     int64_t steps[8]; /* the step that each loop around a kernel has reached */

@@ -6,10 +6,11 @@ import pytest
 import graphc as gc
 from checks import MODES, check_derivatives, same, sample
 from graphc import ir
-from primitive_cases import CASES, ROWS_BY_NAME, exact_of, on_arrays
+from linalg_cases import BLOCKWISE
+from primitive_cases import CASES, COMPILED_CASES, ROWS_BY_NAME, exact_of, on_arrays
 
 FLOATING_ROWS = [name for name, row in ROWS_BY_NAME.items() if "f" in row.kinds and not row.result]
-FLOATING_CASES = [name for name, cases in CASES.items() if any("f" in c.kinds for c in cases)]
+FLOATING_CASES = [name for name in COMPILED_CASES if any("f" in c.kinds for c in CASES[name])]
 
 
 def check_row(target, name):
@@ -23,7 +24,7 @@ def check_row(target, name):
     check_derivatives(target, along_line(on_arrays(row)), along_line(exact_of(name)), points)
 
 
-def check_case(target, case):
+def check_case(target, case, order=4):
     """Along a curve through the operands, of a weighted sum of the result's cubes."""
     curves = [[sample(s, seed=3 * i + k) for k in range(3)] for i, s in enumerate(case.shapes)]
 
@@ -36,7 +37,7 @@ def check_case(target, case):
         return composite
 
     f, exact = along_curve(on_arrays(case.build)), along_curve(case.reference)
-    check_derivatives(target, f, exact, np.array([0.125]))
+    check_derivatives(target, f, exact, np.array([0.125]), order)
 
 
 @pytest.mark.parametrize("name", FLOATING_ROWS)
@@ -49,6 +50,11 @@ def test_case(target, name):
     for case in CASES[name]:
         if "f" in case.kinds:
             check_case(target, case)
+
+
+@pytest.mark.parametrize("name", [name for name in BLOCKWISE if CASES[name][0].kinds == "f"])
+def test_blockwise_case(name):
+    check_case("numpy", *CASES[name], order=3)
 
 
 def test_the_checker_catches_a_wrong_tangent(monkeypatch):

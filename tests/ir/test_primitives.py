@@ -8,7 +8,16 @@ import pytest
 import graphc as gc
 from checks import DTYPES, same, sample
 from graphc import ir
-from primitive_cases import CASES, ROWS_BY_NAME, fixed, input_of, on_arrays, value_of
+from linalg_cases import BLOCKWISE
+from primitive_cases import (
+    CASES,
+    COMPILED_CASES,
+    ROWS_BY_NAME,
+    fixed,
+    input_of,
+    on_arrays,
+    value_of,
+)
 
 
 def special_values(dtype):
@@ -84,7 +93,7 @@ def test_casts_between_all_dtypes(target):
         same(got, want, rtol=0)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", COMPILED_CASES)
 def test_cases_in_each_dtype(target, name):
     inputs, outputs, data, wanted = [], [], [], []
     for case, dtype in itertools.product(CASES[name], DTYPES):
@@ -129,13 +138,19 @@ def check_batching(target, cases, size=3):
         same(got, want)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", COMPILED_CASES)
 def test_batched_cases(target, name):
     def maker(case):
         dtype = next(dtype for dtype in DTYPES[::-1] if dtype.kind in case.kinds)
         return lambda shape, seed: sample(shape, dtype, seed)
 
     check_batching(target, [(*case[:3], maker(case)) for case in CASES[name]])
+
+
+@pytest.mark.parametrize("name", BLOCKWISE)
+def test_blockwise_cases(name):
+    test_cases_in_each_dtype("numpy", name)
+    test_batched_cases("numpy", name)
 
 
 def test_batched_rows(target):

@@ -11,6 +11,7 @@ from graphc.lower.machines.machine import (
     NestFacts,
     TileShape,
     has_products,
+    routine_row,
     rows_are_last_anyway,
     sides,
 )
@@ -31,16 +32,21 @@ class Cpu:
     has_atomics = False
     packs_operands = True
     widest_mirror = 8192
+    routine_tile = TileShape(256, 256)
 
     def lane_count(self, lane_bits: int) -> int:
         return 256 // lane_bits
 
     def is_alone(self, step: Step) -> bool:
+        if step.kind is Kind.ROUTINE:
+            return True
         lengths = sides(step)
         return bool(lengths) and lengths[0] >= BLAS_SIDE and lengths[2] < 8 * lengths[1]
 
     def row_when_alone(self, step: Step) -> int | None:
         """Tasks share out the result, so that none needs partials."""
+        if step.kind is Kind.ROUTINE:
+            return routine_row(step)
         return max(range(step.node.ndim), key=lambda axis: estimate(step.domain[axis]))
 
     def tile_shape(self, steps: list[Step], rows_last: bool, row_bytes: int) -> TileShape:
@@ -79,7 +85,8 @@ class Cpu:
         overhead: Size = sum(product(buffer.shape) for buffer in private) * 16
         kernel.tasks = work // (TASK_WORK + overhead)
         # Where tasks are cheap, more of them even out the threads' loads.
-        is_cheap = 200 * estimate(overhead) < estimate(work) and not self.is_alone(steps[0])
+        packs_again = has_products(steps) and self.is_alone(steps[0])
+        is_cheap = 200 * estimate(overhead) < estimate(work) and not packs_again
         kernel.tasks_per_thread = 4 if is_cheap and estimate(kernel.partial_bytes) < 2**18 else 1
         along_lanes = kernel.rows_last or any(s.row == s.node.ndim - 1 for s in steps)
         kernel.granule = VECTOR if along_lanes and kernel.tile % VECTOR == 0 else 1

@@ -14,11 +14,12 @@ from graphc.lower.machines.machine import (
     NestFacts,
     TileShape,
     has_products,
+    routine_row,
     rows_are_last_anyway,
     sides,
 )
 from graphc.lower.program import Barrier, Buffer, Call, Kernel, Space, Statement
-from graphc.lower.steps import Step
+from graphc.lower.steps import Kind, Step
 from graphc_runtime.sizes import Size, estimate, product
 
 WARP, THREADS = 32, 256
@@ -34,15 +35,20 @@ class Gpu:
     has_atomics = True
     packs_operands = False
     widest_mirror = 256
+    routine_tile = TileShape(1, 1, 4 * WARP)
 
     def lane_count(self, lane_bits: int) -> int:
         return WARP
 
     def is_alone(self, step: Step) -> bool:
+        if step.kind is Kind.ROUTINE:
+            return True
         return bool(sides(step)) and sides(step)[0] >= 2 * PRODUCT_TILE
 
     def row_when_alone(self, step: Step) -> int | None:
         """Blocks share out the squares of the result, or a sum that is far the longest side."""
+        if step.kind is Kind.ROUTINE:
+            return routine_row(step)
         axis = max(step.summed_axes, key=lambda axis: estimate(step.domain[axis]))
         return axis if estimate(step.domain[axis]) >= 64 * sides(step)[1] else None
 

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from graphc import ir
 from graphc.lower.program import Buffer, Kernel
 from graphc.lower.steps import Kind, Step
 from graphc_runtime.sizes import estimate
 
 VECTOR = 16  # no vector has more lanes, so arrays padded to this hold whole vectors at any width
+FEWEST_MATRICES = 8  # that are worth sharing out in place of the vectors that they apply to
 
 
 class TileShape(NamedTuple):
@@ -38,12 +40,13 @@ class Machine(Protocol):
     has_atomics: bool
     packs_operands: bool  # whether its products need their operands laid out for them
     widest_mirror: int  # bytes in a row of an array that is transposed through scratch
+    routine_tile: TileShape  # of the matrices, or the vectors, that go through a routine
 
     def lane_count(self, lane_bits: int) -> int:
         """About how many lanes run together."""
 
     def is_alone(self, step: Step) -> bool:
-        """Whether a step is a product so large that it gets a kernel of its own."""
+        """Whether a step is a routine, or a product so large that it gets a kernel of its own."""
 
     def row_when_alone(self, step: Step) -> int | None: ...
 
@@ -63,6 +66,16 @@ def has_products(steps: list[Step]) -> bool:
 def sides(step: Step) -> list[int]:
     """A product's three longest sides, shortest first; nothing for another step."""
     return sorted(map(estimate, step.domain))[-3:] if step.kind is Kind.PRODUCT else []
+
+
+def routine_row(step: Step) -> int | None:
+    """The longest axis of a routine's batch, or else that of its vectors."""
+    node, op = step.node, step.node.op
+    assert isinstance(op, ir.Routine)
+    batch = {axis: estimate(step.domain[axis]) for axis in range(op.batch_axes(node))}
+    if op is ir.TRIANGULAR and max(batch.values(), default=0) < FEWEST_MATRICES:
+        return len(batch)
+    return max(batch, key=batch.__getitem__, default=None)
 
 
 def rows_are_last_anyway(steps: list[Step]) -> bool:

@@ -1,0 +1,46 @@
+"""Sorting. It is always stable, and NaN goes last."""
+
+from typing import Any
+
+from graphc import ir
+from graphc.arrays.library import creation
+from graphc.arrays.operands import to_axis, to_node
+from graphc.ir import Node
+from graphc_runtime.dtypes import BOOL, INT32
+from graphc_runtime.sizes import product
+
+__all__ = ["argsort", "sort"]
+
+
+def _rows(a: Any, axis: Any, name: str) -> tuple[Node, int]:
+    """`a` with the axis last, and where that was."""
+    x = to_node(a, name)
+    if axis is None:
+        return ir.reshape(x, (product(x.shape),)), 0
+    axis = to_axis(axis, x.ndim, name)
+    return ir.move_axis(x, axis, x.ndim - 1), axis
+
+
+def _order(rows: Node, descending: bool) -> Node:
+    keys = ir.cast(rows, INT32) if rows.dtype == BOOL else rows
+    if descending:  # the lowest integer has no negative
+        keys = ir.NEGATIVE(keys) if keys.dtype.kind == "f" else ir.NOT(keys)
+    return ir.ARGSORT(keys)
+
+
+# fmt: off
+@creation
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *,
+            stable: Any = None, descending: bool = False) -> Node:
+    """The indices that sort along an axis, or the flattened array for None."""
+    rows, axis = _rows(a, axis, "argsort")
+    return ir.move_axis(_order(rows, descending), rows.ndim - 1, axis)
+
+
+@creation
+def sort(a: Any, axis: Any = -1, kind: Any = None, *,
+         stable: Any = None, descending: bool = False) -> Node:
+    """A sorted copy. Each entry's derivative goes with it."""
+    rows, axis = _rows(a, axis, "sort")
+    return ir.move_axis(ir.reorder(rows, _order(rows, descending)), rows.ndim - 1, axis)
+# fmt: on

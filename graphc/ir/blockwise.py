@@ -1,0 +1,110 @@
+"""What the primitives that take whole rows or matrices have in common, and argsort.
+
+The last few axes of each operand form a block. The axes before them are a batch, the same in every
+operand and in the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc import ir
+from graphc.ir.node import Node, Params, Primitive, Type
+from graphc_runtime.dtypes import INT64, Data
+from graphc_runtime.sizes import Size
+
+
+class Blockwise(Primitive):
+    block_axes = 2  # of each operand
+
+    def __call__(self, *operands: Node) -> Node:
+        return self.apply(operands)
+
+    def batch_axes(self, node: Node) -> int:
+        return node.operands[0].ndim - self.block_axes
+
+    def free_axes(self, node: Node) -> int:
+        """How many leading axes of the result have entries that are computed apart."""
+        return self.batch_axes(node)
+
+    def labels(self, node: Node) -> list[list[Hashable]]:
+        """As `axis_labels` gives them."""
+        counts = [self.batch_axes(node), *[self.free_axes(node)] * len(node.operands)]
+        pairs = zip((*node.operands, node), counts, strict=True)
+        return [[*range(count), *["regrouped"] * (x.ndim - count)] for x, count in pairs]
+
+    def simplify(self, node: Node) -> Node | None:
+        """Do one copy of a repeated block."""
+        count = self.batch_axes(node)
+        kept = [axis for axis in ir.varying_axes(node.operands) if axis < count]
+        if len(kept) == count:
+            return None
+        operands = [ir.restrict(x, [*kept, *range(count, x.ndim)]) for x in node.operands]
+        core = self.apply(operands, node.params)
+        return ir.broadcast(core, node.shape, (*kept, *range(count, node.ndim)))
+
+    def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
+        return self.apply(operands, node.params)
+
+    def unless_discarded(self, node: Node, derivative: Node, value: Node) -> Node:
+        """`value`, but zero in the blocks where all of `derivative` was discarded."""
+        free, mask = self.free_axes(node), ir.live(derivative)
+        if mask is None or (not self.batch_axes(node) and not _depends_on_data(mask)):
+            return value  # a triangle or a diagonal, which is not worth a pass
+        reached = ir.ANY(mask, range(free, mask.ndim))
+        return ir.keep(ir.broadcast(reached, value.shape, range(free)), value)
+
+
+class Routine(Blockwise):
+    """Compiled code calls the template of this name on each block, with `params` as integers."""
+
+    def scratch(self, n: Size) -> tuple[Size, Size]:
+        """How many numbers, and how many indices, the template needs for rows of length n."""
+        return 0, 0
+
+
+class Composite(Blockwise):
+    """It has derivative rules of its own, and gives way to `expand` once the graph is finished."""
+
+    def expand(self, node: Node) -> Node:
+        raise NotImplementedError
+
+    def simplify(self, node: Node) -> Node | None:
+        is_known = all(ir.known_data(x) is not None for x in node.operands)
+        return self.expand(node) if is_known else super().simplify(node)
+
+
+class Argsort(Routine):
+    """Along the last axis: stable, with NaN last."""
+
+    block_axes = 1
+
+    def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
+        assert operands[0].dtype.kind in "if"
+        return INT64, operands[0].shape
+
+    def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
+        return np.argsort(values[0], kind="stable")
+
+    def scratch(self, n: Size) -> tuple[Size, Size]:
+        return 0, n
+
+
+ARGSORT = Argsort("argsort")
+
+
+def _depends_on_data(mask: Node) -> bool:
+    return any(node.op is ir.VARIABLE for node in ir.topological([mask]))
+
+
+def repeat_along(x: Node, shape: Sequence[Size], axis: int) -> Node:
+    """`x` broadcast to `shape`, of which it lacks one axis, counted from the end."""
+    return ir.broadcast(x, tuple(shape), ir.other_axes(len(shape), [len(shape) + axis]))
+
+
+def reorder(x: Node, order: Node) -> Node:
+    """Each row of `x`, read at the indices in the same row of `order`."""
+    return ir.gather(x, [order], x.ndim - 1)

@@ -1,0 +1,95 @@
+"""The determinant and its derivatives, which exist at singular matrices too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphc import ir
+from graphc.ir.blockwise import Composite
+from graphc.ir.node import Node, Params, Type
+
+
+class Determinant(Composite):
+    """If `params[0]` says so, the logarithm of its magnitude."""
+
+    def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
+        return operands[0].dtype, operands[0].shape[:-2]
+
+    def expand(self, node: Node) -> Node:
+        factors, _, sign = ir.lu_parts(node.operands[0])
+        pivots = ir.main_diagonal(factors)
+        if node.params[0]:
+            return ir.SUM(ir.LOG(ir.ABSOLUTE(pivots)), [node.ndim])
+        return ir.MULTIPLY(sign, ir.PRODUCT(pivots, [node.ndim]))
+
+    def tangent(self, node: Node, tangents: list[Node | None]) -> Node | None:
+        (a,), (t,) = node.operands, tangents
+        slopes = ir.solve(a, ir.identity_like(a)) if node.params[0] else COFACTORS(a)
+        return t and ir.SUM(ir.scale(t, slopes), [node.ndim, node.ndim + 1])
+
+
+class Cofactors(Composite):
+    """The determinant's gradient at the first operand, differentiated along each of the others.
+
+    Derivatives are symmetric in their directions, so a transpose only replaces one of those.
+    """
+
+    def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
+        return operands[0].dtype, operands[0].shape
+
+    def expand(self, node: Node) -> Node:
+        return _cofactors_along(node.operands[0], node.operands[1:])
+
+    def tangent(self, node: Node, tangents: list[Node | None]) -> Node | None:
+        return ir.add_terms(t and self.transpose(node, t, i) for i, t in enumerate(tangents))
+
+    def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
+        others = [x for i, x in enumerate(node.operands) if i == 0 or i != position]
+        return self.unless_discarded(node, cotangent, self(*others, cotangent))
+
+
+DETERMINANT = Determinant("determinant")
+COFACTORS = Cofactors("cofactors")
+
+
+def determinant(a: Node, is_logarithm: bool = False) -> Node:
+    return DETERMINANT.apply((a,), (is_logarithm,))
+
+
+def determinant_sign(a: Node) -> Node:
+    factors, _, sign = ir.lu_parts(a)
+    return ir.MULTIPLY(sign, ir.PRODUCT(ir.SIGN(ir.main_diagonal(factors)), [sign.ndim]))
+
+
+def _cofactors_along(a: Node, directions: Sequence[Node]) -> Node:
+    """A determinant is linear in each row, so its derivative is a sum over the rows, each replaced
+    in turn by the direction's. Every direction therefore multiplies the work by n."""
+    if not directions:
+        return _cofactors(a)
+    shape = (*a.shape, a.shape[-1])
+    is_replaced = ir.repeat_along(ir.on_diagonal(a.shape), shape, -1)
+    matrix, first, *rest = (ir.repeat_along(x, shape, -3) for x in (a, *directions))
+    rest = [ir.keep(ir.NOT(is_replaced), x) for x in rest]
+    terms = _cofactors_along(ir.SELECT(is_replaced, first, matrix), rest)
+    return ir.SUM(ir.keep(ir.NOT(is_replaced), terms), [a.ndim - 2])
+
+
+def _cofactors(a: Node) -> Node:
+    """The determinant times the inverse's transpose. From one factorisation their errors cancel,
+    however small a pivot is, so one that is zero can be made as small as a rounding error."""
+    factors, order, sign = ir.lu_parts(a)
+    scales, pivots = ir.SUM(ir.ABSOLUTE(a), [a.ndim - 1]), ir.main_diagonal(factors)
+    is_empty = ir.EQUAL(scales, ir.zeros_like(scales))
+    rounding = ir.MULTIPLY(scales, ir.full_like(scales, np.finfo(a.dtype).eps / 8))
+    least = ir.SELECT(is_empty, ir.full_like(scales, 1), rounding)
+    pivots = ir.SELECT(ir.EQUAL(pivots, ir.zeros_like(pivots)), least, pivots)
+    factors = ir.SELECT(ir.on_diagonal(a.shape), ir.repeat_along(pivots, a.shape, -1), factors)
+    volume = ir.MULTIPLY(sign, ir.PRODUCT(pivots, [sign.ndim]))
+    inverse = ir.lu_solve(factors, order, ir.identity_like(a), transposed=False)
+    result = ir.MULTIPLY(ir.broadcast(volume, a.shape, range(sign.ndim)), inverse)
+    # A row of zeros has no scale; but it leaves its own cofactors alone, and zeroes all others.
+    own = ir.cast(is_empty, a.dtype)
+    is_only = ir.EQUAL(own, ir.repeat_along(ir.SUM(own, [sign.ndim]), own.shape, -1))
+    return ir.keep(ir.repeat_along(is_only, a.shape, -1), result)

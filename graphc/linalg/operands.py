@@ -1,0 +1,38 @@
+"""What the functions of `linalg` share: their operands' checks, and their link to NumPy's."""
+
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+from graphc import ir
+from graphc.arrays.array import FUNCTIONS
+from graphc.arrays.library import operation
+from graphc.arrays.operands import to_node
+from graphc.ir import Node
+from graphc_runtime.dtypes import FLOAT64
+from graphc_runtime.errors import ShapeError
+
+P = ParamSpec("P")
+
+
+def dispatched(function: Callable[P, Any]) -> Callable[P, Any]:
+    """Have the function of the same name in `numpy.linalg` call this one."""
+    FUNCTIONS[f"linalg.{function.__name__}"] = function
+    return function
+
+
+def linalg_operation(build: Callable[P, Node]) -> Callable[P, Any]:
+    function = operation(build, f"linalg.{build.__name__}")
+    function.__name__ = function.__qualname__ = build.__name__
+    return function
+
+
+def floating(value: Any, name: str) -> Node:
+    x = to_node(value, name)
+    return x if x.dtype.kind == "f" else ir.cast(x, FLOAT64)
+
+
+def square(value: Any, name: str) -> Node:
+    a = floating(value, name)
+    if a.ndim < 2 or a.shape[-2] != a.shape[-1]:
+        raise ShapeError(f"{name}: expected square matrices in the last two axes, got {a.type}.")
+    return a

@@ -1,0 +1,76 @@
+"""Linear systems. `b` is one vector if it has one axis, and else holds a system in each column."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc import ir
+from graphc.arrays.operands import common_size, expand
+from graphc.ir import Node
+from graphc.linalg.operands import floating, linalg_operation, square
+from graphc_runtime.errors import OptionError, ShapeError
+from graphc_runtime.sizes import Shape
+
+_TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
+
+
+def _solved(matrix: Any, right_side: Any, name: str, solver: Callable[[Node, Node], Node]) -> Node:
+    a, b = square(matrix, name), floating(right_side, name)
+    if not b.ndim or b.shape[-min(2, b.ndim)] != a.shape[-1]:
+        raise ShapeError(
+            f"{name}: {a.type} needs a right side of {a.shape[-1]} rows, got {b.type}."
+        )
+    batch, dtype = _common_batch(a, b, name), np.promote_types(a.dtype, b.dtype)
+    rows = ir.stack([b], 0) if b.ndim == 1 else ir.swap_last(b)
+    x = solver(*(expand(ir.cast(y, dtype), batch + y.shape[-2:], name) for y in (a, rows)))
+    return ir.pick(x, len(batch), 0) if b.ndim == 1 else ir.swap_last(x)
+
+
+def _common_batch(a: Node, b: Node, name: str) -> Shape:
+    shapes = ((1,) * (max(a.ndim, b.ndim) - x.ndim) + x.shape for x in (a, b))
+    sizes = [common_size(*pair) for pair in list(zip(*shapes, strict=True))[:-2]]
+    if None in sizes:
+        raise ShapeError(f"{name}: cannot broadcast the batches of {a.type} and {b.type}.")
+    return tuple(size for size in sizes if size is not None)
+
+
+@linalg_operation
+def solve(a: Any, b: Any) -> Node:
+    """The x for which `a @ x` is `b`. Solves with one matrix share its factorisation."""
+    return _solved(a, b, "solve", ir.solve)
+
+
+@linalg_operation
+def inv(a: Any) -> Node:
+    """The inverse."""
+    matrix = square(a, "inv")
+    return ir.swap_last(ir.solve(matrix, ir.identity_like(matrix)))
+
+
+# fmt: off
+@linalg_operation
+def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False,
+                     unit_diagonal: bool = False, overwrite_b: bool = False,
+                     check_finite: bool = True) -> Node:
+    """`solve` with one triangle of `a`, or its transpose. The last two options change nothing."""
+    if not isinstance(trans, int | str) or trans not in _TRANSPOSES:
+        raise OptionError(f"solve_triangular: expected trans 0, 1, 'N' or 'T', got {trans!r}.")
+    how = ir.Triangle(_TRANSPOSES[trans], bool(lower), bool(unit_diagonal))
+    return _solved(a, b, "solve_triangular", lambda a, rows: ir.triangular(a, rows, how))
+
+
+@linalg_operation
+def cho_solve(c_and_lower: tuple[Any, bool], b: Any,
+              overwrite_b: bool = False, check_finite: bool = True) -> Node:
+    """`solve`, given the matrix's Cholesky factor and whether that is the lower one."""
+    if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
+        raise OptionError("cho_solve: expected a pair, as in `cho_solve((factor, True), b)`.")
+    factor, lower = c_and_lower[0], bool(c_and_lower[1])
+
+    def solver(a: Node, rows: Node) -> Node:
+        half = ir.triangular(a, rows, ir.Triangle(not lower, lower))
+        return ir.triangular(a, half, ir.Triangle(lower, lower))
+
+    return _solved(factor, b, "cho_solve", solver)
+# fmt: on

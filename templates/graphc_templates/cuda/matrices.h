@@ -1,0 +1,136 @@
+/* Factorisations and solves of one n by n matrix by one block: the plain algorithms, unblocked.
+ *
+ * Every thread reads the values that decide a branch, so all reach the same barriers. */
+
+template <class T> __device__ void cholesky_block(T *factor, const T *a, Index n) {
+    FOR_ELEMENTS(e, n * n) factor[e] = e % n <= e / n ? a[e] : 0;
+    __syncthreads();
+    bool is_definite = true;
+    for (Index k = 0; k < n; k++) { /* the columns are scaled at the end */
+        T pivot = factor[k * n + k];
+        Index rest = n - k - 1;
+        is_definite &= pivot > 0;
+        FOR_ELEMENTS(e, rest * rest) {
+            Index i = k + 1 + e / rest, j = k + 1 + e % rest;
+            if (j <= i) factor[i * n + j] -= factor[i * n + k] / pivot * factor[j * n + k];
+        }
+        __syncthreads();
+    }
+    FOR_ELEMENTS(j, n) {
+        T root = sqrt(factor[j * n + j]);
+        for (Index i = 0; i < n; i++)
+            factor[i * n + j] = !is_definite ? (T)NAN : i == j ? root : factor[i * n + j] / root;
+    }
+    __syncthreads();
+}
+
+/* After the factors come the order of the columns, and -1 for each exchange that made it. */
+template <class T> __device__ void lu_block(T *packed, const T *a, int64_t *, Index n) {
+    FOR_ELEMENTS(e, (n + 1) * n) packed[e] = e < n * n ? a[e] : (T)(e % n);
+    __syncthreads();
+    for (Index k = 0; k < n; k++) {
+        T *row = packed + k * n;
+        Index best = k, rest = n - k - 1;
+        for (Index j = k + 1; j < n; j++) if (fabs(row[j]) > fabs(row[best])) best = j;
+        T divisor = row[best] == 0 ? 1 : row[best];
+        __syncthreads();
+        FOR_ELEMENTS(i, n + 1) {
+            T moved = packed[i * n + best];
+            packed[i * n + best] = packed[i * n + k], packed[i * n + k] = moved;
+        }
+        if (threadIdx.x == 0) packed[(n + 1) * n + k] = best == k ? 1 : -1;
+        __syncthreads();
+        FOR_ELEMENTS(j, rest) row[k + 1 + j] /= divisor;
+        __syncthreads();
+        FOR_ELEMENTS(e, rest * rest) {
+            Index i = k + 1 + e / rest, j = k + 1 + e % rest;
+            packed[i * n + j] -= packed[i * n + k] * row[j];
+        }
+        __syncthreads();
+    }
+}
+
+/* The Jacobi rotation that makes a[p, q] zero, unless that is negligible already. */
+template <class T> INLINE bool jacobi_rotation(T *a, T *vectors, Index n, Index p, Index q) {
+    T entry = a[p * n + q], first = a[p * n + p], second = a[q * n + q];
+    T rounding = sizeof(T) == 8 ? (T)1e-16 : (T)5e-8;
+    if (!(fabs(entry) > rounding * sqrt(fabs(first)) * sqrt(fabs(second)))) return false;
+    T ratio = (second - first) / (2 * entry);
+    T slope = 1 / (ratio + copysign(sqrt(ratio * ratio + 1), ratio));
+    T cosine = 1 / sqrt(slope * slope + 1), sine = slope * cosine;
+    __syncthreads();
+    FOR_ELEMENTS(i, n) {
+        T x = vectors[p * n + i], y = vectors[q * n + i];
+        vectors[p * n + i] = cosine * x - sine * y, vectors[q * n + i] = sine * x + cosine * y;
+        if (i == p) {
+            a[p * n + p] = first - slope * entry, a[q * n + q] = second + slope * entry;
+            a[p * n + q] = a[q * n + p] = 0;
+        } else if (i != q) {
+            x = a[p * n + i], y = a[q * n + i];
+            a[p * n + i] = a[i * n + p] = cosine * x - sine * y;
+            a[q * n + i] = a[i * n + q] = sine * x + cosine * y;
+        }
+    }
+    __syncthreads();
+    return true;
+}
+
+/* An eigenvector in each row, and then the eigenvalues. */
+template <class T> __device__ void eigh_block(T *packed, const T *given, T *a, int64_t *, Index n) {
+    T *vectors = a + n * n;
+    FOR_ELEMENTS(e, n * n) {
+        Index i = e / n, j = e % n;
+        a[e] = given[j <= i ? e : j * n + i], vectors[e] = i == j;
+    }
+    __syncthreads();
+    bool is_finite = true, has_turned = true;
+    for (Index e = 0; e < n * n; e++) is_finite &= a[e] - a[e] == 0;
+    for (int sweep = 0; is_finite && has_turned && sweep < 60; sweep++) {
+        has_turned = false;
+        for (Index p = 0; p < n; p++)
+            for (Index q = p + 1; q < n; q++) has_turned |= jacobi_rotation(a, vectors, n, p, q);
+    }
+    FOR_ELEMENTS(i, n) {
+        T value = a[i * n + i];
+        Index place = 0;
+        for (Index j = 0; j < n; j++)
+            place += j < i ? !sorts_before(value, a[j * n + j]) : sorts_before(a[j * n + j], value);
+        packed[n * n + place] = is_finite ? value : (T)NAN;
+        for (Index j = 0; j < n; j++) packed[place * n + j] = is_finite ? vectors[i * n + j] : (T)NAN;
+    }
+    __syncthreads();
+}
+
+/* Applies a triangle of `a`, or its inverse, to `count` rows. If `part` is -1 or 1, they and the
+ * results are zero above or below the diagonal. */
+template <class T>
+__device__ void triangular_block(T *x, const T *a, const T *b, Index n, Index first, Index count,
+                                 int transposed, int lower, int unit, int inverts, int part) {
+    bool is_forward = lower != transposed, is_singular = false;
+    auto nth = [=](Index i) { return is_forward ? i : n - 1 - i; };
+    auto at = [=](Index i, Index j) { return unit && i == j ? (T)1 : a[transposed ? j * n + i : i * n + j]; };
+    auto is_kept = [=](Index e) { return part * (e % n - first - e / n) >= 0; };
+    FOR_ELEMENTS(e, count * n) x[e] = inverts && is_kept(e) ? b[e] : 0;
+    __syncthreads();
+    for (Index step = 0; step < n; step++) { /* a solve divides by the diagonal at the end */
+        Index j = nth(step), rest = n - step - inverts;
+        is_singular |= at(j, j) == 0;
+        FOR_ELEMENTS(e, count * rest) {
+            Index row = e / rest * n, i = nth(n - 1 - e % rest);
+            T factor = inverts ? -x[row + j] / at(j, j) : is_kept(row + j) ? b[row + j] : 0;
+            x[row + i] += at(i, j) * factor;
+        }
+        __syncthreads();
+    }
+    FOR_ELEMENTS(e, count * n)
+        x[e] = !is_kept(e) ? 0 : !inverts ? x[e] : is_singular ? (T)NAN : x[e] / at(e % n, e % n);
+    __syncthreads();
+}
+
+#define cholesky_$F(call, ...) cholesky_block<$T>(__VA_ARGS__)
+
+#define lu_$F(call, ...) lu_block<$T>(__VA_ARGS__)
+
+#define eigh_$F(call, ...) eigh_block<$T>(__VA_ARGS__)
+
+#define triangular_$F(call, ...) triangular_block<$T>(__VA_ARGS__)

@@ -1,0 +1,81 @@
+/* Factorisations and solves of one n by n matrix, through LAPACK and the BLAS.
+ *
+ * LAPACK reads our rows as columns, so it sees each matrix transposed. */
+
+/* A routine of the table that `Call.blas` points to, in the precision of the type. */
+#define FROM_BLAS(call, number, type) (call)->blas[2 * (number) + (sizeof(type) == 8)]
+
+INLINE void fill_nan_$F($T *x, int64_t count) {
+    for (int64_t i = 0; i < count; i++) x[i] = ($T)__builtin_nan("");
+}
+
+ROUTINE void cholesky_$F(Call *call, $T *factor, const $T *a, int64_t n) {
+    enum { POTRF = 3 };
+    typedef void Potrf(const char *, int64_t *, $T *, int64_t *, int64_t *, size_t);
+    int64_t failed = 0;
+    for (int64_t i = 0; i < n; i++) {
+        memcpy(factor + i * n, a + i * n, (i + 1) * sizeof($T));
+        memset(factor + i * n + i + 1, 0, (n - i - 1) * sizeof($T));
+    }
+    if (n > 0) ((Potrf *)FROM_BLAS(call, POTRF, $T))("U", &n, factor, &n, &failed, 1);
+    for (int64_t i = 0; i < n; i++) failed |= !(factor[i * n + i] > 0);
+    if (failed) fill_nan_$F(factor, n * n);
+}
+
+/* After the factors come the order of the columns, and -1 for each exchange that made it. */
+ROUTINE void lu_$F(Call *call, $T *packed, const $T *a, int64_t *pivots, int64_t n) {
+    enum { GETRF = 4 };
+    typedef void Getrf(int64_t *, int64_t *, $T *, int64_t *, int64_t *, int64_t *);
+    if (n == 0) return;
+    int64_t is_singular;
+    memcpy(packed, a, n * n * sizeof($T));
+    ((Getrf *)FROM_BLAS(call, GETRF, $T))(&n, &n, packed, &n, pivots, &is_singular);
+    $T *order = packed + n * n, *signs = order + n;
+    for (int64_t i = 0; i < n; i++) order[i] = ($T)i;
+    for (int64_t i = 0; i < n; i++) {
+        int64_t other = pivots[i] > i && pivots[i] <= n ? pivots[i] - 1 : i; /* NaN may mislead it */
+        $T moved = order[other];
+        order[other] = order[i], order[i] = moved;
+        signs[i] = other == i ? 1 : -1;
+    }
+}
+
+/* An eigenvector in each row, and then the eigenvalues. */
+ROUTINE void eigh_$F(Call *call, $T *packed, const $T *a, $T *numbers, int64_t *indices, int64_t n) {
+    enum { SYEVD = 5 };
+    typedef void Syevd(const char *, const char *, int64_t *, $T *, int64_t *, $T *, $T *, int64_t *,
+                       int64_t *, int64_t *, int64_t *, size_t, size_t);
+    int64_t failed = n == 0, number_count = 2 * n * n + 6 * n + 1, index_count = 5 * n + 3;
+    for (int64_t i = 0; i < n; i++)
+        for (int64_t j = 0; j <= i; j++) failed |= !__builtin_isfinite(packed[i * n + j] = a[i * n + j]);
+    if (!failed)
+        ((Syevd *)FROM_BLAS(call, SYEVD, $T))("V", "U", &n, packed, &n, packed + n * n, numbers,
+                                              &number_count, indices, &index_count, &failed, 1, 1);
+    if (failed) fill_nan_$F(packed, (n + 1) * n);
+}
+
+/* Zeroes what lies outside a part of a square, of which these are the rows from `first`. */
+INLINE void keep_part_$F($T *x, int64_t n, int64_t first, int64_t count, int part) {
+    for (int64_t i = first; part && i < first + count; i++, x += n)
+        memset(part < 0 ? x + i + 1 : x, 0, (part < 0 ? n - i - 1 : i) * sizeof($T));
+}
+
+/* Applies a triangle of `a`, or its inverse, to `count` rows. If `part` is -1 or 1, they and the
+ * results are zero above or below the diagonal, and so meet only a corner of the matrix. */
+ROUTINE void triangular_$F(Call *call, $T *x, const $T *a, const $T *b, int64_t n, int64_t first,
+                           int64_t count, int transposed, int lower, int unit, int inverts, int part) {
+    enum { TRSM = 1, TRMM, ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED, UPPER = 121, ANY_DIAGONAL = 131,
+           ON_THE_RIGHT = 142 };
+    typedef void Trsm(int, int, int, int, int, int64_t, int64_t, $T, const $T *, int64_t, $T *, int64_t);
+    if (n == 0 || count == 0) return;
+    int64_t start = part > 0 ? first : 0, end = part < 0 ? first + count : n;
+    memcpy(x, b, count * n * sizeof($T));
+    keep_part_$F(x, n, first, count, part);
+    ((Trsm *)FROM_BLAS(call, inverts ? TRSM : TRMM, $T))(
+        ROW_MAJOR, ON_THE_RIGHT, UPPER + lower, transposed ? AS_IS : TRANSPOSED, ANY_DIAGONAL + unit,
+        count, end - start, 1, a + start * n + start, n, x + start, n);
+    int is_singular = 0;
+    for (int64_t i = 0; inverts && !unit && i < n; i++) is_singular |= a[i * n + i] == 0;
+    if (is_singular) fill_nan_$F(x, count * n);
+    keep_part_$F(x, n, first, count, part);
+}

@@ -1,0 +1,223 @@
+"""Linear algebra against NumPy, SciPy and mpmath, both as arithmetic in lanes and as routines."""
+
+import math
+from types import SimpleNamespace
+
+import mpmath as mp
+import numpy as np
+import pytest
+import scipy.linalg
+
+import graphc as gc
+from checks import same, sample, stacked
+
+REFERENCE = SimpleNamespace(
+    **vars(np.linalg),
+    solve_triangular=scipy.linalg.solve_triangular,
+    cho_solve=scipy.linalg.cho_solve,
+)
+STACKS = [("forward",) * 3, ("reverse",) * 3]
+
+
+def definite(shape, seed=0):
+    a = sample(shape, seed=seed)
+    return a @ a.mT / shape[-1] + np.eye(shape[-1])
+
+
+def results(la, a, s, b):
+    """`a` is a batch of any matrices, and `s` of some that are definite in their lower triangle."""
+    eigenvalues, vectors = la.eigh(s)
+    return [
+        *(la.solve(a, b), la.solve(a[0], b), la.solve(a, b[0, :, 0]), la.inv(a), la.det(a)),
+        *(*la.slogdet(a), la.cholesky(s), eigenvalues, vectors * vectors[:, :1]),
+        la.solve_triangular(s[0].T, b[0], "T", unit_diagonal=True),
+        la.cho_solve((s[0], True), b[1]),
+    ]
+
+
+def operands(batch, n, dtype=np.float64):
+    a = np.roll(definite((batch, n, n)) + sample((batch, n, n), seed=3) / 4, 1, -1)
+    s = np.tril(definite((batch, n, n), 1)) + np.triu(a, 1)
+    return [x.astype(dtype) for x in (a, s, sample((batch, n, 2), seed=2))]
+
+
+def compare(got, want, rtol):
+    for number, (x, y) in enumerate(zip(got, want, strict=True)):
+        same(x, y, f"result {number}", rtol, rtol)
+
+
+def test_small_matrices_run_in_lanes(target):
+    data = operands(20, 3)
+    compiled = gc.jit(lambda *xs: results(gc.linalg, *xs), target=target).compile(*data)
+    compare(compiled(*data), results(REFERENCE, *data), 1e-11)
+    assert target == "numpy" or "triangular_f64v" not in compiled.source
+    check_failures(compiled, 20, 3)
+
+
+def test_matrices_of_named_sizes(target):
+    shapes = [("batch", "n", "n"), ("batch", "n", "n"), ("batch", "n", 2)]
+    inputs = [gc.input(name, shape) for name, shape in zip("asb", shapes, strict=True)]
+    compiled = gc.compile(inputs, results(gc.linalg, *inputs), target=target)
+    for batch, n in [(2, 1), (3, 7), *([(9, 70)] if target != "cuda" else [])]:
+        data = operands(batch, n)
+        compare(compiled(*data), results(REFERENCE, *data), 1e-9)
+    check_failures(compiled, 3, 4)
+
+
+def check_failures(compiled, batch, n):
+    """One bad matrix gives NaN, and leaves its neighbours alone."""
+    a, s, b = operands(batch, n)
+    a[1, -1], s[1, 1, 1], s[2, -1, 0] = 0, -1, np.nan
+    x, _, _, inverse, det, sign, logarithm, factor, eigenvalues, *_ = compiled(a, s, b)
+    assert all(np.isnan(y).all() for y in (x[1], inverse[1], factor[1:3], eigenvalues[2]))
+    assert (det[1], sign[1], logarithm[1]) == (0, 0, -np.inf)
+    assert all(np.isfinite(y[0]).all() for y in (x, inverse, factor, eigenvalues))
+
+
+def test_float32_through_lapack():
+    data = operands(2, 9, np.float32)
+    compare(gc.jit(lambda *xs: results(gc.linalg, *xs))(*data), results(REFERENCE, *data), 2e-4)
+
+
+def test_numpy_dispatch_integers_and_empty_matrices():
+    def f(a, empty):
+        la = np.linalg
+        factor = la.cholesky(a, upper=True)
+        return [la.det(a), la.inv(a), factor, la.eigvalsh(a, "U"), la.det(empty), la.inv(empty)]
+
+    data = np.array([[4, 1], [7, 3]]), np.zeros((2, 0, 0))
+    compare(gc.jit(f)(*data), f(*data), 1e-12)
+
+
+def test_norms(cpu_target):
+    def norms(x):
+        la, orders = np.linalg, (None, 1, -1, 2, np.inf, -np.inf)
+        return [
+            *(la.norm(x, order, 1) for order in (*orders, 0, 3, 0.5)),
+            *(la.norm(x, order, (2, 0), True) for order in (*orders, "fro")),
+            *(la.norm(x), la.vector_norm(x, axis=(0, 1), ord=1), la.matrix_norm(x)),
+        ]
+
+    x = sample((2, 5, 2))
+    compare(gc.jit(norms, target=cpu_target)(x), norms(x), 1e-12)
+
+
+def test_the_square_of_a_norm_is_smooth_at_zero():
+    same(gc.hessian(lambda x: np.linalg.norm(x) ** 2)(np.zeros(3)), 2 * np.eye(3))
+    same(gc.grad(np.linalg.norm)(np.zeros(3)), np.zeros(3))
+
+
+def scalars(a, s, b):
+    eigenvalues, vectors = gc.linalg.eigh(s)
+    factor = gc.linalg.cholesky(s)
+    return gc.stack([
+        gc.linalg.solve(a, b)[0], gc.linalg.inv(a)[0, 1], gc.linalg.det(a), gc.linalg.slogdet(a)[1],
+        factor[-1, 1], gc.linalg.cho_solve((factor, True), b)[0], eigenvalues[0],
+        vectors[0, 1] ** 2, gc.linalg.norm(a),
+    ])  # fmt: skip
+
+
+def exact_scalars(a, s, b):
+    a, s, b = (mp.matrix(x.tolist()) for x in (a, s, b))
+    eigenvalues, vectors = mp.eigsy(s)
+    return np.array([
+        mp.lu_solve(a, b)[0], (a**-1)[0, 1], mp.det(a), mp.log(abs(mp.det(a))),
+        mp.cholesky(s)[s.rows - 1, 1], mp.lu_solve(s, b)[0], eigenvalues[0],
+        vectors[0, 1] ** 2, mp.mnorm(a, "f"),
+    ])  # fmt: skip
+
+
+@pytest.mark.parametrize(("target", "n"), [("numpy", 7), ("c", 2)])
+def test_derivatives_to_third_order(target, n):
+    a, s, b = sample((2, n, n)), definite((2, n, n)), sample((2, n), seed=1)
+
+    def along(f):
+        return lambda t: f(*(x[0] + t * x[1] for x in (a, s, b)))
+
+    with mp.workdps(60):
+        h = mp.mpf(10) ** -12
+        y = [along(exact_scalars)(k * h) for k in range(4)]
+        want = [(np.diff(y, k, axis=0)[0] / h**k).astype(float) for k in (1, 2, 3)]
+    weights = sample(9, seed=5)
+
+    def derivatives(t):
+        f = along(lambda *xs: scalars(*xs) @ weights)
+        return [stacked(f, modes[:k], gc.grad)(t) for modes in STACKS for k in (1, 2, 3)]
+
+    compare(gc.jit(derivatives, target=target)(0.0), [x @ weights for x in want] * 2, 1e-7)
+
+
+def test_derivatives_through_routines(target):
+    """Of log det(s + t d), by two factorisations, and the gradient in a whole matrix."""
+    n = 8 if target == "cuda" else 200  # enough for tasks to share out the vectors
+    s, d = definite((2, n, n))
+
+    def by_cholesky(s):
+        return 2 * np.sum(np.log(np.diagonal(np.linalg.cholesky(s))))
+
+    def derivatives(s, d):
+        series = gc.taylor(lambda s: by_cholesky(s) + np.linalg.slogdet(s)[1], s, d, 3)
+        return [*series[1:], gc.grad(by_cholesky)(s)]
+
+    step, inverse = np.linalg.solve(s, d), np.linalg.inv(s)
+    traces = [np.trace(np.linalg.matrix_power(step, k + 1)) for k in range(3)]
+    want = [2 * (-1) ** k * math.factorial(k) * trace for k, trace in enumerate(traces)]
+    want.append(np.tril(inverse) + np.tril(inverse, -1))
+    compare(gc.jit(derivatives, target=target)(s, d), want, 1e-10)
+
+
+@pytest.mark.parametrize(("target", "rank"), [("numpy", 4), ("numpy", 5), ("numpy", 6), ("c", 5)])
+def test_determinants_of_singular_matrices(target, rank):
+    left, right = np.round(sample((2, 7, 7)))
+    a = left[:, :rank] @ right[:rank] if rank != 5 else np.diag([0.0, 2, 0, 1, 3, 1, 2])[::-1]
+
+    def derivatives(t):
+        def f(t):
+            return np.linalg.det(t * np.eye(7) - a)
+
+        return [stacked(f, modes[:k], gc.grad)(t) for modes in STACKS for k in (1, 2, 3)]
+
+    want = [math.factorial(k) * np.round(np.poly(a))[-1 - k] for k in (1, 2, 3)]
+    for got, exact in zip(gc.jit(derivatives, target=target)(0.0), want * 2, strict=True):
+        same(got, exact, atol=1e-7)
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_discarded_failure_adds_nothing(mode):
+    def f(scale):
+        a = np.eye(2) * scale[:, None, None]
+        x = np.linalg.solve(a, np.ones(2)) + np.linalg.cholesky(a)[:, 0]
+        return np.sum(np.where(scale[:, None] > 0, x, 0))
+
+    same(gc.grad(f, mode=mode)(np.array([4.0, 0.0, -1.0])), [1 / 4 - 2 / 16, 0, 0])
+
+
+@pytest.mark.parametrize("n", [2, 8])
+def test_solves_in_a_loop(cpu_target, n):
+    def last(a, b):
+        return gc.scan(lambda x, _: (np.linalg.solve(a, x), None), b, None, length=3)[0][0]
+
+    a, b = definite((n, n))[::-1], sample(n)
+    inverses = [np.linalg.matrix_power(a, -k) for k in range(4)]
+    want = -sum(np.outer(inverses[k][0], inverses[4 - k] @ b) for k in (1, 2, 3))
+    same(gc.jit(gc.grad(last), target=cpu_target)(a, b), want)
+
+
+def test_solves_share_a_factorisation():
+    def f(a, b):
+        return np.sum(np.linalg.solve(a, np.linalg.solve(a, b))) + np.linalg.slogdet(a)[1]
+
+    hessians = gc.vmap(gc.hessian(f, argnums=1), (None, 0))
+    both = gc.jit(lambda a, b: (gc.grad(f)(a, b[0]), hessians(a, b)), target="numpy")
+    assert both.compile(np.eye(9), np.ones((3, 9))).source.count("= lu(") == 1
+
+
+def test_errors_name_the_function():
+    with pytest.raises(gc.ShapeError, match=r"inv: expected square matrices.*float64\[2,3\]"):
+        gc.linalg.inv(np.ones((2, 3)))
+    with pytest.raises(gc.ShapeError, match=r"solve: .* right side of 2 rows"):
+        gc.linalg.solve(np.eye(2), np.ones(3))
+    with pytest.raises(gc.ShapeError, match="cannot broadcast the batches"):
+        gc.linalg.solve(np.ones((3, 2, 2)), np.ones((4, 2, 1)))
+    with pytest.raises(gc.UnsupportedError, match="eigvalsh"):
+        gc.linalg.norm(np.eye(2), "nuc")

@@ -1,0 +1,71 @@
+"""The cases of the blockwise primitives, on 2 by 2 matrices, whose references are closed forms.
+
+Each is a graph, its reference, the operands' shapes and the kinds of dtype that it takes.
+"""
+
+import numpy as np
+
+from graphc import ir
+
+SQUARE = (2, 2)
+
+
+def _shifted(x):
+    """Far from singular, and definite, whatever the samples are."""
+    return x + 9 * np.eye(2, dtype=int).astype(x.dtype)
+
+
+def _shift(x):
+    return ir.ADD(x, ir.constant(9 * np.eye(2), x.dtype))
+
+
+def _cofactors(a):
+    return np.array([[a[1, 1], -a[1, 0]], [-a[0, 1], a[0, 0]]])
+
+
+def _determinant(a):
+    return np.array([a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0]])
+
+
+def _solve(a, rows):
+    return rows @ _cofactors(a) / _determinant(a)
+
+
+def _cholesky(x):
+    (a, _), (b, c) = _shifted(x)
+    return np.array([[a**0.5, 0 * a], [b / a**0.5, (c - b * b / a) ** 0.5]])
+
+
+def _eigenvalues(x):
+    (a, _), (b, c) = x
+    radius = ((a - c) ** 2 / 4 + b * b) ** 0.5
+    return np.array([(a + c) / 2 - radius, (a + c) / 2 + radius])
+
+
+def _ordered(x):
+    return x[0] * np.argsort(-abs(x[0])).astype(x.dtype)
+
+
+def _triangular(a, b):
+    a = np.tril(_shifted(a))
+    return _solve(a.T, b) + np.triu(np.triu(b) @ a.T)
+
+
+def _triangular_nodes(a, b):
+    hows = ir.Triangle(transposed=True), ir.Triangle(inverts=False, part=ir.ABOVE)
+    return ir.ADD(*(ir.triangular(_shift(a), b, how) for how in hows))
+
+
+# fmt: off
+BLOCKWISE = {
+    "argsort": (ir.ARGSORT, lambda x: np.argsort(x, stable=True), [(2, 5)], "i"),
+    "cholesky": (lambda x: ir.CHOLESKY(_shift(x)), _cholesky, [SQUARE], "f"),
+    "lu": (lambda x: ir.MULTIPLY(ir.pick(x, 0, 0), ir.lu_parts(x)[1]), _ordered, [SQUARE], "f"),
+    "eigh": (lambda x: ir.pick(ir.EIGH(x), 0, 2), _eigenvalues, [SQUARE], "f"),
+    "triangular": (_triangular_nodes, _triangular, [SQUARE] * 2, "f"),
+    "solve": (lambda a, b: ir.solve(_shift(a), b),
+              lambda a, b: _solve(_shifted(a), b), [SQUARE, (1, 2)], "f"),
+    "determinant": (lambda x: ir.stack([ir.determinant(x)], 0), _determinant, [SQUARE], "f"),
+    "cofactors": (ir.COFACTORS, _cofactors, [SQUARE], "f"),
+}
+# fmt: on
