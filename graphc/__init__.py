@@ -6,9 +6,10 @@ from types import ModuleType as _ModuleType
 
 from numpy import bool_, e, float32, float64, inf, int32, int64, nan, newaxis, pi
 
-from graphc import linalg, nn
+from graphc import linalg, nn, special
 from graphc.api.compilation import Compiled, compile
 from graphc.api.control import cond, scan, while_loop
+from graphc.api.custom_rules import custom_jvp
 from graphc.api.graphs import adjoint, constant, input, tangent, variable
 from graphc.api.higher_order import hvp, laplacian, taylor
 from graphc.api.jit import jit
@@ -22,6 +23,7 @@ from graphc.arrays.products import *
 from graphc.arrays.reductions import *
 from graphc.arrays.shapes import *
 from graphc.arrays.sorting import *
+from graphc.symbolic import from_sympy, to_sympy
 from graphc_runtime.cuda.array import DeviceArray, to_device
 from graphc_runtime.errors import (
     ArgumentError,
@@ -46,7 +48,7 @@ from graphc_runtime.trees import tree_map
 __version__ = "0.1.0"
 
 # Without the names of builtins, so that `from graphc import *` does not shadow `sum` or `input`.
-__all__ = ["linalg", "nn"] + [
+__all__ = ["linalg", "nn", "special"] + [
     name
     for name, value in globals().items()
     if not (name.startswith("_") or hasattr(_builtins, name) or isinstance(value, _ModuleType))

@@ -46,6 +46,32 @@ def _expit(x):
     return 1 / (1 + np.exp(-x.astype(np.longdouble)))
 
 
+def _hazard(x):
+    return mp.npdf(x) / mp.ncdf(x)
+
+
+def _tail_fraction(x):
+    return x + _hazard(x)
+
+
+def _rounded_hazard(x):
+    """Far to the left it is -x - 1 / x, and far to the right 0."""
+    with mp.workdps(40):
+        return float(-x - 1 / x if x < -1e6 else 0 if x > 1e6 else _hazard(x))
+
+
+def _rounded_tail_fraction(x):
+    with mp.workdps(40):
+        return float(-1 / x if x < -1e9 else _tail_fraction(mp.mpf(min(x, -3))))
+
+
+def _each(f):
+    return lambda x: np.array([v if v != v else f(v) for v in x.tolist()])
+
+
+# SciPy rounds a square before its exponential, and gammaln has zeros. tests/special is stricter.
+LOOSE_ROWS = ("erfc", "ndtr", "log_ndtr", "normal_hazard", "gammaln", "polygamma")
+
 # The rows that NumPy lacks.
 VALUES = {
     "stop_gradient": lambda x: x,
@@ -56,6 +82,15 @@ VALUES = {
     "cosigmoid": lambda x: _expit(-x),
     "softplus": lambda x: np.logaddexp(0, x),
     "log_sigmoid": special.log_expit,
+    "surrogate": lambda a, b: a,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "ndtr": special.ndtr,
+    "log_ndtr": special.log_ndtr,
+    "normal_hazard": _each(_rounded_hazard),
+    "tail_fraction": _each(_rounded_tail_fraction),
+    "gammaln": lambda x: np.where(abs(x) < 1e-300, -np.log(abs(x)), special.gammaln(x)),
+    "polygamma": lambda x: special.polygamma(1, x),
 }
 
 # The rows that mpmath lacks, or spells in another way.
@@ -84,6 +119,13 @@ EXACT = {
     "cosigmoid": lambda x: _sigmoid(-x),
     "softplus": lambda x: mp.log1p(mp.exp(x)),
     "log_sigmoid": lambda x: mp.log(_sigmoid(x)),
+    "surrogate": lambda a, b: b,
+    "ndtr": mp.ncdf,
+    "log_ndtr": lambda x: mp.log(mp.ncdf(x)),
+    "normal_hazard": _hazard,
+    "tail_fraction": _tail_fraction,
+    "gammaln": mp.loggamma,
+    "polygamma": lambda x: mp.psi(1, x),
 }
 
 
@@ -124,6 +166,14 @@ def _running(start, factors):
 def _with_trace(x):
     trace = ir.SUM(ir.slice_axis(ir.reshape(x, (9,)), 0, 0, 3, 4), [0])
     return ir.WITH_TRACE.apply([x, trace], (0, 1))
+
+
+@gc.custom_jvp
+def _opaque_square(x):
+    return gc.stop_gradient(x * x)
+
+
+_opaque_square.defjvps(lambda t, y, x: 2 * x * t)
 
 
 def _plus_transpose(x):
@@ -180,6 +230,7 @@ CASES = {
                   [(2,), (3, 2)], "f")],
     "result": [Case(lambda a, b: _running(a, b)[1][0], lambda a, b: np.stack([a, a * b[0]]),
                     [(2,), (2, 2)], "f")],
+    "custom_rule": [Case(lambda x: _opaque_square(gc.Array(x))._node, np.square, [(3,)], "f")],
     "sum": _reduction(ir.SUM, lambda x, axes: x.sum(axes, x.dtype)),
     "prod": _reduction(ir.PRODUCT, lambda x, axes: x.prod(axes, x.dtype)),
     "max": _reduction(ir.MAX, np.max),

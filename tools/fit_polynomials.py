@@ -37,6 +37,11 @@ def log_ratio(t: Real) -> Real:
     return 2 * mp.atanh(t / 2)
 
 
+def mapped_erfc(t: Real) -> Real:
+    x = 8 / (1 - t) - 4
+    return (x + 0.75) * mp.exp(x * x) * mp.erfc(x)
+
+
 # fmt: off
 FITS = [
     Fit("exp", "exp(t) - 1 = t + t^2 P(t)", mp.expm1, lambda t: t, 2, 1, (-0.347, 0.347), (5, 10)),
@@ -52,6 +57,11 @@ FITS = [
         mp.cos, lambda t: 1 - t**2 / 2, 4, 2, (0, 0.8), (3, 6)),
     Fit("arcsin", "arcsin(t) = t + t^3 P(t^2)", mp.asin, lambda t: t, 3, 2, (0, 0.5), (5, 12)),
     Fit("arctan", "arctan(t) = t + t^3 P(t^2)", mp.atan, lambda t: t, 3, 2, (0, 1), (8, 20)),
+    Fit("erf", "erf(t) = t + t P(t^2)", mp.erf, lambda t: t, 1, 2, (0, 1), (7, 12)),
+    Fit("erfc", "With x = 8 / (1 - t) - 4, (x + 3 / 4) exp(x^2) erfc(x) = P(t)",
+        mapped_erfc, lambda t: 0, 0, 1, (-1, 1), (12, 24)),
+    Fit("gammaln", "gammaln(2 + t) / t = P(t)",
+        lambda t: mp.loggamma(2 + t) / t, lambda t: 0, 0, 1, (-0.5, 0.5), (8, 18)),
 ]
 # fmt: on
 

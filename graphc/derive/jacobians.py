@@ -46,7 +46,9 @@ def hessians(output: Node, variables: Sequence[Node]) -> list[list[Node]]:
     for position, x in enumerate(variables):
         first, second, end = (output.ndim + k * x.ndim for k in range(3))
         swap = (*range(first), *range(second, end), *range(first, second))
-        block = ir.SYMMETRIC.apply([blocks[position][position]], swap)
+        block = blocks[position][position]
+        if ir.derivatives_commute([output], [x]):
+            block = ir.SYMMETRIC.apply([block], swap)
         if x.ndim == 1 and output.dtype == x.dtype and _has_products([output], x):
             block = ir.WITH_TRACE.apply([block, *laplacians([output], [x])], (first, second))
         blocks[position][position] = block

@@ -1,4 +1,4 @@
-"""Partial derivatives along constant directions, which commute.
+"""Partial derivatives along constant directions, which commute unless a user's rule is involved.
 
 Each remembers what it was taken of. A further derivative starts again from there if that keeps
 the variables in order, so u_xt and u_tx are the same nodes.
@@ -32,6 +32,8 @@ def partials(outputs: Sequence[Node], x: Node, direction: Node) -> list[Node]:
     """The tangents of the outputs along a constant direction of `x`."""
     step = (x, direction)
     known = [y.partial or Partial(y, ()) for y in outputs]
+    if not ir.derivatives_commute([*outputs, *(base for base, _ in known)], [x]):
+        return tangents(outputs, {x: direction})
     in_order = [y for y, (_, steps) in zip(outputs, known, strict=True) if _follows(step, steps)]
     found = dict(zip(in_order, tangents(in_order, {x: direction}), strict=True))
     for y, (base, steps) in zip(outputs, known, strict=True):

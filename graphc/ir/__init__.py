@@ -6,6 +6,7 @@ The rules of one primitive use others, so modules here reach one another through
 from graphc.ir.axes import *
 from graphc.ir.blockwise import *
 from graphc.ir.contraction import *
+from graphc.ir.custom import *
 from graphc.ir.determinants import *
 from graphc.ir.elementwise import *
 from graphc.ir.evaluator import *
@@ -22,4 +23,5 @@ from graphc.ir.node import *
 from graphc.ir.printer import *
 from graphc.ir.reductions import *
 from graphc.ir.solves import *
+from graphc.ir.special import *
 from graphc.ir.walk import *

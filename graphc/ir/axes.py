@@ -36,6 +36,9 @@ def axis_labels(node: Node) -> Sequence[Sequence[Hashable]]:
         return [[(position, axis) for axis in range(x.ndim)] for position, x in every]
     if isinstance(op, ir.Blockwise):
         return op.labels(node)
+    if op is ir.CUSTOM_RULE:
+        shared = range(params[2])
+        return [[*shared, *["regrouped"] * (x.ndim - params[2])] for x in (*node.operands, node)]
     if op is ir.WITH_TRACE:
         return own, ir.other_axes(node.ndim, params), own
     return [own] * (len(node.operands) + 1)

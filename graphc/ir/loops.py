@@ -94,6 +94,9 @@ class Loop(Several):
                 stack[step] = row
         return (*carries, *stacks)
 
+    def has_own_rule(self, node: Node) -> bool:
+        return any(x.op.has_own_rule(x) for x in ir.topological(node.params[0].outputs))
+
 
 class Result(Primitive):
     linear = True

@@ -142,6 +142,10 @@ class Primitive:
         """The node for operands that all have a new first axis of this size."""
         raise NotImplementedError
 
+    def has_own_rule(self, node: Node) -> bool:
+        """Whether its derivative is, or takes in, one that the user chose."""
+        return self is ir.STOP_GRADIENT
+
     def mask_sources(self, node: Node) -> Sequence[Node]:
         """The operands whose liveness masks `live` needs."""
         return ()

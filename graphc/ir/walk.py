@@ -96,7 +96,8 @@ def finish(outputs: Sequence[Node]) -> list[Node]:
             return ir.guard_contraction(node)
         if isinstance(node.op, ir.Composite):
             return node.op.expand(node)
-        return node.operands[0] if node.op in (ir.STOP_GRADIENT, ir.WITH_TRACE) else None
+        is_dropped = node.op in (ir.STOP_GRADIENT, ir.WITH_TRACE, ir.CUSTOM_RULE, ir.SURROGATE)
+        return node.operands[0] if is_dropped else None
 
     return ir.prune_loops(rewrite(outputs, rule))
 

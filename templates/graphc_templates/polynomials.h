@@ -147,3 +147,74 @@ INLINE f64v arctan_polynomial_f64v(f64v x) {
     sum = sum * square + (-0.3333333333333307 + x * 0.19999999999951654);
     return sum;
 }
+
+/* erf(t) = t + t P(t^2) on [0, 1], within 1.2e-09. */
+INLINE f32v erf_polynomial_f32v(f32v x) {
+    f32v square = x * x, sum = splat_f32v(7.85389753e-05f);
+    sum = sum * square + (0.00518832884f + x * -0.000801020424f);
+    sum = sum * square + (0.112835852f + x * -0.0268538125f);
+    sum = sum * square + (0.128379166f + x * -0.376126258f);
+    return sum;
+}
+
+/* erf(t) = t + t P(t^2) on [0, 1], within 7.3e-18. */
+INLINE f64v erf_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = 1.3711001314934334e-08 + x * -7.779505913054373e-10;
+    sum = sum * square + (1.6447132260275407e-06 + x * -1.620631880836713e-07);
+    sum = sum * square + (0.00012055293580077087 + x * -1.4924712360375333e-05);
+    sum = sum * square + (0.005223977606120912 + x * -0.0008548325929425665);
+    sum = sum * square + (0.11283791670944186 + x * -0.026866170643111784);
+    sum = sum * square + (0.12837916709551256 + x * -0.3761263890318352);
+    return sum;
+}
+
+/* With x = 8 / (1 - t) - 4, (x + 3 / 4) exp(x^2) erfc(x) = P(t) on [-1, 1], within 4.0e-08. */
+INLINE f32v erfc_polynomial_f32v(f32v x) {
+    f32v square = x * x, sum = -0.000202364272f + x * -0.000103289872f;
+    sum = sum * square + (-0.00727816665f + x * 0.00233514076f);
+    sum = sum * square + (-0.0252425397f + x * 0.0153665959f);
+    sum = sum * square + (-0.023301195f + x * 0.031089643f);
+    sum = sum * square + (0.0623716333f + x * -0.00701570448f);
+    sum = sum * square + (0.650747398f + x * -0.13457759f);
+    return sum;
+}
+
+/* With x = 8 / (1 - t) - 4, (x + 3 / 4) exp(x^2) erfc(x) = P(t) on [-1, 1], within 2.7e-17. */
+INLINE f64v erfc_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = 8.216034089774744e-10 + x * 4.01653650891273e-10;
+    sum = sum * square + (-8.717975313256067e-09 + x * -5.537401929332236e-09);
+    sum = sum * square + (4.184882594750106e-08 + x * 4.8990860649912234e-08);
+    sum = sum * square + (7.802003579954775e-08 + x * -3.8602366566112623e-07);
+    sum = sum * square + (-4.876415067500005e-06 + x * 2.7507191404546684e-06);
+    sum = sum * square + (6.96725291330305e-05 + x * -1.2674448913066062e-05);
+    sum = sum * square + (-0.0003843272777100382 + x * -7.988286443063333e-05);
+    sum = sum * square + (-0.007083801086410955 + x * 0.00231620335190584);
+    sum = sum * square + (-0.02534041878024675 + x * 0.015372771252167324);
+    sum = sum * square + (-0.023278738668222988 + x * 0.031089463589888854);
+    sum = sum * square + (0.062369745780871906 + x * -0.00701592704700341);
+    sum = sum * square + (0.6507474237190416 + x * -0.13457757061032394);
+    return sum;
+}
+
+/* gammaln(2 + t) / t = P(t) on [-0.5, 0.5], within 2.1e-08. */
+INLINE f32v gammaln_polynomial_f32v(f32v x) {
+    f32v square = x * x, sum = -0.00131162009f + x * 0.000605514141f;
+    sum = sum * square + (-0.00736677532f + x * 0.00286343913f);
+    sum = sum * square + (-0.0673532326f + x * 0.0205835545f);
+    sum = sum * square + (0.422784342f + x * 0.322466958f);
+    return sum;
+}
+
+/* gammaln(2 + t) / t = P(t) on [-0.5, 0.5], within 1.1e-17. */
+INLINE f64v gammaln_polynomial_f64v(f64v x) {
+    f64v square = x * x, sum = -5.806111210721003e-07 + x * 2.977057606687926e-07;
+    sum = sum * square + (-1.974827436848668e-06 + x * 8.999019159875368e-07);
+    sum = sum * square + (-9.456078548106417e-06 + x * 4.39352071901427e-06);
+    sum = sum * square + (-4.492377198787343e-05 + x * 2.0503544026776637e-05);
+    sum = sum * square + (-0.00022315497225635503 + x * 9.945794417321256e-05);
+    sum = sum * square + (-0.00119275390132965 + x * 0.0005096694951140662);
+    sum = sum * square + (-0.007385551028925192 + x * 0.0028905103318416286);
+    sum = sum * square + (-0.06735230105319576 + x * 0.02058080842776596);
+    sum = sum * square + (0.42278433509846713 + x * 0.3224670334241133);
+    return sum;
+}

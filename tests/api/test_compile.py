@@ -86,5 +86,6 @@ def test_the_namespace_holds_no_internals():
     own |= {"jit", "grad", "value_and_grad", "jvp", "vjp", "jacobian", "hessian", "vmap"}
     own |= {"stop_gradient", "DeviceArray", "to_device", "hvp", "laplacian", "taylor"}
     own |= {"scan", "cond", "while_loop"}
+    own |= {"special", "custom_jvp", "from_sympy", "to_sympy"}
     others = {name for name in gc.__all__ if not (hasattr(np, name) or name.endswith("Error"))}
     assert others == own

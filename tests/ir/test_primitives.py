@@ -12,6 +12,7 @@ from linalg_cases import BLOCKWISE
 from primitive_cases import (
     CASES,
     COMPILED_CASES,
+    LOOSE_ROWS,
     ROWS_BY_NAME,
     fixed,
     input_of,
@@ -42,7 +43,7 @@ def row_arguments(row, dtype):
 
 def row_reference(row, arguments):
     dtype = arguments[0].dtype
-    is_rounded = dtype == np.float32 and row.cost == ir.CALL
+    is_rounded = dtype == np.float32 and (row.cost == ir.CALL or row.name in LOOSE_ROWS)
     with np.errstate(all="ignore"):
         want = value_of(row.name)(*(x.astype(np.float64) if is_rounded else x for x in arguments))
         return want.astype(dtype) if want.dtype.kind == "f" else want
@@ -77,6 +78,9 @@ def test_rows_on_special_values(target, dtype):
             same(got, want, row.name)
             continue
         limits = np.finfo(dtype)
+        if row.name in LOOSE_ROWS:
+            same(got, want, row.name, rtol=500 * limits.eps, atol=limits.tiny)
+            continue
         same(got, want, row.name, rtol=5 * limits.eps, atol=4 * limits.smallest_subnormal)
         if row not in (ir.MAXIMUM, ir.MINIMUM, ir.RELU):  # NumPy leaves the sign of a tie open
             zeros = want == 0

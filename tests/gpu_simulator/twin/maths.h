@@ -53,6 +53,14 @@ __forceinline__ auto max(A a, B b) -> decltype(a + b) {
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float rsqrt(float x) { return rsqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline double normcdf(double x) { return erfcl(-x / sqrtl(2)) / 2; }
+inline float normcdf(float x) { return normcdf(double(x)); }
+inline double erfcx(double x) {
+  long double square = (long double)x * x, step = 0.5 / square;
+  if (x < 50) return expl(square) * erfcl(x);
+  return (1 - step * (1 - 3 * step * (1 - 5 * step * (1 - 7 * step)))) / (x * sqrtl(M_PI));
+}
+inline float erfcx(float x) { return erfcx(double(x)); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }

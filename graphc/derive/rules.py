@@ -1,0 +1,98 @@
+"""A user's tangent rule as a graph of its own, which is applied wherever the call has travelled.
+
+The rule is ordinary arithmetic. Differentiating it in its tangents changes no value, because it is
+linear, and gives it the form of the built-in rules: one that reverse mode can transpose, and in
+which zeros stay symbolic and what was discarded stays discarded.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.derive.batching import batch
+from graphc.derive.differentiation import tangents
+from graphc.derive.loops import loop_tangent
+from graphc.ir import Node
+from graphc_runtime.errors import UnsupportedError
+from graphc_runtime.sizes import Size
+
+
+class Template(NamedTuple):
+    """A closed graph. The variables are the arguments, and then the values that were captured."""
+
+    variables: list[Node]
+    directions: list[Node]  # one for each argument
+    values: list[Node]  # the function's results
+    slopes: list[Node]  # their tangents, by the rule
+
+
+class Rule:
+    """The rule of one call. It is traced on demand, because it may call its own function."""
+
+    def __init__(self, name: str, trace: Callable[[], Template]) -> None:
+        self.name, self._template = name, functools.cache(trace)
+        self._batched: dict[Size, Rule] = {}
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def batched(self, size: Size) -> "Rule":
+        rule = Rule(self.name, lambda: _batched(self._template(), size))
+        return self._batched.setdefault(size, rule)
+
+    def tangent(
+        self, position: int, arguments: Sequence[Node], given: Sequence[Node | None], /
+    ) -> Node | None:
+        variables, directions, values, slopes = self._template()
+        captured = list(zip(variables, given, strict=True))[len(directions) :]
+        if not ir.is_zero(tangents([values[position]], {x: x for x, t in captured if t})[0]):
+            raise UnsupportedError(
+                f"custom_jvp: {self.name} closes over a value that is being differentiated, "
+                "for which its rule has no tangent; pass that value as an argument."
+            )
+        slope = ir.substitute([slopes[position]], dict(zip(variables, arguments, strict=True)))[0]
+        tangent = _along(slope, dict(zip(directions, given, strict=False)))
+        if tangent and any(node.op is ir.LOOP for node in ir.dependents([slope], directions)):
+            # A loop's derivative still takes the loop's own operands, for results that go unused.
+            (tangent,) = ir.substitute([tangent], {t: ir.zeros_like(t) for t in directions})
+        return tangent
+
+
+def is_linear(slope: Node, directions: Sequence[Node]) -> bool:
+    """Whether its form shows `slope` to be linear in the directions."""
+    vanishing = set(directions)  # the nodes that are zero if the directions are
+    dependent = set(ir.dependents([slope], directions))
+    for node in ir.topological([slope]):
+        is_sum = node.op.linear or node.op in (ir.ADD, ir.SUBTRACT, ir.NEGATIVE)
+        is_product = node.op in (ir.MULTIPLY, ir.DIVIDE)
+        if node in dependent and isinstance(node.op, ir.Elementwise) and not (is_sum or is_product):
+            return False
+        terms = [x in vanishing for x in node.operands if x.dtype.kind == "f"]
+        if ir.is_zero(node) or (terms and (all if is_sum else any)(terms)):
+            vanishing.add(node)
+    others = {t: ir.variable("direction", t.dtype, t.shape) for t in directions}
+    derivative = _along(slope, others) or ir.zeros_like(slope)
+    return slope in vanishing and not ir.dependents(ir.prune_loops([derivative]), directions)
+
+
+def _along(slope: Node, directions: Mapping[Node, Node | None]) -> Node | None:
+    """A linear graph, for other directions. None is zero."""
+    known = dict(directions)
+    for node in ir.dependents([slope], directions):
+        given = [known.get(operand) for operand in node.operands]
+        if node.dtype.kind != "f" or not any(given) or 0 in node.shape:
+            known[node] = None
+        elif node.op is ir.CUSTOM_RULE:  # linear, so it is its own derivative, and keeps its rule
+            operands = [(known[x] or ir.zeros_like(x)) if x in known else x for x in node.operands]
+            known[node] = ir.rebuild(node, operands)
+        else:
+            tangent = (loop_tangent if node.op is ir.LOOP else node.op.tangent)(node, given)
+            known[node] = tangent and ir.inherit_origin(tangent, node)
+    return known.get(slope)
+
+
+def _batched(template: Template, size: Size) -> Template:
+    old = [*template.variables, *template.directions]
+    new = {x: ir.variable("batch", x.dtype, (size, *x.shape)) for x in old}
+    return Template(*(batch(nodes, new, size) for nodes in template))

@@ -1,0 +1,261 @@
+"""A SymPy expression as a function of arrays.
+
+It is read once into a list of steps. Subexpressions are known by identity, so each is visited once
+however often it is used, and none is hashed or compared, which SymPy does by recursion.
+"""
+
+import difflib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import sympy
+
+from graphc import ir, special
+from graphc.api.staging import Stage
+from graphc.arrays import Array, is_weak, tracing
+from graphc.arrays import elementwise as xp
+from graphc.arrays.operands import broadcast_together, promotion_types, to_node
+from graphc_runtime.dtypes import BOOL, FLOAT64
+from graphc_runtime.errors import ArgumentError, ShapeError, UnsupportedError
+from graphc_runtime.trees import flatten, tree_map
+
+Function = Callable[..., Any]
+Step = tuple[Function, list[int]]  # a function, and the places of its operands among the values
+
+
+def _chain(join: Function) -> Function:
+    return lambda *operands: functools.reduce(join, operands)
+
+
+def _gamma(x: Any) -> Any:
+    is_negative = (x < 0) & (xp.floor(x) % 2 != 0)
+    size = xp.exp(special.gammaln(x))
+    return xp.where(is_negative, -size, size) * xp.where((x < 0) & (x % 1 == 0), np.nan, x**0)
+
+
+def _piecewise(*parts: Any) -> Any:
+    result = np.nan
+    for value, condition in zip(parts[-2::-2], parts[::-2], strict=True):
+        result = xp.where(condition, value, result)
+    return result
+
+
+# By the names of SymPy's classes.
+# fmt: off
+FUNCTIONS: dict[str, Function] = {
+    **{name: getattr(xp, name) for name in (
+        "exp", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh",
+        "asinh", "acosh", "atanh", "sign", "floor")},
+    "Add": _chain(xp.add), "Pow": xp.power, "Abs": xp.absolute, "ceiling": xp.ceil,
+    "log": lambda x, base=None: xp.log(x) if base is None else xp.log(x) / xp.log(base),
+    "Mod": xp.remainder, "frac": lambda x: x % 1,
+    "Max": _chain(xp.maximum), "Min": _chain(xp.minimum),
+    "sec": lambda x: 1 / xp.cos(x), "csc": lambda x: 1 / xp.sin(x), "cot": lambda x: 1 / xp.tan(x),
+    "sech": lambda x: 1 / xp.cosh(x), "csch": lambda x: 1 / xp.sinh(x),
+    "coth": lambda x: 1 / xp.tanh(x),
+    "asec": lambda x: xp.acos(1 / x), "acsc": lambda x: xp.asin(1 / x),
+    "acot": lambda x: xp.atan(1 / x), "acoth": lambda x: xp.atanh(1 / x),
+    "asech": lambda x: xp.acosh(1 / x), "acsch": lambda x: xp.asinh(1 / x),
+    "expm1": xp.expm1, "log1p": xp.log1p, "exp2": xp.exp2, "log2": xp.log2, "log10": xp.log10,
+    "hypot": xp.hypot, "erf": special.erf, "erfc": special.erfc, "gamma": _gamma,
+    "loggamma": special.gammaln, "factorial": lambda x: _gamma(x + 1),
+    "polygamma": special.polygamma,
+    "re": xp.positive, "conjugate": xp.positive, "im": lambda x: xp.where(True, 0, x),
+    "UnevaluatedExpr": xp.positive, "Piecewise": _piecewise, "ITE": xp.where,
+    "Heaviside": lambda x, middle: xp.where(x == 0, middle, (xp.sign(x) + 1) / 2),
+    "StrictLessThan": xp.less, "LessThan": xp.less_equal, "Equality": xp.equal,
+    "StrictGreaterThan": xp.greater, "GreaterThan": xp.greater_equal, "Unequality": xp.not_equal,
+    "And": _chain(xp.logical_and), "Or": _chain(xp.logical_or), "Xor": _chain(xp.logical_xor),
+    "Not": xp.logical_not,
+}
+# fmt: on
+
+_UNEVALUATED = (sympy.Derivative, sympy.Integral, sympy.Sum, sympy.Product, sympy.Subs)
+_UNKNOWNS = (sympy.Symbol, sympy.core.function.AppliedUndef, sympy.Derivative, sympy.Indexed)
+_ARRAYS = (sympy.MatrixBase, sympy.MatrixExpr, sympy.NDimArray, np.ndarray)
+
+
+class Formula:
+    """Its values are the unknowns, and then the result of each step."""
+
+    def __init__(self, symbols: Any, expression: Any) -> None:
+        self._parameters = list(symbols) if _is_group(symbols) else [symbols]
+        unknowns = [x for parameter in self._parameters for x in _unknowns(parameter)]
+        self._unknowns = {x: place for place, x in enumerate(unknowns)}
+        if len(self._unknowns) < len(unknowns):
+            raise ArgumentError(f"from_sympy: a symbol is listed twice in {symbols}.")
+        self._steps: list[Step | float | bool] = []
+        self._places: dict[int, tuple[int, Any]] = {}  # holds each expression, so its id stays
+        self._results = tree_map(self._read_all, expression)
+        self._places.clear()
+
+    def __call__(self, *args: Any) -> Any:
+        if len(args) != len(self._parameters):
+            raise ArgumentError(
+                f"from_sympy: expected arguments for {self._parameters}, got {len(args)}."
+            )
+        stage = Stage("from_sympy", args)
+        given = [x for pair in zip(self._parameters, args, strict=True) for x in _unpack(*pair)]
+        with tracing():
+            arrays = [Array(stage.hold(x, "from_sympy"), is_weak(x)) for x in given]
+            dtype = _float_type(arrays)
+            values = [x if x.dtype == BOOL else x.astype(dtype) for x in arrays]
+            for step in self._steps:
+                if isinstance(step, tuple):
+                    values.append(step[0](*(values[place] for place in step[1])))
+                else:
+                    values.append(Array(ir.constant(step, BOOL if type(step) is bool else dtype)))
+            results = tree_map(lambda places: _stacked(places, values), self._results)
+        return stage.finish(results)
+
+    def _read_all(self, expression: Any) -> Any:
+        """The place of each entry's value, in an array of the expression's shape."""
+        entries = _entries(expression)
+        return np.array(list(map(self._read, entries.flat)), int).reshape(entries.shape)
+
+    def _read(self, entry: Any) -> int:
+        try:
+            root = sympy.sympify(entry, strict=True)
+        except sympy.SympifyError:
+            raise ArgumentError(f"from_sympy: expected an expression, got {entry!r}.") from None
+        pending: list[tuple[Any, Any]] = [(root, None)]
+        while pending:
+            expression, recipe = pending.pop()
+            if id(expression) in self._places:
+                continue
+            if _is_unknown(expression) and expression in self._unknowns:
+                self._places[id(expression)] = self._unknowns[expression], expression
+            elif recipe is None and isinstance(recipe := _recipe(expression), tuple):
+                pending += [(expression, recipe), *((operand, None) for operand in recipe[1])]
+            else:
+                if isinstance(recipe, tuple):
+                    recipe = recipe[0], [self._places[id(operand)][0] for operand in recipe[1]]
+                self._places[id(expression)] = len(self._unknowns) + len(self._steps), expression
+                self._steps.append(recipe)
+        return self._places[id(root)][0]
+
+
+def _recipe(expression: Any) -> tuple[Function, list[Any]] | float | bool:
+    """A constant; or a function, and the expressions that it takes."""
+    name, operands = type(expression).__name__, list(expression.args)
+    if isinstance(expression, sympy.logic.boolalg.BooleanAtom):
+        return bool(expression)
+    if expression.is_Number or expression.is_NumberSymbol:
+        return float(expression)
+    if expression.is_Mul:
+        return _product(operands)
+    if expression.is_Pow and operands[1] == -sympy.S.Half:
+        return lambda x: 1 / xp.sqrt(x), operands[:1]
+    if expression.is_Pow and operands[0].is_Number and operands[0] < 0 and operands[1].is_Number:
+        if not operands[1].is_Integer:
+            raise _complex(expression)
+    elif expression in (sympy.I, sympy.zoo):
+        raise _complex(expression)
+    if name == "Piecewise":
+        operands = [part for pair in operands for part in pair.args]
+    if name not in FUNCTIONS or _is_unknown(expression):
+        raise _unsupported(expression)
+    return FUNCTIONS[name], operands
+
+
+def _product(factors: list[Any]) -> tuple[Function, list[Any]]:
+    """SymPy writes x / y as x * y ** -1, which would round twice."""
+    above, below = [], []
+    for factor in factors:
+        if factor.is_Pow and factor.exp == -1:
+            below.append(factor.base)
+        else:
+            above.append(factor)
+
+    def quotient(*values: Any) -> Any:
+        top = functools.reduce(xp.multiply, values[: len(above)] or [1])
+        return functools.reduce(xp.divide, values[len(above) :], top)
+
+    return quotient, [*above, *below]
+
+
+def _complex(number: Any) -> UnsupportedError:
+    return UnsupportedError(
+        f"from_sympy: {number} is a complex number, which graphc does not have; "
+        "declare the symbols real and pass `expression.as_real_imag()`."
+    )
+
+
+def _unsupported(expression: Any) -> Exception:
+    name = type(expression).__name__
+    if isinstance(expression, _UNEVALUATED):
+        return UnsupportedError(f"from_sympy: cannot compute a {name}; call `.doit()` on it first.")
+    if _is_unknown(expression):
+        return ArgumentError(
+            f"from_sympy: {expression} is not among the symbols; list it, or use `subs`."
+        )
+    (nearest,) = difflib.get_close_matches(name, FUNCTIONS, 1, 0)
+    return UnsupportedError(
+        f"from_sympy: graphc does not have SymPy's {name}; the nearest by name is {nearest}. "
+        "Express it by others with `.rewrite(...)` or `sympy.expand_func`."
+    )
+
+
+def _is_unknown(expression: Any) -> bool:
+    return isinstance(expression, (*_UNKNOWNS, sympy.matrices.expressions.matexpr.MatrixElement))
+
+
+def _is_group(symbols: Any) -> bool:
+    return isinstance(symbols, list | tuple | sympy.Tuple | sympy.MatrixBase | np.ndarray)
+
+
+def _entries(expression: Any) -> Any:
+    """An array of objects, of no axes for a scalar."""
+    if isinstance(expression, sympy.MatrixExpr):
+        expression = expression.as_explicit()
+    is_array = isinstance(expression, _ARRAYS)
+    entries = np.empty(tuple(map(int, expression.shape)) if is_array else (), object)
+    for index in np.ndindex(entries.shape):
+        entries[index] = expression[index] if is_array else expression
+    return entries
+
+
+def _unknowns(parameter: Any) -> Iterator[Any]:
+    for leaf in flatten(parameter)[0]:
+        for entry in _entries(leaf).flat:
+            if not _is_unknown(entry):
+                raise ArgumentError(f"from_sympy: expected a symbol, got {entry!r}.")
+            yield entry
+
+
+def _unpack(parameter: Any, argument: Any) -> list[Any]:
+    """The argument's part for each of the parameter's unknowns."""
+    if _is_unknown(parameter):
+        return [argument]
+    parts = parameter if isinstance(parameter, list | tuple) else _entries(parameter)
+    is_sequence = isinstance(argument, list | tuple) or np.ndim(argument)
+    if isinstance(parts, np.ndarray) and parts.shape[1:] == (1,) and is_sequence:
+        first = argument[0]  # a column may come as a vector
+        if not isinstance(first, list | tuple) and np.shape(first)[:1] != (1,):
+            parts = parts[:, 0]
+    if not is_sequence or len(argument) != len(parts):
+        got = len(argument) if is_sequence else "a scalar"
+        raise ShapeError(f"from_sympy: expected {len(parts)} entries for {parameter}, got {got}.")
+    return [x for pair in zip(parts, argument, strict=True) for x in _unpack(*pair)]
+
+
+def _float_type(arrays: list[Array]) -> Any:
+    kinds = (kind() if isinstance(kind, type) else kind for kind in promotion_types(arrays))
+    dtype = np.result_type(*kinds, 0.0)
+    return dtype if dtype.kind == "f" else FLOAT64
+
+
+def _stacked(places: Any, values: list[Any]) -> Array:
+    """The entries' common axes follow those of the matrix, as with `lambdify`."""
+    if not places.size:
+        return Array(ir.full(0, FLOAT64, places.shape))
+    nodes = broadcast_together(
+        [to_node(values[i], "from_sympy") for i in places.flat], "from_sympy"
+    )
+    if not places.ndim:
+        return Array(nodes[0])
+    dtype = np.result_type(*{node.dtype for node in nodes})
+    whole = ir.stack([ir.cast(node, dtype) for node in nodes], 0)
+    return Array(ir.reshape(whole, (*places.shape, *nodes[0].shape)))

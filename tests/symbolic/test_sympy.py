@@ -1,0 +1,143 @@
+"""`from_sympy` and `to_sympy`, against SymPy's own values and derivatives."""
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import graphc as gc
+from checks import same, sample, stacked
+from graphc import ir
+from graphc.symbolic import reading
+from primitive_cases import CASES, ROWS_BY_NAME, input_of, on_arrays, value_of
+
+x, y = sp.symbols("x y")
+R = sp.Rational
+
+
+def number(expression, **values):
+    return float(sp.sympify(expression).xreplace({sp.Symbol(k): v for k, v in values.items()}))
+
+
+def test_every_function_has_sympys_value():
+    from sympy.codegen import cfunctions
+
+    pairs = ["Add", "Pow", "atan2", "Mod", "Max", "Min", "hypot"]
+    relations = [x < y, x <= y, x > y, x >= y, sp.Eq(x, y), sp.Ne(x, y)]
+    logic = [(x < y) & (x > 0), (x > y) ^ (x > 0), sp.ITE(x < y, y < 0, x > 0)]
+    cases = [getattr(sp, name, getattr(cfunctions, name, None))(x, y) for name in pairs]
+    cases += [sp.Piecewise((1, test), (0, True)) for test in [*relations, *logic]]
+    cases += [sp.polygamma(2, x), sp.gamma(-x), sp.gamma(-y), x / y / sp.sqrt(x) * sp.pi, -x / 3]
+    for name in reading.FUNCTIONS:
+        f = getattr(sp, name, getattr(cfunctions, name, None))
+        if (
+            isinstance(f, sp.FunctionClass)
+            and 1 in f.nargs
+            and name not in ("Piecewise", "Not", "ITE")
+        ):
+            cases.append(f(y if name in ("acosh", "asec", "acsc", "acoth") else x))
+    got = gc.from_sympy([x, y], cases)(0.375, 1.75)
+    for case, value in zip(cases, got, strict=True):
+        same(value, number(case, x=R(3, 8), y=R(7, 4)), str(case))
+
+
+def test_derivatives_of_a_piecewise_matrix(target):
+    bent = sp.Piecewise((sp.sqrt(x) * sp.erf(y), x > 0), (sp.exp(x * y), True))
+    matrix = sp.Matrix([[bent, 2], [sp.sin(x) / y, sp.loggamma(x + 3)]])
+    f, points = gc.from_sympy([x, y], matrix), np.array([-1.5, 0.25, 2.0])
+
+    def derivatives(x):
+        return [stacked(f, ["reverse", "forward", "forward"][:k])(x, 0.5) for k in range(4)]
+
+    for order, got in enumerate(gc.jit(gc.vmap(derivatives), target)(points)):
+        exact = matrix.diff(x, order).subs(y, R(1, 2))
+        same(got, np.array([exact.subs(x, R(point)).evalf() for point in points], float))
+
+
+def test_arguments_are_unpacked_broadcast_and_promoted():
+    t, a = sp.Symbol("t"), sp.MatrixSymbol("a", 2, 2)
+    q = sp.Function("q")(t)
+    f = gc.from_sympy([[q, q.diff(t)], a, sp.Matrix([x, y])], q * q.diff(t) * a * sp.Matrix([x, y]))
+    square = sample((2, 2))
+    same(f([2, 3], square, np.array([1.0, -1.0])), 6 * square @ [[1.0], [-1.0]])
+    pair, data = gc.from_sympy(x, sp.Matrix([sp.sqrt(2) / x, 1])), np.array([1, 2, 4], np.float32)
+    same(pair(data), np.array([[2**0.5 / data], [[1, 1, 1]]], np.float32))
+    same(gc.from_sympy(x, {"inverse": 1 / x})(np.array([2]))["inverse"], [0.5])
+    same(gc.from_sympy(x, sp.Piecewise((x, x > 0)))(-1.0), np.nan)
+
+
+def test_shared_subexpressions_stay_shared_both_ways():
+    def chain(module, value):
+        for _ in range(400):  # written out, 2 ** 400 terms; and deeper than Python's stack
+            value = module.sin(value) + module.cos(value)
+        return value
+
+    expression = gc.to_sympy(chain(np, gc.input("x")))
+    same(gc.from_sympy(x, expression)(0.5), chain(np, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("expression", "error", "message"),
+    [
+        (sp.erfi(x), gc.UnsupportedError, "SymPy's erfi; the nearest by name is erf"),
+        (sp.exp(sp.I * x), gc.UnsupportedError, "I is a complex number.*as_real_imag"),
+        (x * sp.cbrt(-1), gc.UnsupportedError, "is a complex number"),
+        (sp.Integral(x, (x, 0, x)), gc.UnsupportedError, "Integral; call `.doit"),
+        (x + y, gc.ArgumentError, "y is not among the symbols"),
+        (sp.Function("sin")(x), gc.ArgumentError, r"sin\(x\) is not among the symbols"),
+        ("x + 1", gc.ArgumentError, "expected an expression"),
+    ],
+    ids=range(7),
+)
+def test_what_cannot_be_read_is_named(expression, error, message):
+    with pytest.raises(error, match=message):
+        gc.from_sympy(x, expression)
+
+
+def test_wrong_arguments():
+    f = gc.from_sympy([[x, y]], x * y)
+    with pytest.raises(gc.ArgumentError, match="got 2"):
+        f(1.0, 2.0)
+    with pytest.raises(gc.ShapeError, match=r"expected 2 entries for \[x, y\], got 3"):
+        f(np.ones(3))
+
+
+def test_formulas_read_as_written():
+    a = gc.input("x")
+    assert gc.to_sympy(gc.sin(a) ** 2 / 2 - 3 * a) == sp.sin(x) ** 2 / 2 - 3 * x
+    assert gc.to_sympy(gc.where(a < 1, a, 2.0)) == sp.Piecewise((x, x < 1), (2, True))
+    v, symbols = gc.input("v", (3,)), sp.symarray("v", 3)
+    got = gc.to_sympy(gc.hessian(lambda v: gc.prod(v) + gc.sum((np.tri(3) @ v) ** 2))(v))
+    want = sp.hessian(np.prod(symbols) + np.sum(np.cumsum(symbols) ** 2), symbols)
+    assert (sp.Matrix(got) - want).expand() == sp.zeros(3)
+
+
+def test_every_row_is_written_with_its_value():
+    for name, row in ROWS_BY_NAME.items():
+        if "f" in row.kinds and name != "rint":
+            point = np.linspace(*row.domain, 7)[1 : 1 + row.arity]
+            expression = gc.to_sympy(on_arrays(row)(*map(gc.input, "xy"[: row.arity])))
+            got = expression.xreplace(dict(zip((x, y), map(sp.Float, point), strict=False)))
+            want = value_of(name)(*point[:, None])[0]
+            same(float(bool(got) if row.result else got), float(want), name, rtol=1e-9)
+
+
+WRITTEN = "broadcast transpose slice pad concatenate sum prod max recurrence scatter_add contract"
+
+
+@pytest.mark.parametrize("name", WRITTEN.split())
+def test_arrays_make_the_round_trip(name):
+    for build, reference, shapes, _ in CASES[name]:
+        names = "ab"[: len(shapes)]
+        result = on_arrays(build)(*map(gc.input, names, shapes))
+        f = gc.from_sympy(list(map(sp.symarray, names, shapes)), gc.to_sympy(result))
+        data = [sample(shape, seed=seed) for seed, shape in enumerate(shapes)]
+        same(f(*data), reference(*data))
+
+
+def test_what_cannot_be_written_is_named():
+    with pytest.raises(gc.ShapeError, match="expected fixed sizes"):
+        gc.to_sympy(gc.sum(gc.input("x", ("n",))))
+    with pytest.raises(gc.UnsupportedError, match="no counterpart of rint"):
+        gc.to_sympy(on_arrays(ir.RINT)(input_of((), float)))
+    with pytest.raises(gc.UnsupportedError, match="an index depends on an input"):
+        gc.to_sympy(gc.input("x", (3,))[gc.input("i", (), int)])
