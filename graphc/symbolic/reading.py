@@ -191,10 +191,11 @@ def _unsupported(expression: Any) -> Exception:
         return ArgumentError(
             f"from_sympy: {expression} is not among the symbols; list it, or use `subs`."
         )
-    (nearest,) = difflib.get_close_matches(name, FUNCTIONS, 1, 0)
+    nearest = difflib.get_close_matches(name, FUNCTIONS, 1)
+    hint = f"; the nearest by name is {nearest[0]}" if nearest else ""
     return UnsupportedError(
-        f"from_sympy: graphc does not have SymPy's {name}; the nearest by name is {nearest}. "
-        "Express it by others with `.rewrite(...)` or `sympy.expand_func`."
+        f"from_sympy: graphc does not have SymPy's {name}{hint}. Express it by others with "
+        "`.rewrite(...)` or `sympy.expand_func`, or approximate it with `.series(...)`."
     )
 
 

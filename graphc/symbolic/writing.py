@@ -82,7 +82,7 @@ _GENERIC = (
 
 def expressions(y: Any) -> Any:
     nodes, structure = to_tree(y, "to_sympy: y")
-    outputs = ir.finish(ir.rewrite(nodes, _unguarded))
+    outputs = ir.finish(ir.rewrite(nodes, _plainer))
     order = ir.topological(outputs)
     for node in order:
         if not all(isinstance(size, int) for size in node.shape) or node.op is ir.SIZE:
@@ -99,8 +99,16 @@ def expressions(y: Any) -> Any:
     return structure.build(values[node].copy()[()] for node in outputs)
 
 
-def _unguarded(node: Node) -> Node | None:
-    """A product without its guard against NaN, which a formula does not need."""
+def _plainer(node: Node) -> Node | None:
+    """A branch as a select, and a product without its guard against NaN. Formulas need neither."""
+    if node.op is ir.LOOP and node.params[1].is_branch:
+        body, guard = node.params[0], node.operands[0]
+        outputs = ir.rewrite(body.at(node.operands), _plainer)
+        carries = [
+            ir.SELECT(ir.broadcast(guard, new.shape, range(guard.ndim)), new, old)
+            for new, old in zip(outputs[: body.carries], node.operands, strict=False)
+        ]
+        return ir.PACK.apply([*carries, *(ir.stack([y], 0) for y in outputs[body.carries :])])
     is_guarded = node.op is ir.CONTRACTION and node.params[3]
     return node.op.apply(node.operands, (*node.params[:3], False)) if is_guarded else None
 

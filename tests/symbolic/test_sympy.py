@@ -40,7 +40,7 @@ def test_every_function_has_sympys_value():
         same(value, number(case, x=R(3, 8), y=R(7, 4)), str(case))
 
 
-def test_derivatives_of_a_piecewise_matrix(target):
+def test_derivatives_of_a_piecewise_matrix(cpu_target):
     bent = sp.Piecewise((sp.sqrt(x) * sp.erf(y), x > 0), (sp.exp(x * y), True))
     matrix = sp.Matrix([[bent, 2], [sp.sin(x) / y, sp.loggamma(x + 3)]])
     f, points = gc.from_sympy([x, y], matrix), np.array([-1.5, 0.25, 2.0])
@@ -48,7 +48,7 @@ def test_derivatives_of_a_piecewise_matrix(target):
     def derivatives(x):
         return [stacked(f, ["reverse", "forward", "forward"][:k])(x, 0.5) for k in range(4)]
 
-    for order, got in enumerate(gc.jit(gc.vmap(derivatives), target)(points)):
+    for order, got in enumerate(gc.jit(gc.vmap(derivatives), cpu_target)(points)):
         exact = matrix.diff(x, order).subs(y, R(1, 2))
         same(got, np.array([exact.subs(x, R(point)).evalf() for point in points], float))
 
@@ -105,6 +105,8 @@ def test_formulas_read_as_written():
     a = gc.input("x")
     assert gc.to_sympy(gc.sin(a) ** 2 / 2 - 3 * a) == sp.sin(x) ** 2 / 2 - 3 * x
     assert gc.to_sympy(gc.where(a < 1, a, 2.0)) == sp.Piecewise((x, x < 1), (2, True))
+    branches = gc.to_sympy(gc.cond(a > 0, gc.sin, gc.exp, a))
+    assert (branches.subs(x, 1), branches.subs(x, -1)) == (sp.sin(1), sp.exp(-1))
     v, symbols = gc.input("v", (3,)), sp.symarray("v", 3)
     got = gc.to_sympy(gc.hessian(lambda v: gc.prod(v) + gc.sum((np.tri(3) @ v) ** 2))(v))
     want = sp.hessian(np.prod(symbols) + np.sum(np.cumsum(symbols) ** 2), symbols)
