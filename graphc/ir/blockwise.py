@@ -90,10 +90,20 @@ class Argsort(Routine):
         return np.argsort(values[0], kind="stable")
 
     def scratch(self, n: Size) -> tuple[Size, Size]:
-        return 0, n
+        return 2 * n, n
 
 
 ARGSORT = Argsort("argsort")
+
+
+def expand_composites(outputs: list[Node]) -> list[Node]:
+    """The same values, without composites. Simplification can hide one from a pass, under a
+    broadcast, so there may be several passes."""
+    while any(isinstance(node.op, Composite) for node in ir.topological(outputs)):
+        outputs = ir.rewrite(
+            outputs, lambda node: node.op.expand(node) if isinstance(node.op, Composite) else None
+        )
+    return outputs
 
 
 def _depends_on_data(mask: Node) -> bool:

@@ -94,12 +94,10 @@ def finish(outputs: Sequence[Node]) -> list[Node]:
     def rule(node: Node) -> Node | None:
         if node.op is ir.CONTRACTION and node.params[3]:
             return ir.guard_contraction(node)
-        if isinstance(node.op, ir.Composite):
-            return node.op.expand(node)
         is_dropped = node.op in (ir.STOP_GRADIENT, ir.WITH_TRACE, ir.CUSTOM_RULE, ir.SURROGATE)
         return node.operands[0] if is_dropped else None
 
-    return ir.prune_loops(rewrite(outputs, rule))
+    return ir.prune_loops(ir.expand_composites(rewrite(outputs, rule)))
 
 
 def assumptions(nodes: Iterable[Node]) -> list[Assumption]:

@@ -21,8 +21,10 @@ def dispatched(function: Callable[P, Any]) -> Callable[P, Any]:
 
 
 def linalg_operation(build: Callable[P, Node]) -> Callable[P, Any]:
-    function = operation(build, f"linalg.{build.__name__}")
-    function.__name__ = function.__qualname__ = build.__name__
+    """A private builder packs several results; its `dispatched` namesake then takes its place."""
+    name = build.__name__.lstrip("_")
+    function = operation(build, f"linalg.{name}")
+    function.__name__ = function.__qualname__ = name
     return function
 
 

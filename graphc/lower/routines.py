@@ -60,11 +60,9 @@ def routine_kernel(step: Step, around: Surroundings) -> Kernel:
 
 
 def _scratch(node: ir.Node, op: ir.Routine) -> dict[str, Argument]:
-    kinds = zip(
-        ("numbers", "indices"), (node.dtype, INT64), op.scratch(node.shape[-1]), strict=True
-    )
-    return {
-        name: Access(Buffer(name, dtype, (count,), Space.SCRATCH))
-        for name, dtype, count in kinds
-        if count != 0
-    }
+    numbers, indices = op.scratch(node.shape[-1])
+    buffers = [
+        Buffer("numbers", node.operands[0].dtype, (numbers,), Space.SCRATCH),
+        Buffer("indices", INT64, (indices,), Space.SCRATCH),
+    ]
+    return {buffer.name: Access(buffer) for buffer in buffers if buffer.count != 0}

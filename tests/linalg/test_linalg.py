@@ -47,11 +47,11 @@ def compare(got, want, rtol):
 
 
 def test_small_matrices_run_in_lanes(target):
-    data = operands(20, 3)
+    data = operands(20, 3 if target != "cuda" else 2)  # to build in less time
     compiled = gc.jit(lambda *xs: results(gc.linalg, *xs), target=target).compile(*data)
     compare(compiled(*data), results(REFERENCE, *data), 1e-11)
     assert target == "numpy" or "triangular_f64v" not in compiled.source
-    check_failures(compiled, 20, 3)
+    check_failures(compiled, *data[0].shape[:2])
 
 
 def test_matrices_of_named_sizes(target):

@@ -4,7 +4,8 @@ template <class T> INLINE bool sorts_before(T a, T b) {
     return a < b || (b != b && a == a);
 }
 
-template <class T> __device__ void argsort_row(int64_t *order, const T *x, int64_t *spare, int64_t n) {
+template <class T>
+__device__ void argsort_row(int64_t *order, const T *x, T *, int64_t *spare, int64_t n) {
     int64_t *from = order, *to = spare;
     FOR_ELEMENTS(i, n) from[i] = i;
     __syncthreads();
