@@ -77,20 +77,17 @@ class _CSource(Source):
     def _entry(self) -> str:
         has_joins = any(kernel.joins for kernel in self.program.kernels)
         body = ["int tasks;", "Partials partials;"] if has_joins else []
-        body += self._run_all(self.program.order, 0)
+        body += self._run_all(self.program.order)
         note = "/* Runs the program. Returns 0, or the number of the index check that failed. */"
         body.append("return call->failed_check;")
         return self.function(f"{note}\nint graphc_run(Call *call)", body)
 
-    def _run_all(self, order: list[Kernel | Repeat], depth: int) -> list[str]:
+    def _run_all(self, order: list[Kernel | Repeat]) -> list[str]:
         lines = []
         for item in order:
             if isinstance(item, Repeat):
-                body = [
-                    f"call->steps[{depth}] = step{depth};",
-                    *self._run_all(item.body, depth + 1),
-                ]
-                lines += self.repeated(item, body)
+                tell = f"call->steps[{item.depth}] = step{item.depth};"
+                lines += self.repeated(item, [tell, *self._run_all(item.body)])
             else:
                 lines += self._run(item, f"kernel_{self.numbers[item]}")
         return lines
@@ -98,8 +95,10 @@ class _CSource(Source):
     def _run(self, kernel: Kernel, name: str) -> list[str]:
         if kernel.rows is None:
             return [f"{name}(call, (Task){{0, 1, 0}});"]
-        pieces = self.size((kernel.rows + kernel.granule - 1) // kernel.granule)
-        wanted = f"least({self.size(kernel.tasks)}, {pieces})"
+        limits = kernel.tasks, (kernel.rows + kernel.granule - 1) // kernel.granule
+        fixed = [limit for limit in limits if isinstance(limit, int)]
+        least = f"least({', '.join(map(self.size, limits))})"
+        wanted = max(1, min(fixed)) if len(fixed) == 2 else least
         run = f"run_tasks(call, {name}, {wanted}, {kernel.tasks_per_thread});"
         if not kernel.joins:
             return [run]

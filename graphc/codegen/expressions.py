@@ -42,11 +42,13 @@ def number(value: Any, dtype: DType) -> str:
     return f"-{name}" if np.signbit(value) else name
 
 
-def grouped(text: str) -> str:
-    """An expression that can stand as an operand."""
+def grouped(text: str, within: str = "") -> str:
+    """An expression that can stand as an operand of anything, or of the operator `within`."""
     bare = text
-    while (shorter := re.sub(r"\([^()]*\)|\[[^][]*\]", "", bare)) != bare:
+    while (shorter := re.sub(r"\([^()]*\)|\[[^][]*\]", "_", bare)) != bare:
         bare = shorter
+    if within in ("+", "-") and set(bare.split(" ")[1::2]) <= {"*", "/"} and text[0] not in "-~":
+        return text
     return f"({text})" if " " in bare or text[0] in "-~(" else text
 
 
@@ -176,12 +178,11 @@ class Expressions:
         if op is ir.COMBINATION:
             return _combination(texts, params, dtype)
         if "(" not in op.spelling:  # an operator, to which C lets one operand be a scalar
-            scalar = next((x for x in operands if x in self.literals and len(operands) > 1), None)
-            is_same = len(set(operands)) == 1
-            texts = [
-                grouped(self.literals[x] if x == scalar and not is_same else text)
-                for x, text in zip(operands, texts, strict=True)
-            ]
+            numbers = [place for place, x in enumerate(operands) if x in self.literals]
+            if numbers and len(operands) == 2:
+                texts[numbers[0]] = self.literals[operands[numbers[0]]]
+            symbol = op.spelling.strip("{01} ") if len(operands) == 2 else ""
+            texts = [grouped(text, symbol) for text in texts]
         text = op.spelling.format(*texts, v=vector, k=params[0] if params else None)
         # A comparison's own type is not always the mask's, though it has the same lanes.
         return _convert(f"({mask})({text})", mask, self.mask) if op.result == BOOL else text
@@ -204,7 +205,6 @@ def _convert(text: str, source: str, target: str) -> str:
 def _combination(terms: list[str], weights: tuple[float, ...], dtype: DType) -> str:
     text = ""
     for weight, term in sorted(zip(weights, terms, strict=True), key=lambda pair: pair[0] < 0):
-        is_product = re.fullmatch(r"\w+ \* \w+", term) and abs(weight) == 1
         factor = "" if abs(weight) == 1 else f"{number(abs(weight), dtype)} * "
-        text += f" {'-' if weight < 0 else '+'} {factor}{term if is_product else grouped(term)}"
+        text += f" {'-' if weight < 0 else '+'} {factor}{grouped(term, '*' if factor else '+')}"
     return text[3:] if text.startswith(" +") else f"-{text[3:]}"

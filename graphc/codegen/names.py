@@ -20,7 +20,7 @@ _OURS = """
 """
 # Our locals and functions, the standard library's types, and whatever could be a macro.
 _PATTERN = re.compile(
-    r"(v|i|step)\d+|(kernel|join)_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*|[A-Z][A-Z0-9_]+"
+    r"(v|i|step|slot)\d+|(kernel|join)_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*|[A-Z][A-Z0-9_]+"
 )
 
 

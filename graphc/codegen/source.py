@@ -80,7 +80,8 @@ class Source:
 
     def counters(self, kernel: Kernel) -> list[str]:
         """The step that each loop around the kernel has reached."""
-        return [f"const int64_t step{n} = call->steps[{n}];" for n in range(kernel.depth)]
+        declaration = "const int64_t step{0} = call->steps[{0}], slot{0} = step{0} % 2;"
+        return list(map(declaration.format, range(kernel.depth)))
 
     def tile(self, kernel: Kernel) -> list[str]:
         """All that a kernel does with one tile."""
@@ -88,12 +89,13 @@ class Source:
         return ["", *self.repeated(kernel.repeat, lines[1:])] if kernel.repeat else lines
 
     def repeated(self, repeat: program.Repeat, body: list[str]) -> list[str]:
-        step = self.size(repeat.counter)
+        step, slot = f"step{repeat.depth}", f"slot{repeat.depth}"
         conditions = [] if repeat.length is None else [f"{step} < {self.size(repeat.length)}"]
         if flags := repeat.flags:
             place = f"{self.start(flags.buffer)} + {self.size(flags.offset)}"
             conditions.append(f"goes_on({place}, {self.size(repeat.flag_count)}, call)")
-        header = f"for (int64_t {step} = 0; {' && '.join(conditions)}; {step}++) {{"
+        start, advance = f"int64_t {step} = 0, {slot} = 0", f"{step}++, {slot} = 1 - {slot}"
+        header = f"for ({start}; {' && '.join(conditions)}; {advance}) {{"
         return [header, *indented(body), "}"]
 
     def _pointer(self, buffer: Buffer) -> str:

@@ -19,6 +19,8 @@ from graphc.lower.program import (
     Repeat,
     Space,
     Statement,
+    counter,
+    slot,
 )
 from graphc_runtime.sizes import Size, names, product, resolve
 
@@ -47,7 +49,7 @@ def _steps(repeat: Repeat, points: list[Point]) -> list[Point]:
     """The first two steps, which use both slots of each carry, and the last."""
     lengths = (2 if repeat.length is None else resolve(repeat.length, point) for point in points)
     return [
-        point | {_name(repeat.counter): step}
+        point | {_name(counter(repeat.depth)): step, _name(slot(repeat.depth)): step % 2}
         for point, length in zip(points, lengths, strict=True)
         for step in {0, 1, length - 1}.intersection(range(length))
     ]

@@ -21,11 +21,11 @@ from graphc.lower.program import (
     Program,
     Repeat,
     Space,
-    counter,
+    slot,
 )
 from graphc.lower.small_axes import unroll_small_axes
 from graphc.lower.small_matrices import expand_small_matrices
-from graphc.lower.steps import Kind, Step, Steps, is_given, root
+from graphc.lower.steps import Kind, Step, Steps, is_given, is_notable, root
 from graphc_runtime.errors import LimitError, Origin
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product
@@ -107,7 +107,7 @@ class _Block:
         if depth == MOST_NESTED:
             raise LimitError(f"compile: loops and branches nest more than {MOST_NESTED} deep.")
         loop, homes, (body, course) = step.node, self.homes, step.node.params
-        turn = repeats.turn(loop, counter(depth))
+        turn = repeats.turn(loop, depth)
         values, accumulations = _rewritten(turn.values)
         rows = repeats.as_rows(values, turn.places)
         results = [ir.RESULT.apply([loop], (position,)) for position in range(len(rows))]
@@ -115,9 +115,8 @@ class _Block:
         block = _Block(rows, accumulations, homes, self.machine)
 
         count = product(body.parameters[0].shape) if course.guarded else 0
-        slot = repeats.parity(counter(depth)) * count
-        flags = Access(homes.buffer(results[0]), slot) if course.guarded else None
-        repeat = Repeat(counter(depth), course.length, flags, count, [])
+        flags = Access(homes.buffer(results[0]), slot(depth) * count) if course.guarded else None
+        repeat = Repeat(depth, course.length, flags, count, [])
         carries = list(zip(turn.inputs[: body.carries], rows, strict=False))
         steps, *others = block.groups
         stops_by_row = flags is not None and steps[0].row is not None
@@ -127,7 +126,9 @@ class _Block:
         if not is_one_kernel or not repeats.tiles_are_independent(steps, carries):
             return [repeat._replace(body=block.build(depth + 1))]
         if flags and stops_by_row:
-            repeat = repeat._replace(flags=flags._replace(offset=slot + FIRST), flag_count=ROWS)
+            repeat = repeat._replace(
+                flags=flags._replace(offset=flags.offset + FIRST), flag_count=ROWS
+            )
         return block.build(depth, repeat)
 
 
@@ -180,8 +181,7 @@ class _Homes:
 
     def name(self, node: Node) -> str:
         if node not in self._names:
-            is_plain = isinstance(node.op, ir.Elementwise) and node.op.cost < ir.CALL
-            self._names[node] = f"{'t' if is_plain else node.op.name + '_'}{len(self._names)}"
+            self._names[node] = f"{_stem(node)}{len(self._names)}"
         return self._names[node]
 
     def buffer(self, node: Node) -> Buffer:
@@ -204,3 +204,9 @@ class _Homes:
         """The number of a run-time check. Its line stays out of the source, which is cached."""
         self.sites.append(check.origin)
         return len(self.sites)
+
+
+def _stem(node: Node) -> str:
+    if node.op is ir.RESULT:
+        return "carry_" if node.params[0] < node.operands[0].params[0].carries else "stack_"
+    return f"{node.op.name}_" if is_notable(node) else "t"

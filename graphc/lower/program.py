@@ -225,7 +225,7 @@ class Join(NamedTuple):
 class Repeat(NamedTuple):
     """A loop of the user's. It stops at `length`, or when none of its `flags` is set."""
 
-    counter: Polynomial
+    depth: int  # how many loops are around it
     length: Size | None
     flags: Access | None
     flag_count: Size
@@ -235,6 +235,11 @@ class Repeat(NamedTuple):
 def counter(depth: int) -> Polynomial:
     """The number of the current step of a loop that is inside `depth` others."""
     return own(f"step{depth}")
+
+
+def slot(depth: int) -> Polynomial:
+    """Which of each carry's two slots that step reads: its number, modulo two."""
+    return own(f"slot{depth}")
 
 
 @dataclass(eq=False)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.ir import Axes, Node
+from graphc.lower.program import counter, slot
 from graphc.lower.steps import ROW, Step, root
-from graphc_runtime.sizes import Polynomial, Size, estimate
+from graphc_runtime.sizes import Size, estimate
 
 
 def with_slots(outputs: Sequence[Node]) -> list[Node]:
@@ -28,7 +29,7 @@ def _slotted(node: Node) -> Node:
     slots = [ir.stack(pair, 0) for pair in zip(firsts, seconds, strict=True)]
     loop = ir.SLOTTED_LOOP.apply([*slots, *node.operands[body.carries :]], node.params)
     results = [ir.RESULT.apply([loop], (position,)) for position in range(len(body.outputs))]
-    last = parity(course.length or 0)
+    last = (course.length or 0) - 2 * ((course.length or 0) // 2)
     for position, both in enumerate(results[: body.carries]):
         results[position] = _restored(ir.pick(both, 0, last), orders[position])
         if course.guarded:  # a slot whose guard is false is final; the second starts as true
@@ -48,18 +49,16 @@ class Turn(NamedTuple):
     places: list[tuple[Size, Size]]  # for each, its index on a first axis, and that axis's size
 
 
-def turn(loop: Node, counter: Polynomial) -> Turn:
+def turn(loop: Node, depth: int) -> Turn:
     body, course = loop.params
     inputs = [ir.variable("operand", x.dtype, x.shape) for x in loop.operands]
     slots, arrays, whole = body.split(inputs)
     orders = [_storage_order(x) for x in body.parameters[: body.carries]]
-    row = course.length - 1 - counter if course.reverse else counter
-    carries = [
-        _restored(ir.pick(x, 0, parity(counter)), o) for x, o in zip(slots, orders, strict=True)
-    ]
+    row = course.length - 1 - counter(depth) if course.reverse else counter(depth)
+    carries = [_restored(ir.pick(x, 0, slot(depth)), o) for x, o in zip(slots, orders, strict=True)]
     values = body.at([*carries, *(ir.pick(array, 0, row) for array in arrays), *whole])
     values[: body.carries] = map(ir.transpose, values, orders)
-    places = [(1 - parity(counter), 2)] * body.carries
+    places = [(1 - slot(depth), 2)] * body.carries
     return Turn(inputs, values, places + [(row, course.length)] * (len(values) - body.carries))
 
 
@@ -95,7 +94,3 @@ def _storage_order(x: Node) -> Axes:
 
 def _restored(x: Node, order: Axes) -> Node:
     return ir.transpose(x, map(order.index, range(x.ndim)))
-
-
-def parity(count: Size) -> Size:
-    return count - 2 * (count // 2)

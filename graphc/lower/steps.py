@@ -243,6 +243,13 @@ def is_given(node: Node) -> bool:
     return node.op is ir.VARIABLE or (node.op is ir.CONSTANT and node.ndim > 0)
 
 
+def is_notable(node: Node) -> bool:
+    """Whether a reader of the code would look for the node's operation by name."""
+    if isinstance(node.op, ir.Elementwise):
+        return node.op.cost >= ir.CALL
+    return not (node.op is ROW or node.op is ir.RESULT or isinstance(node.op, ir.Layout))
+
+
 def parts(element: Element) -> list[Element]:
     """The elements that this one is computed from."""
     node = element.node

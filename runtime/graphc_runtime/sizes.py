@@ -41,7 +41,7 @@ class Polynomial:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __repr__(self) -> str:
-        return spell(self, str, "({}) // ({})")
+        return spell(self, str, "(({}) // ({}))")
 
     def __add__(self, other: Size) -> Size:
         return _collect([*self.terms.items(), *_terms(other).items()])
@@ -144,7 +144,7 @@ def spell(size: Size, name: Callable[[str], str], quotient: str) -> str:
     def factor_text(factor: Factor) -> str:
         if isinstance(factor, str):
             return name(factor)
-        return "(" + quotient.format(*(spell(part, name, quotient) for part in factor)) + ")"
+        return quotient.format(*(spell(part, name, quotient) for part in factor))
 
     text = ""
     for monomial, c in sorted(_terms(size).items(), key=_reading_order):
