@@ -61,7 +61,9 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
                 following = carry.nodes(body_fun(carry.tree(states[1:])))
             return [goes_on(following), *following], []
 
-        return ir.loop(Course(None, guarded=True), step, [goes_on(carry.initial), *carry.initial])
+        initial = [goes_on(carry.initial), *carry.initial]
+        with ir.recording() as made:
+            return ir.loop(Course(None, guarded=True), step, initial, made=made)
 
     carry = _Carry(stage, init_val)
     return stage.finish(carry.structure.build(carry.settle(build)[0][1:]))

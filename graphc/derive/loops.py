@@ -7,6 +7,7 @@ and runs backward, computing each step's other values again.
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from graphc import derive, ir
+from graphc.derive.masks import Part, derivative_loop
 from graphc.derive.stopping import backward_while_guarded, stopped_where
 from graphc.ir import Body, Course, Node
 from graphc_runtime.sizes import Size
@@ -32,12 +33,14 @@ def loop_tangent(node: Node, tangents: list[Node | None]) -> Node:
         results = ir.substitute(results, dict(zip(variables, values, strict=False)))
         return results[: len(states)], results[len(states) :]
 
-    last, stacks = ir.loop(
+    last, stacks = derivative_loop(
+        node,
         course,
         step,
-        [*initial, *(given[i] for i in carries)],
-        [*sliced, *(given[i] for i in arrays)],
+        Part(initial, [given[i] for i in carries]),
+        Part(sliced, [given[i] for i in arrays]),
         dict(zip(body.split(variables)[2], whole, strict=True)),
+        is_transposable=True,
     )
     found = dict(zip(carries, last[body.carries :], strict=True))
     return ir.PACK.apply(
@@ -70,7 +73,7 @@ class Transposition:
     """
 
     def __init__(self, node: Node, linear: list[int]) -> None:
-        self.operands, self.body = node.operands, node.params[0]
+        self.node, self.operands, self.body = node, node.operands, node.params[0]
         self.variables, self.outputs = opened(self.body)
         self.linear = _spread(self.body, linear, self._reached)
         places = _places(self.body)
@@ -82,8 +85,14 @@ class Transposition:
     def loop(
         self, course: Course, step: ir.Step, initial: Sequence[Node], arrays: Sequence[Node] = ()
     ) -> tuple[list[Node], list[Node]]:
-        """A loop whose step uses `advance` or `retreat`."""
+        """A loop whose step uses `advance`."""
         return ir.loop(course, step, initial, arrays, self.bind)
+
+    def loop_back(
+        self, course: Course, step: ir.Step, carries: Part, arrays: Part | None = None
+    ) -> tuple[list[Node], list[Node]]:
+        """A loop whose step uses `retreat`."""
+        return derivative_loop(self.node, course, step, carries, arrays or Part(), self.bind)
 
     def advance(self, states: Sequence[Node], rows: Sequence[Node] = ()) -> list[Node]:
         return ir.substitute([self.outputs[i] for i in self.states], self._values(states, rows))
@@ -129,7 +138,8 @@ def _backward(
         return parts.retreat(totals, seeds, rows[:first], rows[first:second])
 
     backward = course._replace(reverse=not course.reverse)
-    return parts.loop(backward, step, start, [*history, *arrays, *stacked.values()])
+    rows = Part([*history, *arrays], list(stacked.values()))
+    return parts.loop_back(backward, step, Part([], start), rows)
 
 
 def loop_batch(node: Node, operands: list[Node], size: Size) -> Node:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from graphc import ir
+from graphc.derive.masks import Part
 from graphc.ir import Course, Node
 from graphc_runtime.dtypes import INT64
 from graphc_runtime.sizes import product
@@ -32,10 +33,7 @@ def backward_while_guarded(
         def undo(carries: list[Node], _: list[Node]) -> Pair:
             return [carries[0], *parts.retreat(carries[1:], seeds, parts.initial)[0]], []
 
-        totals = parts.loop(course, undo, [guard, *start])[0][1:]
-        # What only a branch that was not taken uses is discarded.
-        unused = (ir.keep(_like(guard, x), x) for x in totals[len(parts.carries) :])
-        return [*totals[: len(parts.carries)], *unused]
+        return parts.loop_back(course, undo, Part([guard], start))[0][1:]
     steps = _count_steps(parts, course)
     if course.length is not None:
         return _undo_stretch(parts, parts.initial, steps, course, start, stacked)
@@ -51,7 +49,8 @@ def backward_while_guarded(
             *_undo_stretch(parts, states, count, bounded, totals, {}),
         ], []
 
-    return parts.loop(WHILE, undo_last_stretch, [_is_positive(steps), steps, *start])[0][2:]
+    carries = Part([_is_positive(steps), steps], start)
+    return parts.loop_back(WHILE, undo_last_stretch, carries)[0][2:]
 
 
 def _count_steps(parts: Transposition, course: Course) -> Node:
@@ -103,7 +102,7 @@ def _undo_stretch(
         before, _ = parts.retreat(carries[2:], seeds, list(map(row, history)))
         return [_is_positive(position), position, *before], []
 
-    return parts.loop(WHILE, step, [_is_positive(count), count, *totals])[0][2:]
+    return parts.loop_back(WHILE, step, Part([_is_positive(count), count], totals))[0][2:]
 
 
 def stopped_where(guard: Node, carries: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:

@@ -14,6 +14,7 @@ from graphc_runtime.sizes import Size
 
 # Gives an operand's share of the result's tangent, from (its tangent, the result, *the operands).
 Rule = Callable[..., Node | None]
+EVERYWHERE = (-2.0, 2.0)  # the test domain of a function that is defined on the whole line
 
 
 class Elementwise(Primitive):
@@ -31,7 +32,7 @@ class Elementwise(Primitive):
         *rules: Rule | None,
         spelling: str | None = None,
         kinds: str = "f",
-        domain: tuple[float, float] = (-2.0, 2.0),
+        domain: tuple[float, float] = EVERYWHERE,
         cost: int = 1,
         commutes: bool = False,
         result: DType | None = None,

@@ -142,27 +142,35 @@ def loop(
 
     `bind` gives the values of variables that it uses in place of such nodes. What is the same at
     every step is computed once, outside. But a branch's work may never be due, so it keeps all that
-    depends on those variables, and the nodes in `made`.
+    depends on those variables, and the nodes in `made`. Of those, another guarded loop keeps the
+    ones that can fail or never end.
     """
     carries = [ir.variable("carry", x.dtype, x.shape) for x in initial]
     rows = [_row_of(array) for array in arrays]
     following, stacked = step(list(carries), list(rows))
     outputs, bind = [*following, *stacked], bind or {}
+    kept = {*ir.dependents(outputs, bind), *made} if course.guarded else set()
     if not course.is_branch:
-        outputs, bind = ir.substitute(outputs, bind), {}
+        kept = {node for node in kept if any(map(_is_risky, with_bodies([node])))}
+        if not kept:
+            outputs, bind = ir.substitute(outputs, bind), {}
     if course.length == 0 or not outputs:
         return list(initial), [ir.full(0, y.dtype, (course.length or 0, *y.shape)) for y in stacked]
     taken = {
         x: array for x, array in zip(rows, arrays, strict=True) if not ir.is_repeated(array, 0)
     }
     own = [*carries, *taken]
-    whole = _taken_whole(outputs, own, {*ir.dependents(outputs, [*own, *bind]), *made})
+    whole = _taken_whole(outputs, own, {*ir.dependents(outputs, [*own, *kept]), *kept})
     parameters = [PARAMETER.apply((), (i, x.dtype, x.shape)) for i, x in enumerate((*own, *whole))]
     closed = ir.substitute(outputs, dict(zip((*own, *whole), parameters, strict=True)))
     body = Body(tuple(parameters), tuple(closed), len(carries), len(taken))
     node = LOOP.apply([*initial, *taken.values(), *ir.substitute(whole, bind)], (body, course))
     results = [RESULT.apply([node], (position,)) for position in range(len(outputs))]
     return results[: len(carries)], results[len(carries) :]
+
+
+def _is_risky(node: Node) -> bool:
+    return node.op is ir.INDEX_CHECK or (node.op is LOOP and node.params[1].length is None)
 
 
 def _row_of(array: Node) -> Node:
