@@ -16,13 +16,19 @@ from graphc.api.jit import jit
 from graphc.api.mapping import vmap
 from graphc.api.transforms import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
 from graphc.arrays import Array
+from graphc.arrays.arranging import *
 from graphc.arrays.creation import *
+from graphc.arrays.curves import *
 from graphc.arrays.elementwise import *
+from graphc.arrays.formulas import *
 from graphc.arrays.indexing import *
+from graphc.arrays.matrices import *
 from graphc.arrays.products import *
 from graphc.arrays.reductions import *
+from graphc.arrays.running import *
 from graphc.arrays.shapes import *
 from graphc.arrays.sorting import *
+from graphc.arrays.summaries import *
 from graphc.symbolic import from_sympy, to_sympy
 from graphc_runtime.cuda.array import DeviceArray, to_device
 from graphc_runtime.errors import (

@@ -5,6 +5,7 @@ Operators, methods and NumPy's protocols only find the library's function of the
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -12,24 +13,30 @@ from typing import Any, NoReturn
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.tracing import DEPTH
+from graphc.arrays.selection import Selection
+from graphc.arrays.storage import Storage
+from graphc.arrays.unsupported import unsupported
 from graphc.ir import Node
-from graphc_runtime.dtypes import INT64, DType
+from graphc_runtime.dtypes import INT64, DType, type_text
 from graphc_runtime.errors import (
     DTypeError,
+    OptionError,
     ShapeError,
     TracingError,
     UnsupportedError,
     user_line,
 )
-from graphc_runtime.sizes import Polynomial, Size, product
+from graphc_runtime.sizes import Polynomial, Shape, Size, product
 
 # The library, by NumPy's names. `library.operation` fills it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+# What stands behind `x[key]`, `x[key] = value` and `x.at`, from modules that need this one.
+INTERNALS: dict[str, Callable[..., Any]] = {}
 
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
+_ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
 
 Method = Callable[..., Any]
 
@@ -41,10 +48,7 @@ def is_weak(value: Any) -> bool:
 
 def find(name: str, spelling: str | None = None) -> Callable[..., Any]:
     if name not in FUNCTIONS:
-        raise UnsupportedError(
-            f"{spelling or name}: graphc does not have this function; "
-            "write it with those in `dir(graphc)`."
-        )
+        raise unsupported(spelling or name, FUNCTIONS)
     return FUNCTIONS[name]
 
 
@@ -88,50 +92,84 @@ def _needs_value(what: str, fix: str) -> Method:
     return refuse
 
 
+def _located(node: Node) -> Node:
+    return ir.set_origin(node, user_line()) if node.origin is None and node.operands else node
+
+
 class Array:
     """An array in a graph. It has a shape and a dtype, and never a value."""
 
-    __slots__ = ("_depth", "_value", "_view_of", "_weak")
+    __slots__ = ("_latest", "_selection", "_storage", "_weak")
+
+    device = "graph"  # the Array API asks for one; the target is chosen when compiling
 
     def __init__(self, node: Node, weak: bool = False) -> None:
-        if node.origin is None and node.operands:
-            ir.set_origin(node, user_line())
-        self._value, self._weak, self._depth = node, weak, DEPTH.get()
-        # Where NumPy would give a view: its base, and what the base held when it was taken.
-        self._view_of: tuple[Array, Node] | None = None
+        self._storage, self._weak = Storage(node), weak
+        self._selection: Selection | None = None  # a view's part of the storage
+        self._latest: tuple[int, Node] | None = (0, _located(node))  # at a version of the storage
+
+    @staticmethod
+    def _over(storage: Storage, selection: Selection | None) -> Array:
+        array = Array.__new__(Array)
+        array._storage, array._selection, array._latest = storage, selection, None
+        array._weak = False
+        return array
 
     @property
     def _node(self) -> Node:
-        if self._view_of and self._view_of[0]._value is not self._view_of[1]:
-            raise UnsupportedError(
-                "view: its base was updated in place after it was taken; take the view after "
-                "the update, or `.copy()` it to keep the old values."
-            )
-        return self._value
+        storage = self._storage
+        storage.require_current()
+        if self._latest is None or self._latest[0] != storage.version:
+            node = storage.read(self._selection or Selection.whole(storage.shape))
+            self._latest = storage.version, _located(node)
+        return self._latest[1]
+
+    def _view(self, selection: Selection, node: Node | None = None) -> Array:
+        """A live view, whose value may be known. One of a patchwork is not read until needed."""
+        view = Array._over(self._storage, self._within_storage(selection))
+        if node is None and isinstance(self._storage.contents, Node):
+            node = selection.read(self._node)
+        view._latest = node and (self._storage.version, _located(node))
+        return view
+
+    def _write(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
+        self._storage.update(self._within_storage(selection), change, name)
+
+    def _within_storage(self, selection: Selection) -> Selection:
+        return self._selection.then(selection) if self._selection else selection
+
+    @property
+    def _shape(self) -> Shape:
+        return (self._selection or self._storage).shape
 
     @property
     def dtype(self) -> DType:
-        return self._value.dtype
+        return self._storage.dtype
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(user_size, self._value.shape))
+        return tuple(map(user_size, self._shape))
 
     @property
     def ndim(self) -> int:
-        return self._value.ndim
+        return len(self._shape)
 
     @property
     def size(self) -> Any:
-        return user_size(product(self._value.shape))
+        return user_size(product(self._shape))
+
+    @property
+    def at(self) -> Any:
+        """`x.at[key].set(value)` and `x.at[key].add(value)` give an updated copy."""
+        return INTERNALS["at"](self)
 
     def __repr__(self) -> str:
-        return f"Array({self._value.type})"
+        return f"Array({type_text(self.dtype, self._shape)})"
 
     def __len__(self) -> int:
         if not self.ndim:
             raise TracingError(f"len: {self!r} has no axes, so it has no length or entries.")
-        length = self._value.shape[0]
+        length = self._shape[0]
         if not isinstance(length, int):
             raise TracingError(
                 f"len: the length of {self!r} is chosen at each call; "
@@ -142,36 +180,45 @@ class Array:
     def __iter__(self) -> Iterator[Array]:
         return (self[position] for position in range(len(self)))
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise UnsupportedError(
-            "item assignment: an Array's entries cannot be assigned; "
-            "build the result with `gc.where`, `gc.stack` or `gc.concatenate`."
-        )
+    def __getitem__(self, key: Any) -> Any:
+        return INTERNALS["index"](self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        INTERNALS["assign"](self, key, value)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
 
     def _update(self, name: str, result: Any) -> Any:
         """Finish `x += y`. Without axes an Array is a NumPy scalar, which is replaced."""
         if result is NotImplemented or not self.ndim:
             return result
-        if self._view_of or self._depth < DEPTH.get():
-            what = "a view of another" if self._view_of else "captured from outside the function"
-            raise UnsupportedError(
-                f"{name}: cannot update in place an Array that is {what}; write `x = x + y`."
-            )
-        old, new = self._node, result._node
-        if new.shape != old.shape:
-            raise ShapeError(f"{name}: cannot store {new.type} in place in {old.type}.")
-        if not np.can_cast(new.dtype, old.dtype, "same_kind"):
-            raise DTypeError(f"{name}: cannot store {new.type} in place in {old.type}.")
-        self._value = result.astype(old.dtype)._node
+        return self._store(name, result)
+
+    def _store(self, name: str, result: Any) -> Array:
+        new = find("asarray")(result)
+        if new.shape != self.shape:
+            raise ShapeError(f"{name}: cannot store {new!r} in place in {self!r}.")
+        if not np.can_cast(new.dtype, self.dtype, "same_kind"):
+            raise DTypeError(f"{name}: cannot store {new!r} in place in {self!r}.")
+        node = INTERNALS["to_node"](new, name, self.dtype)
+        self._write(Selection.whole(self._shape), lambda old: node, name)
         return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         name = ufunc.__name__
-        if "out" in kwargs:
+        out = inputs[0] if method == "at" else kwargs.pop("out", (None,))[0]
+        if out is not None and (not isinstance(out, Array) or is_weak(out)):
             raise UnsupportedError(
-                f"{name}: cannot store an Array with `out=`, or in a NumPy array; "
+                f"{name}: cannot store an Array in a NumPy array; "
                 "write `a = a + x`, or start from `gc.zeros`."
             )
+        if (name, method) == ("add", "at"):
+            return INTERNALS["assign"](*inputs, adds=True)
+        if out is not None and method != "at":
+            return out._store(name, self.__array_ufunc__(ufunc, method, *inputs, **kwargs))
+        if method == "accumulate" and name in _ACCUMULATIONS:
+            return find(_ACCUMULATIONS[name])(*inputs, **{"axis": 0, **kwargs})
         if method == "reduce" and name in _REDUCTIONS:
             return find(_REDUCTIONS[name])(*inputs, **{"axis": 0, **kwargs})
         if method == "outer":
@@ -182,6 +229,18 @@ class Array:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         spelling = f"{function.__module__}.{function.__name__}"
         return find(spelling.removeprefix("numpy."), spelling)(*args, **kwargs)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        namespace = importlib.import_module("graphc.array_api")
+        if (
+            api_version is not None
+            and not "2021.12" <= api_version <= namespace.__array_api_version__
+        ):
+            raise OptionError(f"array namespace: the version {api_version!r} is not supported.")
+        return namespace
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
+        return self
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return find("reshape")(self, shape[0] if len(shape) == 1 else shape, **options)
@@ -196,13 +255,18 @@ class Array:
         return self // other, self % other
 
     def __deepcopy__(self, memo: Any = None) -> Array:
-        return Array(self._node, self._weak)
+        if self._selection or isinstance(self._storage.contents, Node):
+            return Array(self._node, self._weak)
+        return Array._over(self._storage.copy(), None)
 
     __copy__ = __deepcopy__
     __hash__: Any = None
 
     __bool__ = _needs_value("bool", "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
-    __float__ = _needs_value("float", "use NumPy's functions for `math`'s, or `x.astype(float)`")
+    __float__ = _needs_value(
+        "float",
+        "use NumPy's functions for `math`'s, `x.astype(float)`, or `gc.zeros` for an array to fill",
+    )
     __int__ = _needs_value("int", "use `x.astype(int)`")
     __index__ = _needs_value(
         "index",
@@ -233,7 +297,6 @@ class Array:
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __neg__, __pos__ = _operator("negative"), _operator("positive")
     __abs__, __invert__ = _operator("absolute"), _operator("invert")
-    __getitem__ = _method("index")
 
     T, mT = property(_method("transpose")), property(_method("matrix_transpose"))
     sum, mean, prod = _method("sum"), _method("mean"), _method("prod")
@@ -242,6 +305,10 @@ class Array:
     astype, copy, clip = _method("astype"), _method("copy"), _method("clip")
     dot, take = _method("dot"), _method("take")
     trace, diagonal = _method("trace"), _method("diagonal")
+    cumsum, cumprod, repeat = _method("cumsum"), _method("cumprod"), _method("repeat")
+    var, std, round = _method("var"), _method("std"), _method("round")
+    argmax, argmin, nonzero = _method("argmax"), _method("argmin"), _method("nonzero")
+    real, imag, conj = property(_method("real")), property(_method("imag")), _method("conj")
 
 
 def _size_operator(name: str, rule: Callable[[Any, Any], Size]) -> Method:

@@ -54,7 +54,7 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 def copy(a: Any, order: str = "K") -> Any:
     """An array that later updates of `a` do not touch."""
-    return array(a)
+    return a.__copy__() if type(a) is Array and not is_weak(a) else array(a)
 
 
 FUNCTIONS.update(asarray=asarray, astype=astype, copy=copy)

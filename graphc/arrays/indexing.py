@@ -4,34 +4,58 @@ Bounds on a named axis cannot be clamped while the graph is built. They are take
 it, and `ir` records that as an assumption to check at each call.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import FUNCTIONS, Array, NamedSize
-from graphc.arrays.library import as_view, operation
-from graphc.arrays.operands import broadcast_together, holds_array, to_axis, to_node, to_size
+from graphc.arrays.array import INTERNALS, Array, NamedSize
+from graphc.arrays.library import operation
+from graphc.arrays.operands import (
+    broadcast_together,
+    common_shape,
+    expand,
+    holds_array,
+    to_axis,
+    to_node,
+    to_size,
+)
+from graphc.arrays.selection import NEW, Run, Selection
 from graphc.arrays.shapes import flat, move_axes
 from graphc.ir import Node
 from graphc_runtime import sizes
-from graphc_runtime.dtypes import BOOL, INT64, Data
+from graphc_runtime.dtypes import BOOL, INT64, Data, DType, type_text
 from graphc_runtime.errors import IndexingError, OptionError, ShapeError, TracingError
 from graphc_runtime.signature import index_error
-from graphc_runtime.sizes import Polynomial, Size
+from graphc_runtime.sizes import Polynomial, Shape, Size
 
-__all__ = ["take"]
+__all__ = ["take", "take_along_axis"]
+
+
+class Key(NamedTuple):
+    """An index, taken apart: a view, and the arrays that then index some of the view's axes."""
+
+    selection: Selection
+    arrays: dict[int, Node]  # of one shape, and in range
+    stays_in_place: bool  # whether the arrays' axes replace those they index, or go first
+    mask: tuple[int, Node] | None  # one that is known only at run time, and its first axis
+
+    @property
+    def first_axis(self) -> int:
+        return min(self.arrays) if self.stays_in_place else 0
 
 
 def index(array: Any, key: Any) -> Array:
     """`array[key]`."""
-    entries = [_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
-    result = Array(_read(to_node(array, "index"), entries))
-    is_copy = any(_is_mask(entry) or getattr(entry, "ndim", 0) for entry in entries)
-    return result if is_copy or not result.ndim else as_view(result, array)
+    array = array if isinstance(array, Array) else Array(to_node(array, "index"))
+    found = locate(array._shape, array.dtype, key)
+    view = array._view(found.selection)
+    if found.arrays:
+        return Array(_gather(view._node, found))
+    return view if view.ndim and array.ndim else Array(view._node)
 
 
-FUNCTIONS["index"] = index
+INTERNALS["index"] = index
 
 
 @operation
@@ -39,11 +63,28 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     """The entries at integer indices along an axis, or in the flattened array."""
     if mode != "raise":
         raise OptionError(f"take: expected the mode 'raise', got {mode!r}; use `%` or `gc.clip`.")
-    x, entry = to_node(a, "take"), _entry(indices)
+    x, entry = to_node(a, "take"), _entry(indices, False)
     if not _is_position(entry):
         raise IndexingError(f"take: expected integers as indices, got {indices!r}.")
     x, axis = (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim, "take"))
-    return _read(x, [*[slice(None)] * axis, entry.astype(INT64) if _is_mask(entry) else entry])
+    key = (*[slice(None)] * axis, entry.astype(INT64) if _is_mask(entry) else entry)
+    return index(x, key)._node
+
+
+@operation
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Node:
+    """For each row along an axis, the entries at that row's own indices."""
+    name = "take_along_axis"
+    x, places = to_node(arr, name), to_node(indices, name)
+    x, axis = (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim, name))
+    if places.dtype.kind != "i":
+        raise IndexingError(f"{name}: expected integers as indices, got {places.type}.")
+    if places.ndim != x.ndim:
+        raise ShapeError(f"{name}: {x.type} and {places.type} must have as many axes.")
+    pair = [ir.move_axis(y, axis, x.ndim - 1) for y in (x, ir.check_index(places, x.shape[axis]))]
+    rows = common_shape([ir.full(0, BOOL, y.shape[:-1]) for y in pair], name)
+    x, places = (expand(y, (*rows, y.shape[-1]), name) for y in pair)
+    return ir.move_axis(ir.gather(x, [places], len(rows)), len(rows), axis)
 
 
 class Indexable(np.ndarray[Any, Any]):
@@ -57,14 +98,16 @@ class Indexable(np.ndarray[Any, Any]):
         return array[()] if return_scalar else array.view(Indexable)
 
 
-def _entry(entry: Any) -> Any:
+def _entry(entry: Any, takes_traced_mask: bool) -> Any:
     """One part of a key as None, Ellipsis, a slice, a size, NumPy data or an integer node."""
     if not _is_position(entry):
         return entry
     if isinstance(entry, NamedSize | int | np.integer) and not isinstance(entry, bool):
         return to_size(entry, "index")
-    if holds_array(entry):
-        return _traced_entry(to_node(entry, "index"))
+    if isinstance(entry, Polynomial):
+        return entry
+    if isinstance(entry, Node) or holds_array(entry):
+        return _traced_entry(to_node(entry, "index"), takes_traced_mask)
     try:
         data = np.asarray(entry)
     except ValueError:
@@ -76,17 +119,23 @@ def _entry(entry: Any) -> Any:
     return data.astype(INT64) if data.ndim else int(data)
 
 
-def _traced_entry(node: Node) -> Any:
+def _traced_entry(node: Node, takes_traced_mask: bool) -> Any:
     if node.dtype.kind == "f":
         raise _wrong_kind(node.type)
     if node.dtype != BOOL:
         return node
-    if not ir.is_computable([node]):
-        raise TracingError(
-            f"index: the shape that the mask {node.type} selects depends on its values; "
-            "use `gc.where(mask, x, 0)`, or a NumPy mask."
-        )
-    return ir.compute([node])[0]
+    if ir.is_computable([node]):
+        return ir.compute([node])[0]
+    if not takes_traced_mask:
+        raise _unknown_count(node)
+    return node
+
+
+def _unknown_count(mask: Node) -> TracingError:
+    return TracingError(
+        f"index: the shape that the mask {mask.type} selects depends on its values; "
+        "use `gc.where(mask, x, 0)`, or a NumPy mask."
+    )
 
 
 def _wrong_kind(got: str) -> IndexingError:
@@ -100,59 +149,78 @@ def _is_position(entry: Any) -> bool:
 
 
 def _is_mask(entry: Any) -> bool:
-    return isinstance(entry, np.ndarray) and entry.dtype == BOOL
+    return isinstance(entry, np.ndarray | Node) and entry.dtype == BOOL
 
 
 def _axes_taken(entry: Any) -> int:
     return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
 
 
-def _read(x: Node, entries: list[Any]) -> Node:
-    spare = x.ndim - sum(map(_axes_taken, entries))
-    if spare < 0:
-        raise IndexingError(f"index: {x.ndim - spare} indices are too many for {x.type}.")
-    if sum(entry is ... for entry in entries) > 1:
-        raise IndexingError("index: only one `...` is allowed.")
-    axis, arrays = 0, {}
-    for entry in entries:
-        if entry is None or (_is_mask(entry) and not entry.ndim):
-            x = ir.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
-            entry = slice(None) if entry is None else entry[None]
-        if entry is ...:
-            axis += spare
+def locate(shape: Shape, dtype: DType, key: Any, takes_traced_mask: bool = False) -> Key:
+    """What `key` means for an array of this type."""
+    entries = [_entry(x, takes_traced_mask) for x in (key if isinstance(key, tuple) else (key,))]
+    runs: list[Run] = []
+    picks: list[Run] = []
+    arrays: dict[int, Node] = {}
+    masks: list[tuple[int, Node]] = []
+    axis = 0
+    for entry in _without_ellipsis(entries, shape, dtype):
+        if entry is None:
+            runs.append(Run(NEW))
         elif isinstance(entry, slice):
-            x, axis = _slice(x, axis, entry), axis + 1
+            runs.append(_slice(axis, shape[axis], entry))
         elif isinstance(entry, int | Polynomial):
-            x = _pick(x, axis, entry)
+            picks.append(_pick(axis, shape[axis], entry))
         else:
-            for indices in _positions(entry, x, axis) if _is_mask(entry) else [entry]:
-                arrays[axis] = _checked(indices, x.shape[axis])
-                axis += 1
-    return _gather(x, arrays, _are_adjacent(entries)) if arrays else x
+            taken = Selection.whole(shape).runs[axis : axis + _axes_taken(entry)]
+            if _is_mask(entry) and entry.shape != tuple(run.length for run in taken):
+                raise IndexingError(
+                    f"index: a mask of shape {entry.shape} does not fit "
+                    f"{type_text(dtype, shape)} at axis {axis}."
+                )
+            if _is_mask(entry) and isinstance(entry, Node):
+                masks.append((len(runs), entry))
+                runs += taken
+            else:
+                lists = np.atleast_1d(entry).nonzero() if _is_mask(entry) else [entry]
+                for indices, run in zip(lists, taken or [Run(NEW)], strict=True):
+                    arrays[len(runs)] = _checked(indices, run.length)
+                    runs.append(run)
+        axis += _axes_taken(entry)
+    if masks and len(masks) + len(arrays) > 1:
+        raise _unknown_count(masks[0][1])
+    selection, mask = Selection(tuple(runs), tuple(picks)), masks[0] if masks else None
+    return Key(selection, _of_one_shape(arrays), _are_adjacent(entries), mask)
+
+
+def _without_ellipsis(entries: list[Any], shape: Shape, dtype: DType) -> list[Any]:
+    taken = sum(map(_axes_taken, entries))
+    if taken > len(shape):
+        raise IndexingError(f"index: {taken} indices are too many for {type_text(dtype, shape)}.")
+    place, *more = [place for place, x in enumerate(entries) if x is ...] or [len(entries)]
+    if more:
+        raise IndexingError("index: only one `...` is allowed.")
+    return [*entries[:place], *[slice(None)] * (len(shape) - taken), *entries[place + 1 :]]
+
+
+def _of_one_shape(arrays: dict[int, Node]) -> dict[int, Node]:
+    try:
+        return dict(zip(arrays, broadcast_together(list(arrays.values()), "index"), strict=True))
+    except ShapeError as error:
+        raise IndexingError(error.message) from None
 
 
 def _are_adjacent(entries: list[Any]) -> bool:
     """Whether the arrays' axes stay in place. Beside an array, an integer counts as one."""
     places = [place for place, entry in enumerate(entries) if _is_position(entry)]
-    return places[-1] - places[0] < len(places)
+    return not places or places[-1] - places[0] < len(places)
 
 
-def _gather(x: Node, arrays: dict[int, Node], stays_in_place: bool) -> Node:
-    try:
-        indices = broadcast_together(list(arrays.values()), "index")
-    except ShapeError as error:
-        raise IndexingError(error.message) from None
-    picked = ir.gather(move_axes(x, arrays, range(len(arrays))), indices)
-    first, count = min(arrays) if stays_in_place else 0, indices[0].ndim
+def _gather(x: Node, key: Key) -> Node:
+    indices = list(key.arrays.values())
+    picked = ir.gather(move_axes(x, key.arrays, range(len(indices))), indices)
+    first, count = key.first_axis, indices[0].ndim
     return move_axes(picked, range(count), range(first, first + count))
-
-
-def _positions(mask: Data, x: Node, axis: int) -> tuple[Data, ...]:
-    if mask.shape != x.shape[axis : axis + mask.ndim]:
-        raise IndexingError(
-            f"index: a mask of shape {mask.shape} does not fit {x.type} at axis {axis}."
-        )
-    return mask.nonzero()
 
 
 def _checked(indices: Node | Data, size: Size) -> Node:
@@ -177,15 +245,13 @@ def _from_start(position: Size, size: Size) -> Size:
     return position + size if is_negative else position
 
 
-def _pick(x: Node, axis: int, position: Size) -> Node:
-    size = x.shape[axis]
+def _pick(axis: int, size: Size, position: Size) -> Run:
     if isinstance(position, int) and isinstance(size, int) and not -size <= position < size:
         raise index_error(position, size, None)
-    return ir.pick(x, axis, _from_start(position, size))
+    return Run(axis, _from_start(position, size))
 
 
-def _slice(x: Node, axis: int, window: slice) -> Node:
-    size = x.shape[axis]
+def _slice(axis: int, size: Size, window: slice) -> Run:
     start, stop, step = map(_bound, (window.start, window.stop, window.step))
     step = 1 if step is None else step
     if step == 0 or not isinstance(step, int):
@@ -201,7 +267,7 @@ def _slice(x: Node, axis: int, window: slice) -> Node:
     length = ((stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
     if isinstance(length, int) and length <= 0:
         start, length = 0, 0
-    return ir.slice_axis(x, axis, start, length, step)
+    return Run(axis, start, length, step)
 
 
 def _bound(value: Any) -> Size | None:

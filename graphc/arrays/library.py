@@ -7,20 +7,24 @@ so that a function has one meaning and one set of errors on Arrays and on NumPy 
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal, ParamSpec
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from graphc import ir
 from graphc.arrays.array import FUNCTIONS, Array
-from graphc.arrays.operands import IS_EAGER, holds_array
-from graphc.arrays.tracing import is_tracing
+from graphc.arrays.operands import IS_EAGER, holds_array, to_node
+from graphc.arrays.selection import NEW, Run, Selection
+from graphc.arrays.tracing import is_tracing, tracing
 from graphc.ir import Node
 from graphc_runtime.errors import ArgumentError, GraphcError, UnsupportedError
+from graphc_runtime.sizes import named
 
 P = ParamSpec("P")
 
-# What NumPy's function gives: a result (a scalar if it has no axes), always an array, or a view
-# of the first argument.
-Gives = Literal["result", "array", "view"]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# What NumPy's function gives: a result (a scalar if it has no axes), always an array, a view of
+# the first argument with its axes rearranged, or something that may share that argument's memory.
+Gives = Literal["result", "array", "view", "shared"]
 
 
 def operation(build: Callable[P, Node], *names: str, gives: Gives = "result") -> Callable[P, Any]:
@@ -33,8 +37,7 @@ def operation(build: Callable[P, Node], *names: str, gives: Gives = "result") ->
             raise UnsupportedError(f"{names[0]}: `out=` is not supported; use the result.")
         try:
             if is_tracing() or holds_array(args) or holds_array(list(kwargs.values())):
-                result = Array(build(*args, **kwargs))
-                return as_view(result, args[0]) if gives == "view" and args else result
+                return _trace(build, args, kwargs, gives)
             return _evaluate(build, args, kwargs, gives)
         except TypeError as error:
             if not isinstance(error, GraphcError):
@@ -54,10 +57,51 @@ def view(build: Callable[P, Node]) -> Callable[P, Any]:
     return operation(build, gives="view")
 
 
-def as_view(result: Array, base: Any) -> Array:
-    if isinstance(base, Array) and base.ndim:
-        result._view_of = base._view_of or (base, base._value)
+def shared(build: Callable[P, Node]) -> Callable[P, Any]:
+    return operation(build, gives="shared")
+
+
+def composite(f: Callable[P, Any]) -> Callable[P, Any]:
+    """An operation that is written with others, on Arrays."""
+
+    @functools.wraps(f)
+    def build(*args: P.args, **kwargs: P.kwargs) -> Node:
+        with tracing():
+            return to_node(f(*args, **kwargs), f.__name__)
+
+    return operation(build)
+
+
+def plain(f: F) -> F:
+    """A function that serves Arrays and NumPy data as it stands, as those that give views do."""
+    FUNCTIONS[f.__name__] = f
+    return f
+
+
+def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> Array:
+    node = build(*args, **kwargs)
+    if gives in ("result", "array"):
+        return Array(node)
+    arguments = None if args else inspect.signature(build).bind(**kwargs)
+    base, *rest = arguments.args if arguments else args
+    if not isinstance(base, Array) or not base.ndim:
+        return Array(node)
+    if gives == "view":
+        options = arguments.kwargs if arguments else kwargs
+        return base._view(_rearrangement(base, lambda x: build(x, *rest, **options)), node)
+    result, storage = Array(node), base._storage
+    result._storage.lender = storage.lender or (storage, storage.version)
     return result
+
+
+def _rearrangement(base: Array, rearrange: Callable[[Node], Node]) -> Selection:
+    """Where a function sends each axis, as seen on a probe whose long axes all differ in size."""
+    runs = Selection.whole(base._shape).runs
+    long = {named(str(run.axis)): run for run in runs if run.length != 1}
+    sizes = tuple(1 if run.length == 1 else named(str(run.axis)) for run in runs)
+    moved = rearrange(ir.variable("probe", base.dtype, sizes)).shape
+    ones = tuple(run for run in runs if run.length == 1)
+    return Selection(tuple(Run(NEW) if isinstance(x, int) else long[x] for x in moved), ones)
 
 
 def _evaluate(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> Any:

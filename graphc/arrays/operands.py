@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import Array, NamedSize, is_weak
+from graphc.arrays.array import INTERNALS, Array, NamedSize, is_weak
 from graphc.ir import Axes, Node
 from graphc_runtime.dtypes import BOOL, FLOAT64, INT64, DType, as_data, type_text
 from graphc_runtime.errors import (
@@ -57,6 +57,9 @@ def to_node(value: Any, name: str, dtype: DType | None = None) -> Node:
         else:
             node = ir.constant(data)
     return node if dtype is None or dtype == node.dtype else ir.cast(node, dtype)
+
+
+INTERNALS["to_node"] = to_node
 
 
 def _number(value: Any, dtype: DType, name: str) -> Node:
@@ -193,3 +196,8 @@ def _several(values: Any) -> Any:
         isinstance(values, np.ndarray) and values.ndim
     )
     return values if is_several else (values,)
+
+
+def is_known(x: Node) -> bool:
+    """Whether `ir.compute` gives the node's value while the graph is built."""
+    return ir.is_computable([x], set(ir.topological([x])) if IS_EAGER.get() else ())

@@ -36,7 +36,7 @@ def matmul(x1: Any, x2: Any, /) -> Node:
     rows, columns = ["i"][: a.ndim - 1], ["j"][: b.ndim - 1]
     left, right = [*_leading(a.ndim - 2), *rows, "k"], [*_leading(b.ndim - 2), "k", *columns]
     result = [*_leading(max(a.ndim, b.ndim) - 2), *rows, *columns]
-    return _sum_of_products([Term(a, left), Term(b, right)], result, "matmul", exact="k")
+    return sum_of_products([Term(a, left), Term(b, right)], result, "matmul", exact="k")
 
 
 @operation
@@ -48,14 +48,14 @@ def dot(a: Any, b: Any) -> Node:
     if left and right:
         left[-1] = right[max(y.ndim - 2, 0)] = "k"
     result = [label for label in left + right if label != "k"]
-    return _sum_of_products([Term(x, left), Term(y, right)], result, "dot", exact="k")
+    return sum_of_products([Term(x, left), Term(y, right)], result, "dot", exact="k")
 
 
 @operation
 def outer(a: Any, b: Any) -> Node:
     """The product of each element of `a` with each of `b`."""
     x, y = flat(to_node(a, "outer")), flat(to_node(b, "outer"))
-    return _sum_of_products([Term(x, ["i"]), Term(y, ["j"])], ["i", "j"], "outer")
+    return sum_of_products([Term(x, ["i"]), Term(y, ["j"])], ["i", "j"], "outer")
 
 
 @operation
@@ -84,7 +84,7 @@ def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any 
         raise ShapeError(f"einsum: the result of {subscripts!r} repeats a subscript or adds one.")
     if leading and "..." not in output:
         raise ShapeError(f"einsum: the result of {subscripts!r} needs the operands' `...`.")
-    return _sum_of_products(terms, result, "einsum")
+    return sum_of_products(terms, result, "einsum")
 
 
 def _leading(count: int) -> Labels:
@@ -112,7 +112,7 @@ def _term(text: str, x: Node) -> Term:
     return Term(x, labels)
 
 
-def _sum_of_products(terms: list[Term], result: Labels, name: str, exact: str = "") -> Node:
+def sum_of_products(terms: list[Term], result: Labels, name: str, exact: str = "") -> Node:
     """Axes of size one broadcast, but for those labelled `exact`."""
     sizes = _label_sizes(terms, name, exact)
     dtype = np.result_type(*(term.node.dtype for term in terms))

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphc import derive, ir
 from graphc.arrays.array import FUNCTIONS, Array, is_weak
-from graphc.arrays.library import operation, view
+from graphc.arrays.library import operation, shared, view
 from graphc.arrays.operands import (
     expand,
     promote_arrays,
@@ -33,13 +33,13 @@ __all__ = [
 # fmt: on
 
 
-@view
+@shared
 def reshape(a: Any, /, shape: Any, order: str = "C") -> Node:
     """The same elements in another shape, in which one size may be -1."""
     return _reshape(to_node(a, "reshape"), shape, order, "reshape")
 
 
-@view
+@shared
 def ravel(a: Any, order: str = "C") -> Node:
     """The elements along one axis."""
     return _reshape(to_node(a, "ravel"), -1, order, "ravel")
@@ -131,13 +131,13 @@ def expand_dims(a: Any, axis: Any) -> Node:
     return ir.reshape(x, tuple(1 if new in axes else next(sizes) for new in range(total)))
 
 
-@view
+@shared
 def broadcast_to(array: Any, shape: Any) -> Node:
     """The array repeated to a shape."""
     return expand(to_node(array, "broadcast_to"), to_shape(shape, "broadcast_to"), "broadcast_to")
 
 
-@view
+@shared
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     """A diagonal of two axes, as the last axis."""
     return diagonal_of(to_node(a, "diagonal"), offset, axis1, axis2, "diagonal")

@@ -13,7 +13,7 @@ from graphc import ir
 from graphc.ir.elementwise import Elementwise
 from graphc.ir.functions import ADD, MAXIMUM, MINIMUM, MULTIPLY, OR
 from graphc.ir.node import Node, Params, Primitive, Type, other_axes, shifted
-from graphc_runtime.dtypes import Data, DType
+from graphc_runtime.dtypes import BOOL, FLOAT32, Data, DType
 from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Size, product
 
@@ -137,6 +137,9 @@ class Recurrence(Primitive):
         axis, first, backward = node.params
         result = np.full(values[0].shape, first, node.dtype)
         a, b, y = (np.moveaxis(x, axis, 0)[:: -1 if backward else 1] for x in (*values, result))
+        if not first and ir.uniform_value(node.operands[0]) == 1:
+            np.cumsum(b[:-1], axis=0, out=y[1:])
+            return result
         for i in range(len(y) - 1):
             y[i + 1] = a[i] * y[i] + b[i]
         return result
@@ -144,14 +147,37 @@ class Recurrence(Primitive):
     def tangent(self, node: Node, tangents: list[Node | None]) -> Node | None:
         (axis, _, backward), (for_a, for_b) = node.params, tangents
         forcing = ir.add_terms([for_a and ir.scale(for_a, node), for_b])
-        return forcing and recurrence(node.operands[0], forcing, axis, 0, backward)
+        return forcing and _propagate(node.operands[0], forcing, axis, backward)
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         axis, _, backward = node.params
-        return recurrence(node.operands[0], cotangent, axis, 0, not backward)
+        return _propagate(node.operands[0], cotangent, axis, not backward)
 
     def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
         return self.apply(operands, (node.params[0] + 1, *node.params[1:]))
+
+    def mask_sources(self, node: Node) -> Sequence[Node]:
+        return () if node.params[1] else node.operands[1:]
+
+    def live(self, node: Node, masks: list[Node | None]) -> Node | None:
+        axis, _, backward = node.params
+        return _reached(masks[0], axis, backward) if masks and masks[0] else None
+
+
+def _propagate(a: Node, derivative: Node, axis: int, backward: bool) -> Node:
+    """The recurrence that a derivative drives. No factor meets the zeros before it arrives."""
+    if ir.uniform_value(a) is None:
+        mask = ir.live(derivative) or ir.full(True, BOOL, a.shape)
+        a = ir.keep(_reached(mask, axis, backward), a)
+    return recurrence(a, derivative, axis, 0, backward)
+
+
+def _reached(mask: Node, axis: int, backward: bool) -> Node:
+    """Where the mask holds at some earlier place along the axis."""
+    axes = sorted({axis, *ir.varying_axes([mask])})
+    hits = ir.cast(ir.restrict(mask, axes), FLOAT32)
+    count = recurrence(ir.full_like(hits, 1), hits, axes.index(axis), 0, backward)
+    return ir.broadcast(ir.LESS(ir.zeros_like(count), count), mask.shape, axes)
 
 
 def _lowest(dtype: DType) -> Any:

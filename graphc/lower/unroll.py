@@ -148,10 +148,13 @@ def _rearranged(node: Node, rows: list[Data]) -> Data:
 def _recurrence(node: Node, a: Data, b: Data) -> Data:
     _, first, backward = node.params
     y = np.full(a.shape, ir.full_like(a.flat[0], first))
+    # A running product is no derivative: its zeros must meet infinities as NumPy's do.
+    times = ir.scale if node.dtype.kind == "f" and not first else ir.MULTIPLY
     for i in range(len(a) - 1, 0, -1) if backward else range(len(a) - 1):
         for at in np.ndindex(a.shape[1:]):
-            terms = [(1.0, ir.scale(y[i, *at], a[i, *at])), (1.0, b[i, *at])]
-            y[i - 1 if backward else i + 1, *at] = ir.combine(terms)
+            y[i - 1 if backward else i + 1, *at] = _joined(
+                ir.ADD, [times(y[i, *at], a[i, *at]), b[i, *at]]
+            )
     return y
 
 

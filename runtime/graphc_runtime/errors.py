@@ -9,7 +9,7 @@ import sys
 from types import FrameType
 from typing import Any, NamedTuple
 
-_LIBRARIES = frozenset({"graphc", "graphc_runtime", "numpy", "opt_einsum", "contextlib"})
+_LIBRARIES = frozenset({"graphc", "graphc_runtime", "numpy", "scipy", "opt_einsum", "contextlib"})
 
 
 class Origin(NamedTuple):

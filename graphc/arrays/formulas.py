@@ -1,0 +1,196 @@
+"""The functions that work element by element and are formulas in the primitives."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphc import ir
+from graphc.arrays.array import FUNCTIONS, Array
+from graphc.arrays.creation import asarray, zeros_like
+from graphc.arrays.elementwise import (
+    Function,
+    copysign,
+    invert,
+    isfinite,
+    isinf,
+    isnan,
+    rint,
+    sign,
+    sin,
+    softplus,
+    trunc,
+    ufunc,
+    where,
+)
+from graphc.arrays.library import composite, plain
+from graphc.arrays.operands import promote, to_int
+from graphc.arrays.tracing import tracing
+from graphc.ir import Node
+from graphc_runtime.dtypes import FLOAT64
+from graphc_runtime.errors import ShapeError
+
+# fmt: off
+__all__ = [
+    "allclose", "around", "array_equal", "bitwise_invert", "bitwise_left_shift",
+    "bitwise_right_shift", "conj", "conjugate", "deg2rad", "degrees", "divmod", "fix",
+    "float_power", "fmax", "fmin", "heaviside", "imag", "isclose", "isneginf", "isposinf",
+    "left_shift", "logaddexp", "logaddexp2", "nan_to_num", "rad2deg", "radians", "real",
+    "right_shift", "round", "select", "signbit", "sinc",
+]
+# fmt: on
+
+# Below this angle sinc is its series, since the derivatives of sin(y) / y cancel near 0.
+SINC_SERIES_BELOW, SINC_TERMS = 2.0, 15
+
+
+def _formula(like: np.ufunc, formula: Function, doc: str, *names: str) -> Function:
+    """A ufunc whose rule is written on Arrays."""
+
+    def rule(*operands: Node) -> Node:
+        with tracing():
+            result: Array = formula(*map(Array, operands))
+        return result._node
+
+    function = ufunc(like, rule, *names)
+    function.__doc__ = doc
+    return function
+
+
+def _log_of_sum(a: Any, b: Any, log_base: float) -> Any:
+    """Each side of the select is the whole function, so no derivative sees a kink at a tie."""
+    high, low = where(a > b, a, b), where(a > b, b, a)
+    gap = where((a == b) & isinf(a), 0, low - high)
+    return high + softplus(gap * log_base) / log_base
+
+
+def _left_shift(x: Any, count: Any) -> Any:
+    return x * Array(ir.POWER(ir.full_like(x._node, 2), count._node))  # which wraps, down to 0
+
+
+def _right_shift(x: Any, count: Any) -> Any:
+    is_inside = (count >= 0) & (count < 8 * x.dtype.itemsize - 1)
+    return where(is_inside, x // _left_shift(zeros_like(x) + 1, count), -(x < 0).astype(x.dtype))
+
+
+# fmt: off
+logaddexp = _formula(np.logaddexp, lambda a, b: _log_of_sum(a, b, 1), "`log(exp(a) + exp(b))`.")
+logaddexp2 = _formula(
+    np.logaddexp2, lambda a, b: _log_of_sum(a, b, math.log(2)), "`log2(2**a + 2**b)`.")
+left_shift = bitwise_left_shift = _formula(np.left_shift, _left_shift, "`a << b`.")
+right_shift = bitwise_right_shift = _formula(np.right_shift, _right_shift, "`a >> b`.")
+deg2rad = radians = _formula(
+    np.deg2rad, lambda x: x * (math.pi / 180), "Degrees as radians.", "deg2rad", "radians")
+rad2deg = degrees = _formula(
+    np.rad2deg, lambda x: x * (180 / math.pi), "Radians as degrees.", "rad2deg", "degrees")
+fmax = _formula(
+    np.fmax, lambda a, b: where((a >= b) | isnan(b), a, b), "The larger, ignoring a NaN.")
+fmin = _formula(
+    np.fmin, lambda a, b: where((a <= b) | isnan(b), a, b), "The smaller, ignoring a NaN.")
+heaviside = _formula(
+    np.heaviside, lambda x, middle: where(x == 0, middle, (sign(x) + 1) / 2),
+    "0 below zero, 1 above, and the second argument at zero.")
+signbit = _formula(np.signbit, lambda x: copysign(1, x) < 0, "Whether the sign bit is set.")
+float_power = _formula(np.float_power, lambda a, b: a**b, "The power, in float64.")
+conj = conjugate = _formula(
+    np.conjugate, lambda x: x, "The same numbers, which are real.", "conjugate", "conj")
+# fmt: on
+bitwise_invert = invert
+fix = FUNCTIONS["fix"] = trunc
+
+
+@plain
+def divmod(x1: Any, x2: Any, /) -> tuple[Any, Any]:
+    """The floor of the quotient, and the remainder."""
+    return FUNCTIONS["floor_divide"](x1, x2), FUNCTIONS["remainder"](x1, x2)
+
+
+@plain
+def real(val: Any) -> Any:
+    """The array itself, which is real."""
+    return asarray(val)
+
+
+@plain
+def imag(val: Any) -> Any:
+    """Zeros."""
+    return zeros_like(val)
+
+
+@composite
+def round(a: Any, decimals: int = 0) -> Any:
+    """The nearest number with so many decimals; ties go to the even one."""
+    x, decimals = asarray(a), to_int(decimals, "round")
+    if x.dtype.kind != "f":
+        return x if decimals >= 0 else round(x.astype(FLOAT64), decimals).astype(x.dtype)
+    scale = 10.0 ** abs(decimals)
+    return rint(x * scale) / scale if decimals >= 0 else rint(x / scale) * scale
+
+
+around = FUNCTIONS["around"] = round
+
+
+@composite
+def sinc(x: Any) -> Any:
+    """`sin(pi x) / (pi x)`, with accurate derivatives at and near 0."""
+    angle = math.pi * asarray(x)
+    series, square = zeros_like(angle), angle * angle
+    for k in reversed(range(SINC_TERMS)):
+        series = series * square + (-1) ** k / math.factorial(2 * k + 1)
+    return where(abs(angle) < SINC_SERIES_BELOW, series, sin(angle) / angle)
+
+
+@composite
+def isposinf(x: Any) -> Any:
+    """Whether each element is infinite and positive."""
+    return asarray(x) == math.inf
+
+
+@composite
+def isneginf(x: Any) -> Any:
+    """Whether each element is infinite and negative."""
+    return asarray(x) == -math.inf
+
+
+@composite
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    """With numbers in place of NaN and the infinities."""
+    x = result = asarray(x)
+    if x.dtype.kind == "f":
+        limits = np.finfo(x.dtype)
+        result = where(isposinf(x), limits.max if posinf is None else posinf, result)
+        result = where(isneginf(x), limits.min if neginf is None else neginf, result)
+        result = where(isnan(x), nan, result).astype(x.dtype)
+    return result
+
+
+@composite
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)` at each element."""
+    a, b, _ = map(Array, promote([a, b, 1.0], "isclose"))
+    is_close = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
+    return is_close | (isnan(a) & isnan(b)) if equal_nan else is_close
+
+
+@composite
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    """Whether `isclose` holds everywhere."""
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+@composite
+def array_equal(a1: Any, a2: Any) -> Any:
+    """Whether two arrays have one shape and equal elements."""
+    a, b = asarray(a1), asarray(a2)
+    return a.shape == b.shape and (a == b).all()
+
+
+@composite
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    """The choice whose condition is the first to hold."""
+    if len(condlist) != len(choicelist):
+        raise ShapeError(f"select: got {len(condlist)} conditions and {len(choicelist)} choices.")
+    *choices, result = promote([*choicelist, default], "select")
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = where(condition, choice, result)
+    return result

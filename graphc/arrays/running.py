@@ -1,0 +1,130 @@
+"""Running sums and products, and the differences and integrals of samples."""
+
+from typing import Any
+
+from graphc import ir
+from graphc.arrays.arranging import along
+from graphc.arrays.array import Array
+from graphc.arrays.creation import asarray
+from graphc.arrays.library import composite, operation, plain
+from graphc.arrays.operands import to_axes, to_axis, to_int, to_node
+from graphc.arrays.shapes import broadcast_to, concatenate, flat, moveaxis
+from graphc.ir import Node
+from graphc_runtime.dtypes import BOOL, INT64, widen
+from graphc_runtime.errors import ArgumentError, OptionError, ShapeError
+
+# fmt: off
+__all__ = [
+    "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff", "gradient", "trapezoid",
+]
+# fmt: on
+
+
+def _running(a: Any, axis: Any, dtype: Any, name: str, include_initial: bool = False) -> Node:
+    x, is_product = to_node(a, name), name.endswith("prod")
+    if axis is None and x.ndim > 1 and name.startswith("cumulative"):
+        raise ShapeError(f"{name}: expected an axis for {x.type}.")
+    x = flat(x) if axis is None or not x.ndim else x
+    axis = to_axis(axis or 0, x.ndim, name)
+    dtype = (x.dtype if x.dtype.kind == "f" else INT64) if dtype is None else widen(dtype, name)
+    x = ir.cast(ir.cast(x, dtype), INT64 if dtype == BOOL else dtype)
+    # A recurrence stops short of each element. Adding -0.0 keeps the sign of a zero product.
+    if is_product:
+        result = ir.MULTIPLY(ir.recurrence(x, ir.full_like(x, -0.0), axis, 1, False), x)
+    else:
+        result = ir.ADD(ir.recurrence(ir.full_like(x, 1), x, axis, 0, False), x)
+    if include_initial:
+        initial = ir.full(is_product, x.dtype, ir.with_size(x.shape, axis, 1))
+        result = ir.concatenate([initial, result], axis)
+    return ir.cast(result, dtype)
+
+
+@operation
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Node:
+    """The running sum along an axis, or of the flattened array."""
+    return _running(a, axis, dtype, "cumsum")
+
+
+@operation
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Node:
+    """The running product. Its derivatives are right where factors are zero."""
+    return _running(a, axis, dtype, "cumprod")
+
+
+@operation
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Node:
+    """The running sum, which may start with 0."""
+    return _running(x, axis, dtype, "cumulative_sum", include_initial)
+
+
+@operation
+def cumulative_prod(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Node:
+    """The running product, which may start with 1."""
+    return _running(x, axis, dtype, "cumulative_prod", include_initial)
+
+
+@composite
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
+    """The n-th differences along an axis."""
+    x: Array = asarray(a)
+    axis, n = to_axis(axis, x.ndim, "diff"), to_int(n, "diff")
+    if n < 0:
+        raise OptionError(f"diff: the order must not be negative, got {n}.")
+    edge = ir.with_size(x.shape, axis, 1)
+    parts = [asarray(part) for part in (prepend, x, append) if part is not None]
+    x = concatenate([p if p.ndim else broadcast_to(p, edge) for p in parts], axis) if n else x
+    for _ in range(n):
+        later, earlier = along(x, axis, 1, None), along(x, axis, None, -1)
+        x = later != earlier if x.dtype == BOOL else later - earlier
+    return x
+
+
+@composite
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    """The integral of samples by the trapezoidal rule."""
+    y = asarray(y)
+    place = to_axis(axis, y.ndim, "trapezoid")
+    if x is not None:
+        x = asarray(x)
+        dx = diff(x)[(..., *[None] * (y.ndim - place - 1))] if x.ndim == 1 else diff(x, axis=axis)
+    return (dx * (along(y, place, 1, None) + along(y, place, None, -1)) / 2.0).sum(axis)
+
+
+@plain
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    """Finite differences of samples along each axis. For a function's derivative, see `grad`."""
+    if callable(f):
+        raise ArgumentError("gradient: expected samples, got a function; use `gc.grad`.")
+    f = asarray(f)
+    axes = to_axes(axis, f.ndim, "gradient")
+    spacings = varargs * len(axes) if len(varargs) == 1 else varargs or (1.0,) * len(axes)
+    if len(spacings) != len(axes):
+        raise ArgumentError(f"gradient: expected {len(axes)} spacings, got {len(spacings)}.")
+    if edge_order not in (1, 2):
+        raise OptionError(f"gradient: expected the edge order 1 or 2, got {edge_order!r}.")
+    slopes = [_slopes(f, h, a, edge_order) for h, a in zip(spacings, axes, strict=True)]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+@composite
+def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
+    f = moveaxis(asarray(f), axis, -1)
+    f, length = f if f.dtype.kind == "f" else f.astype(float), f.shape[-1]
+    if isinstance(length, int) and length <= edge_order:
+        raise ShapeError(f"gradient: expected over {edge_order} samples, got {length}.")
+    if asarray(spacing).ndim:
+        if asarray(spacing).shape != (length,):
+            raise ShapeError(f"gradient: expected {length} coordinates, got {asarray(spacing)!r}.")
+        gaps = diff(spacing)
+        chords, spans = diff(f) / gaps, gaps[:-1] + gaps[1:]
+        inner = (chords[..., :-1] * gaps[1:] + chords[..., 1:] * gaps[:-1]) / spans
+    else:
+        chords, inner = diff(f) / spacing, (f[..., 2:] - f[..., :-2]) / (2.0 * spacing)
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
+        first, last = 2 * first - inner[..., :1], 2 * last - inner[..., -1:]
+    return moveaxis(concatenate([first, inner, last], -1, dtype=f.dtype), -1, axis)

@@ -1,0 +1,97 @@
+"""Which elements of an array a view holds: what integers, slices, None and transposes come to.
+
+Selections compose, so a view of a view refers straight to the array that owns the elements.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.ir import Node
+from graphc_runtime.dtypes import BOOL
+from graphc_runtime.sizes import Shape, Size
+
+# The start and the stop along some fixed axes. The others are taken whole.
+Box = dict[int, tuple[int, int]]
+
+NEW = -1  # in place of an axis that the source does not have
+
+
+class Run(NamedTuple):
+    """Evenly spaced indices along one axis of the source."""
+
+    axis: int
+    start: Size = 0
+    length: Size = 1
+    step: int = 1
+
+
+class Selection(NamedTuple):
+    """A run for each axis of the view, and one of a single index for each axis that it drops."""
+
+    runs: tuple[Run, ...]
+    picks: tuple[Run, ...] = ()
+
+    @classmethod
+    def whole(cls, shape: Shape) -> Selection:
+        return cls(tuple(Run(axis, 0, size) for axis, size in enumerate(shape)))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(run.length for run in self.runs)
+
+    def then(self, inner: Selection) -> Selection:
+        """What `inner` selects of this view, in terms of the source."""
+
+        def placed(run: Run) -> Run:
+            outer = Run(NEW) if run.axis == NEW else self.runs[run.axis]
+            start = outer.start + run.start * outer.step
+            return Run(outer.axis, start, run.length, run.step * outer.step)
+
+        picks = (run for run in map(placed, inner.picks) if run.axis != NEW)
+        return Selection(tuple(map(placed, inner.runs)), (*self.picks, *picks))
+
+    def boxed(self, shape: Shape) -> tuple[Box, Selection]:
+        """The smallest box of the source that holds the view, and the view within that box."""
+        box: Box = {}
+
+        def within(run: Run) -> Run:
+            axis, start, length, step = run
+            if axis == NEW or not (isinstance(start, int) and isinstance(length, int) and length):
+                return run
+            low, high = sorted((start, start + (length - 1) * step))
+            size = shape[axis]
+            if not isinstance(size, int) or not 0 <= low <= high < size or high - low == size - 1:
+                return run
+            box[axis] = (low, high + 1)
+            return run._replace(start=start - low)
+
+        return box, Selection(tuple(map(within, self.runs)), tuple(map(within, self.picks)))
+
+    def read(self, source: Node) -> Node:
+        x, axis = source, 0
+        for run in self._by_axis():
+            if run in self.picks:
+                x = ir.pick(x, axis, run.start)
+            else:
+                x, axis = ir.slice_axis(x, axis, *run[1:]), axis + 1
+        kept = {place: run.axis for place, run in enumerate(self.runs) if run.axis != NEW}
+        x = ir.transpose(x, map(sorted(kept.values()).index, kept.values()))
+        return ir.broadcast(x, self.shape, kept)
+
+    def written(self, source: Node, values: Node) -> Node:
+        """The source with `values`, of the view's shape, in place of the view's elements."""
+        if 0 in self.shape:
+            return source
+        order = sorted(range(values.ndim), key=lambda place: self.runs[place].axis)
+        runs = self._by_axis()
+        values = ir.reshape(ir.transpose(values, order), tuple(run.length for run in runs))
+        mask = ir.full(True, BOOL, values.shape)
+        for axis, start, length, step in runs:
+            place = axis, start, source.shape[axis], 1 if length == 1 else step
+            values, mask = ir.pad(values, *place), ir.pad(mask, *place)
+        return ir.SELECT(mask, values, source)
+
+    def _by_axis(self) -> list[Run]:
+        return sorted(run for run in (*self.runs, *self.picks) if run.axis != NEW)

@@ -1,0 +1,145 @@
+"""What an Array and its views share, and how it takes many small writes without copying.
+
+A write at fixed indices builds no array. It cuts the contents into a patchwork of nodes, which
+later reads and writes see through. The patches are concatenated when many are needed at once.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from graphc import ir
+from graphc.arrays.selection import Box, Selection
+from graphc.arrays.tracing import DEPTH
+from graphc.ir import Node
+from graphc_runtime.errors import UnsupportedError, user_line
+
+# A read or a write that meets more patches than this joins them for good. So a loop that reads
+# all it has written so far adds a few nodes at each step, not one for each earlier step.
+MOST_PATCHES = 8
+
+
+class Patchwork(NamedTuple):
+    """Parts side by side along an axis. Those that are patchworks are so along other axes."""
+
+    axis: int
+    edges: tuple[int, ...]
+    parts: tuple[Contents, ...]
+
+
+Contents: TypeAlias = Node | Patchwork
+
+
+class Storage:
+    """The elements that an Array owns. `version` counts the writes to them."""
+
+    __slots__ = ("contents", "depth", "dtype", "lender", "shape", "version")
+
+    def __init__(self, node: Node) -> None:
+        self.contents: Contents = node
+        self.dtype, self.shape, self.depth, self.version = node.dtype, node.shape, DEPTH.get(), 0
+        # After `reshape` and its kin: whose memory NumPy might share, and its version then.
+        self.lender: tuple[Storage, int] | None = None
+
+    def copy(self) -> Storage:
+        self.require_current()
+        copy = Storage(ir.full(0, self.dtype, self.shape))
+        copy.contents = self.contents
+        return copy
+
+    def require_current(self) -> None:
+        if self.lender and self.lender[0].version != self.lender[1]:
+            raise UnsupportedError(
+                "view: this Array came from `reshape`, `broadcast_to` or `diagonal`, and its base "
+                "was updated since; take it after the update, or `.copy()` it before."
+            )
+
+    def read(self, selection: Selection) -> Node:
+        box, inner = selection.boxed(self.shape)
+        patches = _crop(self.contents, box)
+        block = _join(patches)
+        if _count(patches) > MOST_PATCHES:
+            self.contents = _patch(self.contents, box, block)
+        return inner.read(block)
+
+    def update(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
+        """Replace the selected elements by a function of them."""
+        if self.lender:
+            raise UnsupportedError(
+                f"{name}: cannot write through `reshape`, `broadcast_to` or `diagonal`, which may "
+                "or may not share memory; write to the base, or to a `.copy()`."
+            )
+        if self.depth < DEPTH.get():
+            raise UnsupportedError(
+                f"{name}: cannot write to an Array that is captured from outside the function; "
+                "pass it as an argument or a carry, or use `x.at[i].set(value)`."
+            )
+        box, inner = selection.boxed(self.shape)
+        block = _join(_crop(self.contents, box))
+        block = inner.written(block, change(inner.read(block)))
+        self.contents = _patch(self.contents, box, ir.set_origin(block, user_line()))
+        self.version += 1
+
+
+def _count(contents: Contents) -> int:
+    return 1 if isinstance(contents, Node) else sum(map(_count, contents.parts))
+
+
+def _join(contents: Contents) -> Node:
+    if isinstance(contents, Node):
+        return contents
+    return ir.concatenate(list(map(_join, contents.parts)), contents.axis)
+
+
+def _crop(contents: Contents, box: Box) -> Contents:
+    if isinstance(contents, Node):
+        for axis, (start, stop) in sorted(box.items()):
+            contents = ir.slice_axis(contents, axis, start, stop - start)
+        return contents
+    if not box:
+        return contents
+    axis, edges, parts = contents
+    start, stop = box.get(axis, (0, edges[-1]))
+    places = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+    cuts = (start, *edges[places.start + 1 : places.stop], stop)
+    kept = tuple(
+        _crop(parts[place], box | {axis: (low - edges[place], high - edges[place])})
+        for place, low, high in zip(places, cuts, cuts[1:], strict=False)
+    )
+    return kept[0] if len(kept) == 1 else Patchwork(axis, tuple(x - start for x in cuts), kept)
+
+
+def _cut(patchwork: Patchwork, position: int) -> Patchwork:
+    """The same contents, with an edge at this position."""
+    axis, edges, parts = patchwork
+    place = bisect_left(edges, position)
+    if edges[place] == position:
+        return patchwork
+    spans = (edges[place - 1], position), (position, edges[place])
+    halves = tuple(_crop(patchwork, {axis: span}) for span in spans)
+    edges = (*edges[:place], position, *edges[place:])
+    return Patchwork(axis, edges, parts[: place - 1] + halves + parts[place:])
+
+
+def _patch(contents: Contents, box: Box, block: Node) -> Contents:
+    """The contents with `block` in the box."""
+    if not box:
+        return block
+    if isinstance(contents, Node):
+        size: Any = contents.shape[min(box)]
+        contents = Patchwork(min(box), (0, size), (contents,))
+    start, stop = box.get(contents.axis, (0, contents.edges[-1]))
+    axis, edges, parts = contents = _cut(_cut(contents, start), stop)
+    first, last = bisect_left(edges, start), bisect_left(edges, stop)
+    rest = {other: span for other, span in box.items() if other != axis}
+    if not rest or last - first > MOST_PATCHES:
+        merged = _patch(_join(_crop(contents, {axis: (start, stop)})), rest, block)
+        edges, new = edges[: first + 1] + edges[last:], [merged]
+    else:
+        spans = ((edges[k] - start, edges[k + 1] - start) for k in range(first, last))
+        pieces = (_join(_crop(block, {axis: span})) for span in spans)
+        new = [_patch(old, rest, x) for old, x in zip(parts[first:last], pieces, strict=True)]
+    parts = (*parts[:first], *new, *parts[last:])
+    return parts[0] if len(parts) == 1 else Patchwork(axis, edges, parts)

@@ -1,0 +1,189 @@
+"""Statistics, counts and searches, made from the reductions."""
+
+from typing import Any
+
+import numpy as np
+
+from graphc import ir
+from graphc.arrays import elementwise, reductions
+from graphc.arrays.arranging import atleast_2d
+from graphc.arrays.array import Array, user_size
+from graphc.arrays.creation import arange, asarray, ones_like, zeros_like
+from graphc.arrays.elementwise import isnan, maximum, minimum, sqrt
+from graphc.arrays.library import composite, operation
+from graphc.arrays.operands import is_known, to_axes, to_axis, to_node, to_shape
+from graphc.arrays.shapes import broadcast_to, concatenate, expand_dims, moveaxis, size
+from graphc.ir import Node
+from graphc_runtime.dtypes import FLOAT64, INT64
+from graphc_runtime.errors import DTypeError, OptionError, RangeError, ShapeError, TracingError
+
+# fmt: off
+__all__ = [
+    "argmax", "argmin", "average", "bincount", "count_nonzero", "cov", "isin", "nanmean", "nansum",
+    "ptp", "searchsorted", "std", "var",
+]
+# fmt: on
+
+SHORT_TABLE = 16  # up to this length, comparing with every entry beats a binary search
+
+
+# fmt: off
+@composite
+def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0,
+        keepdims: bool = False, where: Any = True, correction: Any = None) -> Any:
+    """The variance along the axes. The divisor is the count less `ddof`."""
+    x = asarray(a, dtype)
+    squares = (x - reductions.mean(x, axis, keepdims=True, where=where)) ** 2
+    total = reductions.sum(squares, axis, keepdims=keepdims, where=where)
+    count = size(x, axis)
+    if where is not True:
+        count = count_nonzero(broadcast_to(where, x.shape), axis, keepdims=keepdims)
+    freedom = maximum(count - (ddof if correction is None else correction), 0)
+    return total / freedom.astype(total.dtype)
+
+
+@composite
+def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0,
+        keepdims: bool = False, where: Any = True, correction: Any = None) -> Any:
+    """The standard deviation along the axes."""
+    ddof = ddof if correction is None else correction
+    return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
+# fmt: on
+
+
+@composite
+def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+    """The weighted mean along the axes."""
+    x = asarray(a)
+    if weights is None:
+        return x.mean(axis, keepdims=keepdims)
+    w, axes = asarray(weights), to_axes(axis, x.ndim, "average")
+    if w.shape != x.shape:
+        if w.shape != tuple(x.shape[place] for place in axes):
+            raise ShapeError(f"average: the weights {w!r} do not fit the axes {axes} of {x!r}.")
+        w = moveaxis(w[(..., *[None] * (x.ndim - w.ndim))], range(w.ndim), axes)
+    w = w.astype(np.result_type(x.dtype, w.dtype, *[FLOAT64] * (x.dtype.kind != "f")))
+    return (x * w).sum(axes, keepdims=keepdims) / w.sum(axes, keepdims=keepdims)
+
+
+@composite
+def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    """The covariance matrix of variables, which are rows unless `rowvar` is false."""
+    parts = [asarray(part, FLOAT64) for part in (m, y) if part is not None]
+    x = concatenate([atleast_2d(part if rowvar else part.T) for part in parts])
+    x = x - x.mean(1, keepdims=True)
+    return (x @ x.T / maximum(x.shape[1] - (int(not bias) if ddof is None else ddof), 0)).squeeze()
+
+
+@composite
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The largest entry less the smallest."""
+    return asarray(a).max(axis, keepdims=keepdims) - asarray(a).min(axis, keepdims=keepdims)
+
+
+@composite
+def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """The sum of the entries that are not NaN."""
+    return reductions.sum(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
+
+
+@composite
+def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """The mean of the entries that are not NaN."""
+    return reductions.mean(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
+
+
+@composite
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """How many entries along the axes are not zero."""
+    return asarray(a, bool).sum(axis, keepdims=keepdims)
+
+
+def _place_of(extremum: Any, a: Any, axis: Any, keepdims: bool, name: str) -> Any:
+    x = asarray(a)
+    if axis is None:
+        place = _place_of(extremum, x.ravel(), 0, False, name)
+        return place[(None,) * x.ndim] if keepdims else place
+    axis = to_axis(axis, x.ndim, name)
+    if x.shape[axis] == 0:
+        raise ShapeError(f"{name}: axis {axis} of {x!r} must not be empty.")
+    places = expand_dims(arange(x.shape[axis]), ir.other_axes(x.ndim, [axis]))
+    is_best = (x == extremum(x, axis, keepdims=True)) | isnan(x)
+    return elementwise.where(is_best, places, x.shape[axis]).min(axis, keepdims=keepdims)
+
+
+@composite
+def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """The index of the first largest entry, or of the first NaN."""
+    return _place_of(reductions.max, a, axis, keepdims, "argmax")
+
+
+@composite
+def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """The index of the first smallest entry, or of the first NaN."""
+    return _place_of(reductions.min, a, axis, keepdims, "argmin")
+
+
+@composite
+def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
+    """Whether each element is among the others."""
+    found = (asarray(element)[..., None] == asarray(test_elements).ravel()).any(-1)
+    return ~found if invert else found
+
+
+@composite
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    """Where each of `v` would go in a sorted vector."""
+    if side not in ("left", "right"):
+        raise OptionError(f"searchsorted: expected the side 'left' or 'right', got {side!r}.")
+    table, v = asarray(a) if sorter is None else asarray(a)[sorter], asarray(v)
+    if table.ndim != 1:
+        raise ShapeError(f"searchsorted: expected a vector to search, got {table!r}.")
+
+    def precedes(entry: Any, value: Any) -> Any:  # NaN sorts last
+        if side == "right":
+            return (entry <= value) | isnan(value)
+        return ~(entry >= value) & ~isnan(entry)
+
+    (length,) = table.shape
+    if isinstance(length, int) and length <= SHORT_TABLE:
+        return precedes(table, v[..., None]).sum(-1)
+    is_named = isinstance(length, Array)
+    table = concatenate([table, zeros_like(table, shape=1)]) if is_named else table  # never empty
+    count = zeros_like(v, INT64)
+    for bit in reversed(range(32 if is_named else length.bit_length())):
+        trial = count + 2**bit
+        entry = Array(ir.gather(table._node, [maximum(minimum(trial, length) - 1, 0)._node]))
+        count = elementwise.where((trial <= length) & precedes(entry, v), trial, count)
+    return count
+
+
+@operation
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Node:
+    """How often each integer occurs, or its total weight. Traced ones must be below `minlength`."""
+    bins, (length,) = to_node(x, "bincount"), to_shape((minlength,), "bincount")
+    values = (
+        ones_like(Array(bins), INT64)._node
+        if weights is None
+        else to_node(weights, "bincount", FLOAT64)
+    )
+    if bins.dtype.kind == "f":
+        raise DTypeError(f"bincount: expected integers, got {bins.type}.")
+    if bins.ndim != 1 or values.shape != bins.shape:
+        raise ShapeError(
+            f"bincount: expected vectors of one length, got {bins.type} and {values.type}."
+        )
+    if isinstance(length, int) and is_known(bins):
+        (known,) = ir.compute([bins])
+        if known.min(initial=0) < 0:
+            raise RangeError(f"bincount: expected no negative entry, got {known.min()}.")
+        length = max(length, int(known.astype(INT64).max(initial=-1)) + 1)
+    elif length == 0:
+        raise TracingError(
+            f"bincount: the length of the result depends on the values of {bins.type}; "
+            "give the number of bins as `minlength`."
+        )
+    # A negative bin does not count from the end, so it is moved to where the check refuses it.
+    places = Array(ir.cast(bins, INT64))
+    places = elementwise.where(places < 0, places - user_size(length), places)
+    return ir.scatter_add(values, [ir.check_index(places._node, length)], 0, (length,))

@@ -1,0 +1,42 @@
+"""The error for a function that graphc does not have: why not, and what comes nearest."""
+
+import difflib
+from collections.abc import Iterable
+
+from graphc_runtime.errors import UnsupportedError
+
+_SHAPE = "the shape of its result depends on values; "
+_COMPLEX = "graphc has no complex numbers; "
+
+# By the last part of each name, or by the module before it.
+ADVICE = {
+    "nonzero flatnonzero argwhere compress extract trim_zeros": (
+        _SHAPE + "keep the shape with `gc.where(mask, x, 0)`, or use `gc.argmax`"
+    ),
+    "unique unique_all unique_counts unique_inverse unique_values": (
+        _SHAPE + "use `gc.sort`, or `gc.bincount` with `minlength`"
+    ),
+    "union1d intersect1d setdiff1d setxor1d": _SHAPE + "make a mask with `gc.isin`",
+    "fft": _COMPLEX + "multiply by matrices of cosines and sines, or use `gc.convolve`",
+    "angle": _COMPLEX + "use `gc.arctan2` on the two parts",
+    "eig eigvals roots": _COMPLEX + "for a symmetric matrix, use `gc.linalg.eigh`",
+    "svd svdvals pinv matrix_rank": "graphc does not have it; use `gc.linalg.eigh` on `a.T @ a`",
+    "lstsq qr polyfit": "graphc does not have it; use `gc.linalg.solve(a.T @ a, a.T @ b)`",
+    "histogram": "graphc does not have it; use `gc.searchsorted` and `gc.bincount`",
+    "put put_along_axis place putmask copyto": "graphc does not have it; write `x[key] = value`",
+    "apply_along_axis apply_over_axes vectorize": "graphc does not have it; use `gc.vmap`",
+    "piecewise choose": "graphc does not have it; use `gc.select` or `gc.where`",
+    "median percentile quantile partition": "graphc does not have it; index `gc.sort(x)`",
+    "insert delete resize": "graphc does not have it; use slices and `gc.concatenate`",
+}
+_BY_NAME = {name: advice for names, advice in ADVICE.items() for name in names.split()}
+
+
+def unsupported(spelling: str, known: Iterable[str]) -> UnsupportedError:
+    parts = spelling.split(".")
+    advice = next((_BY_NAME[part] for part in reversed(parts) if part in _BY_NAME), None)
+    if advice is None:
+        close = difflib.get_close_matches(parts[-1], list(known), cutoff=0.7)
+        nearest = f"the nearest names are {', '.join(close)}; else " if close else ""
+        advice = f"graphc does not have this function; {nearest}write it with those in `dir(gc)`"
+    return UnsupportedError(f"{spelling}: {advice}.")

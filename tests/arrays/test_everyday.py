@@ -1,0 +1,148 @@
+"""The functions that are written with others, against NumPy: values, dtypes and derivatives."""
+
+import math
+
+import mpmath
+import numpy as np
+import pytest
+
+import graphc as gc
+from checks import MODES, check_derivatives, like_numpy, same, sample, stacked
+
+DATA = {
+    "s": sample(()),
+    "v": sample(5, seed=1),
+    "m": sample((3, 5), seed=2),
+    "t": sample((2, 3, 5), seed=4),
+    "f": sample((3, 5), np.float32, seed=6),
+    "i": sample((3, 5), np.int32, seed=7),
+    "b": sample((3, 5), bool, seed=8),
+    "w": sample(40, seed=9),
+    "g": np.sort(sample(40, seed=10)),
+    "e": np.array([0.0, -np.inf, np.inf, np.nan, 1.5]),
+    "k": np.array([2, 0, 2, 1, 2]),
+}
+
+# fmt: off
+SMOOTH = [
+    "np.cumsum(m)", "np.cumsum(w)", "m.cumprod(1)", "np.cumprod(w)", "np.diff(m, 2)",
+    "np.diff(m, axis=0, prepend=0, append=m)", "np.trapezoid(m, v)", "np.trapezoid(w, dx=s)",
+    "np.trapezoid(t, m[:, 0], axis=1)", "np.gradient(w, 0.5)", "np.gradient(m, 2, v)[1]",
+    "np.gradient(w, g, edge_order=2)", "np.gradient(m, axis=0, edge_order=2)", "np.roll(m, 2)",
+    "np.roll(t, (1, -7), (0, 2))", "np.roll(w, k[0])", "np.flip(t, (0, 2))", "np.rot90(m, 3)",
+    "np.pad(m, 1)", "np.pad(m, ((0, 1), (2, 0)), constant_values=(3, 4))",
+    "np.pad(w, (2, 3), 'reflect')", "np.pad(m, 2, 'symmetric')", "np.pad(w, (0, 2), 'wrap')",
+    "np.pad(m, (1, 2), 'edge')", "np.pad(v, 7, 'reflect')", "np.tile(m, (2, 1, 2))",
+    "np.repeat(m, 2, 1)", "w.repeat(2)", "np.repeat(m, [2, 0, 1], 0)", "np.split(w, 4)[1]",
+    "np.array_split(w, 3)[1]", "np.hsplit(m, [1, 3])[1]", "np.column_stack([v, m.T])",
+    "np.dstack([m, m])", "np.append(m, s)", "np.block([[m, m], [v, v]])", "np.atleast_3d(v)",
+    "np.meshgrid(v, w)[0]", "np.meshgrid(v, w, indexing='ij', sparse=True)[1]",
+    "np.broadcast_arrays(v, t)[0]", "np.diag(v, -1)", "np.diag(w)", "np.diag(m, 1)",
+    "np.tril(t, 1)", "np.triu(v)", "np.vander(v, 3)", "np.cross(m.T, v[:3])", "np.cross(m, m ** 2, axis=0)",
+    "np.tensordot(t, m)", "np.tensordot(t, m, (1, 0))", "np.inner(t, v)", "np.kron(m, v)",
+    "np.take_along_axis(m, k[None], 0)", "np.take_along_axis(m, k[None], 1)", "np.polyval(v, w)",
+    "np.polyder(v, 2)", "np.convolve(w, v)", "np.convolve(v[1:], w, 'same')",
+    "np.convolve(w, g[:20], 'valid')", "np.sinc(w)", "np.average(m, 1, v)", "np.logspace(s, 2, 3)",
+    "np.select([k > 1, k > 0], [v, m], 1)",
+]
+OTHERS = [
+    "np.cumsum(i, 0)", "b.cumsum()", "np.cumprod(i, 1)", "np.cumprod(i)", "f.cumsum(1)",
+    "np.cumsum(e[::2])", "np.cumprod(e[::-2])", "np.cumsum(w[:0])", "np.count_nonzero(i, 0)",
+    "np.diff(b)", "np.gradient(i)[0]", "np.gradient(f, 0.1, axis=1)", "np.trapezoid(f)",
+    "np.var(w)", "f.std(1, ddof=1, keepdims=True)", "i.var(0)", "np.var(m, where=b)", "np.cov(m)",
+    "np.cov(w, g)", "np.ptp(i, 1)", "np.nansum(e[3:])", "np.nanmean(e[3:])",
+    "np.argmax(m)", "i.argmin(1, keepdims=True)", "np.argmax(e)", "np.argmin(w)", "b.argmax(0)",
+    "np.bincount(k, minlength=4)", "np.bincount(k, v, 3)", "np.bincount([1, 4], v[:2])",
+    "np.isin(i, k)", "np.searchsorted(g, e)", "np.searchsorted(g, g, 'right')",
+    "np.searchsorted(g[:5], m)", "np.interp(m * 2, g, w)", "np.interp(e, g[:4], v[:4], -1, s)",
+    "np.interp(g, g, w)", "np.interp(v, [0], [1])", "np.convolve(e[:3], [1, 2])",
+    "np.convolve(i[0], k)", "np.correlate(w, v)", "np.correlate(v[1:], w, 'same')",
+    "np.round(f, 1)", "(i * 7).round(-1)", "i << k", "i >> k * 16", "1 << k * 40", "np.sinc(e)",
+    "np.sinc(f)", "np.logaddexp(e, e[:, None])", "np.logaddexp2(f, 1)", "np.nan_to_num(e)",
+    "np.nan_to_num(e, nan=1, posinf=2)", "np.isclose(e, e[:, None], equal_nan=True)",
+    "np.allclose(i, i + 1e-9)", "np.array_equal(m, m)", "np.isposinf(e)", "np.signbit(-v * 0)",
+    "np.fmax(e, v)", "np.fmin(v, e)", "np.heaviside(e, 0.5)", "np.radians(i)", "np.degrees(f)",
+    "np.float_power(i, 2)", "m.real + m.imag + m.conj()", "np.divmod(i, 2)[1]", "np.triu(b, 1)",
+    "np.diag(k)", "np.vdot(m, f)", "np.vecdot(t, v)", "np.pad(i, 1, constant_values=2.5)",
+]
+# fmt: on
+
+
+@pytest.mark.parametrize("texts", [SMOOTH, OTHERS], ids=["smooth", "others"])
+def test_values(target, texts):
+    like_numpy(target, [*texts, "np.add.accumulate(m)"], **DATA)
+
+
+def test_on_numpy_data():
+    for text in SMOOTH + OTHERS:
+        with np.errstate(all="ignore"):
+            got, want = (eval(text, {"np": xp, **DATA}) for xp in (gc, np))
+        assert type(got) is type(want) or np.isscalar(want), text
+        same(got, want, text)
+    same(gc.bincount(np.arange(1000) % 7), np.bincount(np.arange(1000) % 7))
+
+
+def test_named_sizes():
+    texts = [text for text in SMOOTH + OTHERS if "(w" in text or "(g" in text or "w)" in text]
+    like_numpy("numpy", texts, {"w": ("n",), "g": ("n",)}, **DATA)
+
+
+def test_what_a_named_size_must_satisfy_is_checked():
+    x = gc.input("x", "n")
+    for y in (np.split(x, 2)[0], np.convolve(x, np.ones(4), "same"), np.pad(x, 3, "reflect")):
+        with pytest.raises(gc.ShapeError):
+            gc.compile([x], y, target="numpy")(np.ones(3))
+
+
+@pytest.mark.parametrize("bins", [[0, 3], [-1, 0]])
+def test_a_bin_outside_the_result_is_an_error(cpu_target, bins):
+    with pytest.raises(IndexError):
+        gc.jit(lambda k: np.bincount(k, minlength=3), target=cpu_target)(np.array(bins))
+
+
+def test_derivatives_against_cauchy_integrals():
+    """NumPy's functions take complex numbers, so a Fourier transform gives their derivatives."""
+
+    def total(text, t):
+        moved = {key: DATA[key] + t * sample(DATA[key].shape, seed=3) for key in "svmtw"}
+        result = eval(text, {"np": np, **DATA, **moved})
+        return np.sum(result**3 * sample(result.shape))
+
+    modes, radius, points = ("reverse", "forward", "reverse"), 0.002, 16
+    circle = radius * np.exp(2j * np.pi * np.arange(points) / points)
+    for text in SMOOTH:
+        if "gradient(m, 2, v)" in text:  # NumPy has no complex coordinates
+            continue
+        values = np.array([total(text, t) for t in circle])
+        want = math.factorial(3) * np.fft.fft(values)[3].real / points / radius**3
+        got = stacked(lambda t, text=text: total(text, t), modes, gc.grad)(0.0)
+        same(got, want, text, rtol=1e-6, atol=1e-5 * abs(values).max())
+
+
+def test_derivatives_of_what_takes_no_complex_numbers():
+    def f(t, point):
+        x = t + point
+        row = gc.stack([x, x * x, 1.0])
+        line = np.interp(x, [-9, 9], gc.stack([x * x, 1.0]))
+        counts = np.bincount([0, 0, 1], row)
+        return np.sinc(x) + np.logaddexp(x, -x) + np.std(row + np.arange(3)) + line + counts[0] ** 2
+
+    def exact(t, point):
+        x = t + point
+        row = [x, x * x + 1, mpmath.mpf(3)]
+        spread = mpmath.sqrt(sum(y * y for y in row) / 3 - (sum(row) / 3) ** 2)
+        line = x * x + (1 - x * x) * (x + 9) / 18
+        return mpmath.sincpi(x) + mpmath.log(2 * mpmath.cosh(x)) + spread + line + (x + x * x) ** 2
+
+    check_derivatives("numpy", f, exact, np.array([0, 1e-3, 0.63, 0.64, -3]), order=3)
+
+
+@pytest.mark.parametrize("length", [4, 40])
+def test_running_totals_discard_what_comes_later(target, length):
+    def slopes(x):
+        totals = (lambda x: np.cumsum(np.sqrt(x))[1], lambda x: np.cumprod(np.sqrt(x))[1])
+        return [gc.grad(f, mode=mode)(x) for f in totals for mode in MODES]
+
+    x, want = np.full(length, -1.0), np.zeros((4, length))
+    x[:2], want[:, :2] = [4, 16], [[1 / 4, 1 / 8]] * 2 + [[1, 1 / 4]] * 2
+    same(gc.jit(slopes, target=target)(x), want)
