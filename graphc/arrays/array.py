@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -92,6 +93,19 @@ def _needs_value(what: str, fix: str) -> Method:
     return refuse
 
 
+def _conversion(convert: Callable[[Any], Any], fix: str) -> Method:
+    """SciPy makes Arrays of its own options and then tests them, so it alone may read constants."""
+    refuse = _needs_value(convert.__name__, fix)
+
+    def method(self: Array) -> Any:
+        is_scipy = str(sys._getframe(1).f_globals.get("__name__")).startswith("scipy.")
+        if is_scipy and ir.is_computable([self._node]):
+            return convert(ir.compute([self._node])[0])
+        return refuse(self)
+
+    return method
+
+
 def _located(node: Node) -> Node:
     return ir.set_origin(node, user_line()) if node.origin is None and node.operands else node
 
@@ -129,7 +143,7 @@ class Array:
         view = Array._over(self._storage, self._within_storage(selection))
         if node is None and isinstance(self._storage.contents, Node):
             node = selection.read(self._node)
-        view._latest = node and (self._storage.version, _located(node))
+        view._latest = (self._storage.version, _located(node)) if node else None
         return view
 
     def _write(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
@@ -251,6 +265,9 @@ class Array:
     def flatten(self, order: str = "C") -> Any:
         return self.ravel(order).copy()
 
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return self.round().astype(INT64) if ndigits is None else self.round(ndigits)
+
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
@@ -262,12 +279,12 @@ class Array:
     __copy__ = __deepcopy__
     __hash__: Any = None
 
-    __bool__ = _needs_value("bool", "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
-    __float__ = _needs_value(
-        "float",
+    __bool__ = _conversion(bool, "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
+    __float__ = _conversion(
+        float,
         "use NumPy's functions for `math`'s, `x.astype(float)`, or `gc.zeros` for an array to fill",
     )
-    __int__ = _needs_value("int", "use `x.astype(int)`")
+    __int__ = _conversion(int, "use `x.astype(int)`")
     __index__ = _needs_value(
         "index",
         "make shapes with `gc.zeros` and its kin, index NumPy data as `gc.asarray(a)[i]`, "
@@ -275,7 +292,8 @@ class Array:
     )
     __array__ = _needs_value(
         "conversion to NumPy",
-        "use `gc.array([x, y])`, `gc.stack` or `gc.asarray`, also on NumPy data that it indexes",
+        "use `gc.array([x, y])`, `gc.stack` or `gc.asarray`, also on NumPy data that it indexes, "
+        "and `gc.zeros` for an array to fill",
     )
     item = tolist = _needs_value("item", "return it from the function instead")
 

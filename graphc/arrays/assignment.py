@@ -141,7 +141,7 @@ def _last_writers(indices: list[Node], shape: Shape) -> Node:
     (length,) = indices[0].shape
     places = ir.iota(length)
     if ir.is_computable([*indices, ir.full(0, INT64, shape)]):
-        owners = np.zeros(shape, INT64)  # type: ignore[arg-type]
+        owners = np.zeros(shape, INT64)  # type: ignore[type-var]
         owners[tuple(ir.compute(indices))] = np.arange(1, len(ir.compute([places])[0]) + 1)
         return ir.constant(owners)
     numbers = ir.ADD(places, ir.full_like(places, 1))

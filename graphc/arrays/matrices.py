@@ -57,7 +57,7 @@ def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = float) -> Any:
 def _lower_part(x: Any, k: int, name: str) -> Any:
     if not x.ndim:
         raise ShapeError(f"{name}: expected a matrix, got {x!r}.")
-    return tri(*x.shape[-2:], k=k, dtype=bool)
+    return tri(x.shape[-min(x.ndim, 2)], x.shape[-1], k, bool)
 
 
 @composite

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from graphc_runtime.errors import TracingError
+
 # How many traces enclose the running code.
 DEPTH: ContextVar[int] = ContextVar("depth", default=0)
 
@@ -18,5 +20,10 @@ def tracing() -> Iterator[None]:
     token = DEPTH.set(DEPTH.get() + 1)
     try:
         yield
+    except ValueError as error:
+        # For `data[0] = x`, NumPy hides the error that names the fix behind one of its own.
+        if type(error) is ValueError and isinstance(error.__cause__, TracingError):
+            raise error.__cause__.with_traceback(error.__traceback__) from None
+        raise
     finally:
         DEPTH.reset(token)

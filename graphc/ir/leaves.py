@@ -108,7 +108,7 @@ def constant(value: Any, dtype: DType | None = None) -> Node:
     if data.ndim:
         bits = data.reshape(-1).view(f"u{data.itemsize}")
         if not data.size or (bits == bits[0]).all():
-            return full(data.flat[0] if data.size else 0, data.dtype, data.shape)
+            return full(data.item(0) if data.size else 0, data.dtype, data.shape)
     data.flags.writeable = False
     return CONSTANT.apply((), (Contents(data),))
 

@@ -74,7 +74,7 @@ def unroll(order: list[Node], outputs: Sequence[Node], axes: dict[Node, Axes]) -
         else:
             grid = _whole(ir.rebuild(node, [operand.whole for operand in operands]))
         grids[node] = grid.split(axes[node], node.shape)
-        for piece in grids[node].pieces.flat:
+        for piece in grids[node].pieces.ravel():
             ir.inherit_origin(piece, node)
     return [grids[output].whole for output in outputs]
 
@@ -140,14 +140,14 @@ def _rearranged(node: Node, rows: list[Data]) -> Data:
     _, start, length, step = node.params
     if node.op is ir.SLICE:
         return np.asarray(rows[0][start + step * np.arange(length)])
-    padded = np.full((length, *rows[0].shape[1:]), ir.zeros_like(rows[0].flat[0]))
+    padded = np.full((length, *rows[0].shape[1:]), ir.zeros_like(rows[0].item(0)))
     padded[start + step * np.arange(len(rows[0]))] = rows[0]
     return padded
 
 
 def _recurrence(node: Node, a: Data, b: Data) -> Data:
     _, first, backward = node.params
-    y = np.full(a.shape, ir.full_like(a.flat[0], first))
+    y = np.full(a.shape, ir.full_like(a.item(0), first))
     # A running product is no derivative: its zeros must meet infinities as NumPy's do.
     times = ir.scale if node.dtype.kind == "f" and not first else ir.MULTIPLY
     for i in range(len(a) - 1, 0, -1) if backward else range(len(a) - 1):
@@ -174,7 +174,7 @@ def _reduction(node: Node, operands: list[Grid], axes: Axes) -> Grid:
     remaining = _renumber(node.params, x.axes)
 
     def piece(at: Axes) -> Node:
-        return op(_joined(op.join, list(rows[at].flat)), remaining)
+        return op(_joined(op.join, list(rows[at].ravel())), remaining)
 
     return Grid(_tabulate(_sizes(node, axes), piece), axes)
 
@@ -296,7 +296,7 @@ def _tabulate(shape: Sequence[int], entry: Callable[[Axes], Node]) -> Data:
 def _map(f: Callable[..., Node], *grids: Grid) -> Data:
     once = functools.cache(f)  # most pieces of a basis's grids are the same few nodes
     pieces = np.empty(grids[0].pieces.shape, object)
-    pieces.reshape(-1)[:] = list(map(once, *(grid.pieces.flat for grid in grids)))
+    pieces.reshape(-1)[:] = list(map(once, *(grid.pieces.ravel() for grid in grids)))
     return pieces
 
 

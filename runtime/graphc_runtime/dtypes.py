@@ -29,6 +29,11 @@ def widen(dtype: Any, name: str) -> DType:
     except (TypeError, ValueError):
         raise DTypeError(f"{name}: {dtype!r} is not a dtype.") from None
     wide = _WIDENED.get(f"{given.kind}{given.itemsize}")
+    if given.kind == "c":
+        raise DTypeError(
+            f"{name}: graphc has no complex numbers, got {given}; "
+            "keep the real and the imaginary part as two arrays."
+        )
     if wide is None:
         raise DTypeError(
             f"{name}: expected float32, float64, int32, int64, bool or a narrower type, "

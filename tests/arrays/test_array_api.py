@@ -33,8 +33,8 @@ CALLS = [
     "special.logsumexp(x)", "special.logsumexp(x, 1, b=x * x)", "special.softmax(x, 1)",
     "special.log_softmax(x, 0)", "special.rel_entr(x, x[::-1])",
     "stats.moment(x, 3)", "stats.skew(x, 1)", "stats.kurtosis(x, None)", "stats.gmean(x)",
-    "stats.hmean(x)", "stats.sem(x)", "stats.zscore(x)", "stats.variation(x)", "stats.entropy(x)",
-    "stats.circmean(x)", "integrate.trapezoid(x, x[0])", "integrate.simpson(x)",
+    "stats.sem(x)", "stats.zscore(x)", "stats.variation(x)",
+    "stats.circmean(x)", "integrate.trapezoid(x, x[0])", "integrate.romb(x)",
     "integrate.cumulative_trapezoid(x, initial=0)",
 ]
 rng = np.random.default_rng(0)

@@ -98,6 +98,17 @@ def test_an_error_ends_with_the_users_line():
     assert second.startswith("  at test_errors.py:") and second.endswith("layer:  return x @ w")
 
 
+def test_filling_numpy_data_names_the_fix():
+    with pytest.raises(gc.TracingError, match=r"gc\.zeros"):
+        gc.grad(lambda x: np.zeros(2).__setitem__(0, x))(1.0)
+
+
+def test_forty_axes(target):
+    x = np.arange(4.0).reshape((1,) * 38 + (2, 2))
+    f = gc.grad(lambda x: (x[..., ::-1] ** 2 * np.ones(x.shape)).sum())
+    assert gc.jit(f, target=target)(x).ravel().tolist() == [0, 2, 4, 6]
+
+
 def test_a_trace_is_not_seen_by_other_threads_or_after_an_error():
     results = []
     with tracing():

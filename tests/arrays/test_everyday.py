@@ -38,12 +38,12 @@ SMOOTH = [
     "np.dstack([m, m])", "np.append(m, s)", "np.block([[m, m], [v, v]])", "np.atleast_3d(v)",
     "np.meshgrid(v, w)[0]", "np.meshgrid(v, w, indexing='ij', sparse=True)[1]",
     "np.broadcast_arrays(v, t)[0]", "np.diag(v, -1)", "np.diag(w)", "np.diag(m, 1)",
-    "np.tril(t, 1)", "np.triu(v)", "np.vander(v, 3)", "np.cross(m.T, v[:3])", "np.cross(m, m ** 2, axis=0)",
-    "np.tensordot(t, m)", "np.tensordot(t, m, (1, 0))", "np.inner(t, v)", "np.kron(m, v)",
+    "np.tril(t, 1)", "np.triu(v)", "np.vander(v, 3)", "np.cross(m.T, v[:3])",
+    "np.tensordot(t, m)", "np.tensordot(t, m, (1, 0))", "np.inner(t, v)",
     "np.take_along_axis(m, k[None], 0)", "np.take_along_axis(m, k[None], 1)", "np.polyval(v, w)",
     "np.polyder(v, 2)", "np.convolve(w, v)", "np.convolve(v[1:], w, 'same')",
     "np.convolve(w, g[:20], 'valid')", "np.sinc(w)", "np.average(m, 1, v)", "np.logspace(s, 2, 3)",
-    "np.select([k > 1, k > 0], [v, m], 1)",
+    "np.select([k > 1, k > 0], [v, m], 1)", "np.kron(m, v)", "np.cross(m, m ** 2, axis=0)",
 ]
 OTHERS = [
     "np.cumsum(i, 0)", "b.cumsum()", "np.cumprod(i, 1)", "np.cumprod(i)", "f.cumsum(1)",
