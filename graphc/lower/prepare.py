@@ -1,7 +1,9 @@
 """Rewrites that leave only the forms of each primitive that kernels are good at."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from graphc import ir
 from graphc.ir import Node
@@ -11,6 +13,8 @@ from graphc_runtime.sizes import estimate, product
 # Up to this many terms in each of a batch of products, loops over the batch beat a call for each.
 SMALL_PRODUCT = 12**3
 MOST_PADS = 8  # that do not overlap and are still summed as they stand
+# Each step that reads a concatenation waits for every part, so a longer one must have few readers.
+MOST_PARTS = 32
 
 Window = tuple[int, int]  # the start and the stop of a stretch along one axis
 
@@ -27,6 +31,8 @@ def _rule(node: Node) -> Node | None:
         return _without_elements(node)
     if op is ir.CONTRACTION:
         return _contraction(node)
+    if op is ir.SLICE and is_long_concatenation(operands[0]):
+        return _from_parts(node)
     if op is ir.ANY:
         most = ir.MAX(ir.cast(operands[0], INT32), node.params)
         return ir.LESS(ir.zeros_like(most), most)
@@ -47,6 +53,24 @@ def _without_elements(node: Node) -> Node:
     """The value of a node that is empty or has an empty operand. It needs no loop and no memory."""
     op = node.op
     return ir.full_like(node, op.start(node.dtype) if isinstance(op, ir.Reduction) else 0)
+
+
+def is_long_concatenation(node: Node) -> bool:
+    return node.op is ir.CONCATENATE and len(node.operands) > MOST_PARTS
+
+
+def _from_parts(node: Node) -> Node | None:
+    """A short slice of a long concatenation, taken from the few parts that it meets."""
+    (whole,), (axis, start, length, step) = node.operands, node.params
+    is_fixed = all(isinstance(size, int) for size in (start, length, whole.shape[axis]))
+    if not is_fixed or (axis, step) != (whole.params[0], 1):
+        return None
+    offsets: list[Any] = ir.offsets(whole)
+    first, last = bisect_right(offsets, start) - 1, bisect_left(offsets, start + length)
+    if last - first > MOST_PARTS:
+        return None
+    parts = ir.concatenate(whole.operands[first:last], axis)
+    return ir.slice_axis(parts, axis, start - offsets[first], length)
 
 
 def _side_by_side(total: Node) -> Node:

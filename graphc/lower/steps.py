@@ -14,7 +14,7 @@ from typing import NamedTuple
 from graphc import ir
 from graphc.ir import Node
 from graphc.lower import views
-from graphc.lower.prepare import oriented
+from graphc.lower.prepare import is_long_concatenation, oriented
 from graphc.lower.views import Element, Index, each
 from graphc_runtime.sizes import Shape, Size, estimate, product
 
@@ -279,6 +279,8 @@ def _expression(node: Node, inline: dict[Node, Expression]) -> Expression | None
         (node.op is ir.PAD) + sum(x.pads for x in below),
     )
     if is_arithmetic and expression.pads > RECOMPUTE_PADS:
+        return None
+    if is_arithmetic and any(map(is_long_concatenation, expression.sources)):
         return None
     is_cheap = expression.cost <= RECOMPUTE_COST and len(expression.sources) <= RECOMPUTE_SOURCES
     return expression if is_cheap and expression.depth <= LONGEST_CHAIN else None

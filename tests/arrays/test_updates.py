@@ -143,6 +143,20 @@ def test_filling_entry_by_entry_stays_linear():
     assert sum(node.shape in ((1000, 500), (1000,)) for node in nodes) == 2
 
 
+def test_reading_back_a_filled_array(target):
+    def f(x):
+        y = x * 1
+        for k in range(1, 40):
+            y[k] = y[k - 1] / 2 + x[k]
+        z = y * y.sum()
+        return sum(y[k : k + 3].prod() + z[k] for k in range(0, 38, 5))
+
+    x = sample(40)
+    value, slopes = gc.jit(gc.value_and_grad(f), target=target)(x)
+    same(value, f(x))
+    same(slopes, [f(x + 1e-30j * unit).imag * 1e30 for unit in np.eye(40)])
+
+
 def test_derivatives():
     def f(t, point):
         x = t + point
