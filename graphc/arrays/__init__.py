@@ -3,7 +3,7 @@
 This layer promotes and broadcasts, and gives users their errors, so that `ir` need only assert.
 """
 
-from graphc.arrays import assignment as assignment  # which Array's methods need
+from graphc.arrays import ufuncs as ufuncs  # it and its imports complete Array's methods
 from graphc.arrays.array import Array, NamedSize, is_weak
 from graphc.arrays.operands import to_node
 from graphc.arrays.tracing import is_tracing, tracing

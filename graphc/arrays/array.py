@@ -24,20 +24,16 @@ from graphc_runtime.errors import (
     OptionError,
     ShapeError,
     TracingError,
-    UnsupportedError,
     user_line,
 )
 from graphc_runtime.sizes import Polynomial, Shape, Size, product
 
 # The library, by NumPy's names. `library.operation` fills it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
-# What stands behind `x[key]`, `x[key] = value` and `x.at`, from modules that need this one.
+# What stands behind indexing, assignment and ufuncs, from modules that need this one.
 INTERNALS: dict[str, Callable[..., Any]] = {}
 
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
-_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-_REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
-_ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
 
 Method = Callable[..., Any]
 
@@ -203,6 +199,9 @@ class Array:
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    def sort(self, axis: int = -1, **options: Any) -> None:
+        self[...] = find("sort")(self, axis, **options)
+
     def _update(self, name: str, result: Any) -> Any:
         """Finish `x += y`. Without axes an Array is a NumPy scalar, which is replaced."""
         if result is NotImplemented or not self.ndim:
@@ -220,25 +219,7 @@ class Array:
         return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        name = ufunc.__name__
-        out = inputs[0] if method == "at" else kwargs.pop("out", (None,))[0]
-        if out is not None and (not isinstance(out, Array) or is_weak(out)):
-            raise UnsupportedError(
-                f"{name}: cannot store an Array in a NumPy array; "
-                "write `a = a + x`, or start from `gc.zeros`."
-            )
-        if (name, method) == ("add", "at"):
-            return INTERNALS["assign"](*inputs, adds=True)
-        if out is not None and method != "at":
-            return out._store(name, self.__array_ufunc__(ufunc, method, *inputs, **kwargs))
-        if method == "accumulate" and name in _ACCUMULATIONS:
-            return find(_ACCUMULATIONS[name])(*inputs, **{"axis": 0, **kwargs})
-        if method == "reduce" and name in _REDUCTIONS:
-            return find(_REDUCTIONS[name])(*inputs, **{"axis": 0, **kwargs})
-        if method == "outer":
-            a, b = inputs
-            return find(name)(find("asarray")(a)[(..., *[None] * np.ndim(b))], b, **kwargs)
-        return find(name if method == "__call__" else f"{name}.{method}")(*inputs, **kwargs)
+        return INTERNALS["ufunc"](ufunc, method, *inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         spelling = f"{function.__module__}.{function.__name__}"
@@ -326,6 +307,7 @@ class Array:
     cumsum, cumprod, repeat = _method("cumsum"), _method("cumprod"), _method("repeat")
     var, std, round = _method("var"), _method("std"), _method("round")
     argmax, argmin, nonzero = _method("argmax"), _method("argmin"), _method("nonzero")
+    argsort, searchsorted = _method("argsort"), _method("searchsorted")
     real, imag, conj = property(_method("real")), property(_method("imag")), _method("conj")
 
 

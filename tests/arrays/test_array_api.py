@@ -20,7 +20,7 @@ logaddexp logical_and logical_not logical_or logical_xor matmul matrix_transpose
 meshgrid min minimum moveaxis multiply nan negative newaxis not_equal ones ones_like permute_dims pi
 positive pow prod real reciprocal remainder repeat reshape result_type roll round searchsorted sign
 signbit sin sinh sqrt square squeeze stack std subtract sum take take_along_axis tan tanh tensordot
-tile tril triu trunc unstack var vecdot where zeros zeros_like
+tile tril triu trunc unstack var vecdot where zeros zeros_like sort argsort linalg special
 """
 
 # SciPy reads its switch when it is imported, so this runs in a process of its own.
@@ -34,8 +34,8 @@ CALLS = [
     "special.log_softmax(x, 0)", "special.rel_entr(x, x[::-1])",
     "stats.moment(x, 3)", "stats.skew(x, 1)", "stats.kurtosis(x, None)", "stats.gmean(x)",
     "stats.sem(x)", "stats.zscore(x)", "stats.variation(x)",
-    "stats.circmean(x)", "integrate.trapezoid(x, x[0])", "integrate.romb(x)",
-    "integrate.cumulative_trapezoid(x, initial=0)",
+    "stats.entropy(x)", "stats.circmean(x)", "integrate.trapezoid(x, x[0])",
+    "integrate.cumulative_trapezoid(x, initial=0)", "integrate.romb(x)", "special.ndtr(x)",
 ]
 rng = np.random.default_rng(0)
 x, direction = rng.uniform(0.5, 2, (4, 5)), rng.normal(size=(4, 5))

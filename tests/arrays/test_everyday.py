@@ -61,6 +61,8 @@ OTHERS = [
     "np.sinc(f)", "np.logaddexp(e, e[:, None])", "np.logaddexp2(f, 1)", "np.nan_to_num(e)",
     "np.nan_to_num(e, nan=1, posinf=2)", "np.isclose(e, e[:, None], equal_nan=True)",
     "np.allclose(i, i + 1e-9)", "np.array_equal(m, m)", "np.isposinf(e)", "np.signbit(-v * 0)",
+    "np.linalg.matrix_power(i[:, :3], 5)", "np.linalg.matrix_power(t[..., :3], -2)", "v.argsort()",
+    "np.linalg.matrix_power(f[:, :3], 0)", "np.linalg.trace(t)", "np.linalg.diagonal(t, offset=1)",
     "np.fmax(e, v)", "np.fmin(v, e)", "np.heaviside(e, 0.5)", "np.radians(i)", "np.degrees(f)",
     "np.float_power(i, 2)", "m.real + m.imag + m.conj()", "np.divmod(i, 2)[1]", "np.triu(b, 1)",
     "np.diag(k)", "np.vdot(m, f)", "np.vecdot(t, v)", "np.pad(i, 1, constant_values=2.5)",

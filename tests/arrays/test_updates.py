@@ -60,7 +60,7 @@ PROGRAMS = [
     "y[i, 1] = v[:3]", "y[i[:, None], i] = y[:, :3]", "np.add.at(y, i, v)",
     "np.add.at(y, (i, 1), 1)", "np.add.at(y, y > 0, 1)", "np.multiply(v, 2, out=y[0])",
     "np.fill_diagonal(y, v[:3])", "np.flip(y)[0] = v", "np.split(y, 2, 1)[1].fill(4)",
-    "np.expand_dims(y[:1], 1).squeeze()[1] = 0", "np.moveaxis(y, 0, 1)[0] = 0",
+    "np.expand_dims(y[:1], 1).squeeze()[1] = 0", "np.moveaxis(y, 0, 1)[0] = 0", "y[1].sort()",
     "y = y > 0; y[0, ::2] = False; y[i] = y[::-1]", "y = y.astype(int); y[i, 0] = v[:3] * 3",
     "y[0, 0] = 1; w = y.copy(); y[0, 1] = 2; w[0, 2] = 3; y += w",
 ]

@@ -1,0 +1,86 @@
+"""Write docs/operations.md from the public functions' signatures and docstrings.
+
+Run `python tools/list_operations.py` after adding a function; a test fails until then.
+"""
+
+import inspect
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import graphc as gc
+from graphc.arrays.unsupported import ADVICE
+
+PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
+
+INTRODUCTION = """\
+# Operations
+
+<!-- Written by tools/list_operations.py. -->
+
+Each function has the meaning of NumPy's or SciPy's of the same name, with the parameters shown.
+`np.name` on an `Array` calls it. Each differentiates to any order in both modes, batches, and runs
+on every target. The [guide](guide.md#operations) has indexing, assignment and the Array API.
+"""
+
+# Each heading, and the modules of `graphc.arrays` or the public namespace whose functions it lists.
+SECTIONS = {
+    "Making arrays": ["creation"],
+    "Element by element": ["elementwise", "formulas"],
+    "Reductions, statistics and searches": ["reductions", "summaries", "sorting"],
+    "Running totals and differences": ["running"],
+    "Shapes and indices": ["shapes", "arranging", "indexing"],
+    "Products and matrices": ["products", "matrices"],
+    "Polynomials, interpolation and convolution": ["curves"],
+    "`gc.linalg`": [gc.linalg],
+    "`gc.special`": [gc.special],
+}
+
+
+def parameters(function):
+    signature = inspect.signature(function)
+    if list(signature.parameters) == ["values"]:  # a ufunc
+        return ", ".join("xy"[: getattr(getattr(np, function.__name__, None), "nin", 1)])
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return str(inspect.Signature(bare))[1:-1].replace("<class 'float'>", "float")
+
+
+def section(title, modules):
+    names = defaultdict(list)
+    for module in modules:
+        module = getattr(gc.arrays, module) if isinstance(module, str) else module
+        for name in module.__all__:
+            names[getattr(module, name)].append(name)
+    rows, plain = [], []
+    for function, spellings in names.items():
+        name, *aliases = sorted(spellings, key=lambda x: (not function.__name__.endswith(x), x))
+        summary = " ".join(inspect.getdoc(function).split("\n\n")[0].split()).replace("|", r"\|")
+        if summary.endswith("` of each element."):
+            plain += spellings
+            continue
+        also = "".join(f", `{alias}`" for alias in aliases)
+        rows.append(f"| `{name}({parameters(function)})`{also} | {summary} |")
+    listing = textwrap.fill(", ".join(f"`{name}`" for name in sorted(plain)), 100)
+    table = "\n".join(["| Function | Gives |", "|---|---|", *sorted(rows)])
+    return "\n\n".join(filter(None, [f"## {title}", listing, table])) + "\n"
+
+
+def missing():
+    rows = [
+        f"| {', '.join(f'`{name}`' for name in names.split())} | {advice.partition('; ')[2]} |"
+        for names, advice in ADVICE.items()
+    ]
+    lead = "These, and NumPy's other functions, raise `UnsupportedError` on an `Array`."
+    return "\n".join(
+        ["## Not supported", "", lead, "", "| Function | Instead |", "|---|---|", *rows, ""]
+    )
+
+
+def page():
+    return "\n".join([INTRODUCTION, *map(section, SECTIONS, SECTIONS.values()), missing()])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
