@@ -8,6 +8,7 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.lower import repeats, schedule, views
 from graphc.lower.context import Surroundings
+from graphc.lower.homes import Homes, row_by_row
 from graphc.lower.kernels import build_kernel
 from graphc.lower.machines import Machine
 from graphc.lower.memory import plan_temporaries
@@ -16,17 +17,15 @@ from graphc.lower.program import (
     FIRST,
     ROWS,
     Access,
-    Buffer,
     Kernel,
     Program,
     Repeat,
-    Space,
     slot,
 )
 from graphc.lower.small_axes import unroll_small_axes
 from graphc.lower.small_matrices import expand_small_matrices
-from graphc.lower.steps import Kind, Step, Steps, is_given, is_notable, root
-from graphc_runtime.errors import LimitError, Origin
+from graphc.lower.steps import Kind, Step, Steps
+from graphc_runtime.errors import LimitError
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product
 
@@ -38,7 +37,7 @@ def lower(
 ) -> Program:
     outputs, accumulations = _rewritten(outputs)
     outputs = _distinct_arrays(outputs)
-    homes = _Homes(inputs, outputs, signature)
+    homes = Homes(inputs, outputs, signature)
     block = _Block(outputs, accumulations, homes, machine)
     order = block.build(0)
     return Program(
@@ -48,7 +47,7 @@ def lower(
         order=order,
         temporary_bytes=plan_temporaries(order),
         check_sites=homes.sites,
-        row_by_row=_row_by_row(block.groups, homes),
+        row_by_row=row_by_row(block.groups, homes),
     )
 
 
@@ -62,7 +61,7 @@ class _Block:
     """The steps of a whole program, or of a loop's body, in the groups that become kernels."""
 
     def __init__(
-        self, outputs: list[Node], accumulations: set[Node], homes: "_Homes", machine: Machine
+        self, outputs: list[Node], accumulations: set[Node], homes: Homes, machine: Machine
     ) -> None:
         self.outputs, self.homes, self.machine = outputs, homes, machine
         self.found = Steps(outputs, accumulations)
@@ -132,26 +131,6 @@ class _Block:
         return block.build(depth, repeat)
 
 
-def _row_by_row(groups: list[list[Step]], homes: "_Homes") -> set[Buffer]:
-    """The arguments, and the results that only one kernel touches, that every step takes along
-    their first axis."""
-    kernels: dict[Node, set[int]] = defaultdict(set)
-    whole = set()
-    for number, steps in enumerate(groups):
-        for step in steps:
-            for element in (x for x in (step.target, *step.reads) if root(x.node) in homes.outside):
-                node, row = root(element.node), step.row
-                kernels[node].add(number)
-                is_first = row is not None and element.spans(row, step.domain) == 1
-                if not is_first or homes.outside[node].shape[:1] != (step.domain[row or 0],):
-                    whole.add(node)
-    return {
-        buffer
-        for node, buffer in homes.outside.items()
-        if node not in whole and (buffer.space is Space.ARGUMENT or len(kernels[node]) == 1)
-    }
-
-
 def _distinct_arrays(outputs: Sequence[Node]) -> list[Node]:
     """For each output, a node of its own that is computed straight into the result's memory."""
     arrays: dict[Node, None] = {}
@@ -162,51 +141,3 @@ def _distinct_arrays(outputs: Sequence[Node]) -> list[Node]:
             node = Node(ir.CAST, (node,), (node.dtype,))  # not interned, so it stays a copy
         arrays[node] = None
     return list(arrays)
-
-
-class _Homes:
-    """The names of nodes, and the buffers of those that are not confined to one kernel."""
-
-    def __init__(
-        self, inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature
-    ) -> None:
-        spaces = [Space.ARGUMENT] * len(inputs) + [Space.RESULT] * len(outputs)
-        slots = zip((*signature.arguments, *signature.results), spaces, strict=True)
-        self.arrays = [Buffer(*slot, space, place) for place, (slot, space) in enumerate(slots)]
-        self.constants: list[Node] = []
-        self.sites: list[Origin | None] = []
-        self.outside = dict(zip((*inputs, *outputs), self.arrays, strict=True))
-        self._buffers = dict(self.outside)
-        self._names = {node: buffer.name for node, buffer in self._buffers.items()}
-
-    def name(self, node: Node) -> str:
-        if node not in self._names:
-            self._names[node] = f"{_stem(node)}{len(self._names)}"
-        return self._names[node]
-
-    def buffer(self, node: Node) -> Buffer:
-        node = root(node)
-        if node not in self._buffers:
-            buffer = Buffer(self.name(node), node.dtype, node.shape, Space.TEMPORARY)
-            if is_given(node):
-                buffer.space, buffer.place = Space.CONSTANT, len(self.arrays)
-                self.arrays.append(buffer)
-                self.constants.append(node)
-            self._buffers[node] = buffer
-        return self._buffers[node]
-
-    def share(self, nodes: Sequence[Node], owners: Sequence[Node]) -> None:
-        """Give nodes of a loop's body the buffers of nodes outside it."""
-        for node, owner in zip(nodes, owners, strict=True):
-            self._buffers[node], self._names[node] = self.buffer(owner), self.name(root(owner))
-
-    def site(self, check: Node) -> int:
-        """The number of a run-time check. Its line stays out of the source, which is cached."""
-        self.sites.append(check.origin)
-        return len(self.sites)
-
-
-def _stem(node: Node) -> str:
-    if node.op is ir.RESULT:
-        return "carry_" if node.params[0] < node.operands[0].params[0].carries else "stack_"
-    return f"{node.op.name}_" if is_notable(node) else "t"

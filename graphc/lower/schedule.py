@@ -120,9 +120,6 @@ def kernels(
 def stages(steps: list[Step], edges: list[Edge], leaving: set[Node]) -> list[list[Step]]:
     """The steps of each stage of one kernel, whose inner edges are given."""
     fused = set(filter(stays_in_register, edges))
-    if any(step.kind is Kind.PRODUCT for step in steps):
-        # Values go through scratch here anyway, and a processor overlaps short loops' turns best.
-        fused = {edge for edge in fused if not _is_costly(edge.writer.node)}
     levels = _earliest(steps, edges, fused, {})
     # A costly function stays beside its argument, where its relatives share its exponential.
     fixed = {step for step in steps if step.node in leaving or _is_costly(step.node)}
@@ -133,7 +130,19 @@ def stages(steps: list[Step], edges: list[Edge], leaving: set[Node]) -> list[lis
             return step
         return Kind.PRODUCT if step.kind is Kind.PRODUCT else (step.domain, step.row)
 
-    return list(_grouped(levels, key, NEST_COST))
+    groups = list(_grouped(levels, key, NEST_COST))
+    if not any(step.kind is Kind.PRODUCT for step in steps):
+        return groups
+    # Values go through scratch here anyway, and a processor overlaps short loops' turns best. So
+    # costly functions, with what leads up to them, get a nest of their own.
+    early = {step for step in steps if _is_costly(step.node)}
+    for edge in reversed(edges):
+        if edge.reader in early and levels[edge.writer] == levels[edge.reader]:
+            early.add(edge.writer)
+    halves = (
+        [s for s in group if (s in early) == first] for group in groups for first in (True, False)
+    )
+    return [half for half in halves if half]
 
 
 def _is_costly(node: Node) -> bool:
