@@ -16,6 +16,7 @@ from graphc import ir, special
 from graphc.api.staging import Stage
 from graphc.arrays import Array, is_weak, tracing
 from graphc.arrays import elementwise as xp
+from graphc.arrays.formulas import sinc
 from graphc.arrays.operands import broadcast_together, promotion_types, to_node
 from graphc_runtime.dtypes import BOOL, FLOAT64
 from graphc_runtime.errors import ArgumentError, ShapeError, UnsupportedError
@@ -61,7 +62,7 @@ FUNCTIONS: dict[str, Function] = {
     "expm1": xp.expm1, "log1p": xp.log1p, "exp2": xp.exp2, "log2": xp.log2, "log10": xp.log10,
     "hypot": xp.hypot, "erf": special.erf, "erfc": special.erfc, "gamma": _gamma,
     "loggamma": special.gammaln, "factorial": lambda x: _gamma(x + 1),
-    "polygamma": special.polygamma,
+    "polygamma": special.polygamma, "sinc": lambda x: sinc(x / np.pi),
     "re": xp.positive, "conjugate": xp.positive, "im": lambda x: xp.where(True, 0, x),
     "UnevaluatedExpr": xp.positive, "Piecewise": _piecewise, "ITE": xp.where,
     "Heaviside": lambda x, middle: xp.where(x == 0, middle, (xp.sign(x) + 1) / 2),
