@@ -139,10 +139,10 @@ def stages(steps: list[Step], edges: list[Edge], leaving: set[Node]) -> list[lis
     for edge in reversed(edges):
         if edge.reader in early and levels[edge.writer] == levels[edge.reader]:
             early.add(edge.writer)
-    halves = (
-        [s for s in group if (s in early) == first] for group in groups for first in (True, False)
+    pairs = (
+        [[s for s in group if s in early], [s for s in group if s not in early]] for group in groups
     )
-    return [half for half in halves if half]
+    return [half for pair in pairs for half in pair if half]
 
 
 def _is_costly(node: Node) -> bool:
