@@ -231,6 +231,15 @@ def test_each_instance_of_a_batch_stays_in_one_kernel(f, machine):
     assert sum(kernel.repeat is not None for kernel in program.kernels) == 1
 
 
+def test_liveness_masks_stay_in_their_instance_s_kernel():
+    def f(x):
+        return gc.scan(lambda c, _: (c + x / (1 + c * c), None), 1.0, length=9)[0]
+
+    gradients = gc.vmap(gc.grad(f, mode="reverse"))
+    program = gc.jit(gradients, target="cuda").compile(np.ones(99))._target.program
+    assert program.order == program.kernels
+
+
 @pytest.mark.parametrize(
     ("call", "kind", "text"),
     [

@@ -149,9 +149,16 @@ def loop_batch(node: Node, operands: list[Node], size: Size) -> Node:
     def batched(positions: list[int]) -> list[Node]:
         return derive.batch(outputs, {variables[i]: stand_ins[i] for i in positions}, size)
 
+    def reached(positions: list[int]) -> list[bool]:
+        return [not ir.is_repeated(y, 0) for y in batched(positions)]
+
     stand_ins = [ir.variable("batch", x.dtype, (size, *x.shape)) for x in variables]
     varying = [i for i, x in enumerate(operands) if not ir.is_repeated(x, 0)]
-    varying = _spread(body, varying, lambda some: [not ir.is_repeated(y, 0) for y in batched(some)])
+    varying = _spread(body, varying, reached)
+    # A mask that all instances shared would need a kernel of its own at every step.
+    masks = [i for i in range(course.guarded, body.carries) if variables[i].dtype.kind == "b"]
+    if masks and not course.is_branch and any(i < body.carries for i in varying):
+        varying = _spread(body, sorted({*varying, *masks}), reached)
     if course.guarded and (0 in varying or variables[0].shape):
         varying = sorted({*varying, *range(body.carries)})
         if not variables[0].shape:
