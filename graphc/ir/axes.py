@@ -31,9 +31,6 @@ def axis_labels(node: Node) -> Sequence[Sequence[Hashable]]:
         whole = [*picked[:shared], *range(-len(indices), 0), *picked[indices[0].ndim :]]
         first, last = (whole, picked) if op is ir.GATHER else (picked, whole)
         return first, *[picked[: indices[0].ndim]] * len(indices), last
-    if op.gives_several or op is ir.RESULT:
-        every = enumerate((*node.operands, node))
-        return [[(position, axis) for axis in range(x.ndim)] for position, x in every]
     if isinstance(op, ir.Blockwise):
         return op.labels(node)
     if op is ir.CUSTOM_RULE:
@@ -41,7 +38,10 @@ def axis_labels(node: Node) -> Sequence[Sequence[Hashable]]:
         return [[*shared, *["regrouped"] * (x.ndim - params[2])] for x in (*node.operands, node)]
     if op is ir.WITH_TRACE:
         return own, ir.other_axes(node.ndim, params), own
-    return [own] * (len(node.operands) + 1)
+    if isinstance(op, ir.Elementwise | ir.Layout) or op in (ir.RECURRENCE, ir.SYMMETRIC):
+        return [own] * (len(node.operands) + 1)
+    every = enumerate((*node.operands, node))  # of any other primitive, nothing is assumed
+    return [[(position, axis) for axis in range(x.ndim)] for position, x in every]
 
 
 def passing_axes(node: Node, axis: int) -> list[int | None] | None:
