@@ -102,10 +102,10 @@ def _has_array(tree: Any) -> bool:
 
 
 def passed(value: Any) -> Any:
-    """An argument as the function sees it. Updating an Array in place leaves the caller's alone."""
+    """An argument as the function sees it. Updating it in place leaves the caller's alone."""
     if isinstance(value, Array):
         return copy.copy(value)
-    return value.view(Indexable) if type(value) is np.ndarray and value.ndim else value
+    return np.array(value).view(Indexable) if type(value) is np.ndarray and value.ndim else value
 
 
 def _kind(value: Any) -> str:

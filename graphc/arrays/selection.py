@@ -84,6 +84,7 @@ class Selection(NamedTuple):
         """The source with `values`, of the view's shape, in place of the view's elements."""
         if 0 in self.shape:
             return source
+        core, _ = ir.unbroadcast(values)
         order = sorted(range(values.ndim), key=lambda place: self.runs[place].axis)
         runs = self._by_axis()
         values = ir.reshape(ir.transpose(values, order), tuple(run.length for run in runs))
@@ -91,7 +92,8 @@ class Selection(NamedTuple):
         for axis, start, length, step in runs:
             place = axis, start, source.shape[axis], 1 if length == 1 else step
             values, mask = ir.pad(values, *place), ir.pad(mask, *place)
-        return ir.SELECT(mask, values, source)
+        # A scalar needs no pad, which would also take -0.0 for its own zeros.
+        return ir.SELECT(mask, values if core.ndim else ir.broadcast(core, mask.shape, ()), source)
 
     def _by_axis(self) -> list[Run]:
         return sorted(run for run in (*self.runs, *self.picks) if run.axis != NEW)

@@ -9,11 +9,15 @@ import numpy as np
 
 from graphc import ir
 from graphc.ir.node import Node, Params, Primitive, Type
-from graphc_runtime.dtypes import BOOL, Data, DType
+from graphc_runtime.dtypes import BOOL, FLOAT32, Data, DType
 from graphc_runtime.sizes import Size
 
 # Gives an operand's share of the result's tangent, from (its tangent, the result, *the operands).
 Rule = Callable[..., Node | None]
+
+# The masks of more pads than this are summed, which lowering turns into one concatenation. In a
+# chain of `or`, each element would test the bounds of every pad.
+LONGEST_UNION = 32
 EVERYWHERE = (-2.0, 2.0)  # the test domain of a function that is defined on the whole line
 
 
@@ -186,6 +190,9 @@ class Combination(Elementwise):
         return node.operands
 
     def live(self, node: Node, masks: list[Node | None]) -> Node | None:
+        if all(masks) and sum(x.op is ir.PAD for x in node.operands) > LONGEST_UNION:
+            count = combine([(1.0, _as_count(mask)) for mask in masks if mask])
+            return ir.LESS(ir.zeros_like(count), count)
         union = masks[0]
         for mask in masks[1:]:
             union = union and mask and ir.OR(union, mask)
@@ -199,6 +206,18 @@ COMBINATION = Combination("combination", sum)
 
 def cast(x: Node, dtype: DType) -> Node:
     return CAST.apply((x,), (dtype,))
+
+
+def _as_count(mask: Node) -> Node:
+    """A mask as zeros and ones, with its pads still outermost."""
+    pads = []
+    while mask.op is ir.PAD:
+        pads.append(mask.params)
+        (mask,) = mask.operands
+    count = cast(mask, FLOAT32)
+    for params in reversed(pads):
+        count = ir.PAD.apply([count], params)
+    return count
 
 
 def keep(condition: Node, x: Node) -> Node:

@@ -102,6 +102,17 @@ def test_a_bin_outside_the_result_is_an_error(cpu_target, bins):
         gc.jit(lambda k: np.bincount(k, minlength=3), target=cpu_target)(np.array(bins))
 
 
+def test_batching():
+    def f(m, w, k):
+        return [eval(text, {"np": np, **DATA, "m": m, "w": w, "k": k}) for text in texts]
+
+    texts = [x for x in SMOOTH + OTHERS if "(m" in x or "(w" in x or "(k" in x][::2]
+    batches = [np.stack([DATA[name], DATA[name][::-1]]) for name in "mwk"]
+    wanted = zip(*map(f, *batches), strict=True)
+    for text, got, want in zip(texts, gc.vmap(f)(*batches), wanted, strict=True):
+        same(got, np.stack(want), text)
+
+
 def test_derivatives_against_cauchy_integrals():
     """NumPy's functions take complex numbers, so a Fourier transform gives their derivatives."""
 

@@ -62,6 +62,7 @@ PROGRAMS = [
     "np.fill_diagonal(y, v[:3])", "np.flip(y)[0] = v", "np.split(y, 2, 1)[1].fill(4)",
     "np.expand_dims(y[:1], 1).squeeze()[1] = 0", "np.moveaxis(y, 0, 1)[0] = 0", "y[1].sort()",
     "y = y > 0; y[0, ::2] = False; y[i] = y[::-1]", "y = y.astype(int); y[i, 0] = v[:3] * 3",
+    "y[::2] = -0.0; y = np.signbit(y)",
     "y[0, 0] = 1; w = y.copy(); y[0, 1] = 2; w[0, 2] = 3; y += w",
 ]
 # fmt: on
@@ -143,6 +144,16 @@ def test_filling_entry_by_entry_stays_linear():
     assert sum(node.shape in ((1000, 500), (1000,)) for node in nodes) == 2
 
 
+def test_the_mask_of_many_reads_is_one_sum():
+    x = gc.input("x", 600)
+    y = gc.sqrt(x)
+    slopes = gc.adjoint(sum(y[k] for k in range(1, 41)), x)
+    assert not any(node.op is ir.OR for node in ir.topological([slopes._node]))
+    data, want = np.full(600, -1.0), np.zeros(600)
+    data[1:41], want[1:41] = 4, 1 / 4
+    same(gc.compile([x], slopes)(data), want)
+
+
 def test_reading_back_a_filled_array(target):
     def f(x):
         y = x * 1
@@ -196,6 +207,15 @@ def test_a_function_updates_its_arguments_but_not_the_callers():
 
     x = sample(3)
     same(gc.jit(outer, target="numpy")(x, x + 1), [2 * x, x, x + 1])
+
+
+def test_data_that_is_passed_to_a_transform_is_not_written():
+    def f(x, weights):
+        weights[0] = 5
+        return gc.sum(x * weights)
+
+    weights = np.ones(2)
+    same([gc.grad(f)(np.ones(2), weights), weights], [[5.0, 1.0], [1.0, 1.0]])
 
 
 def test_a_captured_array_cannot_be_updated():

@@ -52,6 +52,14 @@ INLINE void scatter_add_$V(T *to, Index stride, Vector<int64_t, N> shift, int la
     UNROLLED(i, N) if (i < lanes) atomicAdd(to + i * stride + shift[i], x[i]);
 }
 
+/* CUDA adds only unsigned 64-bit integers atomically, which gives the same bits. */
+template <int N>
+INLINE void scatter_add_i64v(int64_t *to, Index stride, Vector<int64_t, N> shift, int lanes,
+                             Vector<int64_t, N> x) {
+    UNROLLED(i, N) if (i < lanes)
+        atomicAdd((unsigned long long *)(to + i * stride + shift[i]), (unsigned long long)x[i]);
+}
+
 /* The whole block copies a matrix. Threads run along whichever side is in device memory, which the
  * stride of the other, being odd, leaves free of bank conflicts. */
 INLINE void copy_matrix_$V($T *to, Index to_row, const $T *from, Index from_row, Index from_column,
