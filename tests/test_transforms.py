@@ -266,3 +266,13 @@ def test_mistake(text, error, message):
     with pytest.raises(error, match=message) as caught:
         eval(text, {"gc": gc, "X": X, "M": M, "x": gc.input("x", 3)})
     assert isinstance(caught.value, gc.GraphcError)
+
+
+def test_arrays_inside_other_arguments_are_not_written_and_take_traced_indices():
+    def f(x, data):
+        data["table"][0] = 100.0
+        return x * data["table"][gc.astype(x, np.int64)]
+
+    data = {"table": np.arange(3.0), "label": "any object"}
+    assert gc.grad(f)(2.5, data) == 2
+    assert list(data["table"]) == [0, 1, 2]

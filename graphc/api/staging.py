@@ -103,9 +103,18 @@ def _has_array(tree: Any) -> bool:
 
 def passed(value: Any) -> Any:
     """An argument as the function sees it. Updating it in place leaves the caller's alone."""
+    # Other objects, dataclasses included, may hold more than their parts, so they pass as they are.
+    if type(value) in (list, tuple) and _has_data(value):
+        return type(value)(map(passed, value))
+    if type(value) is dict and _has_data(value):
+        return {key: passed(part) for key, part in value.items()}
     if isinstance(value, Array):
         return copy.copy(value)
     return np.array(value).view(Indexable) if type(value) is np.ndarray and value.ndim else value
+
+
+def _has_data(tree: Any) -> bool:
+    return any(isinstance(leaf, Array | np.ndarray) for leaf in flatten(tree)[0])
 
 
 def _kind(value: Any) -> str:
