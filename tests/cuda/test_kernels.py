@@ -40,7 +40,7 @@ def test_much_shared_memory():
     def run(shared_bytes):
         signature = Signature((), (), LEAF, (Slot("result", np.dtype(np.int64), ()),), ())
         launch = dataclasses.replace(LAUNCH, blocks=1, shared_bytes=shared_bytes)
-        plan = Plan((launch,), 0, frozenset())
+        plan = Plan((launch,), (0,), 0, 0, frozenset())
         executable = CudaExecutable(signature, plan, [], [], build, None)
         return executable.run([], {})
 
