@@ -12,10 +12,15 @@ from graphc_runtime.sizes import is_never_negative
 
 NODE_LIMIT = 200_000
 _TOO_LARGE = (
-    f"graph: more than {NODE_LIMIT:,} nodes. Each level of reverse mode can double a graph, so "
+    f"graph: it would pass {NODE_LIMIT:,} nodes. Each level of reverse mode can double it, so "
     "take high derivatives with mode='auto', `gc.taylor` or `gc.laplacian`; and use whole arrays "
     "or `gc.vmap` where Python loops over entries."
 )
+
+
+def check_size(nodes: int) -> None:
+    if nodes > NODE_LIMIT:
+        raise LimitError(_TOO_LARGE)
 
 
 def topological(outputs: Iterable[Node], since: int = 0) -> list[Node]:
@@ -29,8 +34,7 @@ def topological(outputs: Iterable[Node], since: int = 0) -> list[Node]:
             order.append(node)
         elif node not in seen and node.serial >= since:
             seen.add(node)
-            if len(seen) > NODE_LIMIT:
-                raise LimitError(_TOO_LARGE)
+            check_size(len(seen))
             pending.append((node, True))
             pending += [(operand, False) for operand in node.operands if operand not in seen]
     return order

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import graphc as gc
-from graphc.api import targets
+from graphc.api import c_target
 from graphc.lower import checker, program
 from graphc.lower.machines import Cpu
 from random_graphs import assert_agree, random_case
@@ -47,7 +47,7 @@ def test_on_cuda(seed):
 @pytest.mark.parametrize("options", [Cpu(tiling=False), Cpu(cache_bytes=1024)])
 @pytest.mark.parametrize("seed", range(100, 115))
 def test_untiled_and_in_the_smallest_tiles(seed, options, monkeypatch):
-    monkeypatch.setitem(targets.TARGETS, "c", functools.partial(targets.CTarget, options=options))
+    monkeypatch.setattr(c_target, "CTarget", functools.partial(c_target.CTarget, options=options))
     check_case(random_case(seed))
 
 

@@ -1,0 +1,26 @@
+#!/usr/bin/env python3
+"""Where a BLAS overtakes the tile product: square products by each route, in GFLOP/s."""
+
+import numpy as np
+
+import graphc as gc
+from compare import seconds_per_call
+from graphc.lower import products
+from graphc.lower.machines import cpu
+
+ROUTES = {"tile product": 10**9, "BLAS": 16}  # the side from which products go to the BLAS
+
+
+def main():
+    for side in (64, 96, 128, 192, 256, 384, 512, 1024):
+        a, rates = np.ones((side, side), np.float32), []
+        for name, threshold in ROUTES.items():
+            cpu.BLAS_SIDE = products.BLAS_SIDE = threshold
+            f = gc.jit(lambda a, b: a @ b).compile(a, a)
+            seconds = min(seconds_per_call(lambda f=f, a=a: f(a, a), 0.1) for _ in range(3))
+            rates.append(f"{name} {2 * side**3 / seconds / 1e9:4.0f}")
+        print(f"side {side:5}  ", "   ".join(rates))
+
+
+if __name__ == "__main__":
+    main()
