@@ -11,7 +11,7 @@ from graphc_runtime.sizes import Size
 C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
 MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
 # Routines that get a function of their own for each set of fixed sizes.
-SPECIALISED = ("product", "dot_products")
+SPECIALISED = ("product", "dot_products", "copy_matrix")
 
 
 def c_source(loops: Program) -> str:
@@ -69,7 +69,8 @@ class _CSource(Source):
         if call.routine not in SPECIALISED:
             return general, arguments
         fixed = {name: x for name, x in call.arguments.items() if isinstance(x, int)}
-        key, sides = (general, *fixed.items()), "x".join(str(fixed.get(x, x)) for x in "mnk")
+        named = (x for x in ("m", "n", "k", "height", "width") if x in call.arguments)
+        key, sides = (general, *fixed.items()), "x".join(str(fixed.get(x, x)) for x in named)
         name = self.names.of(key, f"{call.routine}_{sides}")
         self.specialisations.setdefault(key, _specialisation(name, general, call, fixed))
         return name, [x for name, x in call.arguments.items() if name not in fixed]
@@ -110,7 +111,8 @@ class _CSource(Source):
 def _specialisation(name: str, general: str, call: Call, fixed: dict[str, int]) -> str:
     def parameter(key: str, argument: Argument) -> str:
         stars = "**" if isinstance(argument, list) else "*" if isinstance(argument, Access) else ""
-        return f"const {scalar_type(call.dtype)} {stars}{key}" if stars else f"int64_t {key}"
+        kind = f"{'' if key == 'to' else 'const '}{scalar_type(call.dtype)} {stars}"
+        return f"{kind}{key}" if stars else f"int64_t {key}"
 
     parameters = ", ".join(parameter(k, x) for k, x in call.arguments.items() if k not in fixed)
     arguments = ", ".join(str(fixed.get(key, key)) for key in call.arguments)

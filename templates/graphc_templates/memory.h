@@ -121,8 +121,8 @@ INLINE void transpose_square_$V($T *to, int64_t to_row, const $T *from, int64_t 
 }
 
 /* Copies a matrix of any strides to one with contiguous rows. */
-ROUTINE void copy_matrix_$V($T *restrict to, int64_t to_row, const $T *restrict from,
-                            int64_t from_row, int64_t from_column, int64_t height, int64_t width) {
+INLINE void copy_matrix_$V($T *restrict to, int64_t to_row, const $T *restrict from,
+                           int64_t from_row, int64_t from_column, int64_t height, int64_t width) {
     if (from_column == 1) {
         for (int64_t i = 0; i < height; i++)
             FOR_VECTORS(j, 0, width, $LANES, {
