@@ -38,6 +38,7 @@ SIZES = {
     "ode_batch": ({"steps": 5, "n": 40}, {"n": 100_000}),
     "ode_hessian": ({"steps": 10}, {}),
     "wide_mlp": ({"n": 40, "sizes": (150, 130, 130, 10)}, {"n": 1 << 13}),
+    "gaussian_process": ({"n": 40}, {}),
     "mixture": ({"n": 300}, {"n": 1 << 21}),
     "pair_forces": ({"n": 70}, {"n": 1 << 13}),
     "spring_forces": ({"n": 500, "nodes": 60}, {"n": 1 << 22, "nodes": 1 << 19}),
