@@ -13,7 +13,7 @@ import libraries
 import workloads
 from compare import error, leaves, seconds_per_call
 
-# Each line: its library, its spelling, and the highest order that compiles in some seconds.
+# Each line: its library, its spelling, and the highest order that it is run to.
 LINES = {
     "graphc, nested grad": ("graphc", "plain", 12),
     "JAX, nested grad": ("jax", "plain", 7),
