@@ -4,7 +4,8 @@ This layer promotes and broadcasts, and gives users their errors, so that `ir` n
 """
 
 from graphc.arrays import ufuncs as ufuncs  # it and its imports complete Array's methods
-from graphc.arrays.array import Array, NamedSize, is_weak
+from graphc.arrays.array import Array, is_weak
+from graphc.arrays.named_sizes import NamedSize
 from graphc.arrays.operands import to_node
 from graphc.arrays.tracing import is_tracing, tracing
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from graphc import ir
 from graphc.arrays import shapes
-from graphc.arrays.array import FUNCTIONS, Array, user_size
+from graphc.arrays.array import FUNCTIONS, Array
 from graphc.arrays.creation import arange, array, asarray, full
 from graphc.arrays.indexing import take
 from graphc.arrays.library import composite, plain
+from graphc.arrays.named_sizes import user_size
 from graphc.arrays.operands import common_shape, is_known, to_axes, to_axis, to_node, to_shape
 from graphc.arrays.shapes import broadcast_to, concatenate, expand_dims, moveaxis
 from graphc_runtime.dtypes import BOOL

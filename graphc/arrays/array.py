@@ -1,4 +1,4 @@
-"""`Array`, the handle by which users hold a node, and the named sizes in its shape.
+"""`Array`, the handle by which users hold a node.
 
 Operators, methods and NumPy's protocols only find the library's function of the same name.
 """
@@ -6,7 +6,6 @@ Operators, methods and NumPy's protocols only find the library's function of the
 from __future__ import annotations
 
 import importlib
-import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -26,11 +25,11 @@ from graphc_runtime.errors import (
     TracingError,
     user_line,
 )
-from graphc_runtime.sizes import Polynomial, Shape, Size, product
+from graphc_runtime.sizes import Shape, product
 
 # The library, by NumPy's names. `library.operation` fills it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
-# What stands behind indexing, assignment and ufuncs, from modules that need this one.
+# What stands behind indexing, assignment, sizes and ufuncs, from modules that need this one.
 INTERNALS: dict[str, Callable[..., Any]] = {}
 
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
@@ -53,7 +52,7 @@ def _method(name: str) -> Method:
     return lambda self, *args, **kwargs: find(name)(self, *args, **kwargs)
 
 
-def _operate(name: str, *operands: Any) -> Any:
+def operate(name: str, *operands: Any) -> Any:
     """A Python operator. Between Python numbers it follows Python, and gives another."""
     if not all(isinstance(x, (Array, *_OPERANDS)) for x in operands):
         return NotImplemented
@@ -70,19 +69,19 @@ def _operate(name: str, *operands: Any) -> Any:
 
 
 def _operator(name: str) -> Method:
-    return lambda *operands: _operate(name, *operands)
+    return lambda *operands: operate(name, *operands)
 
 
 def _operators(name: str) -> tuple[Method, Method, Method]:
     """A binary operator: plain, reflected and augmented."""
     return (
         _operator(name),
-        lambda self, other: _operate(name, other, self),
-        lambda self, other: self._update(name, _operate(name, self, other)),
+        lambda self, other: operate(name, other, self),
+        lambda self, other: self._update(name, operate(name, self, other)),
     )
 
 
-def _needs_value(what: str, fix: str) -> Method:
+def needs_value(what: str, fix: str) -> Method:
     def refuse(self: Array, *args: Any, **kwargs: Any) -> NoReturn:
         raise TracingError(f"{what}: {self!r} has no value while a graph is built; {fix}.")
 
@@ -91,7 +90,7 @@ def _needs_value(what: str, fix: str) -> Method:
 
 def _conversion(convert: Callable[[Any], Any], fix: str) -> Method:
     """SciPy makes Arrays of its own options and then tests them, so it alone may read constants."""
-    refuse = _needs_value(convert.__name__, fix)
+    refuse = needs_value(convert.__name__, fix)
 
     def method(self: Array) -> Any:
         is_scipy = str(sys._getframe(1).f_globals.get("__name__")).startswith("scipy.")
@@ -158,7 +157,7 @@ class Array:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(user_size, self._shape))
+        return tuple(map(INTERNALS["size"], self._shape))
 
     @property
     def ndim(self) -> int:
@@ -166,7 +165,7 @@ class Array:
 
     @property
     def size(self) -> Any:
-        return user_size(product(self._shape))
+        return INTERNALS["size"](product(self._shape))
 
     @property
     def at(self) -> Any:
@@ -266,17 +265,17 @@ class Array:
         "use NumPy's functions for `math`'s, `x.astype(float)`, or `gc.zeros` for an array to fill",
     )
     __int__ = _conversion(int, "use `x.astype(int)`")
-    __index__ = _needs_value(
+    __index__ = needs_value(
         "index",
         "make shapes with `gc.zeros` and its kin, index NumPy data as `gc.asarray(a)[i]`, "
         "or list the argument in `static_argnums`",
     )
-    __array__ = _needs_value(
+    __array__ = needs_value(
         "conversion to NumPy",
         "use `gc.array([x, y])`, `gc.stack` or `gc.asarray`, also on NumPy data that it indexes, "
         "and `gc.zeros` for an array to fill",
     )
-    item = tolist = _needs_value("item", "return it from the function instead")
+    item = tolist = needs_value("item", "return it from the function instead")
 
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
@@ -309,90 +308,3 @@ class Array:
     argmax, argmin, nonzero = _method("argmax"), _method("argmin"), _method("nonzero")
     argsort, searchsorted = _method("argsort"), _method("searchsorted")
     real, imag, conj = property(_method("real")), property(_method("imag")), _method("conj")
-
-
-def _size_operator(name: str, rule: Callable[[Any, Any], Size]) -> Method:
-    """An operator that gives a size from sizes, and otherwise acts as on any Array."""
-
-    def method(self: NamedSize, other: Any) -> Any:
-        if isinstance(other, NamedSize):
-            return user_size(rule(self._size, other._size))
-        if isinstance(other, int | np.integer):
-            return user_size(rule(self._size, int(other)))
-        return getattr(Array, name)(self, other)
-
-    return method
-
-
-class NamedSize(Array):
-    """A size that is chosen at each call. It serves in shapes, and elsewhere as a Python int."""
-
-    __slots__ = ("_size",)
-
-    def __init__(self, size: Polynomial) -> None:
-        super().__init__(ir.size_value(size), weak=True)
-        self._size = size
-
-    def __repr__(self) -> str:
-        return repr(self._size)
-
-    def __hash__(self) -> int:
-        return hash(repr(self))
-
-    def __eq__(self, other: object) -> Any:
-        if isinstance(other, str):
-            return repr(self) == other
-        if isinstance(other, NamedSize) and self._size == other._size:
-            return True
-        return _SizeComparison.of(_operate("equal", self, other), other, False)
-
-    def __ne__(self, other: object) -> Any:
-        if isinstance(other, str) or (self == other) is True:
-            return not self == other
-        return _SizeComparison.of(_operate("not_equal", self, other), other, True)
-
-    def __pow__(self, exponent: Any) -> Any:
-        if type(exponent) is int and exponent >= 0:
-            return user_size(product([self._size] * exponent))
-        return super().__pow__(exponent)
-
-    def __neg__(self) -> Any:
-        return user_size(-self._size)
-
-    def __deepcopy__(self, memo: Any = None) -> Array:
-        return self
-
-    __copy__ = __deepcopy__
-    __add__ = __radd__ = __iadd__ = _size_operator("__add__", operator.add)
-    __mul__ = __rmul__ = __imul__ = _size_operator("__mul__", operator.mul)
-    __sub__ = __isub__ = _size_operator("__sub__", operator.sub)
-    __rsub__ = _size_operator("__rsub__", lambda a, b: b - a)
-    __floordiv__ = __ifloordiv__ = _size_operator("__floordiv__", operator.floordiv)
-    __rfloordiv__ = _size_operator("__rfloordiv__", lambda a, b: b // a)
-    __mod__ = __imod__ = _size_operator("__mod__", lambda a, b: a - a // b * b)
-    __array__ = __index__ = __int__ = __float__ = _needs_value(
-        "size", "give it to graphc's functions (`gc.zeros`, `gc.arange`, `gc.sqrt`) or `math.prod`"
-    )
-
-
-class _SizeComparison(Array):
-    """`n == 3`. In a graph it is decided at each call; to Python, which compares shapes with it,
-    sizes are equal only if they are at every call."""
-
-    __slots__ = ("_truth",)
-    _truth: bool
-
-    @classmethod
-    def of(cls, comparison: Any, other: Any, truth: bool) -> Any:
-        if not isinstance(other, int | np.integer | NamedSize):
-            return comparison
-        result = cls(comparison._node, weak=True)
-        result._truth = truth
-        return result
-
-    def __bool__(self) -> bool:
-        return self._truth
-
-
-def user_size(size: Size) -> Any:
-    return size if isinstance(size, int) else NamedSize(size)

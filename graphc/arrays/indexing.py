@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import INTERNALS, Array, NamedSize
+from graphc.arrays.array import INTERNALS, Array
 from graphc.arrays.library import operation
+from graphc.arrays.named_sizes import NamedSize
 from graphc.arrays.operands import (
     broadcast_together,
     common_shape,

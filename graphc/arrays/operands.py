@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import INTERNALS, Array, NamedSize, is_weak
+from graphc.arrays.array import INTERNALS, Array, is_weak
+from graphc.arrays.named_sizes import NamedSize
 from graphc.ir import Axes, Node
 from graphc_runtime.dtypes import BOOL, FLOAT64, INT64, DType, as_data, type_text
 from graphc_runtime.errors import (

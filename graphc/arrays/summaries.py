@@ -7,10 +7,11 @@ import numpy as np
 from graphc import ir
 from graphc.arrays import elementwise, reductions
 from graphc.arrays.arranging import atleast_2d
-from graphc.arrays.array import Array, user_size
+from graphc.arrays.array import Array
 from graphc.arrays.creation import arange, asarray, ones_like, zeros_like
 from graphc.arrays.elementwise import isnan, maximum, minimum, sqrt
 from graphc.arrays.library import composite, operation
+from graphc.arrays.named_sizes import user_size
 from graphc.arrays.operands import is_known, to_axes, to_axis, to_node, to_shape
 from graphc.arrays.shapes import broadcast_to, concatenate, expand_dims, moveaxis, size
 from graphc.ir import Node
