@@ -23,7 +23,10 @@ from graphc.arrays.elementwise import *
 from graphc.arrays.formulas import *
 from graphc.arrays.indexing import *
 from graphc.arrays.matrices import *
+from graphc.arrays.missing import *
+from graphc.arrays.positions import *
 from graphc.arrays.products import *
+from graphc.arrays.quantiles import *
 from graphc.arrays.reductions import *
 from graphc.arrays.running import *
 from graphc.arrays.shapes import *

@@ -29,9 +29,15 @@ on every target. The [guide](guide.md#operations) has indexing, assignment and t
 SECTIONS = {
     "Making arrays": ["creation"],
     "Element by element": ["elementwise", "formulas"],
-    "Reductions, statistics and searches": ["reductions", "summaries", "sorting"],
+    "Reductions, statistics and searches": [
+        "reductions",
+        "summaries",
+        "sorting",
+        "quantiles",
+        "missing",
+    ],
     "Running totals and differences": ["running"],
-    "Shapes and indices": ["shapes", "arranging", "indexing"],
+    "Shapes and indices": ["shapes", "arranging", "indexing", "positions"],
     "Products and matrices": ["products", "matrices"],
     "Polynomials, interpolation and convolution": ["curves"],
     "`gc.linalg`": [gc.linalg],
@@ -41,7 +47,7 @@ SECTIONS = {
 
 def parameters(function):
     signature = inspect.signature(function)
-    if list(signature.parameters) == ["values"]:  # a ufunc
+    if list(signature.parameters) == ["values", "dtype"]:  # a ufunc
         return ", ".join("xy"[: getattr(getattr(np, function.__name__, None), "nin", 1)])
     bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
     return str(inspect.Signature(bare))[1:-1].replace("<class 'float'>", "float")

@@ -20,8 +20,9 @@ from graphc_runtime.errors import OptionError, ShapeError, TracingError
 # fmt: off
 __all__ = [
     "append", "array_split", "atleast_1d", "atleast_2d", "atleast_3d", "block", "broadcast_arrays",
-    "broadcast_shapes", "column_stack", "dstack", "flip", "fliplr", "flipud", "hsplit", "meshgrid",
-    "pad", "permute_dims", "repeat", "roll", "rot90", "split", "tile", "unstack", "vsplit",
+    "broadcast_shapes", "column_stack", "dsplit", "dstack", "flip", "fliplr", "flipud", "hsplit",
+    "meshgrid", "pad", "permute_dims", "repeat", "roll", "rot90", "split", "tile", "unstack",
+    "vsplit",
 ]
 # fmt: on
 
@@ -131,6 +132,12 @@ def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
 def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
     """As `split`, between rows."""
     return split(ary, indices_or_sections, 0)
+
+
+@plain
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    """As `split`, along the third axis."""
+    return split(ary, indices_or_sections, 2)
 
 
 @plain

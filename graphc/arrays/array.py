@@ -6,7 +6,6 @@ Operators, methods and NumPy's protocols only find the library's function of the
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -88,19 +87,6 @@ def needs_value(what: str, fix: str) -> Method:
     return refuse
 
 
-def _conversion(convert: Callable[[Any], Any], fix: str) -> Method:
-    """SciPy makes Arrays of its own options and then tests them, so it alone may read constants."""
-    refuse = needs_value(convert.__name__, fix)
-
-    def method(self: Array) -> Any:
-        is_scipy = str(sys._getframe(1).f_globals.get("__name__")).startswith("scipy.")
-        if is_scipy and ir.is_computable([self._node]):
-            return convert(ir.compute([self._node])[0])
-        return refuse(self)
-
-    return method
-
-
 def _located(node: Node) -> Node:
     return ir.set_origin(node, user_line()) if node.origin is None and node.operands else node
 
@@ -171,6 +157,15 @@ class Array:
     def at(self) -> Any:
         """`x.at[key].set(value)` and `x.at[key].add(value)` give an updated copy."""
         return INTERNALS["at"](self)
+
+    @property
+    def flat(self) -> Any:
+        return INTERNALS["flat"](self)
+
+    def __format__(self, spec: str) -> str:
+        return (
+            needs_value("format", "return it, and print it outside")(self) if spec else repr(self)
+        )
 
     def __repr__(self) -> str:
         return f"Array({type_text(self.dtype, self._shape)})"
@@ -259,12 +254,12 @@ class Array:
     __copy__ = __deepcopy__
     __hash__: Any = None
 
-    __bool__ = _conversion(bool, "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
-    __float__ = _conversion(
-        float,
+    __bool__ = needs_value("bool", "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
+    __float__ = needs_value(
+        "float",
         "use NumPy's functions for `math`'s, `x.astype(float)`, or `gc.zeros` for an array to fill",
     )
-    __int__ = _conversion(int, "use `x.astype(int)`")
+    __int__ = needs_value("int", "use `x.astype(int)`")
     __index__ = needs_value(
         "index",
         "make shapes with `gc.zeros` and its kin, index NumPy data as `gc.asarray(a)[i]`, "
@@ -308,3 +303,4 @@ class Array:
     argmax, argmin, nonzero = _method("argmax"), _method("argmin"), _method("nonzero")
     argsort, searchsorted = _method("argsort"), _method("searchsorted")
     real, imag, conj = property(_method("real")), property(_method("imag")), _method("conj")
+    conjugate = conj

@@ -1,4 +1,4 @@
-"""The functions that make and convert arrays."""
+"""The functions that make and convert arrays. An `order` is ignored: the compiler lays them out."""
 
 from typing import Any
 
@@ -6,11 +6,12 @@ import numpy as np
 
 from graphc import ir
 from graphc.arrays.array import FUNCTIONS, Array, is_weak
-from graphc.arrays.library import creation
+from graphc.arrays.library import creation, operation, plain
 from graphc.arrays.operands import (
     broadcast_together,
     expand,
     promote,
+    to_axis,
     to_int,
     to_node,
     to_shape,
@@ -34,7 +35,9 @@ def _dtype(dtype: Any, name: str) -> DType | None:
 
 
 @creation
-def array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Node:
+def array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
+) -> Node:
     """A new array from an array, a number or nested lists of these."""
     x = to_node(object, "array", _dtype(dtype, "array"))
     return ir.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
@@ -71,19 +74,19 @@ def _full_like(a: Any, value: Any, dtype: Any, shape: Any, name: str) -> Node:
 
 
 @creation
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Node:
     """An array filled with a value."""
     return _full(to_shape(shape, "full"), fill_value, dtype, "full")
 
 
 @creation
-def zeros(shape: Any, dtype: Any = None) -> Node:
+def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Node:
     """An array of zeros."""
     return _full(to_shape(shape, "zeros"), 0.0, dtype, "zeros")
 
 
 @creation
-def ones(shape: Any, dtype: Any = None) -> Node:
+def ones(shape: Any, dtype: Any = None, order: str = "C") -> Node:
     """An array of ones."""
     return _full(to_shape(shape, "ones"), 1.0, dtype, "ones")
 
@@ -152,11 +155,26 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> No
     return ir.cast(values, _dtype(dtype, "arange") or (FLOAT64 if is_float else INT64))
 
 
+# fmt: off
+@plain
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True,
+             retstep: bool = False, dtype: Any = None, axis: int = 0) -> Any:
+    """`num` evenly spaced values along a new axis. The ends may be Arrays."""
+    values = _linspace(start, stop, num, endpoint, dtype, axis)
+    return (values, _spacing(start, stop, num, endpoint)) if retstep else values
+# fmt: on
+
+
+@operation
+def _spacing(start: Any, stop: Any, num: Any, endpoint: bool) -> Node:
+    first, last, _ = map(Array, promote([start, stop, 0.0], "linspace"))
+    gaps = ir.cast(ir.size_value(to_size(num, "linspace") - bool(endpoint)), first.dtype)
+    gaps = ir.SELECT(ir.LESS(ir.zeros_like(gaps), gaps), gaps, ir.full_like(gaps, np.nan))
+    return to_node((last - first) / Array(gaps), "linspace")
+
+
 @creation
-def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
-) -> Node:
-    """`num` evenly spaced values along a new first axis. The ends may be Arrays."""
+def _linspace(start: Any, stop: Any, num: Any, endpoint: bool, dtype: Any, axis: int) -> Node:
     (count,) = to_shape((num,), "linspace")
     first, last, _ = broadcast_together(promote([start, stop, 0.0], "linspace"), "linspace")
     shape = (count, *first.shape)
@@ -167,5 +185,6 @@ def linspace(
     step = ir.DIVIDE(ir.SUBTRACT(last, first), ir.cast(gaps, first.dtype))
     values = ir.ADD(ir.MULTIPLY(ir.cast(places, first.dtype), step), first)
     values = ir.SELECT(ir.EQUAL(places, gaps), last, values)
+    values = ir.move_axis(values, 0, to_axis(axis, values.ndim, "linspace"))
     wanted = _dtype(dtype, "linspace") or values.dtype
     return ir.cast(ir.FLOOR(values) if wanted.kind == "i" else values, wanted)

@@ -17,7 +17,11 @@ from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import OptionError, ShapeError
 from graphc_runtime.sizes import estimate
 
-__all__ = ["convolve", "correlate", "interp", "logspace", "polyder", "polyval"]
+# fmt: off
+__all__ = [
+    "convolve", "correlate", "geomspace", "interp", "logspace", "polyder", "polyint", "polyval",
+]
+# fmt: on
 
 SHORT_KERNEL = 16  # up to this length a convolution is a sum of shifted copies
 
@@ -42,17 +46,41 @@ def polyder(p: Any, m: int = 1) -> Any:
 
 
 @composite
+def polyint(p: Any, m: int = 1) -> Any:
+    """The coefficients of a polynomial's m-th integral from 0."""
+    p = asarray(p)
+    for _ in range(m):
+        p = concatenate([p / arange(p.shape[0], 0, -1), [0]])
+    return p
+
+
+@composite
+def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
+    """`num` values in a constant ratio. The ends must have one sign."""
+    first, last = asarray(start, FLOAT64), asarray(stop, FLOAT64)
+    parts = linspace(zeros_like(last / first), 1, num, endpoint)
+    return where(parts == 1, last, first * (last / first) ** parts)
+
+
+@composite
 def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
     """Powers of `base` with evenly spaced exponents."""
     return base ** linspace(start, stop, num, endpoint)
 
 
 @composite
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
     """The broken line through points with increasing `xp`. A knot has the slope to its right."""
     x, xp, fp = (asarray(value, FLOAT64) for value in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or xp.shape == (0,):
         raise ShapeError(f"interp: expected two vectors of one length, got {xp!r} and {fp!r}.")
+    if period is not None:
+        x, xp, left, right = x % abs(period), xp % abs(period), None, None
+        xp, fp = xp[xp.argsort()], fp[xp.argsort()]
+        xp = concatenate([xp[-1:] - abs(period), xp, xp[:1] + abs(period)])
+        fp = concatenate([fp[-1:], fp, fp[:1]])
     last = xp.shape[0] - 1
     low = clip(searchsorted(xp, x, "right") - 1, 0, last)
     high = clip(low + 1, 0, last)

@@ -47,12 +47,13 @@ def ufunc(
     """The function that promotes and broadcasts as `like` does, and then applies `rule`."""
     name = names[0] if names else like.__name__
 
-    def build(*values: Any) -> Node:
+    def build(*values: Any, dtype: Any = None) -> Node:
         if len(values) != like.nin:
             raise ArgumentError(f"{name}: expected {like.nin} operands, got {len(values)}.")
         operands = prepare([lift(value, name) for value in values])
-        *dtypes, result = _loop(like, name, *promotion_types(operands))
-        nodes = [to_node(x, name, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+        wanted = None if dtype is None else widen(dtype, name)
+        *dtypes, result = _loop(like, name, wanted, *promotion_types(operands))
+        nodes = [to_node(x, name, kind) for x, kind in zip(operands, dtypes, strict=True)]
         if dtypes[0] == BOOL and "b" not in getattr(rule, "kinds", ""):
             nodes = [ir.cast(node, INT32) for node in nodes]
         shape = common_shape(operands, name)
@@ -63,12 +64,14 @@ def ufunc(
 
 
 @functools.lru_cache(maxsize=None, typed=True)
-def _loop(like: np.ufunc, name: str, *types: Any) -> Sequence[DType]:
+def _loop(like: np.ufunc, name: str, wanted: DType | None, *types: Any) -> Sequence[DType]:
     """The dtypes of the operands and of the result."""
     try:
-        return [widen(dtype, name) for dtype in like.resolve_dtypes((*types, None))]
+        dtypes = like.resolve_dtypes((*types, None), signature=(*[None] * like.nin, wanted))
+        return [widen(dtype, name) for dtype in dtypes]
     except TypeError:
         given = " and ".join(getattr(kind, "__name__", str(kind)) for kind in types)
+        given += "" if wanted is None else f" with the result {wanted}"
         raise DTypeError(f"{name}: is not defined for {given}; convert with `astype`.") from None
 
 

@@ -24,7 +24,7 @@ from graphc.arrays.elementwise import (
     where,
 )
 from graphc.arrays.library import composite, plain
-from graphc.arrays.operands import promote, to_int
+from graphc.arrays.operands import holds_array, promote, to_int
 from graphc.arrays.tracing import tracing
 from graphc.ir import Node
 from graphc_runtime.dtypes import FLOAT64
@@ -34,9 +34,9 @@ from graphc_runtime.errors import ShapeError
 __all__ = [
     "allclose", "around", "array_equal", "bitwise_invert", "bitwise_left_shift",
     "bitwise_right_shift", "conj", "conjugate", "deg2rad", "degrees", "divmod", "fix",
-    "float_power", "fmax", "fmin", "heaviside", "imag", "isclose", "isneginf", "isposinf",
-    "left_shift", "logaddexp", "logaddexp2", "nan_to_num", "rad2deg", "radians", "real",
-    "right_shift", "round", "select", "signbit", "sinc",
+    "float_power", "fmax", "fmin", "heaviside", "imag", "isclose", "iscomplexobj", "isneginf",
+    "isposinf", "isrealobj", "left_shift", "logaddexp", "logaddexp2", "nan_to_num", "rad2deg",
+    "radians", "real", "right_shift", "round", "select", "signbit", "sinc",
 ]
 # fmt: on
 
@@ -117,6 +117,18 @@ def imag(val: Any) -> Any:
     return zeros_like(val)
 
 
+@plain
+def iscomplexobj(x: Any) -> bool:
+    """Whether the dtype is complex, which an Array's never is."""
+    return not holds_array(x) and bool(np.iscomplexobj(x))
+
+
+@plain
+def isrealobj(x: Any) -> bool:
+    """Whether the dtype is not complex."""
+    return not iscomplexobj(x)
+
+
 @composite
 def round(a: Any, decimals: int = 0) -> Any:
     """The nearest number with so many decimals; ties go to the even one."""
@@ -179,10 +191,10 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 
 @composite
-def array_equal(a1: Any, a2: Any) -> Any:
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     """Whether two arrays have one shape and equal elements."""
     a, b = asarray(a1), asarray(a2)
-    return a.shape == b.shape and (a == b).all()
+    return a.shape == b.shape and ((a == b) | (isnan(a) & isnan(b) if equal_nan else False)).all()
 
 
 @composite

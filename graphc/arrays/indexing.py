@@ -62,12 +62,15 @@ INTERNALS["index"] = index
 @operation
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Node:
     """The entries at integer indices along an axis, or in the flattened array."""
-    if mode != "raise":
-        raise OptionError(f"take: expected the mode 'raise', got {mode!r}; use `%` or `gc.clip`.")
+    if mode not in ("raise", "wrap", "clip"):
+        raise OptionError(f"take: expected the mode 'raise', 'wrap' or 'clip', got {mode!r}.")
     x, entry = to_node(a, "take"), _entry(indices, False)
     if not _is_position(entry):
         raise IndexingError(f"take: expected integers as indices, got {indices!r}.")
     x, axis = (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim, "take"))
+    if mode != "raise":
+        places, size = Array(to_node(indices, "take", INT64)), Array(x).shape[axis]
+        entry = places % size if mode == "wrap" else places.clip(0, size - 1)
     key = (*[slice(None)] * axis, entry.astype(INT64) if _is_mask(entry) else entry)
     return index(x, key)._node
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from graphc import ir
-from graphc.arrays.array import FUNCTIONS, Array
+from graphc.arrays.array import FUNCTIONS, Array, is_weak
 from graphc.arrays.operands import IS_EAGER, holds_array, to_node
 from graphc.arrays.selection import NEW, Run, Selection
 from graphc.arrays.tracing import is_tracing, tracing
@@ -33,8 +33,8 @@ def operation(build: Callable[P, Node], *names: str, gives: Gives = "result") ->
 
     @functools.wraps(build)
     def function(*args: Any, **kwargs: Any) -> Any:
-        if kwargs.pop("out", None) is not None:
-            raise UnsupportedError(f"{names[0]}: `out=` is not supported; use the result.")
+        if (out := kwargs.pop("out", None)) is not None:
+            return writable(out, names[0])._store(names[0], function(*args, **kwargs))
         try:
             if is_tracing() or holds_array(args) or holds_array(list(kwargs.values())):
                 return _trace(build, args, kwargs, gives)
@@ -47,6 +47,16 @@ def operation(build: Callable[P, Node], *names: str, gives: Gives = "result") ->
     function.__name__ = function.__qualname__ = names[0]
     FUNCTIONS.update(dict.fromkeys(names, function))
     return function
+
+
+def writable(out: Any, name: str) -> Array:
+    """The `out=` of a call, which must be able to hold a graph's value."""
+    if not isinstance(out, Array) or is_weak(out):
+        raise UnsupportedError(
+            f"{name}: only an Array can take a result in place or as `out=`, not NumPy data or a "
+            "number; write `a = a + x`, or start from `gc.zeros`."
+        )
+    return out
 
 
 def creation(build: Callable[P, Node]) -> Callable[P, Any]:

@@ -80,10 +80,9 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = asarray(x)
     if x.ndim != 1:
         raise ShapeError(f"vander: expected a vector, got {x!r}.")
-    count = x.shape[0] if N is None else N
+    x, count = x.astype(float if x.dtype.kind == "f" else int), x.shape[0] if N is None else N
     factors = broadcast_to(x[:, None], (x.shape[0], count))
     powers = cumulative_prod(factors, axis=1, include_initial=True)[:, :-1]
-    powers = powers.astype(float) if x.dtype.kind == "f" else powers
     return powers if increasing else powers[:, ::-1]
 
 

@@ -1,21 +1,24 @@
 """Running sums and products, and the differences and integrals of samples."""
 
+import math
 from typing import Any
 
 from graphc import ir
 from graphc.arrays.arranging import along
 from graphc.arrays.array import Array
 from graphc.arrays.creation import asarray
+from graphc.arrays.elementwise import where
 from graphc.arrays.library import composite, operation, plain
 from graphc.arrays.operands import to_axes, to_axis, to_int, to_node
-from graphc.arrays.shapes import broadcast_to, concatenate, flat, moveaxis
+from graphc.arrays.shapes import broadcast_to, concatenate, flat, moveaxis, result_type
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, INT64, widen
 from graphc_runtime.errors import ArgumentError, OptionError, ShapeError
 
 # fmt: off
 __all__ = [
-    "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff", "gradient", "trapezoid",
+    "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff", "ediff1d", "gradient",
+    "trapezoid", "unwrap",
 ]
 # fmt: on
 
@@ -81,6 +84,26 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         later, earlier = along(x, axis, 1, None), along(x, axis, None, -1)
         x = later != earlier if x.dtype == BOOL else later - earlier
     return x
+
+
+@composite
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    """The differences of the flattened array, between other values."""
+    x = asarray(ary).ravel()
+    parts = (to_begin, x[1:] - x[:-1], to_end)
+    return concatenate([part for part in parts if part is not None], None, dtype=x.dtype)
+
+
+@composite
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
+    """Angles, with whole periods added to remove their jumps."""
+    x = asarray(p)
+    axis, steps, half = to_axis(axis, x.ndim, "unwrap"), diff(x, axis=axis), period / 2
+    least = (steps + half) % period - half
+    least = where((least == -half) & (steps > 0), half, least)
+    turns = where(abs(steps) < (half if discont is None else discont), 0, least - steps)
+    shifts = cumulative_sum(turns, axis=axis, include_initial=True)
+    return (x + shifts).astype(result_type(x, period))
 
 
 @composite

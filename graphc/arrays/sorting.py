@@ -9,7 +9,7 @@ from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, INT32
 from graphc_runtime.sizes import product
 
-__all__ = ["argsort", "sort"]
+__all__ = ["argpartition", "argsort", "partition", "sort"]
 
 
 def _rows(a: Any, axis: Any, name: str) -> tuple[Node, int]:
@@ -44,3 +44,15 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *,
     rows, axis = _rows(a, axis, "sort")
     return ir.move_axis(ir.reorder(rows, _order(rows, descending)), rows.ndim - 1, axis)
 # fmt: on
+
+
+@creation
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Node:
+    """As `argsort`, since a sorted row is partitioned at every place."""
+    return to_node(argsort(a, axis), "argpartition")
+
+
+@creation
+def partition(a: Any, kth: Any, axis: Any = -1) -> Node:
+    """As `sort`, since a sorted row is partitioned at every place."""
+    return to_node(sort(a, axis), "partition")

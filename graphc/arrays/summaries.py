@@ -8,20 +8,28 @@ from graphc import ir
 from graphc.arrays import elementwise, reductions
 from graphc.arrays.arranging import atleast_2d
 from graphc.arrays.array import Array
-from graphc.arrays.creation import arange, asarray, ones_like, zeros_like
+from graphc.arrays.creation import arange, asarray, linspace, ones_like, zeros_like
 from graphc.arrays.elementwise import isnan, maximum, minimum, sqrt
-from graphc.arrays.library import composite, operation
+from graphc.arrays.library import composite, operation, plain
 from graphc.arrays.named_sizes import user_size
-from graphc.arrays.operands import is_known, to_axes, to_axis, to_node, to_shape
-from graphc.arrays.shapes import broadcast_to, concatenate, expand_dims, moveaxis, size
+from graphc.arrays.operands import is_known, to_axes, to_axis, to_int, to_node, to_shape
+from graphc.arrays.shapes import (
+    broadcast_to,
+    concatenate,
+    expand_dims,
+    moveaxis,
+    ndim,
+    result_type,
+    size,
+)
 from graphc.ir import Node
 from graphc_runtime.dtypes import FLOAT64, INT64
 from graphc_runtime.errors import DTypeError, OptionError, RangeError, ShapeError, TracingError
 
 # fmt: off
 __all__ = [
-    "argmax", "argmin", "average", "bincount", "count_nonzero", "cov", "isin", "nanmean", "nansum",
-    "ptp", "searchsorted", "std", "var",
+    "argmax", "argmin", "average", "bincount", "corrcoef", "count_nonzero", "cov", "digitize",
+    "histogram", "isin", "ptp", "searchsorted", "std", "var",
 ]
 # fmt: on
 
@@ -77,21 +85,20 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: An
 
 
 @composite
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    """The correlation matrix of variables, which are rows unless `rowvar` is false."""
+    c = cov(x, y, rowvar)
+    if not c.ndim:
+        return c / c
+    spreads = sqrt(c.diagonal())
+    c = c / spreads[:, None] / spreads
+    return elementwise.where(abs(c) > 1, elementwise.sign(c), c)  # `clip` would halve a slope at 1
+
+
+@composite
 def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The largest entry less the smallest."""
     return asarray(a).max(axis, keepdims=keepdims) - asarray(a).min(axis, keepdims=keepdims)
-
-
-@composite
-def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    """The sum of the entries that are not NaN."""
-    return reductions.sum(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
-
-
-@composite
-def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    """The mean of the entries that are not NaN."""
-    return reductions.mean(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
 
 
 @composite
@@ -157,6 +164,43 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
         entry = Array(ir.gather(table._node, [maximum(minimum(trial, length) - 1, 0)._node]))
         count = elementwise.where((trial <= length) & precedes(entry, v), trial, count)
     return count
+
+
+@composite
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    """The number of the bin that holds each element, for edges that rise or fall."""
+    edges, side = asarray(bins), "left" if right else "right"
+    rising = searchsorted(edges, x, side)
+    if edges.shape == (0,):
+        return rising
+    falling = edges.shape[0] - searchsorted(edges[::-1], x, side)
+    return elementwise.where(edges[0] > edges[-1], falling, rising)
+
+
+@plain
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
+) -> tuple[Any, Any]:
+    """The count or the weight in each bin, and the edges. `bins` is a number or rising edges."""
+    x = asarray(a).ravel()
+    edges = asarray(bins) if ndim(bins) else _even_edges(x, bins, range)
+    count = edges.shape[0] - 1
+    is_inside = (x >= edges[0]) & (x <= edges[-1])
+    places = elementwise.clip(searchsorted(edges, x, "right") - 1, 0, count - 1)
+    shares = ones_like(x, INT64) if weights is None else asarray(weights).ravel()
+    totals = bincount(places, elementwise.where(is_inside, shares, 0), count).astype(shares.dtype)
+    if density:
+        totals = totals / (edges[1:] - edges[:-1]).astype(FLOAT64) / totals.sum()
+    return totals, edges
+
+
+def _even_edges(x: Any, count: Any, ends: Any) -> Any:
+    if to_int(count, "histogram") < 1:
+        raise RangeError(f"histogram: expected at least one bin, got {count}.")
+    if ends is None:
+        ends = (0, 1) if x.shape == (0,) else (x.min(), x.max())
+    margin = asarray(ends[0] == ends[1], result_type(x, 1.0)) / 2
+    return linspace(ends[0] - margin, ends[1] + margin, count + 1)
 
 
 @operation

@@ -4,35 +4,53 @@ from typing import Any
 
 import numpy as np
 
-from graphc.arrays.array import INTERNALS, Array, find, is_weak
+from graphc.arrays.array import INTERNALS, find
 from graphc.arrays.assignment import assign
-from graphc_runtime.errors import UnsupportedError
+from graphc.arrays.creation import arange, asarray
+from graphc.arrays.elementwise import maximum, where
+from graphc.arrays.indexing import take
+from graphc.arrays.library import writable
+from graphc.arrays.operands import to_axis
+from graphc.arrays.shapes import broadcast_to
+from graphc_runtime.errors import ArgumentError
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
 _ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
+_IDEMPOTENT = {"maximum", "minimum", "fmax", "fmin"}
 
 
 def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     name = ufunc.__name__
-    out = inputs[0] if method == "at" else kwargs.pop("out", (None,))[0]
-    if out is not None and (not isinstance(out, Array) or is_weak(out)):
-        raise UnsupportedError(
-            f"{name}: cannot store an Array in a NumPy array; "
-            "write `a = a + x`, or start from `gc.zeros`."
-        )
     if (name, method) == ("add", "at"):
-        return assign(inputs[0], inputs[1], inputs[2], adds=True)
-    if out is not None and method != "at":
-        return out._store(name, apply_ufunc(ufunc, method, *inputs, **kwargs))
+        return assign(writable(inputs[0], "add.at"), inputs[1], inputs[2], adds=True)
+    out = kwargs.pop("out", (None,))[0]
+    mask = kwargs.pop("where", True) if method == "__call__" else True
+    if out is not None:
+        out, result = writable(out, name), apply_ufunc(ufunc, method, *inputs, **kwargs)
+        result = broadcast_to(result, out.shape) if method == "__call__" else result
+        return out._store(name, result if mask is True else where(mask, result, out))
+    if mask is not True:
+        raise ArgumentError(f"{name}: `where=` needs `out=`, for the elements that it leaves.")
+    if method == "accumulate" and name in _IDEMPOTENT:
+        return _running_best(name, *inputs, **kwargs)
     if method == "accumulate" and name in _ACCUMULATIONS:
         return find(_ACCUMULATIONS[name])(*inputs, **{"axis": 0, **kwargs})
     if method == "reduce" and name in _REDUCTIONS:
         return find(_REDUCTIONS[name])(*inputs, **{"axis": 0, **kwargs})
     if method == "outer":
         a, b = inputs
-        return find(name)(find("asarray")(a)[(..., *[None] * np.ndim(b))], b, **kwargs)
+        return find(name)(asarray(a)[(..., *[None] * np.ndim(b))], b, **kwargs)
     return find(name if method == "__call__" else f"{name}.{method}")(*inputs, **kwargs)
+
+
+def _running_best(name: str, array: Any, axis: int = 0) -> Any:
+    """Each pass doubles how far back an entry has looked. Meeting one twice does no harm."""
+    x = asarray(array)
+    length = x.shape[to_axis(axis, x.ndim, f"{name}.accumulate")]
+    for bit in range((length - 1).bit_length() if isinstance(length, int) else 32):
+        x = find(name)(x, take(x, maximum(arange(length) - 2**bit, 0), axis))
+    return x
 
 
 INTERNALS["ufunc"] = apply_ufunc

@@ -22,12 +22,12 @@ ADVICE = {
     "eig eigvals roots": _COMPLEX + "for a symmetric matrix, use `gc.linalg.eigh`",
     "svd svdvals pinv matrix_rank": "graphc does not have it; use `gc.linalg.eigh` on `a.T @ a`",
     "lstsq qr polyfit": "graphc does not have it; use `gc.linalg.solve(a.T @ a, a.T @ b)`",
-    "histogram": "graphc does not have it; use `gc.searchsorted` and `gc.bincount`",
-    "put put_along_axis place putmask copyto": "graphc does not have it; write `x[key] = value`",
+    "histogram2d histogramdd": "graphc does not have it; use `gc.digitize` and `x.at[i, j].add`",
+    "put put_along_axis place putmask": "graphc does not have it; write `x[key] = value`",
+    "copyto": "graphc does not have it; write `x[...] = value`, or use `gc.full` or `gc.full_like`",
     "apply_along_axis apply_over_axes vectorize": "graphc does not have it; use `gc.vmap`",
-    "piecewise choose": "graphc does not have it; use `gc.select` or `gc.where`",
-    "median percentile quantile partition": "graphc does not have it; index `gc.sort(x)`",
-    "insert delete resize": "graphc does not have it; use slices and `gc.concatenate`",
+    "piecewise": "graphc does not have it; use `gc.select` or `gc.where`",
+    "resize": "graphc does not have it; use `gc.tile` and a slice",
 }
 _BY_NAME = {name: advice for names, advice in ADVICE.items() for name in names.split()}
 
@@ -36,7 +36,8 @@ def unsupported(spelling: str, known: Iterable[str]) -> UnsupportedError:
     parts = spelling.split(".")
     advice = next((_BY_NAME[part] for part in reversed(parts) if part in _BY_NAME), None)
     if advice is None:
-        close = difflib.get_close_matches(parts[-1], list(known), cutoff=0.7)
+        public = [name for name in known if not name.startswith("_")]
+        close = difflib.get_close_matches(parts[-1], public, cutoff=0.7)
         nearest = f"the nearest names are {', '.join(close)}; else " if close else ""
         advice = f"graphc does not have this function; {nearest}write it with those in `dir(gc)`"
     return UnsupportedError(f"{spelling}: {advice}.")

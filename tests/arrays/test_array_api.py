@@ -32,8 +32,8 @@ import graphc as gc
 CALLS = [
     "special.logsumexp(x)", "special.logsumexp(x, 1, b=x * x)", "special.softmax(x, 1)",
     "special.log_softmax(x, 0)", "special.rel_entr(x, x[::-1])",
-    "stats.moment(x, 3)", "stats.skew(x, 1)", "stats.kurtosis(x, None)", "stats.gmean(x)",
-    "stats.sem(x)", "stats.zscore(x)", "stats.variation(x)",
+    "stats.skew(x, 1)", "stats.kurtosis(x, None)", "stats.gmean(x)", "stats.kstat(x)",
+    "stats.sem(x)", "stats.zscore(x)", "stats.variation(x)", "stats.trim_mean(x, 0.25)",
     "stats.entropy(x)", "stats.circmean(x)", "integrate.trapezoid(x, x[0])",
     "integrate.cumulative_trapezoid(x, initial=0)", "integrate.romb(x)", "special.ndtr(x)",
 ]

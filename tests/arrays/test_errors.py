@@ -22,11 +22,13 @@ MISTAKES = {
         "x[i[0]:]": "gc.arange", "gc.arange(s)": "value", "s.item()": "no value",
         "list(s)": "no axes", "x.at[x > 0].set(x[0])": "gc.where", "np.bincount(i)": "minlength",
         "np.repeat(i, i)": "counts", "x.at[i > 0, [0]].set(1)": "mask",
+        "bool(gc.constant(1.0))": "no value", "format(s, '.3f')": "print it outside",
+        "np.delete(x, i)": "NumPy data", "np.insert(x, i[0], 0)": "depend on the value",
     },
     gc.UnsupportedError: {
         "np.unique(x)": "numpy.unique", "np.fft.fft(x)": "numpy.fft.fft", "np.gcd(i, i)": "gcd",
         "np.linalg.eig(x)": "numpy.linalg.eig.*eigh", "np.add.reduceat(x, [0])": "add.reduceat",
-        "x.nonzero()": "depends on values.*gc.where", "np.nancumsum(x)": "nearest.*cumsum",
+        "x.nonzero()": "depends on values.*gc.where", "np.polyadd(i, i)": "nearest.*polyder",
         "np.ones(3).__iadd__(s)": "gc.zeros", "np.sum(x, out=np.ones(()))": "out=",
         "x.ravel('K')": "order",
     },
@@ -56,18 +58,24 @@ MISTAKES = {
         "x & x": "bitwise_and", "-(x > 0)": "negative", "x * 1j": "complex", "gc.sin('a')": "str",
         "gc.sum(None)": "NoneType", "x.astype(np.uint64)": "uint64",
         "gc.input('x', 3, 'real')": "dtype", "x + np.ma.array([1, 2, 3])": "mask",
-        "gc.array([[1], [1, 2]])": "array",
+        "gc.array([[1], [1, 2]])": "array", "np.add(x, x, dtype=int)": "result int64",
     },
-    gc.IndexingError: {"gc.take(x, None)": "take", "x[i, [0, 1, 2]]": "broadcast"},
+    gc.IndexingError: {
+        "gc.take(x, None)": "take", "x[i, [0, 1, 2]]": "broadcast", "np.delete(x, 6)": "6 is out",
+        "np.delete(x, [0, 6])": "delete", "np.insert(x, 7, 0)": "7 is out", "np.ix_(x)": "vectors",
+    },
+    gc.OptionError: {"np.quantile(x, 0.5, method='weibull')": "linear"},
     gc.RangeError: {
         "i + 2 ** 31": "int32", "i ** -1": "negative", "s * 10 ** 400": "float64",
         "gc.full(2, np.nan, int)": "int64", "gc.arange(0, 3, 0)": "step",
         "gc.array([1, 2 ** 40], np.int32)": "int32", "gc.arange(np.nan)": "finite",
+        "np.percentile(x, 101)": "0 to 100", "np.quantile(x, [np.nan])": "0 to 1",
+        "np.histogram(x, 0)": "one bin",
     },
     gc.ArgumentError: {
         "gc.add(x)": "2 operands", "gc.sum(x, axes=0)": "axes", "x.sum(0.5)": "integer",
         "gc.input(3)": "name", "gc.input('x', (2.5,))": "integer", "gc.stack(3)": "list",
-        "np.add(x, x, where=True)": "where", "np.expand_dims(x, None)": "integer",
+        "np.add(x, x, where=x > 0)": "out=", "np.expand_dims(x, None)": "integer",
     },
 }
 # fmt: on

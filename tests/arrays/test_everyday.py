@@ -21,7 +21,11 @@ DATA = {
     "g": np.sort(sample(40, seed=10)),
     "e": np.array([0.0, -np.inf, np.inf, np.nan, 1.5]),
     "k": np.array([2, 0, 2, 1, 2]),
+    "h": np.array([[1, np.nan, 3, np.nan], [np.nan] * 4, [2, 2, -1, 7]]),
 }
+
+# NumPy warns of the empty rows and those of NaN alone, which are here on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:.*(All-NaN|empty slice|freedom):RuntimeWarning")
 
 # fmt: off
 SMOOTH = [
@@ -67,12 +71,44 @@ OTHERS = [
     "np.float_power(i, 2)", "m.real + m.imag + m.conj()", "np.divmod(i, 2)[1]", "np.triu(b, 1)",
     "np.diag(k)", "np.vdot(m, f)", "np.vecdot(t, v)", "np.pad(i, 1, constant_values=2.5)",
 ]
+STATISTICS = [
+    "np.median(w)", "np.median(h, 1)", "np.median(t, (0, 2), keepdims=True)", "np.median(w[:0])",
+    "np.median(e[:3])", "np.median(e[2:3])", "np.nanmedian(h, 1)", "np.median(k)", "np.median(s)",
+    "np.quantile(w, [[0, 0.3], [0.9, 1]])", "np.quantile(f, [0.2], 0, keepdims=True)",
+    "np.quantile(w, abs(s))", "np.percentile(h, 40, 1)", "np.nanpercentile(h, [0, 70, 100], 1)",
+    "np.nanmax(h, 1)", "np.nanmin(h, 0, keepdims=True)", "np.nanmax(w)", "np.nanargmin(h, 0)",
+    "np.nanvar(h, 1, ddof=2)", "np.nanstd(h)", "np.nanprod(h, 1)", "np.nancumsum(h, 0)",
+    "np.corrcoef(w, g)", "np.corrcoef(v)", "np.digitize(e, g)", "np.digitize(g, g[::-1], True)",
+    "np.histogram(w, 7)[0]", "np.histogram(k, 2)[0]", "np.histogram(k[:1], 2)[1]",
+    "np.histogram(e, [0, 1, 1.5])[0]", "np.histogram(w, 3, (-1, 1), True, g * g)[0]",
+]
+POSITIONS = [
+    "np.delete(w, -1)", "np.delete(m, k[0], 0)", "np.delete(m, slice(0, 5, 2), 1)",
+    "np.delete(v, [True, False, False, True, False])", "np.delete(v, [])",
+    "np.insert(w, 0, s)", "np.insert(i, -1, 2.5)",
+    "np.insert(m, 1, v[:3], 1)", "np.insert(m, [1], m[:, :2], 1)", "np.insert(v, [5, 0, 0], v[:3])",
+    "m[np.ix_(k, k[:2])]", "np.unravel_index(np.argmax(t), t.shape)[1]", "np.choose(k, [v, m, 0])",
+    "np.take(w, k * 30 - 1, mode='wrap')", "np.take(m, k * 3 - 1, 1, mode='clip')",
+    "np.take(v, -7, mode='wrap')", "np.interp(w * 3, v, m[0], period=3)", "np.unwrap(w * 4)",
+    "np.unwrap(i, axis=0, period=4)", "np.ediff1d(w, s, [1, 2])", "np.geomspace(-1, -g[-2:], 4)",
+    "np.linspace(s, v, 4, retstep=True)[1]", "np.linspace(s, 2, 1, retstep=True)[1]",
+    "np.linspace(v, 2, 3, axis=1)", "np.add(f, i, dtype=float)", "np.sqrt(k, dtype=np.float32)",
+    "np.array_equal(e, e, equal_nan=True)", "m.T.flat[1::4]",
+]
+NUMPY_ONLY = [
+    "np.add.accumulate(m)", "np.maximum.accumulate(w)", "np.minimum.accumulate(h, 1)",
+    "np.fmax.accumulate(h)", "np.divide(v, k, out=np.ones_like(m), where=k != 0)",
+    "np.dot(m, v, out=m[:, 0].copy())", "np.clip(v, 0, 1, out=v.copy())",
+    "np.lib.stride_tricks.sliding_window_view(w, 3)",
+    "np.lib.stride_tricks.sliding_window_view(t, (2, 3), (1, -1))",
+]
+OTHERS += STATISTICS + POSITIONS
 # fmt: on
 
 
-@pytest.mark.parametrize("texts", [SMOOTH, OTHERS], ids=["smooth", "others"])
+@pytest.mark.parametrize("texts", [SMOOTH, OTHERS, NUMPY_ONLY], ids=["smooth", "others", "numpy"])
 def test_values(target, texts):
-    like_numpy(target, [*texts, "np.add.accumulate(m)"], **DATA)
+    like_numpy(target, texts, **DATA)
 
 
 def test_on_numpy_data():
@@ -85,7 +121,7 @@ def test_on_numpy_data():
 
 
 def test_named_sizes():
-    texts = [text for text in SMOOTH + OTHERS if "(w" in text or "(g" in text or "w)" in text]
+    texts = [x for x in SMOOTH + OTHERS + NUMPY_ONLY if "(w" in x or "(g" in x or "w)" in x]
     like_numpy("numpy", texts, {"w": ("n",), "g": ("n",)}, **DATA)
 
 
@@ -100,6 +136,32 @@ def test_what_a_named_size_must_satisfy_is_checked():
 def test_a_bin_outside_the_result_is_an_error(cpu_target, bins):
     with pytest.raises(IndexError):
         gc.jit(lambda k: np.bincount(k, minlength=3), target=cpu_target)(np.array(bins))
+
+
+def test_missing_entries_add_nothing_to_a_derivative():
+    def slopes(f, x, mode):
+        return gc.jacobian(gc.grad(lambda x: f(x) ** 3, mode=mode), mode=mode)(x)
+
+    x, kept = np.array([1.0, np.nan, 4, 2, np.nan, 8]), [0, 2, 3, 5]
+    for name in ("sum", "prod", "mean", "var", "std", "max", "min", "median"):
+        for mode in MODES:
+            want = np.zeros((6, 6))
+            want[np.ix_(kept, kept)] = slopes(getattr(np, name), x[kept], mode)
+            same(slopes(getattr(np, f"nan{name}"), x, mode), want, name)
+
+
+def test_a_traced_quantile_outside_the_range_is_nan(cpu_target):
+    got = gc.jit(np.quantile, target=cpu_target)(np.arange(5.0), np.array([-0.1, 0.3, 9, np.nan]))
+    same(got, [np.nan, 1.2, np.nan, np.nan])
+
+
+def test_writing_through_flat():
+    def jittered(x):
+        y = x.copy()
+        y.T.flat[::4] += x[0, 0]
+        return y
+
+    same(gc.jit(jittered, target="numpy")(DATA["m"]), jittered(DATA["m"]))
 
 
 def test_batching():

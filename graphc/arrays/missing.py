@@ -1,0 +1,101 @@
+"""The reductions that take NaN for a missing entry, which then adds nothing to a derivative."""
+
+import math
+from typing import Any
+
+from graphc.arrays import reductions
+from graphc.arrays.creation import asarray
+from graphc.arrays.elementwise import isnan, sqrt, where
+from graphc.arrays.library import composite
+from graphc.arrays.summaries import argmax, argmin, var
+
+# fmt: off
+__all__ = [
+    "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod",
+    "nanstd", "nansum", "nanvar",
+]
+# fmt: on
+
+
+def _filled(a: Any, value: float) -> Any:
+    x = asarray(a)
+    return where(isnan(x), value, x) if x.dtype.kind == "f" else x
+
+
+def _extremum(reduce: Any, worst: float, a: Any, axis: Any, keepdims: bool) -> Any:
+    best = reduce(_filled(a, worst), axis, keepdims=keepdims)
+    if best.dtype.kind != "f":
+        return best
+    return where(isnan(a).all(axis, keepdims=keepdims), math.nan, best)
+
+
+@composite
+def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """The sum of the entries that are not NaN."""
+    return _filled(a, 0).sum(axis, dtype, keepdims=keepdims)
+
+
+@composite
+def nanprod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """The product of the entries that are not NaN."""
+    return _filled(a, 1).prod(axis, dtype, keepdims=keepdims)
+
+
+@composite
+def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    """The running sum, with 0 for NaN."""
+    return _filled(a, 0).cumsum(axis, dtype)
+
+
+@composite
+def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    """The running product, with 1 for NaN."""
+    return _filled(a, 1).cumprod(axis, dtype)
+
+
+@composite
+def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    """The mean of the entries that are not NaN."""
+    return reductions.mean(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
+
+
+@composite
+def nanvar(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    """The variance of the entries that are not NaN."""
+    present = ~isnan(a)
+    spread = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
+    return where(present.sum(axis, keepdims=keepdims) > ddof, spread, math.nan)
+
+
+@composite
+def nanstd(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    """The standard deviation of the entries that are not NaN."""
+    return sqrt(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+@composite
+def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The largest entry that is not NaN, or NaN if there is none."""
+    return _extremum(reductions.max, -math.inf, a, axis, keepdims)
+
+
+@composite
+def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The smallest entry that is not NaN, or NaN if there is none."""
+    return _extremum(reductions.min, math.inf, a, axis, keepdims)
+
+
+@composite
+def nanargmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The index of the first largest entry that is not NaN, or 0 if there is none."""
+    return argmax(_filled(a, -math.inf), axis, keepdims=keepdims)
+
+
+@composite
+def nanargmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The index of the first smallest entry that is not NaN, or 0 if there is none."""
+    return argmin(_filled(a, math.inf), axis, keepdims=keepdims)
