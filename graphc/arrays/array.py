@@ -267,8 +267,8 @@ class Array:
     )
     __array__ = needs_value(
         "conversion to NumPy",
-        "use `gc.array([x, y])`, `gc.stack` or `gc.asarray`, also on NumPy data that it indexes, "
-        "and `gc.zeros` for an array to fill",
+        "use `gc.array([x, y])` for a list, `gc.hstack` for `np.r_`, `gc.zeros` for an array to "
+        "fill, or `gc.asarray`, also on NumPy data that it indexes",
     )
     item = tolist = needs_value("item", "return it from the function instead")
 

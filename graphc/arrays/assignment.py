@@ -14,7 +14,9 @@ from graphc import ir
 from graphc.arrays.array import INTERNALS, Array, is_weak
 from graphc.arrays.indexing import Key, locate
 from graphc.arrays.operands import expand, to_node
+from graphc.arrays.selection import Selection
 from graphc.arrays.shapes import flat, move_axes
+from graphc.arrays.storage import Relay
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, INT32, INT64
 from graphc_runtime.errors import DTypeError, ShapeError, TracingError
@@ -32,6 +34,9 @@ def assign(array: Array, key: Any, value: Any, adds: bool = False) -> None:
     if adds and not np.can_cast(to_node(value, name).dtype, array.dtype, "same_kind"):
         raise DTypeError(f"{name}: cannot add {to_node(value, name).type} to {array!r}.")
     values = to_node(value, name, array.dtype)
+    is_view = isinstance(value, Array) and isinstance(value._storage, Relay)
+    if is_view and not adds and not found.mask and values is array[key]._node:
+        return  # the second half of `x[k] += v`, whose first has written through the view
     write = _write_masked if found.mask else _write_indexed if found.arrays else _write_whole
     array._write(found.selection, lambda old: write(old, found, values, adds), name)
 
@@ -60,7 +65,13 @@ class At:
         return result
 
 
-INTERNALS.update(assign=assign, at=At)
+def _replace(view: Array, key: Key, values: Node) -> None:
+    """Store values in the view that a key selects, at the key's arrays."""
+    whole = Selection.whole(view._shape)
+    view._write(whole, lambda old: _write_indexed(old, key, values, False), "assignment")
+
+
+INTERNALS.update(assign=assign, at=At, replace=_replace)
 
 
 def _fitted(values: Node, shape: Shape) -> Node:

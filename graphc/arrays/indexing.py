@@ -4,6 +4,7 @@ Bounds on a named axis cannot be clamped while the graph is built. They are take
 it, and `ir` records that as an assumption to check at each call.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from graphc.arrays.operands import (
 )
 from graphc.arrays.selection import NEW, Run, Selection
 from graphc.arrays.shapes import flat, move_axes
+from graphc.arrays.storage import Relay
 from graphc.ir import Node
 from graphc_runtime import sizes
 from graphc_runtime.dtypes import BOOL, INT64, Data, DType, type_text
@@ -51,9 +53,20 @@ def index(array: Any, key: Any) -> Array:
     array = array if isinstance(array, Array) else Array(to_node(array, "index"))
     found = locate(array._shape, array.dtype, key)
     view = array._view(found.selection)
-    if found.arrays:
+    if not found.arrays:
+        return view if view.ndim and array.ndim else Array(view._node)
+    if view.ndim == len(found.arrays) or any(x.ndim for x in found.arrays.values()):
         return Array(_gather(view._node, found))
-    return view if view.ndim and array.ndim else Array(view._node)
+    return _picked(view, found)
+
+
+def _picked(view: Array, key: Key) -> Array:
+    """A live view, as NumPy gives when each index is one integer."""
+    result = Array(_gather(view._node, key))  # now, so that a failed check names this line
+    write = partial(INTERNALS["replace"], view, key)
+    storage = Relay(view._storage, lambda: _gather(view._node, key), write)
+    result._storage, result._latest = storage, (storage.version, result._node)
+    return result
 
 
 INTERNALS["index"] = index

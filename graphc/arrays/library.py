@@ -30,18 +30,19 @@ Gives = Literal["result", "array", "view", "shared"]
 def operation(build: Callable[P, Node], *names: str, gives: Gives = "result") -> Callable[P, Any]:
     """The public function, to which NumPy's of the same name or names dispatch."""
     names = names or (build.__name__,)
+    name = names[0].lstrip("_")  # a private part speaks as its public function
 
     @functools.wraps(build)
     def function(*args: Any, **kwargs: Any) -> Any:
         if (out := kwargs.pop("out", None)) is not None:
-            return writable(out, names[0])._store(names[0], function(*args, **kwargs))
+            return writable(out, name)._store(name, function(*args, **kwargs))
         try:
             if is_tracing() or holds_array(args) or holds_array(list(kwargs.values())):
                 return _trace(build, args, kwargs, gives)
             return _evaluate(build, args, kwargs, gives)
         except TypeError as error:
             if not isinstance(error, GraphcError):
-                _check_arguments(build, names[0], args, kwargs)
+                _check_arguments(build, name, args, kwargs)
             raise
 
     function.__name__ = function.__qualname__ = names[0]
@@ -99,7 +100,12 @@ def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> 
     if gives == "view":
         options = arguments.kwargs if arguments else kwargs
         return base._view(_rearrangement(base, lambda x: build(x, *rest, **options)), node)
-    result, storage = Array(node), base._storage
+    return borrowed(Array(node), base)
+
+
+def borrowed(result: Array, base: Array) -> Array:
+    """`result`, which in NumPy may share the memory of `base`, and so must not differ from it."""
+    storage = base._storage
     result._storage.lender = storage.lender or (storage, storage.version)
     return result
 

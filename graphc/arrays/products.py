@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.library import operation
+from graphc.arrays.array import Array
+from graphc.arrays.library import borrowed, operation, plain
 from graphc.arrays.operands import common_size, to_node
 from graphc.arrays.shapes import diagonal_of, flat
 from graphc.ir import Node
@@ -58,9 +59,22 @@ def outer(a: Any, b: Any) -> Node:
     return sum_of_products([Term(x, ["i"]), Term(y, ["j"])], ["i", "j"], "outer")
 
 
-@operation
-def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any = None) -> Node:
+@plain
+def einsum(
+    subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any = None, **options: Any
+) -> Any:
     """A sum of products in Einstein's notation. The order of contraction is always optimised."""
+    result = _einsum(subscripts, *operands, dtype=dtype, **options)
+    if len(operands) > 1 or not isinstance(operands[0], Array) or not result.ndim:
+        return result
+    # With one operand and no sum, as in "ii->i", NumPy gives a view.
+    letters = [x for x in subscripts.partition("->")[0] if x.isalpha()]
+    is_view = result.ndim == operands[0].ndim - len(letters) + len(set(letters))
+    return borrowed(result, operands[0]) if is_view else result
+
+
+@operation
+def _einsum(subscripts: str, /, *operands: Any, dtype: Any = None) -> Node:
     if not isinstance(subscripts, str):
         raise ArgumentError(
             "einsum: expected subscripts such as 'ij,jk->ik' as the first argument."

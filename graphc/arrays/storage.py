@@ -52,7 +52,7 @@ class Storage:
     def require_current(self) -> None:
         if self.lender and self.lender[0].version != self.lender[1]:
             raise UnsupportedError(
-                "view: this Array came from `reshape`, `broadcast_to` or `diagonal`, and its base "
+                "view: this Array came from `reshape`, `diagonal` or their kin, and its base "
                 "was updated since; take it after the update, or `.copy()` it before."
             )
 
@@ -68,7 +68,7 @@ class Storage:
         """Replace the selected elements by a function of them."""
         if self.lender:
             raise UnsupportedError(
-                f"{name}: cannot write through `reshape`, `broadcast_to` or `diagonal`, which may "
+                f"{name}: cannot write through `reshape`, `diagonal` or their kin, which may "
                 "or may not share memory; write to the base, or to a `.copy()`."
             )
         if self.depth < DEPTH.get():
@@ -81,6 +81,28 @@ class Storage:
         block = inner.written(block, change(inner.read(block)))
         self.contents = _patch(self.contents, box, ir.set_origin(block, user_line()))
         self.version += 1
+
+
+class Relay(Storage):
+    """Elements of another storage that an index known only at run time picks, as in `x[k]`.
+
+    It holds nothing: each read and each write goes to the owner, so it is a live view.
+    """
+
+    __slots__ = ("_get", "_owner", "_set")
+
+    def __init__(
+        self, owner: Storage, get: Callable[[], Node], set: Callable[[Node], None]
+    ) -> None:
+        self._owner, self._get, self._set = owner, get, set
+        self.dtype, self.shape, self.lender = owner.dtype, get().shape, owner.lender
+
+    contents: Any = property(lambda self: self._get())
+    version: Any = property(lambda self: self._owner.version)
+
+    def update(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
+        old = self._get()
+        self._set(selection.written(old, change(selection.read(old))))
 
 
 def _count(contents: Contents) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from graphc.arrays.array import INTERNALS, find
 from graphc.arrays.assignment import assign
 from graphc.arrays.creation import arange, asarray
-from graphc.arrays.elementwise import maximum, where
+from graphc.arrays.elementwise import maximum, negative, where
 from graphc.arrays.indexing import take
 from graphc.arrays.library import writable
 from graphc.arrays.operands import to_axis
@@ -22,8 +22,10 @@ _IDEMPOTENT = {"maximum", "minimum", "fmax", "fmin"}
 
 def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     name = ufunc.__name__
-    if (name, method) == ("add", "at"):
-        return assign(writable(inputs[0], "add.at"), inputs[1], inputs[2], adds=True)
+    if method == "at" and name in ("add", "subtract"):
+        array, key, values = inputs
+        values = values if name == "add" else negative(values)
+        return assign(writable(array, f"{name}.at"), key, values, adds=True)
     out = kwargs.pop("out", (None,))[0]
     mask = kwargs.pop("where", True) if method == "__call__" else True
     if out is not None:

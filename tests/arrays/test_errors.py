@@ -23,7 +23,8 @@ MISTAKES = {
         "list(s)": "no axes", "x.at[x > 0].set(x[0])": "gc.where", "np.bincount(i)": "minlength",
         "np.repeat(i, i)": "counts", "x.at[i > 0, [0]].set(1)": "mask",
         "bool(gc.constant(1.0))": "no value", "format(s, '.3f')": "print it outside",
-        "np.delete(x, i)": "NumPy data", "np.insert(x, i[0], 0)": "depend on the value",
+        "np.r_[0, i]": "gc.hstack", "np.delete(x, i)": "NumPy data",
+        "np.insert(x, i[0], 0)": "depend on the value",
     },
     gc.UnsupportedError: {
         "np.unique(x)": "numpy.unique", "np.fft.fft(x)": "numpy.fft.fft", "np.gcd(i, i)": "gcd",
@@ -76,6 +77,7 @@ MISTAKES = {
         "gc.add(x)": "2 operands", "gc.sum(x, axes=0)": "axes", "x.sum(0.5)": "integer",
         "gc.input(3)": "name", "gc.input('x', (2.5,))": "integer", "gc.stack(3)": "list",
         "np.add(x, x, where=x > 0)": "out=", "np.expand_dims(x, None)": "integer",
+        "np.einsum('ij', x, casting='no')": "^einsum: .*casting",
     },
 }
 # fmt: on

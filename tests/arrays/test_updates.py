@@ -28,6 +28,38 @@ def test_updates_match_numpy(target):
         same(got, want)
 
 
+def test_elimination_writes_through_the_rows_that_it_picks(target):
+    def reduced(a):
+        a = a.copy()
+        for column in range(2):
+            pivot = a[np.argmax(abs(a[:, column]))]
+            pivot /= pivot[column]
+            a[:, 2] -= a[:, column] * pivot[2]
+        return np.sum(a**3) + np.einsum("ij->i", a)[0]
+
+    a, step = sample((3, 3), seed=3), 1e-6 * np.eye(9).reshape(9, 3, 3)
+    value, slopes = gc.jit(gc.value_and_grad(reduced), target=target)(a)
+    same(value, reduced(a))
+    same(slopes.ravel(), [(reduced(a + h) - reduced(a - h)) / 2e-6 for h in step], rtol=1e-6)
+
+
+def test_a_row_out_of_range_names_the_line_that_picked_it(cpu_target):
+    def f(x, k):
+        row = x[k]
+        return row * 2
+
+    with pytest.raises(gc.IndexingError, match=r"row = x\[k\]"):
+        gc.jit(f, target=cpu_target)(np.ones((2, 3)), 2)
+
+
+def test_an_update_through_a_picked_row_is_written_once():
+    x, k = gc.input("x", (5, 3)), gc.input("k", (), int)
+    once, plain = x.copy(), x.copy()
+    once[k] += 1
+    plain[k] = plain[k] + 1
+    assert len(ir.topological([once._node])) == len(ir.topological([plain._node]))
+
+
 def test_an_update_keeps_the_shape_and_the_kind():
     x = gc.input("x", 3, np.int32) + 1
     with pytest.raises(gc.ShapeError, match="in place"):
@@ -36,16 +68,22 @@ def test_an_update_keeps_the_shape_and_the_kind():
         x /= 2
 
 
-@pytest.mark.parametrize("text", ["x.reshape(-1)", "x.ravel()[1:]", "x.T.diagonal()"])
+SHARING = ["x.reshape(-1)", "x.ravel()[1:]", "x.T.diagonal()", "np.einsum('ii->i', x[:, 1:])"]
+SHARING += ["np.einsum('...j', x)", "x[k].reshape(3, 1)", "x.reshape(3, 2)[k]"]
+SHARING += ["np.lib.stride_tricks.sliding_window_view(x, 2, 1)"]
+
+
+@pytest.mark.parametrize("text", SHARING)
 def test_what_may_share_memory_is_refused(text):
     x = gc.input("x", (2, 3)) + 1
-    view = eval(text)
+    names = {"np": np, "x": x, "k": gc.input("k", (), int)}
+    view = eval(text, names)
     with pytest.raises(gc.UnsupportedError, match="cannot write through"):
         view += 1
     x += 1
     with pytest.raises(gc.UnsupportedError, match="base was updated"):
         view * 2
-    assert (eval(text) * 2).shape == view.shape
+    assert (eval(text, names) * 2).shape == view.shape
 
 
 # fmt: off
@@ -62,6 +100,10 @@ PROGRAMS = [
     "np.fill_diagonal(y, v[:3])", "np.flip(y)[0] = v", "np.split(y, 2, 1)[1].fill(4)",
     "np.expand_dims(y[:1], 1).squeeze()[1] = 0", "np.moveaxis(y, 0, 1)[0] = 0", "y[1].sort()",
     "y = y > 0; y[0, ::2] = False; y[i] = y[::-1]", "y = y.astype(int); y[i, 0] = v[:3] * 3",
+    "y[i[0]][1] = 3", "w = y[i[0]]; w *= v; w[1:] += y[1, 1:]", "y[i[0]] += v; y[:, i[1]] *= 2",
+    "w = y[:, i[0]]; y += 1; y[:, 0] = w", "y[0], y[i[0]] = y[i[0]], y[0]", "y[1] = y[i[0]]",
+    "w = y[i[0]].copy(); y[i[0]] = 0; y[1] = w", "y[None, 1:][0, :, i[0]][None][i[0] * 0][0] = 5",
+    "np.subtract.at(y, i, v)", "y.flat[i] = 9",
     "y[::2] = -0.0; y = np.signbit(y)",
     "y[0, 0] = 1; w = y.copy(); y[0, 1] = 2; w[0, 2] = 3; y += w",
 ]
