@@ -6,7 +6,7 @@ from types import ModuleType as _ModuleType
 
 from numpy import bool_, e, float32, float64, inf, int32, int64, nan, newaxis, pi
 
-from graphc import linalg, nn, special
+from graphc import linalg, nn, optim, special
 from graphc.api.compilation import Compiled, compile
 from graphc.api.control import cond, scan, while_loop
 from graphc.api.custom_rules import custom_jvp
@@ -33,6 +33,7 @@ from graphc.arrays.shapes import *
 from graphc.arrays.sorting import *
 from graphc.arrays.summaries import *
 from graphc.symbolic import from_sympy, to_sympy
+from graphc_runtime.components import Components
 from graphc_runtime.cuda.array import DeviceArray, to_device
 from graphc_runtime.errors import (
     ArgumentError,
@@ -40,24 +41,27 @@ from graphc_runtime.errors import (
     CompilerError,
     DeviceError,
     DTypeError,
+    FormatError,
     GraphcError,
     IndexingError,
     LimitError,
     NotScalarError,
     OptionError,
     OutOfMemoryError,
+    PartError,
     RangeError,
     ShapeError,
     TracingError,
     TreeError,
     UnsupportedError,
 )
+from graphc_runtime.raveling import ravel_tree
 from graphc_runtime.trees import tree_map
 
 __version__ = "0.1.0"
 
 # Without the names of builtins, so that `from graphc import *` does not shadow `sum` or `input`.
-__all__ = ["linalg", "nn", "special"] + [
+__all__ = ["linalg", "nn", "optim", "special"] + [
     name
     for name, value in globals().items()
     if not (name.startswith("_") or hasattr(_builtins, name) or isinstance(value, _ModuleType))

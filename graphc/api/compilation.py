@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.api.staging import Tree, to_tree
+from graphc.api.staging import Tree, flatten_inputs, to_tree
 from graphc.api.targets import find_target
 from graphc.arrays import Array
 from graphc.ir import Node
@@ -14,7 +14,7 @@ from graphc_runtime.errors import ArgumentError, ShapeError
 from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
 from graphc_runtime.signature import Signature, Slot, as_result
 from graphc_runtime.sizes import Polynomial, names
-from graphc_runtime.trees import Structure, flatten
+from graphc_runtime.trees import Structure
 
 MOST_SHORTCUTS = 64  # for as many sets of named sizes
 
@@ -105,7 +105,7 @@ def compile(inputs: Sequence[Any], outputs: Any, target: str = "c") -> Compiled:
 
 
 def _argument(entry: Any, position: int) -> tuple[str, Tree]:
-    leaves, structure = flatten(entry)
+    leaves, structure = flatten_inputs(entry)
     name = f"inputs[{position}]"
     for leaf, path in zip(leaves, structure.paths(name), strict=True):
         if not isinstance(leaf, Array) or leaf._node.op is not ir.VARIABLE:

@@ -22,7 +22,7 @@ def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bo
     `y`s. With `reverse`, go from the last row to the first."""
     wraps(f, "scan")
     stage = Stage("scan", (init, xs, length))
-    leaves, structure = flatten(xs)
+    leaves, structure = flatten(xs, split=True)
     paths = structure.paths("scan: xs")
     arrays = list(map(stage.hold, leaves, paths))
     course = Course(_length(arrays, paths, length), bool(reverse))

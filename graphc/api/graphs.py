@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from graphc import derive, ir
-from graphc.api.staging import Tree, matching, require_float, scalar, to_tree
+from graphc.api.staging import Tree, flatten_inputs, matching, require_float, scalar, to_tree
 from graphc.arrays import Array, to_node
 from graphc.arrays.operands import to_shape
 from graphc.ir import Node
 from graphc_runtime.dtypes import as_data, widen
 from graphc_runtime.errors import ArgumentError
-from graphc_runtime.trees import flatten
 
 
 def input(name: str, shape: Any = (), dtype: Any = np.float64) -> Array:
@@ -62,7 +61,7 @@ def tangent(y: Any, wrt: Any, direction: Any) -> Any:
 
 
 def _variables(wrt: Any, name: str) -> Tree:
-    leaves, structure = flatten(wrt)
+    leaves, structure = flatten_inputs(wrt)
     for leaf, path in zip(leaves, structure.paths(f"{name}: wrt"), strict=True):
         if not isinstance(leaf, Array) or leaf._node.op is not ir.VARIABLE:
             got = (

@@ -7,9 +7,10 @@ from graphc.api.staging import Function, Stage, passed, to_tree, wraps
 from graphc.arrays import Array, tracing
 from graphc.arrays.operands import to_axis, to_shape
 from graphc.ir import Node
+from graphc_runtime.components import labelled
 from graphc_runtime.errors import ShapeError
 from graphc_runtime.sizes import Size
-from graphc_runtime.trees import flatten
+from graphc_runtime.trees import Labels, Structure, flatten
 
 
 def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any = None) -> Function:
@@ -22,9 +23,10 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
     @wraps(fun, "vmap")
     def mapped(*args: Any, **kwargs: Any) -> Any:
         stage = Stage("vmap", (args, kwargs))
-        leaves, structure = flatten((args, kwargs))
-        paths = flatten(args)[1].paths("vmap: args") + flatten(kwargs)[1].paths("vmap: kwargs")
-        axes = _leaf_axes(in_axes, args, "vmap: args, to match in_axes")
+        leaves, structure = flatten((args, kwargs), split=True)
+        positional, named = structure.children
+        paths = positional.paths("vmap: args") + named.paths("vmap: kwargs")
+        axes = _leaf_axes(in_axes, positional, "vmap: args, to match in_axes")
         axes += [0 if getattr(leaf, "ndim", 0) else None for leaf in leaves[len(axes) :]]
         batches: dict[Node, Node] = {}
         sizes = {} if axis_size is None else {"axis_size": to_shape((axis_size,), "vmap")[0]}
@@ -44,14 +46,14 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
     return mapped
 
 
-def _leaf_axes(prefix: Any, tree: Any, name: str) -> list[Any]:
+def _leaf_axes(prefix: Any, tree: Structure, name: str) -> list[Any]:
     """The axis of each leaf of `tree`, from those of its branches."""
-    axes, structure = flatten(prefix, none_is_leaf=True)
+    axes, structure = flatten(prefix, none_is_leaf=True, split=True)
     # Dicts match by key, so the two trees may list their leaves in different orders.
-    leaves, whole = flatten(tree)
-    branches = structure.match(whole.build(range(len(leaves))), name)
+    places = range(len(tree.labels()))
+    branches = structure.match(tree.unlabelled().build(places), name)
     found = {i: axis for axis, part in zip(axes, branches, strict=True) for i in flatten(part)[0]}
-    return [found[place] for place in range(len(leaves))]
+    return [found[place] for place in places]
 
 
 def _one_size(sizes: dict[str, Size]) -> Size:
@@ -64,15 +66,16 @@ def _one_size(sizes: dict[str, Size]) -> Size:
 
 
 def _stack(result: Any, out_axes: Any, batches: dict[Node, Node], size: Size) -> Any:
-    nodes, structure = to_tree(result, "vmap: result")
-    axes = _leaf_axes(out_axes, result, "vmap: result, to match out_axes")
+    nodes, structure = tree = to_tree(result, "vmap: result")
+    axes = _leaf_axes(out_axes, structure, "vmap: result, to match out_axes")
 
-    def placed(node: Node, whole: Node, axis: Any, path: str) -> Node:
+    def placed(node: Node, whole: Node, axis: Any, labels: Labels, path: str) -> Any:
         if axis is not None:
-            return ir.move_axis(whole, 0, to_axis(axis, whole.ndim, path))
+            axis = to_axis(axis, whole.ndim, path)
+            return labelled(ir.move_axis(whole, 0, axis), (*labels[:axis], None, *labels[axis:]))
         if node in batches or ir.dependents([node], batches):
             raise ShapeError(f"{path}: its out_axes is None, but it varies over the batch.")
-        return node
+        return labelled(node, labels)
 
-    stacked = derive.batch(nodes, batches, size)
-    return structure.build(map(placed, nodes, stacked, axes, structure.paths("vmap: result")))
+    stacked, paths = derive.batch(nodes, batches, size), structure.paths("vmap: result")
+    return structure.unlabelled().build(map(placed, nodes, stacked, axes, tree.labels(), paths))

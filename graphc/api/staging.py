@@ -17,7 +17,7 @@ from graphc.arrays.indexing import Indexable
 from graphc.ir import Node
 from graphc_runtime.dtypes import FLOAT64, as_data
 from graphc_runtime.errors import ArgumentError, DTypeError, NotScalarError, ShapeError
-from graphc_runtime.trees import Structure, flatten
+from graphc_runtime.trees import Labelled, Labels, Structure, flatten
 
 Function = Callable[..., Any]
 
@@ -27,6 +27,11 @@ class Tree(NamedTuple):
 
     nodes: list[Node]
     structure: Structure
+
+    def labels(self) -> list[Labels]:
+        """For each array, the names along each of its axes, or None."""
+        pairs = zip(self.nodes, self.structure.labels(), strict=True)
+        return [(None,) * (node.ndim - len(labels)) + labels for node, labels in pairs]
 
 
 class Stage:
@@ -110,6 +115,8 @@ def passed(value: Any) -> Any:
         return {key: passed(part) for key, part in value.items()}
     if isinstance(value, Array):
         return copy.copy(value)
+    if isinstance(value, Labelled):
+        return value._of(passed(value._array), value._labels)
     return np.array(value).view(Indexable) if type(value) is np.ndarray and value.ndim else value
 
 
@@ -133,6 +140,13 @@ def wraps(f: Function, name: str) -> Callable[[Function], Function]:
 def to_tree(tree: Any, name: str) -> Tree:
     leaves, structure = flatten(tree)
     return Tree(list(map(to_node, leaves, structure.paths(name))), structure)
+
+
+def flatten_inputs(tree: Any) -> tuple[list[Any], Structure]:
+    """A Components may be one input, or be made of several."""
+    leaves, structure = flatten(tree)
+    is_whole = all(isinstance(x, Array) and x._node.op is ir.VARIABLE for x in leaves)
+    return (leaves, structure) if is_whole else flatten(tree, split=True)
 
 
 def require_float(node: Node, name: str) -> Node:

@@ -7,8 +7,9 @@ from graphc import derive, ir
 from graphc.api.staging import Function, Stage, Tree, matching, scalar, to_tree, wraps
 from graphc.arrays import Array, is_tracing, is_weak, to_node
 from graphc.arrays.operands import to_int
+from graphc_runtime.components import labelled
 from graphc_runtime.errors import ArgumentError
-from graphc_runtime.trees import flatten, tree_map
+from graphc_runtime.trees import Labels, flatten
 
 Argnums = int | Sequence[int]
 
@@ -51,7 +52,7 @@ def jacobian(
     def blocks(result: Any, variables: Tree) -> Any:
         outputs = to_tree(result, "jacobian: result")
         rows = derive.jacobians(outputs.nodes, variables.nodes, mode)
-        return outputs.structure.build(map(variables.structure.build, rows))
+        return _nested(rows, outputs, variables)
 
     return derivative_of("jacobian", fun, argnums, has_aux, blocks)
 
@@ -60,9 +61,9 @@ def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
     """The function that gives the Jacobian of the Jacobian of `fun`."""
 
     def blocks(result: Any, variables: Tree) -> Any:
-        outputs, build = to_tree(result, "hessian: result"), variables.structure.build
-        squares = (derive.hessians(output, variables.nodes) for output in outputs.nodes)
-        return outputs.structure.build(build(map(build, rows)) for rows in squares)
+        outputs = to_tree(result, "hessian: result")
+        squares = [derive.hessians(output, variables.nodes) for output in outputs.nodes]
+        return _nested(squares, outputs, variables, variables)
 
     return derivative_of("hessian", fun, argnums, has_aux, blocks)
 
@@ -112,7 +113,8 @@ def stop_gradient(x: Any) -> Any:
             return leaf
         return Array(ir.STOP_GRADIENT(to_node(leaf, "stop_gradient")), is_weak(leaf))
 
-    return tree_map(stopped, x)
+    leaves, structure = flatten(x)
+    return structure.build(map(stopped, leaves))
 
 
 def derivative_of(
@@ -129,6 +131,15 @@ def derivative_of(
         return stage.finish((derived, aux) if has_aux else derived)
 
     return derivative
+
+
+def _nested(blocks: Any, *trees: Tree, labels: Labels = ()) -> Any:
+    """Each tree in every leaf of the one before. The names of Components go to the blocks' axes."""
+    if not trees:
+        return labelled(blocks, labels)
+    pairs = zip(blocks, trees[0].labels(), strict=True)
+    inner = (_nested(block, *trees[1:], labels=labels + more) for block, more in pairs)
+    return trees[0].structure.unlabelled().build(inner)
 
 
 def _gradient(result: Any, variables: Tree, mode: str, name: str) -> Any:

@@ -24,6 +24,7 @@ from graphc_runtime.errors import (
     TracingError,
 )
 from graphc_runtime.sizes import Shape, Size, named
+from graphc_runtime.trees import Labelled
 
 # Set while a graph is built only to be evaluated at once, so its data need no copy and no hash.
 IS_EAGER: ContextVar[bool] = ContextVar("is_eager", default=False)
@@ -35,7 +36,7 @@ def holds_array(value: Any) -> bool:
     """Whether the value is an Array, or nested lists that hold one."""
     if isinstance(value, list | tuple):
         return any(map(holds_array, value))
-    return isinstance(value, Array)
+    return isinstance(value._array if isinstance(value, Labelled) else value, Array)
 
 
 def to_node(value: Any, name: str, dtype: DType | None = None) -> Node:
@@ -44,6 +45,8 @@ def to_node(value: Any, name: str, dtype: DType | None = None) -> Node:
         node = value._node
     elif isinstance(value, Node):
         node = value
+    elif isinstance(value, Labelled):
+        node = to_node(value._array, name)
     elif type(value) in _NUMBERS:
         return _number(value, dtype or _NUMBERS[type(value)], name)
     elif holds_array(value):

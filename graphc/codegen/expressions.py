@@ -87,9 +87,9 @@ class Expressions:
                 return f"live_{vector}({self.text[operand]}, {self.lanes}, {number(filler, dtype)})"
             case program.Across(join, operand):
                 return f"across_{vector}({join.name.upper()}, {self.text[operand]})"
-            case program.Checked(operand, size, site):
-                arguments = f"{self.text[operand]}, {self.size(size)}, {self.lanes}, call, {site}"
-                return f"checked_i64v({arguments})"
+            case program.Checked(operand, size, site, counts_back):
+                limits = f"{self.size(-size if counts_back else 0)}, {self.size(size)}"
+                return f"checked_i64v({self.text[operand]}, {limits}, {self.lanes}, call, {site})"
             case program.Operation():
                 return self._operation(value, dtype)
 

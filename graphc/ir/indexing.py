@@ -16,24 +16,27 @@ from graphc import ir
 from graphc.ir.elementwise import Elementwise
 from graphc.ir.node import Node, Params, Primitive, Type
 from graphc_runtime.dtypes import Data
-from graphc_runtime.signature import Assumption, index_error
+from graphc_runtime.signature import Assumption, CheckSite, index_error
 from graphc_runtime.sizes import Shape, Size, product, resolve
 
 
 class IndexCheck(Elementwise):
-    """An index made non-negative, or an error if it is outside an axis of size `params[0]`."""
+    """An index made non-negative, or an error if it is outside an axis of size `params[0]`.
+
+    If `params[1]` names who takes it, it is a label, which may not count from the end.
+    """
 
     def simplify(self, node: Node) -> Node | None:
         (index,) = node.operands
-        if index.op is ir.IOTA and index.shape == node.params:
+        if index.op is ir.IOTA and index.shape == node.params[:1]:
             return index
         return super().simplify(node) if _is_never_empty(node.shape) else None
 
     def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
         (index,), size = values, resolve(node.params[0], sizes)
-        outside = index[(index < -size) | (index >= size)]
+        outside = index[(index < (0 if node.params[1] else -size)) | (index >= size)]
         if outside.size:
-            raise index_error(int(outside[0]), size, node.origin)
+            raise index_error(int(outside[0]), size, CheckSite(node.origin, node.params[1]))
         return np.where(index < 0, index + size, index)
 
 
@@ -114,8 +117,8 @@ GATHER = Gather("gather")
 SCATTER_ADD = ScatterAdd("scatter_add")
 
 
-def check_index(index: Node, size: Size) -> Node:
-    return INDEX_CHECK.apply((index,), (size,))
+def check_index(index: Node, size: Size, label_of: str = "") -> Node:
+    return INDEX_CHECK.apply((index,), (size, label_of))
 
 
 def gather(x: Node, indices: Sequence[Node], shared: int = 0) -> Node:

@@ -7,8 +7,7 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.lower.program import Buffer, Space
 from graphc.lower.steps import Step, is_given, is_notable, root
-from graphc_runtime.errors import Origin
-from graphc_runtime.signature import Signature
+from graphc_runtime.signature import CheckSite, Signature
 
 
 class Homes:
@@ -19,7 +18,7 @@ class Homes:
         slots = zip((*signature.arguments, *signature.results), spaces, strict=True)
         self.arrays = [Buffer(*slot, space, place) for place, (slot, space) in enumerate(slots)]
         self.constants: list[Node] = []
-        self.sites: list[Origin | None] = []
+        self.sites: list[CheckSite] = []
         self.outside = dict(zip((*inputs, *outputs), self.arrays, strict=True))
         self._buffers = dict(self.outside)
         self._names = {node: buffer.name for node, buffer in self._buffers.items()}
@@ -47,7 +46,7 @@ class Homes:
 
     def site(self, check: Node) -> int:
         """The number of a run-time check. Its line stays out of the source, which is cached."""
-        self.sites.append(check.origin)
+        self.sites.append(CheckSite(check.origin, check.params[1]))
         return len(self.sites)
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphc.ir import Elementwise
 from graphc_runtime.dtypes import Data, DType
-from graphc_runtime.errors import Origin
+from graphc_runtime.signature import CheckSite
 from graphc_runtime.sizes import Polynomial, Shape, Size, named, product
 
 
@@ -137,6 +137,7 @@ class Checked(NamedTuple):
     operand: Local
     size: Size
     site: int
+    counts_back: bool  # whether -1 is the last
 
 
 Expression: TypeAlias = Literal | Position | Load | Operation | Inside | Live | Across | Checked
@@ -275,7 +276,7 @@ class Program:
     size_names: list[str]
     order: list[Kernel | Repeat]
     temporary_bytes: Size
-    check_sites: list[Origin | None]
+    check_sites: list[CheckSite]
     row_by_row: set[Buffer]  # the arrays of which each tile touches only its own first indices
 
     @property

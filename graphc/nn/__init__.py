@@ -1,5 +1,13 @@
-"""Parts of neural networks."""
+"""Parts of neural networks: ordinary graphc code, with no derivative rules of its own."""
 
 from graphc.arrays.elementwise import log_sigmoid, relu, sigmoid, softplus
+from graphc.nn.functions import elu, gelu, leaky_relu, one_hot, silu
+from graphc.nn.layers import Chain, Dense, Embedding
+from graphc.nn.storage import load, save
 
-__all__ = ["log_sigmoid", "relu", "sigmoid", "softplus"]
+# fmt: off
+__all__ = [
+    "Chain", "Dense", "Embedding", "elu", "gelu", "leaky_relu", "load", "log_sigmoid", "one_hot",
+    "relu", "save", "sigmoid", "silu", "softplus",
+]
+# fmt: on

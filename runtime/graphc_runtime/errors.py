@@ -78,6 +78,10 @@ class TreeError(GraphcError, TypeError):
     """Nested containers do not have the expected structure."""
 
 
+class PartError(GraphcError, AttributeError, KeyError):
+    """A Components has no part of that name."""
+
+
 class ArgumentError(GraphcError, TypeError):
     """A call has too many or too few arguments, or one of the wrong kind."""
 
@@ -100,6 +104,10 @@ class OutOfMemoryError(GraphcError, MemoryError):
 
 class LimitError(GraphcError, ValueError, MemoryError):
     """A graph would be too large to compile."""
+
+
+class FormatError(GraphcError, ValueError):
+    """A file is damaged, of another kind, or from a newer version."""
 
 
 class CompilerError(GraphcError, RuntimeError):

@@ -11,9 +11,9 @@ import numpy as np
 
 from graphc_runtime import native
 from graphc_runtime.dtypes import Data, type_text
-from graphc_runtime.errors import Origin, OutOfMemoryError
+from graphc_runtime.errors import OutOfMemoryError
 from graphc_runtime.shortcuts import MISS, Shortcut, make_shortcut
-from graphc_runtime.signature import Signature, Slot, index_error
+from graphc_runtime.signature import CheckSite, Signature, Slot, index_error
 from graphc_runtime.sizes import Size, resolve
 
 MISMATCH, NO_MEMORY = -1, -2
@@ -41,7 +41,7 @@ class Executable:
     bridge: native.Library
     library: native.Library
     constants: Sequence[Data]
-    check_sites: Sequence[Origin | None]
+    check_sites: Sequence[CheckSite]
     needs: Needs
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:

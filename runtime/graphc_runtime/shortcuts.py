@@ -103,7 +103,10 @@ class _Writer:
             return [name]
         if name != "arguments":
             self.require(f"type({name}) is {self.constant(tree.kind)}")
-        if issubclass(tree.kind, list | tuple):
+        if tree.is_labelled:
+            self.require(f"{name}._labels == {self.constant(tree.keys[0])}")
+            parts = [self.assign(f"{name}._split()" if tree.children[0].kind else f"{name}._array")]
+        elif issubclass(tree.kind, list | tuple):
             self.require(f"len({name}) == {len(tree.keys)}")
             parts = [f"v{len(self.lines)}_{position}" for position in range(len(tree.keys))]
             self.lines.append(f"[{', '.join(parts)}] = {name}")
@@ -119,7 +122,11 @@ class _Writer:
         """An expression for the tree, whose leaves are popped from the end of `values`."""
         if tree.kind is None:
             return values.pop()
-        parts = "".join(f"{self.pack(child, values)}, " for child in tree.children)
+        children = [self.pack(child, values) for child in tree.children]
+        parts = "".join(f"{child}, " for child in children)
         if tree.kind is list or tree.kind is tuple:
             return f"[{parts}]" if tree.kind is list else f"({parts})"
+        if tree.kind is dict:
+            keys = map(self.constant, tree.keys)
+            return f"{{{', '.join(map('{}: {}'.format, keys, children))}}}"
         return f"assemble({self.constant(tree.kind)}, {self.constant(tree.keys)}, [{parts}])"

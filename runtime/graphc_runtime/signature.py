@@ -48,6 +48,13 @@ class Assumption(NamedTuple):
             raise error(f"{self.need}, but {given}." if given else f"{self.need}.", self.origin)
 
 
+class CheckSite(NamedTuple):
+    """The user's line that takes an index, and the operation's name if that index is a label."""
+
+    origin: Origin | None
+    label_of: str = ""
+
+
 class Slot(NamedTuple):
     """One array among the arguments or the results."""
 
@@ -119,7 +126,10 @@ def as_result(array: Any) -> Any:
     return array[()] if isinstance(array, np.ndarray) and not array.ndim else array
 
 
-def index_error(index: int, size: int, origin: Origin | None) -> IndexingError:
+def index_error(index: int, size: int, site: CheckSite | None) -> IndexingError:
+    origin, label_of = site or (None, "")
+    if label_of:
+        return IndexingError(f"{label_of}: expected labels 0 to {size - 1}, got {index}.", origin)
     return IndexingError(f"index: {index} is out of range for an axis of size {size}.", origin)
 
 

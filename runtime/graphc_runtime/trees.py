@@ -1,4 +1,4 @@
-"""Trees: arrays nested in dicts, lists, tuples, namedtuples, dataclasses and None.
+"""Trees: arrays nested in dicts, lists, tuples, namedtuples, dataclasses, None and Components.
 
 Any dataclass is a container without being registered, and dicts keep their order while being
 matched by key; no tree library offers both.
@@ -10,6 +10,35 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from graphc_runtime.errors import TreeError
+
+Labels = tuple[Any, ...]
+
+
+class Labelled:
+    """What trees know of a Components. It is a container with one child, keyed by its labels: the
+    whole array or, where the tree is `split`, a dict of the parts."""
+
+    __slots__ = ("_array", "_labels")
+    _array: Any
+    _labels: Labels
+
+    @classmethod
+    def _of(cls, array: Any, labels: Labels) -> Any:
+        instance = object.__new__(cls)
+        _set_array(instance, array)
+        _set_labels(instance, labels)
+        return instance
+
+    @classmethod
+    def _joined(cls, labels: Labels, parts: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _split(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+# Past the subclass's __setattr__, which would be much of the time of a small call.
+_set_array, _set_labels = (vars(Labelled)[name].__set__ for name in ("_array", "_labels"))
 
 
 class Structure(NamedTuple):
@@ -33,6 +62,11 @@ class Structure(NamedTuple):
         if self.kind is None:
             return [tree]
         parts = _parts(tree)
+        if self.is_labelled and self.children != (LEAF,):  # parts match by name, as in a dict
+            is_labelled = isinstance(tree, Labelled)
+            return self.children[0].match(tree._split() if is_labelled else tree, name)
+        if self.is_labelled and parts is None:  # a flat vector serves as well
+            return [tree]
         if parts is None or not _same_kind(self.kind, type(tree)) or set(parts) != set(self.keys):
             got = type(tree).__name__ if parts is None else _describe(type(tree), tuple(parts))
             raise TreeError(f"{name}: expected {_describe(self.kind, self.keys)}, got {got}.")
@@ -49,7 +83,25 @@ class Structure(NamedTuple):
         pairs = zip(self.keys, self.children, strict=True)
         return [path for key, child in pairs for path in child.paths(name + self._step(key))]
 
+    @property
+    def is_labelled(self) -> bool:
+        return self.kind is not None and issubclass(self.kind, Labelled)
+
+    def labels(self) -> list[Labels]:
+        """Those of each leaf that is the array of a Components, and () for any other."""
+        if self.kind is None or (self.is_labelled and self.children == (LEAF,)):
+            return [self.keys[0] if self.keys else ()]
+        return [labels for child in self.children for labels in child.labels()]
+
+    def unlabelled(self) -> "Structure":
+        """The structure with the child of each Components in its place."""
+        if self.is_labelled:
+            return self.children[0].unlabelled()
+        return self._replace(children=tuple(child.unlabelled() for child in self.children))
+
     def _step(self, key: Any) -> str:
+        if self.is_labelled:
+            return ""
         is_field = isinstance(key, str) and not issubclass(self.kind or object, dict)
         return f".{key}" if is_field else f"[{key!r}]"
 
@@ -57,8 +109,10 @@ class Structure(NamedTuple):
 LEAF = Structure()
 
 
-def flatten(tree: Any, none_is_leaf: bool = False) -> tuple[list[Any], Structure]:
-    """The leaves of a tree, and its structure."""
+def flatten(
+    tree: Any, none_is_leaf: bool = False, split: bool = False
+) -> tuple[list[Any], Structure]:
+    """The leaves of a tree, and its structure. With `split`, the parts of Components are leaves."""
     leaves: list[Any] = []
 
     def visit(branch: Any) -> Structure:
@@ -66,6 +120,8 @@ def flatten(tree: Any, none_is_leaf: bool = False) -> tuple[list[Any], Structure
         if parts is None or (none_is_leaf and branch is None):
             leaves.append(branch)
             return LEAF
+        if split and isinstance(branch, Labelled) and not any(branch._labels[1:]):
+            parts = {branch._labels: branch._split()}
         return Structure(type(branch), tuple(parts), tuple(map(visit, parts.values())))
 
     return leaves, visit(tree)
@@ -73,7 +129,7 @@ def flatten(tree: Any, none_is_leaf: bool = False) -> tuple[list[Any], Structure
 
 def tree_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply `f` to the leaves that stand at the same place in each tree."""
-    leaves, structure = flatten(tree)
+    leaves, structure = flatten(tree, split=True)
     more = [structure.match(other, f"tree_map: tree {i}") for i, other in enumerate(others, 2)]
     return structure.build([f(*group) for group in zip(leaves, *more, strict=True)])
 
@@ -86,6 +142,9 @@ def assemble(kind: type, keys: tuple[Any, ...], values: list[Any]) -> Any:
         return None
     if issubclass(kind, dict):
         return (OrderedDict if kind is OrderedDict else dict)(zip(keys, values, strict=True))
+    if issubclass(kind, Labelled):
+        (labels,), (value,) = keys, values
+        return kind._joined(labels, value) if type(value) is dict else kind._of(value, labels)
     if issubclass(kind, tuple):
         return kind(*values)
     # Bypass __init__: __post_init__ has run on these values once, and may not accept Arrays.
@@ -104,6 +163,8 @@ def _parts(tree: Any) -> dict[Any, Any] | None:
         return dict(tree)
     if tree is None:
         return {}
+    if isinstance(tree, Labelled):
+        return {tree._labels: tree._array}
     if isinstance(tree, tuple) and hasattr(tree, "_fields"):
         return dict(zip(tree._fields, tree, strict=True))
     if dataclasses.is_dataclass(kind):
@@ -114,12 +175,16 @@ def _parts(tree: Any) -> dict[Any, Any] | None:
 def _same_kind(expected: type, got: type) -> bool:
     if issubclass(expected, dict):
         return issubclass(got, dict)
+    if hasattr(expected, "_stands_in") or hasattr(got, "_stands_in"):  # for a class, in a file
+        return expected.__name__ == got.__name__
     return expected is got or {expected, got} == {list, tuple}
 
 
 def _describe(kind: type, keys: tuple[Any, ...]) -> str:
     if kind is type(None):
         return "None"
+    if issubclass(kind, Labelled):
+        return f"{kind.__name__}{' by '.join(map(str, keys[0]))}"
     if kind is list or kind is tuple:
         return f"a {kind.__name__} of {len(keys)}"
     return f"a {kind.__name__} with keys {list(keys)}"

@@ -80,10 +80,10 @@ ROUTINE void fail_check(Call *call, int check, int64_t index, int64_t size) {
 }
 
 /* Indices counted from the start. One out of range fails the call, and becomes 0 meanwhile. */
-INLINE i64v checked_i64v(i64v index, int64_t size, int lanes, Call *call, int check) {
+INLINE i64v checked_i64v(i64v index, int64_t low, int64_t size, int lanes, Call *call, int check) {
     index = live_i64v(index, lanes, 0);
     i64v wrapped = index + ((i64v)(index < 0) & size);
-    i64v outside = (i64v)(wrapped < 0) | (i64v)(wrapped >= size);
+    i64v outside = (i64v)(index < low) | (i64v)(index >= size);
     if (__builtin_expect(any_i64v(outside), 0))
         for (int lane = 0; lane < lanes; lane++)
             if (outside[lane]) fail_check(call, check, index[lane], size);

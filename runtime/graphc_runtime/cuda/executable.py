@@ -23,10 +23,10 @@ from graphc_runtime.cuda.device import Device, open_device
 from graphc_runtime.cuda.kernels import Kernels, Schedule, typical_workspace_bytes
 from graphc_runtime.cuda.plan import Plan
 from graphc_runtime.dtypes import Data
-from graphc_runtime.errors import Origin, OutOfMemoryError
+from graphc_runtime.errors import OutOfMemoryError
 from graphc_runtime.executable import allocate
 from graphc_runtime.shortcuts import MISS, Shortcut, shortcut_around
-from graphc_runtime.signature import Signature, as_result, convert, index_error
+from graphc_runtime.signature import CheckSite, Signature, as_result, convert, index_error
 from graphc_runtime.sizes import resolve
 
 _MOST_PREPARED = 64  # sets of named sizes
@@ -46,7 +46,7 @@ class CudaExecutable:
         signature: Signature,
         plan: Plan,
         constants: Sequence[Data],
-        check_sites: Sequence[Origin | None],
+        check_sites: Sequence[CheckSite],
         build: Callable[[str], bytes],
         device: int | None,
     ) -> None:

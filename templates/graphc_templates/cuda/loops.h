@@ -89,10 +89,10 @@ template <class T, int N> INLINE Vector<T, N> within(Vector<T, N> x, Span span, 
 
 /* Indices counted from the start. One out of range fails the call, and becomes 0 meanwhile. */
 template <int N>
-INLINE Vector<int64_t, N> checked_i64v(Vector<int64_t, N> index, int64_t size, int lanes,
-                                       const Call *call, int check) {
+INLINE Vector<int64_t, N> checked_i64v(Vector<int64_t, N> index, int64_t low, int64_t size,
+                                       int lanes, const Call *call, int check) {
     UNROLLED(i, N) {
-        bool is_outside = i < lanes && (index[i] < -size || index[i] >= size);
+        bool is_outside = i < lanes && (index[i] < low || index[i] >= size);
         if (is_outside && atomicCAS((unsigned long long *)call->failure, 0ull, (unsigned long long)check) == 0)
             call->failure[1] = index[i], call->failure[2] = size;
         index[i] = is_outside || i >= lanes ? 0 : index[i] < 0 ? index[i] + size : index[i];

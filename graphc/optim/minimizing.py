@@ -1,0 +1,194 @@
+"""`minimize`: SciPy's solvers on a tree of parameters, with compiled exact derivatives."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc.api.higher_order import hvp
+from graphc.api.jit import jit
+from graphc.api.transforms import hessian, value_and_grad
+from graphc.optim.runs import Result, Run, Status
+from graphc.optim.training import as_tuple
+from graphc_runtime.dtypes import Data
+from graphc_runtime.errors import DTypeError, OptionError, ShapeError
+from graphc_runtime.layouts import as_array
+from graphc_runtime.raveling import ravel_tree
+from graphc_runtime.trees import flatten
+
+# For each method, the argument by which it takes second derivatives.
+METHODS = {
+    **dict.fromkeys(["L-BFGS-B", "BFGS", "CG"]),
+    **dict.fromkeys(["Newton-CG", "trust-ncg", "trust-krylov", "trust-constr"], "hessp"),
+    **dict.fromkeys(["trust-exact", "dogleg"], "hess"),
+}
+MOST_BAD_TRIALS = 50  # in a row; each at least halves the step
+
+
+class _NotFinite(Exception):
+    """The solver cannot get away from a loss or a derivative that is not finite."""
+
+
+def minimize(
+    loss: Callable[..., Any],
+    params: Any,
+    args: Any = (),
+    method: str = "L-BFGS-B",
+    *,
+    steps: int | None = None,
+    bounds: tuple[Any, Any] | None = None,
+    tol: float | None = None,
+    options: dict[str, Any] | None = None,
+    callback: Callable[[int, Any, float], Any] | None = None,
+    progress: bool | None = None,
+    target: str = "c",
+) -> Result:
+    """The parameters of the least `loss(params, *args)` that the method finds in at most `steps`.
+
+    `bounds` is a lower and an upper bound, each a number, None, or a tree like `params`. `tol` and
+    `options` go to SciPy. `callback(step, params, loss)` may return True to stop, as Ctrl-C does.
+    """
+    import scipy.optimize
+    from threadpoolctl import threadpool_limits
+
+    method = _method(method)
+    limits = _limits(bounds, params, method)
+    options = {**_step_options(steps, method), **(options or {})}
+    with Run("minimize", _start(params), steps, progress) as run:
+        problem = _Problem(loss, params, as_tuple(args), target, run, callback)
+        second = {name: getattr(problem, name) for name in [METHODS[method]] if name}
+        found = None
+        try:
+            with threadpool_limits(1, "blas"):  # its idle threads spin, and would starve ours
+                found = scipy.optimize.minimize(
+                    problem.value_and_gradient,
+                    run.best[1],
+                    jac=True,
+                    **{"method": method, "bounds": limits, "tol": tol, "options": options},
+                    **{"callback": problem.after_step, **second},
+                )
+            status, message = problem.outcome(found, options.get("maxiter"))
+        except KeyboardInterrupt:
+            status, message = "interrupted", "interrupted by Ctrl-C."
+        except _NotFinite as error:
+            status, message = "nan", str(error)
+        value, flat = run.best
+        if method == "trust-constr" and found:  # its trial points may lie outside the bounds
+            value, flat = float(found.fun), found.x
+        return run.result(problem.tree(flat), value, found, status, message)
+
+
+class _Problem:
+    """The loss as the functions of a float64 vector that SciPy calls."""
+
+    def __init__(
+        self, loss: Any, params: Any, args: tuple[Any, ...], target: str, run: Run, callback: Any
+    ) -> None:
+        flat, unravel = ravel_tree(params)
+        self.tree: Callable[[Any], Any] = lambda x: unravel(x.astype(flat.dtype))
+        self._args, self._run, self._callback = args, run, callback
+
+        def of_vector(x: Any, *args: Any) -> Any:
+            return loss(self.tree(x), *args)
+
+        transforms: list[Any] = [value_and_grad, hvp, hessian]
+        self._functions = {f: jit(f(of_vector), target) for f in transforms}
+        self._used: set[Any] = set()
+        self._bad_trials, self._worst, self._is_stopped = 0, -math.inf, False
+        self._complaint = ""
+
+    def _call(self, transform: Any, *vectors: Data) -> Any:
+        kind = "evaluating" if transform in self._used else "compiling"
+        self._used.add(transform)
+        return self._run.timed(self._functions[transform], *vectors, *self._args, kind=kind)
+
+    def value_and_gradient(self, x: Data) -> tuple[float, Data]:
+        value, gradient = self._call(value_and_grad, x)
+        if math.isfinite(value := float(value)) and np.isfinite(gradient).all():
+            self._bad_trials, self._worst = 0, max(value, self._worst)
+            self._run.offer(value, x.copy())
+            return value, gradient
+        self._bad_trials += 1
+        what = "its gradient is not finite" if math.isfinite(value) else f"the loss is {value}"
+        self._complaint = f"{what} at step {len(self._run.history)}."
+        if math.isnan(self._run.best[0]) or self._bad_trials > MOST_BAD_TRIALS:
+            raise _NotFinite(self._complaint)
+        # SciPy's line searches give up on NaN, but step back from a value that is merely worse.
+        return self._worst + abs(self._worst) + 1, np.zeros_like(x)
+
+    def hessp(self, x: Data, direction: Data) -> Data:
+        return self._finite(self._call(hvp, x, np.asarray(direction, x.dtype)))
+
+    def hess(self, x: Data) -> Data:
+        matrix = self._call(hessian, x)
+        return np.eye(len(x)) if self._bad_trials else self._finite(matrix)
+
+    def _finite(self, values: Data) -> Data:
+        if not np.isfinite(values).all():
+            raise _NotFinite(f"the Hessian is not finite at step {len(self._run.history)}.")
+        return values
+
+    def after_step(self, intermediate_result: Any) -> None:  # SciPy goes by this parameter's name
+        number, value = len(self._run.history), float(intermediate_result.fun)
+        self._run.step(value)
+        if self._callback and self._callback(number, self.tree(intermediate_result.x), value):
+            self._is_stopped = True
+            raise StopIteration
+
+    def outcome(self, found: Any, steps: int | None) -> tuple[Status, str]:
+        if self._is_stopped:
+            return "stopped", f"the callback stopped it at step {len(self._run.history) - 1}."
+        if self._bad_trials:
+            return "nan", self._complaint
+        if found.success:
+            return "converged", found.message
+        return "finished" if steps is not None and found.nit >= steps else "failed", found.message
+
+
+def _method(name: Any) -> str:
+    for method in METHODS:
+        if str(name).lower() == method.lower():
+            return method
+    raise OptionError(f"minimize: expected one of {', '.join(METHODS)} as method, got {name!r}.")
+
+
+def _step_options(steps: int | None, method: str) -> dict[str, Any]:
+    if steps is None:
+        return {}
+    if not hasattr(steps, "__index__") or steps < 1:
+        raise OptionError(f"minimize: expected 1 or more steps, got {steps!r}.")
+    # L-BFGS-B also has a limit on evaluations, which would end a long run early.
+    return {"maxiter": steps, **({"maxfun": 100 * steps} if method == "L-BFGS-B" else {})}
+
+
+def _start(params: Any) -> Data:
+    leaves, structure = flatten(params)
+    for leaf, path in zip(leaves, structure.paths("minimize: params"), strict=True):
+        if (dtype := as_array(leaf, path).dtype).kind != "f":
+            raise DTypeError(f"{path}: expected floats, got {dtype}.")
+    flat: Data = ravel_tree(params)[0].astype(np.float64)
+    if not flat.size:
+        raise ShapeError("minimize: params holds no number to vary.")
+    return flat
+
+
+def _limits(bounds: Any, params: Any, method: str) -> Any:
+    import scipy.optimize
+
+    if bounds is None:
+        return None
+    if method not in ("L-BFGS-B", "trust-constr"):
+        raise OptionError(f"minimize: {method} takes no bounds; use L-BFGS-B or trust-constr.")
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise OptionError("minimize: expected bounds as a pair (lower, upper).")
+    leaves, structure = flatten(params, split=True)
+    ends = []
+    for bound, name, default in zip(bounds, ("lower", "upper"), (-np.inf, np.inf), strict=True):
+        is_one = bound is None or np.isscalar(bound)
+        parts = [bound] * len(leaves) if is_one else structure.match(bound, f"minimize: {name}")
+        pairs = zip(parts, map(np.shape, leaves), strict=True)
+        ends.append(
+            ravel_tree([np.full(s, default if x is None else x, float) for x, s in pairs])[0]
+        )
+    return scipy.optimize.Bounds(*ends)

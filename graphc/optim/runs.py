@@ -1,0 +1,71 @@
+"""What `train` and `minimize` share: the progress bar, the best parameters so far, the result."""
+
+import math
+import time
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from graphc_runtime.dtypes import Data
+
+Status = Literal["finished", "converged", "stopped", "failed", "interrupted", "nan"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a run ended. `loss` belongs to `params`, and `history` has the loss at each step."""
+
+    params: Any = field(repr=False)
+    loss: float
+    status: Status
+    message: str
+    steps: int
+    history: Data = field(repr=False)
+    state: Any = field(
+        repr=False
+    )  # the optimiser's, to go on from; from `minimize`, SciPy's result
+    seconds: dict[str, float] = field(repr=False)  # "compiling", "evaluating" and "total"
+
+
+class Run:
+    """The record of a run that is under way."""
+
+    def __init__(self, name: str, start: Any, steps: int | None, progress: bool | None) -> None:
+        from tqdm.auto import tqdm
+
+        self.name, self.history = name, list[float]()
+        self.best: tuple[float, Any] = (math.nan, start)  # one object, which Ctrl-C cannot tear
+        self.seconds = {"compiling": 0.0, "evaluating": 0.0}
+        self._began = time.perf_counter()
+        disable = None if progress is None else not progress  # None: unless it goes to a terminal
+        self._bar = tqdm(total=steps, desc=name, unit="step", disable=disable)
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def timed(self, f: Any, *args: Any, kind: str = "evaluating") -> Any:
+        began = time.perf_counter()
+        result = f(*args)
+        self.seconds[kind] += time.perf_counter() - began
+        return result
+
+    def offer(self, loss: float, point: Any) -> None:
+        if not loss >= self.best[0]:
+            self.best = loss, point
+
+    def step(self, loss: float) -> None:
+        self.history.append(loss)
+        if self._bar.update():  # it has just been drawn, which happens ten times a second
+            self._bar.set_postfix_str(f"loss {loss:.4g}", refresh=False)
+
+    def result(self, params: Any, loss: float, state: Any, status: Status, message: str) -> Result:
+        if status == "nan":
+            warnings.warn(f"{self.name}: {message}", RuntimeWarning, stacklevel=3)
+        seconds = {**self.seconds, "total": time.perf_counter() - self._began}
+        history = np.array(self.history)
+        return Result(params, loss, status, message, len(history), history, state, seconds)

@@ -1,0 +1,77 @@
+"""The structure of a tree as JSON data, for files that hold no pickle.
+
+A file cannot name a class to import, so a namedtuple or a dataclass comes back as a stand-in with
+the same name and fields, which matches the original as a tree.
+"""
+
+import collections
+import dataclasses
+import functools
+from typing import Any
+
+from graphc_runtime.components import Components
+from graphc_runtime.errors import TreeError
+from graphc_runtime.layouts import Layout
+from graphc_runtime.trees import LEAF, Structure
+
+_KINDS: dict[str, type] = {"list": list, "tuple": tuple, "dict": dict, "None": type(None)}
+
+
+def describe(tree: Structure | Layout) -> Any:
+    """None for a leaf, the shape for an array of a layout, and else a dict."""
+    if tree.kind is None:
+        return list(tree.shape) if isinstance(tree, Layout) else None
+    children = list(map(describe, tree.children))
+    if tree.kind is Components:
+        labels = [label and describe(label) for label in tree.keys[0]]
+        return {"kind": "Components", "labels": labels, "children": children}
+    description = {"keys": list(map(_plain_key, tree.keys)), "children": children}
+    for name, kind in _KINDS.items():
+        if tree.kind is kind or (kind is dict and issubclass(tree.kind, dict)):
+            return {"kind": name, **description}
+    record = "namedtuple" if issubclass(tree.kind, tuple) else "dataclass"
+    return {"kind": record, "name": tree.kind.__name__, **description}
+
+
+def structure_from(description: Any) -> Structure:
+    """The inverse of `describe`. Data of another form gives a LookupError, Type- or ValueError."""
+    if description is None:
+        return LEAF
+    children = tuple(map(structure_from, description["children"]))
+    if description["kind"] == "Components":
+        labels = tuple(label and _layout_from(label) for label in description["labels"])
+        return Structure(Components, (labels,), children)
+    return Structure(*_container(description), children)
+
+
+def _layout_from(description: Any) -> Layout:
+    if isinstance(description, list):
+        return Layout(shape=tuple(map(int, description)))
+    return Layout(*_container(description), tuple(map(_layout_from, description["children"])))
+
+
+def _container(description: Any) -> tuple[type, tuple[Any, ...]]:
+    kind, keys = description["kind"], tuple(map(_key_from, description["keys"]))
+    return _KINDS.get(kind) or _stand_in(kind, description["name"], keys), keys
+
+
+@functools.cache
+def _stand_in(kind: str, name: str, fields: tuple[str, ...]) -> type:
+    makers: dict[str, Any] = {
+        "namedtuple": collections.namedtuple,
+        "dataclass": dataclasses.make_dataclass,
+    }
+    base = makers[kind]("Record", fields)
+    return type(name, (base,), {"_stands_in": True, "__slots__": ()})
+
+
+def _plain_key(key: Any) -> Any:
+    if type(key) is tuple:
+        return list(map(_plain_key, key))
+    if key is None or isinstance(key, str | int | float):
+        return key
+    raise TreeError(f"save: expected strings, numbers or tuples of them as keys, got {key!r}.")
+
+
+def _key_from(key: Any) -> Any:
+    return tuple(map(_key_from, key)) if isinstance(key, list) else key

@@ -1,0 +1,29 @@
+"""Writing a file so that a reader, or a crash, finds either the old one or the whole new one."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` if the block ends without an error."""
+    target = Path(os.path.realpath(path))  # a link stays a link
+    draft = target.with_name(f".graphc-{secrets.token_hex(8)}")
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    except OSError as error:  # about the file that was asked for, not about the draft
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
