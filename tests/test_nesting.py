@@ -88,3 +88,53 @@ def test_core_reshaped_booleans_carry_no_derivative(jit):
     got = jit(gc.grad(lambda w, flags: gc.sum(w @ flags.reshape(3, 4))))(w, flags)
     assert got.dtype == np.float32
     close(got, np.tile(flags.reshape(3, 4).sum(axis=1), (4, 1)))
+
+
+@pytest.mark.parametrize(("inner", "outer"), MODES)
+def test_models_hessian_of_components(jit, inner, outer):
+    p = gc.Components(a=np.array([1.0, 2.0]), b=np.array([3.0, 4.0]))
+    gradient = jit(gc.grad(lambda p: gc.sum(p.a)))(p)
+    close(gradient.a, np.ones(2))
+    close(gradient.b, np.zeros(2))
+    close(np.asarray(jit(gc.hessian(lambda p: gc.sum(p.a)))(p)), np.zeros((4, 4)))
+
+    h = jit(gc.jacobian(gc.grad(lambda p: gc.sum(p.a**2 * p.b), mode=inner), mode=outer))(p)
+    close(h["a", "a"], np.diag(2 * p.b))
+    close(h["a", "b"], np.diag(2 * p.a))
+    close(np.asarray(h)[2:], np.hstack([np.diag(2 * p.a), np.zeros((2, 2))]))
+
+
+def test_models_embedding_of_labels_and_of_one_hot_rows(jit):
+    labels, model = np.array([[0, 1], [1, 1]]), gc.nn.Embedding(2, 3)
+    params = model.init(np.random.default_rng(1))
+    want = 2 * np.array([[1], [3]]) * params["weight"]
+    gradient = jit(gc.grad(lambda params, x: gc.sum(model(params, x) ** 2)))
+    close(gradient(params, labels)["weight"], want)
+    close(gradient(params, gc.nn.one_hot(labels, 2).astype(bool))["weight"], want)
+
+
+def test_models_training_step_on_a_loss_that_holds_a_gradient(jit):
+    model = gc.nn.Chain(gc.nn.Dense(1, 8, gc.nn.sigmoid), gc.nn.Dense(8, 1))
+    params, x = model.init(np.random.default_rng(2)), RNG.normal(size=(16, 1))
+    opt = gc.optim.Adam(0.01)
+
+    def loss(params, x):
+        slope = gc.grad(lambda s: gc.sum(model(params, s)))(x)
+        return gc.sum(slope + model(params, x) ** 2 / 2)
+
+    def by_hand(w):
+        """The loss as an analytic function of the first weight, for a complex step."""
+        h, last = sigmoid(x @ w + params[0]["bias"]), params[1]
+        y = h @ last["weight"] + last["bias"]
+        return np.sum((h * (1 - h) * w) @ last["weight"] + y**2 / 2)
+
+    @jit
+    def step(params, state, x):
+        value, grads = gc.value_and_grad(loss)(params, x)
+        return value, grads, *opt.update(params, grads, state)
+
+    value, grads, after, _ = step(params, opt.init(params), x)
+    w = params[0]["weight"]
+    close(value, by_hand(w))
+    close(grads[0]["weight"][0], [by_hand(w + 1e-30j * e).imag * 1e30 for e in np.eye(8)])
+    assert_allclose(after[0]["weight"] - w, -0.01 * np.sign(grads[0]["weight"]), rtol=1e-3)

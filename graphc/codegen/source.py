@@ -109,7 +109,8 @@ class Source:
     def start(self, buffer: Buffer) -> str:
         cast = f"({scalar_type(buffer.dtype)} *)"
         if buffer.space not in _BASES:
-            return f"{cast}call->arrays[{buffer.place}]"
+            shift = f" + {buffer.start}" if buffer.start else ""
+            return f"{cast}call->arrays[{buffer.place}]{shift}"
         return f"{cast}({_BASES[buffer.space]} + {self.size(buffer.place)})"
 
     def stages(self, stages: list[Stage]) -> list[str]:

@@ -2,17 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from graphc import ir
 from graphc.ir import Node
 from graphc.lower.program import Buffer, Space
 from graphc.lower.steps import Step, is_given, is_notable, root
+from graphc.lower.windows import Window
 from graphc_runtime.signature import CheckSite, Signature
 
 
 class Homes:
     def __init__(
-        self, inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature
+        self,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        signature: Signature,
+        windows: dict[Node, Window],
     ) -> None:
         spaces = [Space.ARGUMENT] * len(inputs) + [Space.RESULT] * len(outputs)
         slots = zip((*signature.arguments, *signature.results), spaces, strict=True)
@@ -21,6 +27,11 @@ class Homes:
         self.sites: list[CheckSite] = []
         self.outside = dict(zip((*inputs, *outputs), self.arrays, strict=True))
         self._buffers = dict(self.outside)
+        for node, (argument, start) in windows.items():
+            whole = self.outside[argument]
+            name = f"{whole.name}_{start}"
+            self._buffers[node] = replace(whole, name=name, shape=node.shape, start=start)
+        self.cut = {window.argument for window in windows.values()}
         self._names = {node: buffer.name for node, buffer in self._buffers.items()}
 
     def name(self, node: Node) -> str:
@@ -60,7 +71,7 @@ def row_by_row(groups: list[list[Step]], homes: Homes) -> set[Buffer]:
     """The arguments, and the results that only one kernel touches, that every step takes along
     their first axis."""
     kernels: dict[Node, set[int]] = defaultdict(set)
-    whole = set()
+    whole = set(homes.cut)
     for number, steps in enumerate(groups):
         for step in steps:
             for element in (x for x in (step.target, *step.reads) if root(x.node) in homes.outside):

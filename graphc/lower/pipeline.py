@@ -25,6 +25,7 @@ from graphc.lower.program import (
 from graphc.lower.small_axes import unroll_small_axes
 from graphc.lower.small_matrices import expand_small_matrices
 from graphc.lower.steps import Kind, Step, Steps
+from graphc.lower.windows import open_windows
 from graphc_runtime.errors import LimitError
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product
@@ -35,9 +36,10 @@ MOST_NESTED = 8  # loops and branches
 def lower(
     inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, machine: Machine
 ) -> Program:
+    outputs, windows = open_windows(outputs)
     outputs, accumulations = _rewritten(outputs)
     outputs = _distinct_arrays(outputs)
-    homes = Homes(inputs, outputs, signature)
+    homes = Homes(inputs, outputs, signature, windows)
     block = _Block(outputs, accumulations, homes, machine)
     order = block.build(0)
     return Program(

@@ -57,6 +57,7 @@ class Buffer:
     shape: Shape
     space: Space
     place: Size = 0
+    start: int = 0  # the element of an argument at which a window into it starts
 
     @property
     def count(self) -> Size:

@@ -19,7 +19,7 @@ from graphc_runtime.trees import flatten
 
 # For each method, the argument by which it takes second derivatives.
 METHODS = {
-    **dict.fromkeys(["L-BFGS-B", "BFGS", "CG"]),
+    **dict.fromkeys(["L-BFGS-B", "BFGS", "SSBFGS", "CG"]),
     **dict.fromkeys(["Newton-CG", "trust-ncg", "trust-krylov", "trust-constr"], "hessp"),
     **dict.fromkeys(["trust-exact", "dogleg"], "hess"),
 }
@@ -52,6 +52,8 @@ def minimize(
     import scipy.optimize
     from threadpoolctl import threadpool_limits
 
+    from graphc.optim.self_scaled import self_scaled_bfgs
+
     method = _method(method)
     limits = _limits(bounds, params, method)
     options = {**_step_options(steps, method), **(options or {})}
@@ -65,7 +67,8 @@ def minimize(
                     problem.value_and_gradient,
                     run.best[1],
                     jac=True,
-                    **{"method": method, "bounds": limits, "tol": tol, "options": options},
+                    method=self_scaled_bfgs if method == "SSBFGS" else method,
+                    **{"bounds": limits, "tol": tol, "options": options},
                     **{"callback": problem.after_step, **second},
                 )
             status, message = problem.outcome(found, options.get("maxiter"))

@@ -116,8 +116,12 @@ class Components(Labelled, NDArrayOperatorsMixin):
         return np.array(self._array, dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        options.pop("out", None)  # `p += step` rebinds, so that it may also become traced
-        result = getattr(ufunc, method)(*_plain(inputs), **options)
+        operands = _plain(inputs)
+        if "out" in options:
+            options["out"] = _plain(given := options["out"])
+            if given[0] is self and not is_traced(self._array) and any(map(is_traced, operands)):
+                del options["out"]  # data cannot hold a traced value, so `p += step` rebinds
+        result = getattr(ufunc, method)(*operands, **options)
         is_elementwise = method == "__call__" and not ufunc.signature and ufunc.nout == 1
         return _like(result, inputs, ufunc.__name__) if is_elementwise else result
 

@@ -87,5 +87,6 @@ def test_the_namespace_holds_no_internals():
     own |= {"stop_gradient", "DeviceArray", "to_device", "hvp", "laplacian", "taylor"}
     own |= {"scan", "cond", "while_loop"}
     own |= {"special", "custom_jvp", "from_sympy", "to_sympy"}
+    own |= {"Components", "ravel_tree", "optim"}
     others = {name for name in gc.__all__ if not (hasattr(np, name) or name.endswith("Error"))}
     assert others == own
