@@ -4,6 +4,7 @@ Run `python tools/list_operations.py` after adding a function; a test fails unti
 """
 
 import inspect
+import re
 import textwrap
 from collections import defaultdict
 from pathlib import Path
@@ -42,7 +43,9 @@ SECTIONS = {
     "Polynomials, interpolation and convolution": ["curves"],
     "`gc.linalg`": [gc.linalg],
     "`gc.special`": [gc.special],
+    "`gc.nn`": [gc.nn],
 }
+ELSEWHERE = {"Chain", "Dense", "Embedding", "load", "save"}  # in models.md
 
 
 def parameters(function):
@@ -50,14 +53,14 @@ def parameters(function):
     if list(signature.parameters) == ["values", "dtype"]:  # a ufunc
         return ", ".join("xy"[: getattr(getattr(np, function.__name__, None), "nin", 1)])
     bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
-    return str(inspect.Signature(bare))[1:-1].replace("<class 'float'>", "float")
+    return re.sub(r"<class '([\w.]+)'>", r"\1", str(inspect.Signature(bare))[1:-1])
 
 
 def section(title, modules):
     names = defaultdict(list)
     for module in modules:
         module = getattr(gc.arrays, module) if isinstance(module, str) else module
-        for name in module.__all__:
+        for name in sorted(set(module.__all__) - ELSEWHERE):
             names[getattr(module, name)].append(name)
     rows, plain = [], []
     for function, spellings in names.items():

@@ -11,7 +11,6 @@ from graphc.arrays.array import Array
 from graphc.arrays.creation import arange, asarray, linspace, ones_like, zeros_like
 from graphc.arrays.elementwise import isnan, maximum, minimum, sqrt
 from graphc.arrays.library import composite, operation, plain
-from graphc.arrays.named_sizes import user_size
 from graphc.arrays.operands import is_known, to_axes, to_axis, to_int, to_node, to_shape
 from graphc.arrays.shapes import (
     broadcast_to,
@@ -228,7 +227,5 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Node:
             f"bincount: the length of the result depends on the values of {bins.type}; "
             "give the number of bins as `minlength`."
         )
-    # A negative bin does not count from the end, so it is moved to where the check refuses it.
-    places = Array(ir.cast(bins, INT64))
-    places = elementwise.where(places < 0, places - user_size(length), places)
-    return ir.scatter_add(values, [ir.check_index(places._node, length)], 0, (length,))
+    places = ir.check_index(ir.cast(bins, INT64), length, "bincount")
+    return ir.scatter_add(values, [places], 0, (length,))

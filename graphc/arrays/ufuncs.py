@@ -13,6 +13,7 @@ from graphc.arrays.library import writable
 from graphc.arrays.operands import to_axis
 from graphc.arrays.shapes import broadcast_to
 from graphc_runtime.errors import ArgumentError
+from graphc_runtime.trees import Labelled
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
@@ -21,6 +22,8 @@ _IDEMPOTENT = {"maximum", "minimum", "fmax", "fmin"}
 
 
 def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if method == "__call__" and any(isinstance(x, Labelled) for x in inputs):
+        return NotImplemented  # a Components calls back with its array, and keeps its names
     name = ufunc.__name__
     if method == "at" and name in ("add", "subtract"):
         array, key, values = inputs

@@ -134,7 +134,7 @@ def test_what_a_named_size_must_satisfy_is_checked():
 
 @pytest.mark.parametrize("bins", [[0, 3], [-1, 0]])
 def test_a_bin_outside_the_result_is_an_error(cpu_target, bins):
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"bincount: .* 0 to 2, got {sum(bins)}"):
         gc.jit(lambda k: np.bincount(k, minlength=3), target=cpu_target)(np.array(bins))
 
 
