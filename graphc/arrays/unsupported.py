@@ -20,7 +20,7 @@ ADVICE = {
     "fft": _COMPLEX + "multiply by matrices of cosines and sines, or use `gc.convolve`",
     "angle": _COMPLEX + "use `gc.arctan2` on the two parts",
     "eig eigvals roots": _COMPLEX + "for a symmetric matrix, use `gc.linalg.eigh`",
-    "svd svdvals pinv matrix_rank": "graphc does not have it; use `gc.linalg.eigh` on `a.T @ a`",
+    "svd pinv matrix_rank": "graphc does not have it; use `gc.linalg.svdvals`, or `eigh(a.T @ a)`",
     "lstsq qr polyfit": "graphc does not have it; use `gc.linalg.solve(a.T @ a, a.T @ b)`",
     "histogram2d histogramdd": "graphc does not have it; use `gc.digitize` and `x.at[i, j].add`",
     "put put_along_axis place putmask": "graphc does not have it; write `x[key] = value`",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -61,6 +62,21 @@ def determinant(a: Node, is_logarithm: bool = False) -> Node:
 def determinant_sign(a: Node) -> Node:
     factors, _, sign = ir.lu_parts(a)
     return ir.MULTIPLY(sign, ir.PRODUCT(ir.SIGN(ir.main_diagonal(factors)), [sign.ndim]))
+
+
+def minor(a: Node, rows: Sequence[int], columns: Sequence[int]) -> Node:
+    """The determinant of these rows and columns as a polynomial, by expansion along each row."""
+
+    @functools.cache
+    def of_first_rows(kept: tuple[int, ...]) -> Node:
+        row = ir.pick(a, a.ndim - 2, rows[len(kept) - 1])
+        terms = [ir.pick(row, a.ndim - 2, column) for column in kept]
+        if len(kept) > 1:
+            minors = (of_first_rows(kept[:i] + kept[i + 1 :]) for i in range(len(kept)))
+            terms = list(map(ir.MULTIPLY, terms, minors))
+        return functools.reduce(lambda total, term: ir.SUBTRACT(term, total), terms)
+
+    return of_first_rows(tuple(columns)) if columns else ir.full(1, a.dtype, a.shape[:-2])
 
 
 def _cofactors_along(a: Node, directions: Sequence[Node]) -> Node:

@@ -3,14 +3,16 @@
 Where those raise for a singular or indefinite matrix, that matrix's result here is NaN.
 """
 
-from graphc.linalg.factorisations import cholesky, det, eigh, eigvalsh, slogdet
-from graphc.linalg.norms import matrix_norm, norm, vector_norm
+from graphc.linalg.exponential import expm
+from graphc.linalg.factorisations import cho_factor, cholesky, det, eigh, eigvalsh, slogdet, svdvals
+from graphc.linalg.norms import cond, matrix_norm, norm, vector_norm
 from graphc.linalg.products import (
     cross,
     diagonal,
     matmul,
     matrix_power,
     matrix_transpose,
+    multi_dot,
     outer,
     tensordot,
     trace,
@@ -18,26 +20,11 @@ from graphc.linalg.products import (
 )
 from graphc.linalg.solves import cho_solve, inv, solve, solve_triangular
 
+# fmt: off
 __all__ = [
-    "cho_solve",
-    "cholesky",
-    "cross",
-    "det",
-    "diagonal",
-    "eigh",
-    "eigvalsh",
-    "inv",
-    "matmul",
-    "matrix_norm",
-    "matrix_power",
-    "matrix_transpose",
-    "norm",
-    "outer",
-    "slogdet",
-    "solve",
-    "solve_triangular",
-    "tensordot",
-    "trace",
-    "vecdot",
+    "cho_factor", "cho_solve", "cholesky", "cond", "cross", "det", "diagonal", "eigh", "eigvalsh",
+    "expm", "inv", "matmul", "matrix_norm", "matrix_power", "matrix_transpose", "multi_dot", "norm",
+    "outer", "slogdet", "solve", "solve_triangular", "svdvals", "tensordot", "trace", "vecdot",
     "vector_norm",
 ]
+# fmt: on

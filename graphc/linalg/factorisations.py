@@ -1,14 +1,15 @@
 """Factorisations and determinants."""
 
-import functools
 from typing import Any, NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.linalg.operands import dispatched, linalg_operation, square
-from graphc_runtime.errors import OptionError
+from graphc.linalg.operands import dispatched, linalg_operation, matrices, square
+from graphc_runtime.errors import OptionError, ShapeError
 
-LARGEST_POLYNOMIAL = 4  # up to this size a determinant is written out, which needs no pivots
+# Up to this size, a determinant is differentiated as a polynomial, which needs no pivots. Its terms
+# cancel more with each row, so at this size the value already comes from a factorisation.
+LARGEST_POLYNOMIAL = 4
 
 
 class EighResult(NamedTuple):
@@ -28,24 +29,24 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Node:
     return ir.swap_last(ir.CHOLESKY(ir.swap_last(matrix))) if upper else ir.CHOLESKY(matrix)
 
 
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Any, bool]:
+    """The pair that `cho_solve` takes. The last two options change nothing."""
+    return cholesky(a, upper=not lower), lower
+
+
 @linalg_operation
 def det(a: Any) -> Node:
     """The determinant. Its derivatives of every order are right at singular matrices too."""
     matrix = square(a, "det")
     n = matrix.shape[-1]
-    if isinstance(n, int) and 0 < n <= LARGEST_POLYNOMIAL:
-        return _minor(matrix, tuple(range(n)))
-    return ir.determinant(matrix)
-
-
-def _minor(a: Node, columns: tuple[int, ...]) -> Node:
-    """Of these columns and as many of the first rows, by expansion along the last of those."""
-    row = ir.pick(a, a.ndim - 2, len(columns) - 1)
-    terms = [ir.pick(row, a.ndim - 2, column) for column in columns]
-    if len(columns) > 1:
-        minors = (_minor(a, columns[:i] + columns[i + 1 :]) for i in range(len(columns)))
-        terms = list(map(ir.MULTIPLY, terms, minors))
-    return functools.reduce(lambda total, term: ir.SUBTRACT(term, total), terms)
+    if not isinstance(n, int) or n > LARGEST_POLYNOMIAL:
+        return ir.determinant(matrix)
+    polynomial = ir.minor(matrix, range(n), range(n))
+    if n < LARGEST_POLYNOMIAL:
+        return polynomial
+    return ir.SURROGATE(ir.determinant(matrix), polynomial)
 
 
 @linalg_operation
@@ -81,3 +82,23 @@ def eigh(a: Any, UPLO: str = "L") -> EighResult:
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     """The eigenvalues, ascending, from one triangle of a symmetric matrix."""
     return _eigh(a, UPLO, "eigvalsh")[..., -1, :].copy()
+
+
+@linalg_operation
+def svdvals(x: Any, /) -> Node:
+    """The singular values, descending."""
+    return singular_values(matrices(x, "svdvals"), "svdvals")
+
+
+def singular_values(a: Node, name: str) -> Node:
+    """The largest eigenvalues of [[0, a.T], [a, 0]]. Those of `a.T @ a` have half the digits."""
+    *batch, rows, columns = a.shape
+    excess, axis = rows - columns, len(batch)
+    if not isinstance(excess, int):
+        raise ShapeError(f"{name}: expected to know which side is the shorter, got {a.type}.")
+    size, count = rows + columns, columns if excess > 0 else rows
+    below = ir.concatenate([a, ir.full(0, a.dtype, (*batch, rows, rows))], axis + 1)
+    whole = ir.concatenate([ir.full(0, a.dtype, (*batch, columns, size)), below], axis)
+    # They come in pairs of opposite sign, so the first are already in the right order.
+    negated = ir.slice_axis(ir.pick(ir.EIGH(whole), axis, size), axis, 0, count)
+    return ir.ABSOLUTE(negated)

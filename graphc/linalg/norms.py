@@ -1,20 +1,24 @@
 """Norms of vectors and matrices."""
 
 import math
+import numbers
 from typing import Any
+
+import numpy as np
 
 from graphc import ir
 from graphc.arrays.operands import to_axes
 from graphc.ir import Axes, Node
-from graphc.linalg.operands import floating, linalg_operation
-from graphc_runtime.errors import OptionError, ShapeError, UnsupportedError
+from graphc.linalg.factorisations import singular_values
+from graphc.linalg.operands import floating, linalg_operation, matrices, square
+from graphc_runtime.errors import OptionError, ShapeError
 
 
 @linalg_operation
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
     """A vector norm along one axis, or a matrix norm along two.
 
-    The Euclidean norm has slope 0 at zero, and its square is smooth there.
+    A norm has slope 0 at zero, and the square of the Euclidean one is smooth there.
     """
     a = floating(x, "norm")
     axes = to_axes(axis, a.ndim, "norm")
@@ -41,14 +45,33 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Node:
     return _kept(_of_matrices(a, ord, axes), a, axes, keepdims)
 
 
+@linalg_operation
+def cond(x: Any, p: Any = None) -> Node:
+    """The condition number in a matrix norm, by default the spectral one."""
+    a = matrices(x, "cond")
+    axes = (a.ndim - 2, a.ndim - 1)
+    if p in (None, 2, -2):
+        values, order = singular_values(a, "cond"), p or 2
+        ratio = ir.DIVIDE(*(_extremum(values, end, axes[:1]) for end in (order, -order)))
+    else:
+        inverse = ir.swap_last(ir.solve(square(a, "cond"), ir.identity_like(a)))
+        ratio = ir.MULTIPLY(_of_matrices(a, p, axes), _of_matrices(inverse, p, axes))
+    is_singular = ir.AND(ir.NOT_EQUAL(ratio, ratio), ir.NOT(ir.ANY(ir.NOT_EQUAL(a, a), axes)))
+    return ir.SELECT(is_singular, ir.full_like(ratio, math.inf), ratio)
+
+
 def _kept(result: Node, a: Node, axes: Axes, keepdims: bool) -> Node:
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(a.shape))
     return ir.reshape(result, shape) if keepdims else result
 
 
 def _of_vectors(a: Node, order: Any, axes: Axes) -> Node:
-    if isinstance(order, str):
-        raise OptionError(f"norm: expected a number as a vector norm's order, got {order!r}.")
+    if not isinstance(order, numbers.Real | np.ndarray):
+        raise OptionError(f"norm: expected a constant as a vector norm's order, got {order!r}.")
+    return _of_order(a, float(order), axes)
+
+
+def _of_order(a: Node, order: float, axes: Axes) -> Node:
     if order == 2:
         return ir.NORM_ROOT(ir.SUM(ir.MULTIPLY(a, a), axes))
     if order == 0:
@@ -56,6 +79,8 @@ def _of_vectors(a: Node, order: Any, axes: Axes) -> Node:
     if math.isinf(order):
         return _extremum(ir.ABSOLUTE(a), order, axes)
     total = ir.SUM(ir.power(ir.ABSOLUTE(a), ir.full_like(a, order)), axes)
+    if order > 1:  # at zero, the slope is to be 0 as for the others, and not 0 times infinity
+        total = ir.keep(ir.NOT_EQUAL(total, ir.zeros_like(total)), total)
     return ir.power(total, ir.full_like(total, 1 / order))
 
 
@@ -68,12 +93,28 @@ def _of_matrices(a: Node, order: Any, axes: Axes) -> Node:
         sums = ir.SUM(ir.ABSOLUTE(a), [len(batch) + math.isinf(order)])
         return _extremum(sums, order, (len(batch),))
     if order == 2:
-        gram = ir.contract(a, [*batch, *"ki"], a, [*batch, *"kj"], [*batch, *"ij"])
-        eigenvalues = ir.pick(ir.EIGH(gram), len(batch), gram.shape[-1])
-        return ir.SQRT(_extremum(eigenvalues, order, (len(batch),)))
-    if order in (-2, "nuc"):
-        raise UnsupportedError(f"norm: order {order!r} needs an SVD; use `eigvalsh(a.T @ a)`.")
+        return _spectral(a)
+    if order == -2:
+        return _extremum(singular_values(a, "norm"), order, (len(batch),))
+    if order == "nuc":
+        return ir.SUM(singular_values(a, "norm"), [len(batch)])
     raise OptionError(f"norm: {order!r} is not the order of a matrix norm.")
+
+
+def _spectral(a: Node) -> Node:
+    """From the smaller Gram matrix, which keeps every digit of the largest singular value."""
+    batch, (rows, columns) = range(a.ndim - 2), a.shape[-2:]
+    if isinstance(rows, int) and not (isinstance(columns, int) and columns <= rows):
+        a = ir.swap_last(a)
+    largest = _extremum(ir.ABSOLUTE(a), 1, (a.ndim - 2, a.ndim - 1))
+    is_zero = ir.EQUAL(largest, ir.zeros_like(largest))
+    scale = ir.SURROGATE(
+        ir.SELECT(is_zero, ir.full_like(largest, 1), largest), ir.zeros_like(largest)
+    )
+    a = ir.DIVIDE(a, ir.broadcast(scale, a.shape, batch))  # so that no square overflows
+    gram = ir.contract(a, [*batch, *"ki"], a, [*batch, *"kj"], [*batch, *"ij"])
+    eigenvalues = ir.pick(ir.EIGH(gram), len(batch), gram.shape[-1])
+    return ir.MULTIPLY(scale, ir.NORM_ROOT(_extremum(eigenvalues, 1, (len(batch),))))
 
 
 def _extremum(x: Node, order: float, axes: Axes) -> Node:

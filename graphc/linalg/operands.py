@@ -33,6 +33,13 @@ def floating(value: Any, name: str) -> Node:
     return x if x.dtype.kind == "f" else ir.cast(x, FLOAT64)
 
 
+def matrices(value: Any, name: str) -> Node:
+    a = floating(value, name)
+    if a.ndim < 2:
+        raise ShapeError(f"{name}: expected matrices in the last two axes, got {a.type}.")
+    return a
+
+
 def square(value: Any, name: str) -> Node:
     a = floating(value, name)
     if a.ndim < 2 or a.shape[-2] != a.shape[-1]:

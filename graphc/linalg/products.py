@@ -12,6 +12,8 @@ from graphc.linalg.operands import dispatched, linalg_operation
 from graphc.linalg.solves import inv
 from graphc_runtime.errors import ShapeError
 
+TYPICAL_SIZE = 1000  # what a named size counts as when an order of products is chosen
+
 cross = dispatched(matrices.cross)
 matmul = dispatched(products.matmul)
 matrix_transpose = dispatched(shapes.matrix_transpose)
@@ -47,3 +49,31 @@ def matrix_power(a: Any, n: int) -> Node:
         squares.append(squares[-1] @ squares[-1])
     factors = [square for bit, square in enumerate(squares) if abs(n) >> bit & 1]
     return to_node(functools.reduce(matmul, factors), "matrix_power")
+
+
+@dispatched
+def multi_dot(arrays: Any) -> Any:
+    """The product of matrices, in the cheapest order. The first and the last may be vectors."""
+    factors = list(map(creation.asarray, arrays))
+    ranks = [x.ndim for x in factors]
+    if len(ranks) < 2 or set(ranks) - {1, 2} or 1 in ranks[1:-1]:
+        raise ShapeError(f"multi_dot: expected two or more matrices, got {ranks} axes.")
+    ends = [x.shape[axis] if x.ndim == 2 else 1 for x, axis in ((factors[0], 0), (factors[-1], 1))]
+    edges = [ends[0], *(x.shape[0] for x in factors[1:]), ends[1]]
+    sizes = [size if isinstance(size, int) else TYPICAL_SIZE for size in edges]
+
+    @functools.cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The cost of the product of these factors, and where its last step splits them."""
+        area = sizes[start] * sizes[stop]
+        costs = (
+            (cheapest(start, i)[0] + cheapest(i, stop)[0] + area * sizes[i], i)
+            for i in range(start + 1, stop)
+        )
+        return min(costs, default=(0, start))
+
+    def product(start: int, stop: int) -> Any:
+        _, i = cheapest(start, stop)
+        return factors[i] if i == start else matmul(product(start, i), product(i, stop))
+
+    return product(0, len(factors))

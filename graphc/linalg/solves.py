@@ -1,6 +1,6 @@
 """Linear systems. `b` is one vector if it has one axis, and else holds a system in each column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from graphc.linalg.operands import floating, linalg_operation, square
 from graphc_runtime.errors import OptionError, ShapeError
 from graphc_runtime.sizes import Shape
 
-_TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
+_TRANSPOSES: dict[Hashable, bool] = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
 
 
 def _solved(matrix: Any, right_side: Any, name: str, solver: Callable[[Node, Node], Node]) -> Node:
@@ -54,7 +54,7 @@ def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False,
                      unit_diagonal: bool = False, overwrite_b: bool = False,
                      check_finite: bool = True) -> Node:
     """`solve` with one triangle of `a`, or its transpose. The last two options change nothing."""
-    if not isinstance(trans, int | str) or trans not in _TRANSPOSES:
+    if not isinstance(trans, Hashable) or trans not in _TRANSPOSES:
         raise OptionError(f"solve_triangular: expected trans 0, 1, 'N' or 'T', got {trans!r}.")
     how = ir.Triangle(_TRANSPOSES[trans], bool(lower), bool(unit_diagonal))
     return _solved(a, b, "solve_triangular", lambda a, rows: ir.triangular(a, rows, how))

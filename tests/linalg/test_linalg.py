@@ -94,7 +94,7 @@ def test_norms(cpu_target):
         la, orders = np.linalg, (None, 1, -1, 2, np.inf, -np.inf)
         return [
             *(la.norm(x, order, 1) for order in (*orders, 0, 3, 0.5)),
-            *(la.norm(x, order, (2, 0), True) for order in (*orders, "fro")),
+            *(la.norm(x, order, (2, 0), True) for order in (*orders, -2, "fro", "nuc")),
             *(la.norm(x), la.vector_norm(x, axis=(0, 1), ord=1), la.matrix_norm(x)),
         ]
 
@@ -105,6 +105,48 @@ def test_norms(cpu_target):
 def test_the_square_of_a_norm_is_smooth_at_zero():
     same(gc.hessian(lambda x: np.linalg.norm(x) ** 2)(np.zeros(3)), 2 * np.eye(3))
     same(gc.grad(np.linalg.norm)(np.zeros(3)), np.zeros(3))
+
+
+def test_norms_have_slope_zero_at_zero():
+    for shape, order in [(3, 1), (3, 3), (3, np.inf), ((2, 3), 2), ((2, 3), "nuc")]:
+        same(gc.grad(np.linalg.norm)(np.zeros(shape), order), np.zeros(shape), str(order))
+
+
+def test_singular_values_at_any_scale():
+    left, right = (np.linalg.qr(sample(shape))[0] for shape in [(6, 3), (3, 3)])
+    a = left * [1, 1e-3, 1e-11] @ right
+    same(gc.linalg.svdvals(a), [1, 1e-3, 1e-11], atol=1e-15)
+    for scale in (1e-200, 1e200):
+        same(gc.linalg.norm(a * scale, 2), scale, atol=0)
+        same(gc.linalg.norm(a.T * scale, 2), scale, atol=0)
+    same(gc.grad(np.linalg.norm)(np.eye(4, 2), "nuc"), np.eye(4, 2))
+    for order in (None, -2, 1, "fro"):
+        bad = np.array([np.zeros((2, 2)), np.diag([1.0, 0]), [[1, 2], [3, 4]]])
+        same(gc.linalg.cond(bad, order), np.linalg.cond(bad, order))
+
+
+def test_the_determinant_of_a_nearly_singular_covariance():
+    u = sample(4)
+    want = 1e-18 * (u @ u + 1e-6)
+    same(gc.linalg.det(np.outer(u, u) + 1e-6 * np.eye(4)), want, rtol=1e-8, atol=0)
+
+
+def test_each_exponential_of_a_batch_has_its_own_scale():
+    a = sample((4, 4)) * np.array([0, 1e-3, 1, 30])[:, None, None]
+    same(gc.linalg.expm(a), scipy.linalg.expm(a), atol=0)
+    assert not np.isfinite(gc.linalg.expm(np.full((2, 2), np.inf))).any()
+    same(gc.linalg.expm(np.zeros((0, 0))), np.zeros((0, 0)))
+
+
+def test_multi_dot_starts_from_the_vector():
+    def f(a, v):
+        return np.linalg.multi_dot([a, a.T, a, v]), np.linalg.multi_dot([v, a, a.T])
+
+    a, v = sample((9, 9)), sample(9)
+    compiled = gc.jit(f, target="numpy").compile(a, v)
+    compare(compiled(a, v), f(a, v), 1e-11)
+    products = [line for line in compiled.source.splitlines() if "contract" in line]
+    assert products and not any("[9,9] =" in line for line in products)
 
 
 def scalars(a, s, b):
@@ -219,5 +261,9 @@ def test_errors_name_the_function():
         gc.linalg.solve(np.eye(2), np.ones(3))
     with pytest.raises(gc.ShapeError, match="cannot broadcast the batches"):
         gc.linalg.solve(np.ones((3, 2, 2)), np.ones((4, 2, 1)))
-    with pytest.raises(gc.UnsupportedError, match="eigvalsh"):
-        gc.linalg.norm(np.eye(2), "nuc")
+    with pytest.raises(gc.ShapeError, match=r"norm: .* which side is the shorter"):
+        gc.linalg.norm(gc.input("a", ("n", 2)), "nuc")
+    with pytest.raises(gc.ShapeError, match="multi_dot: expected two or more matrices"):
+        gc.linalg.multi_dot([np.eye(2), np.ones(2), np.eye(2)])
+    with pytest.raises(gc.OptionError, match="norm: expected a constant"):
+        gc.jit(np.linalg.norm)(np.ones(2), 3)
