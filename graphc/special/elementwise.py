@@ -1,6 +1,7 @@
 """The special functions that work element by element. SciPy's ufuncs find them by name."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,47 @@ def _logit(p: Node) -> Node:
     return ir.SELECT(ir.LESS(ir.ABSOLUTE(centred), ir.full_like(p, 0.5)), middle, outer)
 
 
-def _xlogy(x: Node, y: Node) -> Node:
+def _times_logarithm(x: Node, y: Node, logarithm: Callable[[Node], Node], pole: float) -> Node:
     # Only a logarithm that is not finite is replaced, so that at x = 0 the slope is still log(y).
+    is_infinite = ir.EQUAL(y, ir.full_like(y, math.inf))
+    is_singular = ir.OR(ir.LESS_EQUAL(y, ir.full_like(y, pole)), is_infinite)
+    is_replaced = ir.AND(ir.EQUAL(x, ir.zeros_like(x)), is_singular)
+    return ir.MULTIPLY(x, logarithm(ir.SELECT(is_replaced, ir.full_like(y, pole + 1), y)))
+
+
+def _xlogy(x: Node, y: Node) -> Node:
+    return _times_logarithm(x, y, ir.LOG, 0)
+
+
+def _rel_entr(x: Node, y: Node) -> Node:
     zero = ir.zeros_like(x)
-    is_singular = ir.OR(ir.LESS_EQUAL(y, zero), ir.EQUAL(y, ir.full_like(y, math.inf)))
-    is_replaced = ir.AND(ir.EQUAL(x, zero), is_singular)
-    return ir.MULTIPLY(x, ir.LOG(ir.SELECT(is_replaced, ir.full_like(y, 1), y)))
+    is_outside = ir.OR(ir.LESS(x, zero), ir.LESS(y, zero))
+    is_number = ir.AND(ir.EQUAL(x, x), ir.EQUAL(y, y))
+    divisor = ir.SELECT(ir.AND(ir.EQUAL(x, zero), ir.EQUAL(y, zero)), ir.full_like(y, 1), y)
+    inside = _xlogy(x, ir.DIVIDE(x, ir.ABSOLUTE(divisor)))
+    return ir.SELECT(ir.AND(is_outside, is_number), ir.full_like(x, math.inf), inside)
+
+
+def _gamma_sign(x: Node) -> Node:
+    one, whole = ir.full_like(x, 1), ir.FLOOR(x)
+    is_odd = ir.EQUAL(ir.REMAINDER(whole, ir.full_like(x, 2)), one)
+    left = ir.SELECT(is_odd, ir.full_like(x, -1), one)
+    left = ir.SELECT(ir.EQUAL(x, whole), ir.full_like(x, math.nan), left)
+    sign = ir.SELECT(ir.LESS(x, ir.zeros_like(x)), left, ir.COPYSIGN(one, x))
+    return ir.SURROGATE(sign, ir.zeros_like(x))
+
+
+def _in_float64(rule: Callable[..., Node]) -> Callable[..., Node]:
+    """For formulas that subtract or exponentiate large logarithms, and so lose digits."""
+    return lambda *xs: ir.cast(rule(*(ir.cast(x, FLOAT64) for x in xs)), xs[0].dtype)
+
+
+def _gamma(x: Node) -> Node:
+    return ir.MULTIPLY(_gamma_sign(x), ir.EXP(ir.GAMMALN(x)))
+
+
+def _betaln(a: Node, b: Node) -> Node:
+    return ir.SUBTRACT(ir.ADD(ir.GAMMALN(a), ir.GAMMALN(b)), ir.GAMMALN(ir.ADD(a, b)))
 
 
 def _entr(x: Node) -> Node:
@@ -46,7 +82,11 @@ log_ndtr = ufunc(np.exp, ir.LOG_NDTR, "log_ndtr")
 gammaln = ufunc(np.exp, ir.GAMMALN, "gammaln")
 digamma = psi = ufunc(np.exp, lambda x: ir.POLYGAMMA(x, k=0), "digamma", "psi")
 xlogy = ufunc(np.hypot, _xlogy, "xlogy")
+xlog1py = ufunc(np.hypot, lambda x, y: _times_logarithm(x, y, ir.LOG1P, -1), "xlog1py")
 entr = ufunc(np.exp, _entr, "entr")
+rel_entr = ufunc(np.hypot, _rel_entr, "rel_entr")
+gamma = ufunc(np.exp, _in_float64(_gamma), "gamma")
+betaln = ufunc(np.hypot, _in_float64(_betaln), "betaln")
 
 
 @operation

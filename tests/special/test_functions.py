@@ -18,7 +18,7 @@ from checks import MODES, same, sample, stacked
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 INF, NAN = np.inf, np.nan
-UNARY = "expit log_expit logit erf erfc ndtr log_ndtr gammaln digamma entr".split()  # noqa: SIM905
+UNARY = "expit log_expit logit erf erfc ndtr log_ndtr gamma gammaln digamma entr".split()  # noqa: SIM905
 POINTS = np.array([-INF, -7.25, -3, -0.4, -0.0, 0, 1e-9, 0.3, 0.5, 0.5001, 1, 2, 4.5, 90, INF, NAN])
 ROWS = np.array([[1, 2, 3], [900, 900, -900], [-INF, 0, 9], [-INF] * 3, [1, NAN, 2], [0, -40, -50]])
 WEIGHTS = np.array([[1, -2, 0.5], [0, 2, 1], [3, 1, 0], [1, 1, 1], [1, 1, 1], [-1, 0, 0]])
@@ -29,6 +29,9 @@ def everything(module, x, rows, weights):
     return results | {
         "polygamma": module.polygamma(np.resize([0, 1, 4], len(x)), x).astype(x.dtype),
         "xlogy": module.xlogy(x[:, None], x),
+        "xlog1py": module.xlog1py(x[:, None], x),
+        "rel_entr": module.rel_entr(x[:, None], x),
+        "betaln": module.betaln(abs(weights) + 0.25, weights**2 + 40),
         "logsumexp": module.logsumexp(rows, axis=1),
         "logsumexp of all": module.logsumexp(weights, keepdims=True),
         "weighted": module.logsumexp(rows, 1, weights),
@@ -44,6 +47,12 @@ def test_values_are_scipys(target):
 
 def test_float32_stays_float32():
     check_values("numpy", np.float32)
+
+
+def test_every_public_function_has_values_and_derivatives_checked():
+    public = {getattr(gc.special, name) for name in gc.special.__all__}
+    for names in (everything(special, POINTS, ROWS, WEIGHTS), CURVES):
+        assert {getattr(gc.special, name) for name in names if name in gc.special.__all__} == public
 
 
 def check_values(target, dtype):
@@ -134,6 +143,10 @@ CURVES = {
     "digamma": (S.digamma, mp.digamma, [-0.7, 2, 50]),
     "polygamma": (lambda x: S.polygamma(2, x), lambda x: mp.psi(2, x), [0.2, 3, 9]),
     "xlogy": (lambda t: S.xlogy(t, 2 + t), lambda t: t * mp.log(2 + t), [-1.5, 0, 3]),
+    "xlog1py": (lambda t: S.xlog1py(t, 1 + t), lambda t: t * mp.log(2 + t), [-1.5, 0, 3]),
+    "rel_entr": (lambda t: S.rel_entr(t, 2 + t), lambda t: t * mp.log(t / (2 + t)), [1e-9, 0.5, 3]),
+    "gamma": (S.gamma, mp.gamma, [-2.3, 0.1, 30]),
+    "betaln": (lambda t: S.betaln(t, t * t), lambda t: mp.log(mp.beta(t, t * t)), [0.1, 2, 9]),
     "entr": (S.entr, lambda x: -x * mp.log(x), [1e-9, 0.5, 3]),
     "logsumexp": (along_row(S.logsumexp, DOMINANT), lambda t: log_sum(moving(t, DOMINANT)),
                   [0, 17, 19]),
@@ -145,8 +158,6 @@ CURVES = {
                     lambda t: 1 - t / 2 - log_sum(moving(t, TIED)), [-30, 0, 0.5]),
 }
 # fmt: on
-# The derivatives of the others are made of primitives whose CUDA is tested elsewhere.
-WITH_OWN_CODE = ("log_ndtr", "gammaln", "digamma", "polygamma", "logsumexp")
 
 
 @functools.cache
@@ -158,13 +169,13 @@ def exact_derivatives(name):
 
 def test_derivatives_keep_their_relative_accuracy(target):
     stacks = [MODES[:1] * 3, MODES[1:] * 3] if target == "numpy" else [(*MODES[::-1], "forward")]
+    stacks = [MODES[:1] * 3] if target == "cuda" else stacks  # the least code to build
     orders = [modes[:k] for modes in stacks for k in (1, 2, 3)]
-    names = WITH_OWN_CODE if target == "cuda" else CURVES
 
     def derivatives(xs):
         return {k: [stacked(CURVES[k][0], m, gc.grad)(x) for m in orders] for k, x in xs.items()}
 
-    points = {name: np.resize(np.array(CURVES[name][2], float), 36) for name in names}
+    points = {name: np.resize(np.array(CURVES[name][2], float), 36) for name in CURVES}
     for name, got in gc.jit(gc.vmap(derivatives), target)(points).items():
         want = exact_derivatives(name)
         same(got, np.tile(want, (len(stacks), 36 // want.shape[1])), name, rtol=1e-11, atol=0)
