@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from graphc import ir
 from graphc.api.staging import Function, Tree, matching, to_tree, wraps
 from graphc.api.transforms import stop_gradient
@@ -33,11 +35,17 @@ class custom_jvp:
     takes them first.
     """
 
-    def __init__(self, fun: Function, nondiff_argnums: Iterable[int] = ()) -> None:
+    def __init__(self, fun: Function, nondiff_argnums: int | Iterable[int] = ()) -> None:
         wraps(fun, "custom_jvp")(self)
         self._fun, self._name = fun, getattr(fun, "__name__", "the function")
-        self._fixed = sorted(to_int(n, "custom_jvp: nondiff_argnums") for n in nondiff_argnums)
+        places = nondiff_argnums if isinstance(nondiff_argnums, Iterable) else [nondiff_argnums]
+        self._fixed = sorted({to_int(n, "custom_jvp: nondiff_argnums") for n in places})
         self._rule: Function | None = None
+
+    def __reduce__(self) -> Any:
+        """By name if it decorates its function, which pickle could then not find by that name."""
+        module = inspect.getmodule(self._fun)
+        return self._name if getattr(module, self._name, None) is self else super().__reduce__()
 
     def defjvp(self, jvp: Function) -> Function:
         """Set the rule, `jvp(*nondiff, primals, tangents) -> (result, its tangent)`."""
@@ -72,6 +80,8 @@ class custom_jvp:
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The rule takes every parameter by position, those left to their defaults too."""
+        if isinstance(self._fun, np.ufunc) and not kwargs:
+            return args  # its `out` is no operand
         try:
             bound = inspect.signature(self._fun).bind(*args, **kwargs)
         except ValueError:  # some built-in functions do not say what they take

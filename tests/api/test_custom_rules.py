@@ -2,6 +2,7 @@
 
 import functools
 import math
+import pickle
 
 import mpmath as mp
 import numpy as np
@@ -173,3 +174,26 @@ def test_other_mistakes():
         gc.jacobian(with_rule(gc.sin, lambda x, t: gc.sum(t)))(np.ones(2))
     with pytest.raises(gc.TreeError, match="the rule of"):
         gc.jacobian(with_rule(lambda x: (x, x), lambda x, t: t))(np.ones(2))
+
+
+@gc.custom_jvp
+def rounded(x):
+    return np.round(x)
+
+
+@rounded.defjvp
+def straight_through(primals, tangents):
+    return np.round(*primals), tangents[0]
+
+
+def test_pickling_keeps_the_rule():
+    wrapped = gc.custom_jvp(np.rint)
+    wrapped.defjvp(straight_through)
+    for f in (rounded, wrapped):
+        assert gc.grad(pickle.loads(pickle.dumps(f)))(1.3) == 1
+
+
+def test_one_argument_without_a_derivative_needs_no_tuple():
+    f = gc.custom_jvp(lambda n, x: x**n, nondiff_argnums=0)
+    f.defjvp(lambda n, primals, tangents: (f(n, *primals), n * tangents[0]))
+    assert gc.grad(f, argnums=1)(3, 2.0) == 3
