@@ -6,13 +6,15 @@ however often it is used, and none is hashed or compared, which SymPy does by re
 
 import difflib
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import sympy
 
-from graphc import ir, special
+from graphc import ir, linalg, special
 from graphc.api.staging import Stage
 from graphc.arrays import Array, is_weak, tracing
 from graphc.arrays import elementwise as xp
@@ -30,10 +32,16 @@ def _chain(join: Function) -> Function:
     return lambda *operands: functools.reduce(join, operands)
 
 
-def _gamma(x: Any) -> Any:
-    is_negative = (x < 0) & (xp.floor(x) % 2 != 0)
-    size = xp.exp(special.gammaln(x))
-    return xp.where(is_negative, -size, size) * xp.where((x < 0) & (x % 1 == 0), np.nan, x**0)
+def _beta(a: Any, b: Any) -> Any:
+    signs = (xp.sign(special.gamma(x)) for x in (a, b, a + b))
+    return math.prod(signs) * xp.exp(special.betaln(a, b))
+
+
+def _determinant(*entries: Any) -> Any:
+    n = math.isqrt(len(entries))
+    nodes = broadcast_together([to_node(x, "from_sympy") for x in entries], "from_sympy")
+    flat = ir.stack(nodes, nodes[0].ndim)
+    return linalg.det(Array(ir.reshape(flat, (*nodes[0].shape, n, n))))
 
 
 def _piecewise(*parts: Any) -> Any:
@@ -60,8 +68,12 @@ FUNCTIONS: dict[str, Function] = {
     "acot": lambda x: xp.atan(1 / x), "acoth": lambda x: xp.atanh(1 / x),
     "asech": lambda x: xp.acosh(1 / x), "acsch": lambda x: xp.asinh(1 / x),
     "expm1": xp.expm1, "log1p": xp.log1p, "exp2": xp.exp2, "log2": xp.log2, "log10": xp.log10,
-    "hypot": xp.hypot, "erf": special.erf, "erfc": special.erfc, "gamma": _gamma,
-    "loggamma": special.gammaln, "factorial": lambda x: _gamma(x + 1),
+    "hypot": xp.hypot, "erf": special.erf, "erfc": special.erfc, "gamma": special.gamma,
+    "loggamma": special.gammaln, "factorial": lambda x: special.gamma(x + 1),
+    "beta": _beta,
+    "DiracDelta": lambda x, order=0: xp.where(x == 0, np.nan, xp.sign(x) * 0),
+    "KroneckerDelta": lambda i, j: (i == j).astype(i.dtype),
+    "Determinant": _determinant, "Trace": _chain(xp.add),
     "polygamma": special.polygamma, "sinc": lambda x: sinc(x / np.pi),
     "re": xp.positive, "conjugate": xp.positive, "im": lambda x: xp.where(True, 0, x),
     "UnevaluatedExpr": xp.positive, "Piecewise": _piecewise, "ITE": xp.where,
@@ -92,10 +104,13 @@ class Formula:
         self._results = tree_map(self._read_all, expression)
         self._places.clear()
 
-    def __call__(self, *args: Any) -> Any:
-        if len(args) != len(self._parameters):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        names = map(str, self._parameters[len(args) :])
+        args += tuple(kwargs.pop(name) for name in itertools.takewhile(kwargs.__contains__, names))
+        if kwargs or len(args) != len(self._parameters):
+            got = " and ".join([str(len(args)), *kwargs])
             raise ArgumentError(
-                f"from_sympy: expected arguments for {self._parameters}, got {len(args)}."
+                f"from_sympy: expected arguments for {self._parameters}, got {got}."
             )
         stage = Stage("from_sympy", args)
         given = [x for pair in zip(self._parameters, args, strict=True) for x in _unpack(*pair)]
@@ -113,6 +128,8 @@ class Formula:
 
     def _read_all(self, expression: Any) -> Any:
         """The place of each entry's value, in an array of the expression's shape."""
+        if isinstance(expression, sympy.Tuple):
+            return tuple(map(self._read_all, expression))
         entries = _entries(expression)
         return np.array(list(map(self._read, entries.flat)), int).reshape(entries.shape)
 
@@ -156,6 +173,9 @@ def _recipe(expression: Any) -> tuple[Function, list[Any]] | float | bool:
         raise _complex(expression)
     if name == "Piecewise":
         operands = [part for pair in operands for part in pair.args]
+    if name in ("Determinant", "Trace"):
+        matrix = _entries(operands[0])
+        operands = list(matrix.diagonal() if name == "Trace" else matrix.flat)
     if name not in FUNCTIONS or _is_unknown(expression):
         raise _unsupported(expression)
     return FUNCTIONS[name], operands
@@ -187,10 +207,14 @@ def _complex(number: Any) -> UnsupportedError:
 def _unsupported(expression: Any) -> Exception:
     name = type(expression).__name__
     if isinstance(expression, _UNEVALUATED):
-        return UnsupportedError(f"from_sympy: cannot compute a {name}; call `.doit()` on it first.")
+        return UnsupportedError(
+            f"from_sympy: cannot compute a {name}; call `.doit()` on it first, "
+            "with symbols that are declared `real=True`."
+        )
     if _is_unknown(expression):
         return ArgumentError(
-            f"from_sympy: {expression} is not among the symbols; list it, or use `subs`."
+            f"from_sympy: {expression} is not among the symbols; list it, or use `subs`. "
+            "Symbols of one name differ if their assumptions do."
         )
     nearest = difflib.get_close_matches(name, FUNCTIONS, 1)
     hint = f"; the nearest by name is {nearest[0]}" if nearest else ""

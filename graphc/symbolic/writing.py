@@ -100,7 +100,9 @@ def expressions(y: Any) -> Any:
 
 
 def _plainer(node: Node) -> Node | None:
-    """A branch as a select, and a product without its guard against NaN. Formulas need neither."""
+    """Without what formulas do not need: branches, pivots, and a product's guard against NaN."""
+    if isinstance(node.op, ir.Composite) and isinstance(n := node.operands[0].shape[-1], int) and n:
+        return _without_pivots(node, n)
     if node.op is ir.LOOP and node.params[1].is_branch:
         body, guard = node.params[0], node.operands[0]
         outputs = ir.rewrite(body.at(node.operands), _plainer)
@@ -111,6 +113,26 @@ def _plainer(node: Node) -> Node | None:
         return ir.PACK.apply([*carries, *(ir.stack([y], 0) for y in outputs[body.carries :])])
     is_guarded = node.op is ir.CONTRACTION and node.params[3]
     return node.op.apply(node.operands, (*node.params[:3], False)) if is_guarded else None
+
+
+def _without_pivots(node: Node, n: int) -> Node | None:
+    """A determinant as a polynomial, and a solve by Cramer's rule."""
+    a, *others = node.operands
+    axis, every = a.ndim - 2, range(n)
+    determinant = ir.minor(a, every, every)
+    if node.op is ir.DETERMINANT:
+        return ir.LOG(ir.ABSOLUTE(determinant)) if node.params[0] else determinant
+
+    def cofactor(i: int, j: int) -> Node:
+        minor = ir.minor(a, *([k for k in every if k != own] for own in (i, j)))
+        return ir.NEGATIVE(minor) if (i + j) % 2 else minor
+
+    cofactors = ir.stack([ir.stack([cofactor(i, j) for j in every], axis) for i in every], axis)
+    if node.op is ir.COFACTORS:
+        return None if others else cofactors
+    batch, labels = range(axis), "ij" if node.params[0] else "ji"
+    x = ir.contract(cofactors, [*batch, *labels], others[0], [*batch, *"kj"], [*batch, *"ki"])
+    return ir.DIVIDE(x, ir.broadcast(determinant, x.shape, batch))
 
 
 def _value(node: Node, operands: list[Any]) -> Any:

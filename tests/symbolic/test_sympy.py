@@ -21,12 +21,14 @@ def number(expression, **values):
 def test_every_function_has_sympys_value():
     from sympy.codegen import cfunctions
 
-    pairs = ["Add", "Pow", "atan2", "Mod", "Max", "Min", "hypot"]
+    pairs = ["Add", "Pow", "atan2", "Mod", "Max", "Min", "hypot", "beta"]
     relations = [x < y, x <= y, x > y, x >= y, sp.Eq(x, y), sp.Ne(x, y)]
     logic = [(x < y) & (x > 0), (x > y) ^ (x > 0), sp.ITE(x < y, y < 0, x > 0)]
     cases = [getattr(sp, name, getattr(cfunctions, name, None))(x, y) for name in pairs]
     cases += [sp.Piecewise((1, test), (0, True)) for test in [*relations, *logic]]
     cases += [sp.polygamma(2, x), sp.gamma(-x), sp.gamma(-y), x / y / sp.sqrt(x) * sp.pi, -x / 3]
+    cases += [sp.beta(-x, y), sp.KroneckerDelta(x, y), sp.KroneckerDelta(8 * x, 3)]
+    cases += [sp.diff(sp.Max(x, 0) ** 3, x, 3)]
     for name in reading.FUNCTIONS:
         f = getattr(sp, name, getattr(cfunctions, name, None))
         if (
@@ -63,6 +65,33 @@ def test_arguments_are_unpacked_broadcast_and_promoted():
     same(pair(data), np.array([[2**0.5 / data], [[1, 1, 1]]], np.float32))
     same(gc.from_sympy(x, {"inverse": 1 / x})(np.array([2]))["inverse"], [0.5])
     same(gc.from_sympy(x, sp.Piecewise((x, x > 0)))(-1.0), np.nan)
+
+
+def test_keywords_tuples_and_functions_of_matrices():
+    assert gc.from_sympy([x, y], sp.Tuple(x - y, x))(5.0, y=2.0) == (3, 5)
+    with pytest.raises(gc.ArgumentError, match="got 1 and x"):
+        gc.from_sympy([x, y], x - y)(5.0, x=2.0)
+    a, data = sp.MatrixSymbol("a", 5, 5), sample((5, 5, 3))
+    f = gc.from_sympy([a], sp.Determinant(a) + sp.Trace(a * a.T))
+    same(f(data), np.linalg.det(data.T) + np.sum(data**2, (0, 1)))
+
+
+def test_solves_and_determinants_are_written_without_pivots():
+    a, b = gc.input("a", (3, 3)), gc.input("b", (3,))
+    matrix, vector = sp.Matrix(sp.symarray("a", (3, 3))), sp.Matrix(sp.symarray("b", 3))
+    inverse = matrix.adjugate() / matrix.det()
+    pairs = [
+        (np.linalg.solve(a, b), inverse * vector),
+        (gc.grad(lambda b: np.linalg.solve(a, b)[0])(b), inverse[0, :].T),
+        (np.linalg.slogdet(a)[1][None], sp.Matrix([sp.log(abs(matrix.det()))])),
+    ]
+    point = dict(zip([*matrix, *vector], map(R, sample(12)), strict=True))
+    for got, want in pairs:
+        same(*(np.array(y.xreplace(point), float) for y in (sp.Matrix(gc.to_sympy(got)), want)))
+    fixed, t = sample((5, 5), int), gc.input("x")
+    f = gc.to_sympy(gc.value_and_grad(lambda t: np.linalg.det(t * np.eye(5) - fixed))(t))
+    want = sp.Matrix(fixed).charpoly(x).as_expr()
+    assert (f[0].expand(), f[1].expand()) == (want, want.diff(x))
 
 
 def test_shared_subexpressions_stay_shared_both_ways():
