@@ -8,7 +8,7 @@ import difflib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,23 @@ def _beta(a: Any, b: Any) -> Any:
     return math.prod(signs) * xp.exp(special.betaln(a, b))
 
 
-def _determinant(*entries: Any) -> Any:
+def _square(entries: Sequence[Any]) -> Array:
+    """The matrices that have these entries, with their common axes first."""
     n = math.isqrt(len(entries))
     nodes = broadcast_together([to_node(x, "from_sympy") for x in entries], "from_sympy")
-    flat = ir.stack(nodes, nodes[0].ndim)
-    return linalg.det(Array(ir.reshape(flat, (*nodes[0].shape, n, n))))
+    return Array(ir.reshape(ir.stack(nodes, nodes[0].ndim), (*nodes[0].shape, n, n)))
+
+
+class _Inverse(sympy.Expr):  # type: ignore[misc]
+    """Of the matrix whose entries it holds. SymPy would invert that symbolically, for minutes."""
+
+    is_commutative = True
+
+
+class _Entry(sympy.Expr):  # type: ignore[misc]
+    """It holds an `_Inverse`, a row and a column."""
+
+    is_commutative = True
 
 
 def _piecewise(*parts: Any) -> Any:
@@ -73,7 +85,7 @@ FUNCTIONS: dict[str, Function] = {
     "beta": _beta,
     "DiracDelta": lambda x, order=0: xp.where(x == 0, np.nan, xp.sign(x) * 0),
     "KroneckerDelta": lambda i, j: (i == j).astype(i.dtype),
-    "Determinant": _determinant, "Trace": _chain(xp.add),
+    "Determinant": lambda *entries: linalg.det(_square(entries)), "Trace": _chain(xp.add),
     "polygamma": special.polygamma, "sinc": lambda x: sinc(x / np.pi),
     "re": xp.positive, "conjugate": xp.positive, "im": lambda x: xp.where(True, 0, x),
     "UnevaluatedExpr": xp.positive, "Piecewise": _piecewise, "ITE": xp.where,
@@ -162,6 +174,10 @@ def _recipe(expression: Any) -> tuple[Function, list[Any]] | float | bool:
         return bool(expression)
     if expression.is_Number or expression.is_NumberSymbol:
         return float(expression)
+    if isinstance(expression, _Inverse):
+        return lambda *entries: linalg.inv(_square(entries)), operands
+    if isinstance(expression, _Entry):
+        return lambda x: x[..., int(operands[1]), int(operands[2])], operands[:1]
     if expression.is_Mul:
         return _product(operands)
     if expression.is_Pow and operands[1] == -sympy.S.Half:
@@ -235,12 +251,27 @@ def _is_group(symbols: Any) -> bool:
 def _entries(expression: Any) -> Any:
     """An array of objects, of no axes for a scalar."""
     if isinstance(expression, sympy.MatrixExpr):
-        expression = expression.as_explicit()
+        expression = _written_out(expression)
     is_array = isinstance(expression, _ARRAYS)
     entries = np.empty(tuple(map(int, expression.shape)) if is_array else (), object)
     for index in np.ndindex(entries.shape):
         entries[index] = expression[index] if is_array else expression
     return entries
+
+
+def _written_out(matrix: Any) -> Any:
+    """As `as_explicit`, which is slow for products and inverses."""
+    if isinstance(matrix, sympy.MatAdd | sympy.MatMul):
+        return functools.reduce(np.add if matrix.is_MatAdd else np.dot, map(_entries, matrix.args))
+    if isinstance(matrix, sympy.Transpose):
+        return _entries(matrix.arg).T
+    if not isinstance(matrix, sympy.MatPow) or not matrix.exp.is_Integer or matrix.exp == 0:
+        return matrix.as_explicit()
+    base = _entries(matrix.base)
+    if matrix.exp < 0:
+        inverse = _Inverse(*base.flat)
+        base.flat = [_Entry(inverse, *map(sympy.Integer, at)) for at in np.ndindex(base.shape)]
+    return np.linalg.matrix_power(base, abs(int(matrix.exp)))
 
 
 def _unknowns(parameter: Any) -> Iterator[Any]:

@@ -76,6 +76,16 @@ def test_keywords_tuples_and_functions_of_matrices():
     same(f(data), np.linalg.det(data.T) + np.sum(data**2, (0, 1)))
 
 
+def test_inverses_are_numerical():
+    a, b = sp.MatrixSymbol("a", 7, 7), sp.MatrixSymbol("b", 7, 1)
+    f = gc.from_sympy([a, b], [a.I, 2 * (a + a.T).I * b, sp.Trace(a**-2)])
+    data, column = sample((7, 7)), sample((7, 1))
+    inverse = np.linalg.inv(data)
+    wants = inverse, np.linalg.solve(data + data.T, 2 * column), np.trace(inverse @ inverse)
+    for got, want in zip(f(data, column), wants, strict=True):
+        same(got, want)
+
+
 def test_solves_and_determinants_are_written_without_pivots():
     a, b = gc.input("a", (3, 3)), gc.input("b", (3,))
     matrix, vector = sp.Matrix(sp.symarray("a", (3, 3))), sp.Matrix(sp.symarray("b", 3))
