@@ -51,10 +51,10 @@ def matrix_power(a: Any, n: int) -> Node:
     return to_node(functools.reduce(matmul, factors), "matrix_power")
 
 
-@dispatched
-def multi_dot(arrays: Any) -> Any:
+@linalg_operation
+def multi_dot(arrays: Any) -> Node:
     """The product of matrices, in the cheapest order. The first and the last may be vectors."""
-    factors = list(map(creation.asarray, arrays))
+    factors = [Array(to_node(x, "multi_dot")) for x in arrays]
     ranks = [x.ndim for x in factors]
     if len(ranks) < 2 or set(ranks) - {1, 2} or 1 in ranks[1:-1]:
         raise ShapeError(f"multi_dot: expected two or more matrices, got {ranks} axes.")
@@ -76,4 +76,4 @@ def multi_dot(arrays: Any) -> Any:
         _, i = cheapest(start, stop)
         return factors[i] if i == start else matmul(product(start, i), product(i, stop))
 
-    return product(0, len(factors))
+    return to_node(product(0, len(factors)), "multi_dot")

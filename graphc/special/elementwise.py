@@ -41,8 +41,11 @@ def _rel_entr(x: Node, y: Node) -> Node:
     zero = ir.zeros_like(x)
     is_outside = ir.OR(ir.LESS(x, zero), ir.LESS(y, zero))
     is_number = ir.AND(ir.EQUAL(x, x), ir.EQUAL(y, y))
-    divisor = ir.SELECT(ir.AND(ir.EQUAL(x, zero), ir.EQUAL(y, zero)), ir.full_like(y, 1), y)
-    inside = _xlogy(x, ir.DIVIDE(x, ir.ABSOLUTE(divisor)))
+    ratio = ir.DIVIDE(x, y)
+    # The logarithm of the ratio is the more accurate, unless that has left the range of the type.
+    is_moderate = ir.LESS(ir.ABSOLUTE(ir.LOG(ratio)), ir.full_like(x, 80))
+    logarithm = ir.SELECT(is_moderate, ir.LOG(ratio), ir.SUBTRACT(ir.LOG(x), ir.LOG(y)))
+    inside = ir.keep(ir.NOT(ir.AND(ir.EQUAL(x, zero), is_number)), ir.MULTIPLY(x, logarithm))
     return ir.SELECT(ir.AND(is_outside, is_number), ir.full_like(x, math.inf), inside)
 
 

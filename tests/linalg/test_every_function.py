@@ -1,6 +1,6 @@
 """Every public function of `gc.linalg` against NumPy's or SciPy's: values, dtypes and derivatives.
 
-The expected derivatives are those of a polynomial that interpolates the reference along a line.
+The expected derivatives are those of a polynomial that is fitted to the reference along a line.
 """
 
 import functools
@@ -11,7 +11,7 @@ import pytest
 import scipy.linalg
 
 import graphc as gc
-from checks import same, sample
+from checks import same, sample, stacked
 
 REFERENCE = SimpleNamespace(**(vars(scipy.linalg) | vars(np.linalg)))
 
@@ -69,7 +69,8 @@ def score(name, la, operands, t):
 @functools.cache
 def expected_derivatives(name, n):
     curve = np.vectorize(functools.partial(score, name, REFERENCE, lines(n)))
-    fit = np.polynomial.Chebyshev.interpolate(curve, 16, [-0.04, 0.04])
+    points = 0.05 * np.polynomial.chebyshev.chebpts1(60)  # so many average out the rounding
+    fit = np.polynomial.Chebyshev.fit(points, curve(points), 12)
     return np.array([fit.deriv(order)(0) for order in range(4)])
 
 
@@ -105,10 +106,12 @@ def test_compiled_derivatives_to_third_order(target, first):
     n = 7  # the smallest that goes to LAPACK, or to a block
 
     def total(t, operands):
-        return sum(score(name, gc.linalg, operands, t) for name in CASES)
+        return sum(score(name, gc.linalg, operands, np.expm1(t)) for name in CASES)
 
-    got = gc.jit(series(total, [first, "forward", "forward"]), target=target)(0.0, lines(n))
-    same(got, sum(expected_derivatives(name, n) for name in CASES), rtol=1e-7, atol=1e-7)
+    # Along this curve the third derivative holds the lower ones, and costs less to build than all.
+    want = sum(expected_derivatives(name, n) for name in CASES) @ [0, 1, 3, 1]
+    program = gc.jit(stacked(total, [first, "forward", "forward"], gc.grad), target=target)
+    same(program(0.0, lines(n)), want, rtol=1e-7, atol=1e-7)
 
 
 def test_named_sizes():

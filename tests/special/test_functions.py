@@ -74,6 +74,11 @@ def test_scipys_ufuncs_take_arrays_and_promote_as_on_data():
             same(getattr(gc.special, name)(data), getattr(special, name)(data), name)
 
 
+def test_relative_entropy_with_a_ratio_beyond_float32():
+    x, y = np.array([[1, 1e-30], [1e-42, 1e30]], np.float32)
+    same(gc.special.rel_entr(x, y), special.rel_entr(x, y), atol=0)
+
+
 def test_empty_sums_and_bad_orders():
     same(gc.special.logsumexp(np.zeros((2, 0)), axis=1), [-INF, -INF])
     with pytest.raises(gc.ShapeError, match=r"softmax: .* must not be empty"):
