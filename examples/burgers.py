@@ -64,7 +64,7 @@ def solve(seed, points, steps, method):
 
 def draw(predicted, exact, history, path):
     figure, (field, cuts, losses) = plt.subplots(1, 3, figsize=(13, 3.6), layout="constrained")
-    figure.colorbar(field.pcolormesh(TIMES, PLACES, predicted.T, cmap="RdBu_r"))
+    figure.colorbar(field.pcolormesh(TIMES, PLACES, predicted.T, cmap="RdBu_r", vmin=-1, vmax=1))
     field.set(xlabel="t", ylabel="x", title="The network's u(t, x)")
     for row in (25, 50, 75):
         cuts.plot(PLACES, predicted[row], label=f"t = {TIMES[row]:.2f}")

@@ -46,6 +46,7 @@ def main():
     axes.plot(x, y, "k.", label="data")
     axes.plot(x, curve(best, x), label="fit")
     axes.fill_between(x, curve(best, x) - band, curve(best, x) + band, alpha=0.3, label="2 sd")
+    axes.set(xlabel="x", ylabel="y")
     axes.legend()
     figure.savefig("laplace_approximation.png")
 

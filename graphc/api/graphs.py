@@ -9,6 +9,7 @@ from graphc.api.staging import Tree, flatten_inputs, matching, require_float, sc
 from graphc.arrays import Array, to_node
 from graphc.arrays.operands import to_shape
 from graphc.ir import Node
+from graphc_runtime.components import Components
 from graphc_runtime.dtypes import as_data, widen
 from graphc_runtime.errors import ArgumentError
 
@@ -23,14 +24,19 @@ def input(name: str, shape: Any = (), dtype: Any = np.float64) -> Array:
 
 def constant(value: Any) -> Array:
     """A copy of `value`, as an array in a graph."""
-    return Array(to_node(value, "constant"))
+    return _named_like(value, to_node(value, "constant"))
 
 
 def variable(value: Any) -> Array:
     """An array that holds a copy of `value`, and that derivatives may be taken against."""
     data = np.array(as_data(value, "variable"), order="C")
     data.flags.writeable = False
-    return Array(ir.variable("variable", data.dtype, data.shape, data))
+    return _named_like(value, ir.variable("variable", data.dtype, data.shape, data))
+
+
+def _named_like(value: Any, node: Node) -> Array:
+    array: Array = value.with_flat(Array(node)) if isinstance(value, Components) else Array(node)
+    return array
 
 
 def adjoint(y: Any, wrt: Any, seed: Any = None, mode: str = "auto") -> Any:

@@ -60,7 +60,7 @@ def ufunc(
         return to_node(rule(*(expand(node, shape, name) for node in nodes)), name, result)
 
     build.__doc__ = f"`{name}` of each element."
-    return operation(build, name, *names[1:])
+    return operation(build, name, *names[1:], is_elementwise=True)
 
 
 @functools.lru_cache(maxsize=None, typed=True)

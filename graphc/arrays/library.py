@@ -15,6 +15,7 @@ from graphc.arrays.operands import IS_EAGER, holds_array, to_node
 from graphc.arrays.selection import NEW, Run, Selection
 from graphc.arrays.tracing import is_tracing, tracing
 from graphc.ir import Node
+from graphc_runtime.components import Components, on_arrays
 from graphc_runtime.errors import ArgumentError, GraphcError, UnsupportedError
 from graphc_runtime.sizes import named
 
@@ -27,7 +28,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 Gives = Literal["result", "array", "view", "shared"]
 
 
-def operation(build: Callable[P, Node], *names: str, gives: Gives = "result") -> Callable[P, Any]:
+def operation(
+    build: Callable[P, Node], *names: str, gives: Gives = "result", is_elementwise: bool = False
+) -> Callable[P, Any]:
     """The public function, to which NumPy's of the same name or names dispatch."""
     names = names or (build.__name__,)
     name = names[0].lstrip("_")  # a private part speaks as its public function
@@ -36,6 +39,8 @@ def operation(build: Callable[P, Node], *names: str, gives: Gives = "result") ->
     def function(*args: Any, **kwargs: Any) -> Any:
         if (out := kwargs.pop("out", None)) is not None:
             return writable(out, name)._store(name, function(*args, **kwargs))
+        if Components in map(type, args):
+            return on_arrays(function, args, kwargs, is_elementwise)
         try:
             if is_tracing() or holds_array(args) or holds_array(list(kwargs.values())):
                 return _trace(build, args, kwargs, gives)

@@ -8,35 +8,30 @@ import numpy as np
 from graphc import ir
 from graphc.arrays import Array, to_node
 from graphc.arrays.creation import arange
-from graphc.arrays.elementwise import expm1, multiply, sigmoid, where
+from graphc.arrays.elementwise import add, expm1, greater, multiply, power, sigmoid, where
 from graphc.arrays.library import composite
 from graphc.arrays.operands import to_shape
 from graphc.special import ndtr
 from graphc_runtime.errors import DTypeError
 
 
-@composite
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
     """`x` where it is positive, else `negative_slope * x`."""
-    return where(np.greater(x, 0), x, multiply(negative_slope, x))
+    return where(greater(x, 0), x, multiply(negative_slope, x))
 
 
-@composite
 def elu(x: Any, alpha: Any = 1.0) -> Any:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
-    return where(np.greater(x, 0), x, alpha * expm1(x))
+    return where(greater(x, 0), x, multiply(alpha, expm1(x)))
 
 
-@composite
 def gelu(x: Any, approximate: bool = False) -> Any:
     """`x` times the normal distribution function, or times its usual approximation by `tanh`."""
-    x = Array(to_node(x, "gelu"))
     if approximate:  # (1 + tanh(z)) / 2 is sigmoid(2 z), which does not cancel
-        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
-    return x * ndtr(x)
+        return multiply(x, sigmoid(math.sqrt(8 / math.pi) * add(x, 0.044715 * power(x, 3))))
+    return multiply(x, ndtr(x))
 
 
-@composite
 def silu(x: Any) -> Any:
     """`x * sigmoid(x)`."""
     return multiply(x, sigmoid(x))

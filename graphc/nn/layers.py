@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays import Array, to_node
+from graphc.arrays import to_node
 from graphc.arrays.library import composite
 from graphc.nn.functions import checked_labels
-from graphc_runtime.dtypes import Data, DType, as_data, type_text, widen
+from graphc_runtime.dtypes import Data, DType, type_text, widen
 from graphc_runtime.errors import ArgumentError, DTypeError, GraphcError, ShapeError, TreeError
+from graphc_runtime.layouts import as_array
 from graphc_runtime.trees import Labelled, flatten
 
 
@@ -65,7 +66,7 @@ class Embedding:
     def __call__(self, params: Any, x: Any, one_hot: bool | None = None) -> Any:
         """Integers are labels unless `one_hot` is set; anything else is one-hot rows."""
         (weight,) = _parameters(self, params, weight=(self.count, self.width))
-        x = _array(x, repr(self))
+        x = as_array(x, repr(self))
         if x.dtype.kind != "i" if one_hot is None else one_hot:
             return np.matmul(_features(self, x, self.count).astype(weight.dtype), weight)
         return _rows(weight, x, self.count, repr(self))
@@ -76,8 +77,10 @@ class Chain:
 
     def __init__(self, *layers: Any) -> None:
         for place, layer in enumerate(layers):
-            if not callable(layer):
-                raise ArgumentError(f"Chain: expected a layer or a function at {place}: {layer!r}.")
+            if not callable(layer) or isinstance(layer, type):
+                raise ArgumentError(
+                    f"Chain: expected a layer or a function as argument {place}, got {layer!r}."
+                )
         self.layers = layers
 
     def __repr__(self) -> str:
@@ -107,12 +110,8 @@ def _rows(weight: Any, labels: Any, count: int, name: str) -> Any:
     return ir.gather(to_node(weight, name), [checked_labels(labels, count, name)._node])
 
 
-def _array(value: Any, name: str) -> Any:
-    return value if isinstance(value, Array) else as_data(value, name)
-
-
 def _features(layer: Any, x: Any, count: int) -> Any:
-    x = _array(x, repr(layer))
+    x = as_array(x, repr(layer))
     if x.shape[-1:] != (count,):
         got = type_text(x.dtype, x.shape)
         raise ShapeError(f"{layer}: expected {count} features on the last axis, got {got}.")
@@ -122,7 +121,7 @@ def _features(layer: Any, x: Any, count: int) -> Any:
 def _parameters(layer: Any, params: Any, **shapes: tuple[int, ...]) -> list[Any]:
     structure, name = flatten(dict.fromkeys(shapes, 0))[1], f"{layer}: params"
     leaves = structure.match(params._split() if isinstance(params, Labelled) else params, name)
-    arrays = list(map(_array, leaves, structure.paths(name)))
+    arrays = list(map(as_array, leaves, structure.paths(name)))
     for array, shape, path in zip(arrays, shapes.values(), structure.paths(name), strict=True):
         if array.shape != shape:
             raise ShapeError(f"{path}: expected the shape {shape}, got {array.shape}.")
@@ -137,7 +136,9 @@ def _check_counts(layer: Any, *counts: Any) -> None:
 
 
 def _generator(layer: Any, rng: Any) -> "np.random.Generator":
-    if not isinstance(rng, np.random.Generator | int | np.integer):
+    if not (
+        isinstance(rng, np.random.Generator) or (isinstance(rng, int | np.integer) and rng >= 0)
+    ):
         raise ArgumentError(f"{layer}: expected a NumPy Generator or a seed, got {rng!r}.")
     return np.random.default_rng(rng)
 

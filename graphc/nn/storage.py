@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc_runtime.descriptions import describe, structure_from
 from graphc_runtime.dtypes import Data, as_data
-from graphc_runtime.errors import FormatError, ShapeError
+from graphc_runtime.errors import ArgumentError, FormatError, ShapeError
 from graphc_runtime.files import replacing
 from graphc_runtime.trees import flatten
 
@@ -22,6 +22,7 @@ def save(path: Path, params: Any) -> None:
     """Write a tree of arrays to exactly this path. If that fails, an older file stays as it was."""
     import zipfile
 
+    _check_path(path, "save")
     leaves, structure = flatten(params, split=True)
     for leaf, name in zip(leaves, structure.paths("save: params"), strict=True):
         as_data(leaf, name)  # only numbers can be stored without pickle
@@ -38,6 +39,7 @@ def load(path: Path, like: Any = None) -> Any:
 
     With `like`, it must have that tree's structure and shapes, and is given its classes.
     """
+    _check_path(path, "load")
     tree = _read(path)
     if like is None:
         return tree
@@ -48,6 +50,11 @@ def load(path: Path, like: Any = None) -> Any:
         if as_data(leaf, place).shape != np.shape(example):
             raise ShapeError(f"{place}: expected the shape {np.shape(example)}, got {leaf.shape}.")
     return structure.build(leaves)
+
+
+def _check_path(path: Any, name: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"{name}: expected a file's path first, got {type(path).__name__}.")
 
 
 def _read(path: Path) -> Any:

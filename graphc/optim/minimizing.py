@@ -9,9 +9,8 @@ import numpy as np
 from graphc.api.higher_order import hvp
 from graphc.api.jit import jit
 from graphc.api.transforms import hessian, value_and_grad
-from graphc.optim.runs import Result, Run, Status
-from graphc.optim.training import as_tuple
-from graphc_runtime.dtypes import Data
+from graphc.optim.runs import Result, Run, Status, as_tuple, checked_loss
+from graphc_runtime.dtypes import Data, as_data
 from graphc_runtime.errors import DTypeError, OptionError, ShapeError
 from graphc_runtime.layouts import as_array
 from graphc_runtime.raveling import ravel_tree
@@ -37,7 +36,8 @@ def minimize(
     method: str = "L-BFGS-B",
     *,
     steps: int | None = None,
-    bounds: tuple[Any, Any] | None = None,
+    lower: Any = None,
+    upper: Any = None,
     tol: float | None = None,
     options: dict[str, Any] | None = None,
     callback: Callable[[int, Any, float], Any] | None = None,
@@ -46,7 +46,7 @@ def minimize(
 ) -> Result:
     """The parameters of the least `loss(params, *args)` that the method finds in at most `steps`.
 
-    `bounds` is a lower and an upper bound, each a number, None, or a tree like `params`. `tol` and
+    The bounds `lower` and `upper` are each a number, None, or a tree like `params`. `tol` and
     `options` go to SciPy. `callback(step, params, loss)` may return True to stop, as Ctrl-C does.
     """
     import scipy.optimize
@@ -54,8 +54,8 @@ def minimize(
 
     from graphc.optim.self_scaled import self_scaled_bfgs
 
-    method = _method(method)
-    limits = _limits(bounds, params, method)
+    method, loss = _method(method), checked_loss(loss, callback, "minimize")
+    bounds = _bounds(lower, upper, params, method)
     options = {**_step_options(steps, method), **(options or {})}
     with Run("minimize", _start(params), steps, progress) as run:
         problem = _Problem(loss, params, as_tuple(args), target, run, callback)
@@ -68,10 +68,15 @@ def minimize(
                     run.best[1],
                     jac=True,
                     method=self_scaled_bfgs if method == "SSBFGS" else method,
-                    **{"bounds": limits, "tol": tol, "options": options},
-                    **{"callback": problem.after_step, **second},
+                    bounds=bounds,
+                    tol=tol,
+                    options=options,
+                    callback=problem.after_step,
+                    **second,
                 )
             status, message = problem.outcome(found, options.get("maxiter"))
+            if status == "failed" and tol is None and problem.is_at_rounding_error():
+                status, message = "converged", "the loss is at its rounding error."
         except KeyboardInterrupt:
             status, message = "interrupted", "interrupted by Ctrl-C."
         except _NotFinite as error:
@@ -91,6 +96,7 @@ class _Problem:
         flat, unravel = ravel_tree(params)
         self.tree: Callable[[Any], Any] = lambda x: unravel(x.astype(flat.dtype))
         self._args, self._run, self._callback = args, run, callback
+        self._precision = float(np.finfo(flat.dtype).eps)
 
         def of_vector(x: Any, *args: Any) -> Any:
             return loss(self.tree(x), *args)
@@ -148,6 +154,12 @@ class _Problem:
             return "converged", found.message
         return "finished" if steps is not None and found.nit >= steps else "failed", found.message
 
+    def is_at_rounding_error(self) -> bool:
+        """Whether the best point is as flat as this dtype can show. SciPy assumes float64."""
+        value, x = self._run.best
+        relative = np.abs(self._call(value_and_grad, x)[1]) * np.maximum(np.abs(x), 1)
+        return bool(relative.max() <= self._precision ** (1 / 3) * abs(value))
+
 
 def _method(name: Any) -> str:
     for method in METHODS:
@@ -176,22 +188,33 @@ def _start(params: Any) -> Data:
     return flat
 
 
-def _limits(bounds: Any, params: Any, method: str) -> Any:
+def _bounds(lower: Any, upper: Any, params: Any, method: str) -> Any:
     import scipy.optimize
 
-    if bounds is None:
+    if lower is None and upper is None:
         return None
     if method not in ("L-BFGS-B", "trust-constr"):
         raise OptionError(f"minimize: {method} takes no bounds; use L-BFGS-B or trust-constr.")
-    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
-        raise OptionError("minimize: expected bounds as a pair (lower, upper).")
+    lows = _bound(lower, params, "minimize: lower", -np.inf)
+    highs = _bound(upper, params, "minimize: upper", np.inf)
+    for path in lows:
+        if not np.all(lows[path] <= highs[path]):
+            raise OptionError(f"minimize: expected lower{path} to be at most upper{path}.")
+    return scipy.optimize.Bounds(ravel_tree(lows)[0], ravel_tree(highs)[0])
+
+
+def _bound(bound: Any, params: Any, name: str, default: float) -> dict[str, Data]:
+    """For the path of each leaf, an array of its shape."""
     leaves, structure = flatten(params, split=True)
-    ends = []
-    for bound, name, default in zip(bounds, ("lower", "upper"), (-np.inf, np.inf), strict=True):
-        is_one = bound is None or np.isscalar(bound)
-        parts = [bound] * len(leaves) if is_one else structure.match(bound, f"minimize: {name}")
-        pairs = zip(parts, map(np.shape, leaves), strict=True)
-        ends.append(
-            ravel_tree([np.full(s, default if x is None else x, float) for x, s in pairs])[0]
-        )
-    return scipy.optimize.Bounds(*ends)
+    is_one = bound is None or np.isscalar(bound) or getattr(bound, "shape", None) == ()
+    parts = [bound] * len(leaves) if is_one else structure.match(bound, name)
+    arrays = {}
+    for path, part, shape in zip(structure.paths(""), parts, map(np.shape, leaves), strict=True):
+        array = as_data(default if part is None else part, name + path)
+        try:
+            arrays[path] = np.broadcast_to(array.astype(np.float64), shape)
+        except ValueError:
+            raise ShapeError(
+                f"{name}{path}: expected the shape {shape}, got {array.shape}."
+            ) from None
+    return arrays

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc_runtime.errors import DTypeError, OptionError, ShapeError
-from graphc_runtime.layouts import as_array
+from graphc_runtime.layouts import as_array, is_traced
 from graphc_runtime.trees import Structure, flatten
 
 # A number, or a function of how many steps have been taken, written with NumPy's functions.
@@ -21,13 +21,13 @@ class SGD:
     """Gradient descent, with Polyak's momentum if that is not 0."""
 
     lr: Rate
-    momentum: float = 0.0
+    momentum: Any = 0.0
 
     def __post_init__(self) -> None:
         _check_options("SGD", self.lr, momentum=self.momentum)
 
     def init(self, params: Any) -> State:
-        return _state(params, "SGD", *["velocity"] * bool(self.momentum))
+        return _state(params, "SGD", *self._moments)
 
     def update(self, params: Any, grads: Any, state: State) -> tuple[Any, State]:
         """The parameters and the state after one step."""
@@ -36,9 +36,11 @@ class SGD:
             velocity = tuple(self.momentum * v + slope for v in velocity)
             return x - _like(x, rate) * (velocity[0] if velocity else slope), *velocity
 
-        return _update(
-            "SGD", rule, self.lr, params, grads, state, *["velocity"] * bool(self.momentum)
-        )
+        return _update("SGD", rule, self.lr, params, grads, state, *self._moments)
+
+    @property
+    def _moments(self) -> list[str]:
+        return ["velocity"] if is_traced(self.momentum) or self.momentum else []
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,9 @@ class Adam:
     """Adam, with the defaults of Kingma and Ba (2015)."""
 
     lr: Rate = 1e-3
-    b1: float = 0.9
-    b2: float = 0.999
-    eps: float = 1e-8
+    b1: Any = 0.9
+    b2: Any = 0.999
+    eps: Any = 1e-8
 
     def __post_init__(self) -> None:
         _check_options("Adam", self.lr, b1=self.b1, b2=self.b2, eps=self.eps)
@@ -62,14 +64,17 @@ class Adam:
         def rule(rate: Any, count: Any, x: Any, slope: Any, mean: Any, square: Any) -> Any:
             mean = self.b1 * mean + (1 - self.b1) * slope
             square = self.b2 * square + (1 - self.b2) * slope**2
-            spread = np.sqrt(square * _like(x, _unbiasing(self.b2, count))) + self.eps
+            root = np.sqrt(square * _like(x, _unbiasing(self.b2, count)))
+            spread = np.where(square == 0, 0, root) + self.eps  # or the step's slope is NaN there
             return x - _like(x, rate * _unbiasing(self.b1, count)) * mean / spread, mean, square
 
         return _update("Adam", rule, self.lr, params, grads, state, "mean", "square")
 
 
-def _unbiasing(decay: float, count: Any) -> Any:
+def _unbiasing(decay: Any, count: Any) -> Any:
     """1 / (1 - decay**count), which makes up for a running mean's start at zero."""
+    if is_traced(decay):
+        return 1 / (1 - decay**count)
     return -1 / np.expm1(count * math.log(decay)) if decay else 1.0
 
 
@@ -101,7 +106,12 @@ def _update(
     pairs = zip([grads, *trees], names, strict=True)
     others = [_arrays(structure, tree, f"{name}: {path}", values) for tree, path in pairs]
     rate, count = lr(step) if callable(lr) else lr, step + 1
+    if np.ndim(rate):
+        raise ShapeError(f"{name}: expected one number as lr, got the shape {np.shape(rate)}.")
     rows = [rule(rate, count, *group) for group in zip(values, *others, strict=True)]
+    rows = [
+        [y.astype(x.dtype, copy=False) for y in row] for x, row in zip(values, rows, strict=True)
+    ]
     new, *kept = (structure.build(row[k] for row in rows) for k in range(1 + len(moments)))
     return new, {"step": count, **dict(zip(moments, kept, strict=True))}
 
@@ -117,12 +127,13 @@ def _arrays(structure: Structure, tree: Any, name: str, like: list[Any] | None =
     return [x.astype(other.dtype) for x, other in zip(arrays, like or arrays, strict=True)]
 
 
-def _check_options(name: str, lr: Rate, **fractions: float) -> None:
+def _check_options(name: str, lr: Rate, **fractions: Any) -> None:
     is_number = isinstance(lr, int | float | np.number)
     if not (0 <= lr < math.inf if is_number else callable(lr) or hasattr(lr, "dtype")):
         raise OptionError(
             f"{name}: expected a number of 0 or more or a function as lr, got {lr!r}."
         )
     for option, value in fractions.items():
-        if not (isinstance(value, int | float | np.number) and 0 <= value < 1):
+        is_number = isinstance(value, int | float | np.number)
+        if not (0 <= value < 1 if is_number else is_traced(value) and not value.ndim):
             raise OptionError(f"{name}: expected {option} from 0 to below 1, got {value!r}.")

@@ -3,12 +3,16 @@
 import math
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from graphc.api.staging import scalar
+from graphc.arrays import Array
 from graphc_runtime.dtypes import Data
+from graphc_runtime.errors import ArgumentError
 
 Status = Literal["finished", "converged", "stopped", "failed", "interrupted", "nan"]
 
@@ -23,9 +27,7 @@ class Result:
     message: str
     steps: int
     history: Data = field(repr=False)
-    state: Any = field(
-        repr=False
-    )  # the optimiser's, to go on from; from `minimize`, SciPy's result
+    state: Any = field(repr=False)  # the optimiser's, to go on from; or SciPy's result
     seconds: dict[str, float] = field(repr=False)  # "compiling", "evaluating" and "total"
 
 
@@ -69,3 +71,17 @@ class Run:
         seconds = {**self.seconds, "total": time.perf_counter() - self._began}
         history = np.array(self.history)
         return Result(params, loss, status, message, len(history), history, state, seconds)
+
+
+def as_tuple(args: Any) -> tuple[Any, ...]:
+    """As in SciPy, anything but a tuple is one argument."""
+    return args if type(args) is tuple else (args,)
+
+
+def checked_loss(loss: Any, callback: Any, name: str) -> Callable[..., Any]:
+    """The loss, whose faults are reported in the name of the loop, not of a transform inside it."""
+    if not callable(loss):
+        raise ArgumentError(f"{name}: expected a function as loss, got {type(loss).__name__}.")
+    if not (callback is None or callable(callback)):
+        raise ArgumentError(f"{name}: expected a function as callback, got {callback!r}.")
+    return lambda *args: Array(scalar(loss(*args), f"{name}: loss"))

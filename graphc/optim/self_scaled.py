@@ -14,14 +14,18 @@ from scipy.linalg.blas import dsymv, dsyr2
 from scipy.optimize import OptimizeResult, line_search
 
 from graphc_runtime.dtypes import Data
-from graphc_runtime.errors import OptionError
+from graphc_runtime.errors import OptionError, OutOfMemoryError
 
 
 class _InverseHessian:
     """`scale` times a matrix, of which BLAS keeps one triangle."""
 
     def __init__(self, size: int) -> None:
-        self.matrix, self.scale = np.eye(size, order="F"), 1.0
+        try:
+            self.matrix, self.scale = np.eye(size, order="F"), 1.0
+        except MemoryError:
+            need = f"{8e-9 * size**2:.0f} GB for {size} parameters"
+            raise OutOfMemoryError(f"minimize: SSBFGS needs {need}; use L-BFGS-B.") from None
 
     def times(self, vector: Data) -> Data:
         product: Data = dsymv(self.scale, self.matrix, vector)

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphc.api.jit import jit
 from graphc.api.transforms import value_and_grad
-from graphc.optim.runs import Result, Run, Status
+from graphc.optim.runs import Result, Run, Status, as_tuple, checked_loss
 from graphc_runtime.errors import ArgumentError
 
 
@@ -30,7 +30,9 @@ def train(
     Ctrl-C gives those of the least loss instead, and a loss that is not finite the last good ones.
     `callback(step, params, loss)` may return True to stop. `state` resumes an earlier run.
     """
-    steps = _step_count(steps, batches)
+    steps, loss = _step_count(steps, batches), checked_loss(loss, callback, "train")
+    if isinstance(optimizer, type) or not hasattr(optimizer, "update"):
+        raise ArgumentError(f"train: expected an optimiser such as `Adam()`, got {optimizer!r}.")
 
     def advance(params: Any, state: Any, *data: Any) -> Any:
         value, grads = value_and_grad(loss)(params, *data)
@@ -65,12 +67,9 @@ def train(
         return run.result(params, value, state, status, message)
 
 
-def as_tuple(args: Any) -> tuple[Any, ...]:
-    """As in SciPy, anything but a tuple is one argument."""
-    return args if type(args) is tuple else (args,)
-
-
 def _step_count(steps: Any, batches: Any) -> int | None:
+    if not (batches is None or isinstance(batches, Iterable) or hasattr(batches, "__getitem__")):
+        raise ArgumentError(f"train: expected an iterable as batches, got {batches!r}.")
     if steps is None and batches is not None:
         return len(batches) if isinstance(batches, Sized) else None
     if not hasattr(steps, "__index__") or steps < 0:

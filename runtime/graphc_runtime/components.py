@@ -6,6 +6,7 @@ do in broadcasting, so a batch or a stack of Components has the labels of one.
 
 import copy
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,11 @@ from graphc_runtime.layouts import Layout, as_array, cut, is_traced, join
 from graphc_runtime.trees import Labelled, Labels, Structure, assemble, flatten
 
 # The array's own attributes and methods, which a part of the same name hides.
-_OF_THE_ARRAY = frozenset({"shape", "dtype", "size", "ndim", "sum", "min", "max", "dot", "tolist"})
+_OF_THE_ARRAY = frozenset(
+    {"shape", "dtype", "size", "ndim", "nbytes", "reshape", "ravel", "flatten", "item", "tolist"}
+    | {"sum", "prod", "mean", "std", "var", "min", "max", "argmin", "argmax", "all", "any"}
+    | {"dot", "diagonal", "trace"}
+)
 _KEEPING_LABELS = frozenset(
     {"copy", "astype", "clip", "where", "round", "nan_to_num"}
     | {f"{kind}_like" for kind in ("zeros", "ones", "empty", "full")}
@@ -26,20 +31,18 @@ _KEEPING_LABELS = frozenset(
 class Components(Labelled, NDArrayOperatorsMixin):
     """One flat vector, in keyword order, whose parts have names and shapes.
 
-    A part is an array, a number, or a tree of them, in which a dict becomes a `Components`.
+    A part is an array, a number, or a tree of them, in which a dict becomes a `Components` and a
+    list of numbers an array.
     """
 
     __slots__ = ()
 
     def __init__(self, /, **parts: Any) -> None:
-        leaves, structure = flatten(parts, split=True)
-        names = structure.paths("Components: part ")
-        layout = _layout(structure, iter(map(_fixed_shape, leaves, names)))
-        self._array, self._labels = join(leaves, names), (layout,)
+        self._array, self._labels = _packed(_with_arrays(parts))
 
     def with_flat(self, flat: Any) -> Any:
         """These names on a copy of another vector, or of a batch of them along its first axes."""
-        array = as_array(flat._array if isinstance(flat, Components) else flat, "with_flat")
+        array = as_array(flat, "with_flat")
         if array.shape[-len(self._labels) :] != self._array.shape[-len(self._labels) :]:
             raise ShapeError(f"with_flat: expected the shape {self.shape}, got {array.shape}.")
         return labelled(copy.copy(array), self._labels)
@@ -51,7 +54,10 @@ class Components(Labelled, NDArrayOperatorsMixin):
         array = self._array
         if traced and not is_traced(array):
             array = traced[0].__array_namespace__().asarray(array)
-        result = labelled(copy.copy(array), self._labels)
+        wider = [
+            x.dtype for x in pieces.values() if not np.can_cast(x.dtype, array.dtype, "same_kind")
+        ]
+        result = labelled(array.astype(np.result_type(array.dtype, *wider)), self._labels)
         for path, piece in pieces.items():
             result._array[self._index((path,))] = piece
         return result
@@ -65,6 +71,9 @@ class Components(Labelled, NDArrayOperatorsMixin):
             if name in ("copy", "astype"):
                 method = getattr(self._array, name)
                 return lambda *args, **options: labelled(method(*args, **options), self._labels)
+            if name == "T":
+                unnamed = (None,) * (self._array.ndim - len(self._labels))
+                return labelled(self._array.T, self._labels[::-1] + unnamed)
             if name == "keys":
                 return lambda: self._layout.keys
         return self[name]
@@ -126,9 +135,7 @@ class Components(Labelled, NDArrayOperatorsMixin):
         return _like(result, inputs, ufunc.__name__) if is_elementwise else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        result = function(*_plain(args), **{key: _plain(x) for key, x in kwargs.items()})
-        is_kept = function.__name__ in _KEEPING_LABELS
-        return _like(result, args, function.__name__) if is_kept else result
+        return on_arrays(function, args, kwargs)
 
     @property
     def _layout(self) -> Layout:
@@ -175,6 +182,9 @@ class Components(Labelled, NDArrayOperatorsMixin):
     @classmethod
     def _joined(cls, labels: Labels, parts: dict[str, Any]) -> Any:
         leaves, structure = flatten(parts, split=True)
+        is_alike = _layout(structure, repeat(())) == _layout(labels[0], repeat(()))
+        if not (is_alike and all(map(_is_numeric, leaves))):
+            return parts  # such as the parts' shapes, which no vector can hold
         names, trailing = structure.paths("Components: part "), len(labels) - 1
         shapes = [as_array(leaf, name).shape for leaf, name in zip(leaves, names, strict=True)]
         before = labels[0].shapes()
@@ -183,7 +193,7 @@ class Components(Labelled, NDArrayOperatorsMixin):
             first, last = shapes[0][:leading], shapes[0][len(shapes[0]) - trailing :]
             if shapes == [(*first, *shape, *last) for shape in before]:
                 return labelled(join(leaves, names, leading, trailing), labels)
-        return cls(**parts)
+        return labelled(*_packed(parts))
 
 
 def labelled(array: Any, labels: Labels) -> Any:
@@ -193,7 +203,39 @@ def labelled(array: Any, labels: Labels) -> Any:
     return Components._of(array, labels) if labels else array
 
 
-def _layout(structure: Structure, shapes: Iterator[tuple[int, ...]]) -> Layout:
+def on_arrays(function: Any, args: Any, kwargs: Any, is_elementwise: bool = False) -> Any:
+    """Call it with the array of each Components. A result like them is given their names."""
+    result = function(*_plain(args), **{key: _plain(x) for key, x in kwargs.items()})
+    is_kept = is_elementwise or function.__name__ in _KEEPING_LABELS
+    return _like(result, args, function.__name__) if is_kept else result
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, int | float | np.number | np.bool_ | np.ndarray) or is_traced(value)
+
+
+def _with_arrays(part: Any) -> Any:
+    """The part with an array for each list that NumPy would read as one."""
+    if type(part) is dict:
+        return {key: _with_arrays(x) for key, x in part.items()}
+    if type(part) not in (list, tuple):
+        return part
+    entries = list(map(_with_arrays, part))
+    is_row = all(_is_numeric(x) and np.ndim(x) == 0 for x in part)
+    is_table = all(type(x) in (list, tuple) for x in part) and all(map(_is_numeric, entries))
+    if (is_row or is_table) and len(set(map(np.shape, entries))) == 1:
+        return np.stack(entries)
+    return type(part)(entries)
+
+
+def _packed(parts: dict[str, Any]) -> tuple[Any, Labels]:
+    leaves, structure = flatten(parts, split=True)
+    names = structure.paths("Components: part ")
+    layout = _layout(structure, iter(map(_fixed_shape, leaves, names)))
+    return join(leaves, names), (layout,)
+
+
+def _layout(structure: Structure | Layout, shapes: Iterator[tuple[int, ...]]) -> Layout:
     if structure.kind is None:
         return Layout(shape=next(shapes))
     if structure.kind is Components:
@@ -228,11 +270,13 @@ def _plain(value: Any) -> Any:
 
 def _like(result: Any, operands: tuple[Any, ...], name: str) -> Any:
     """The result of an elementwise function, with the labels of its operands."""
-    given = sorted((x._labels for x in operands if isinstance(x, Components)), key=len)
-    for labels in given:
-        if labels != given[-1][-len(labels) :]:
-            raise TreeError(f"{name}: expected the parts {given[-1][0]}, got {labels[0]}.")
-    labels = given[-1] if given else ()
+    given = [x._labels for x in operands if isinstance(x, Components)]
+    if not given or not hasattr(result, "shape"):
+        return result
+    labels = max(given, key=len)
+    for other in given:
+        if other != labels[-len(other) :]:
+            raise TreeError(f"{name}: expected the parts {labels[0]}, got {other[0]}.")
     pairs = zip(labels[::-1], result.shape[::-1], strict=False)
     fits = result.ndim >= len(labels) and all(not x or x.size == size for x, size in pairs)
     return labelled(result, labels) if fits else result

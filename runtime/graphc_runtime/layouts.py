@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphc_runtime.dtypes import as_data
+from graphc_runtime.trees import Labelled
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,23 @@ class Layout:
 
 def is_traced(value: Any) -> bool:
     """Whether it is an array of a graph, whose class the runtime does not know."""
-    return getattr(value, "device", None) == "graph"
+    return not isinstance(value, Labelled) and getattr(value, "device", None) == "graph"
 
 
 def as_array(value: Any, name: str) -> Any:
-    return value if is_traced(value) else as_data(value, name)
+    """Data or a traced array, from either, a Components, or nested lists of them."""
+    if isinstance(value, Labelled):
+        value = value._array
+    traced = _first_traced(value)
+    if traced is None:
+        return as_data(value, name)
+    return value if value is traced else traced.__array_namespace__().asarray(value)
+
+
+def _first_traced(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return next((x for x in map(_first_traced, value) if x is not None), None)
+    return value if is_traced(value) else None
 
 
 def join(leaves: list[Any], names: list[str], leading: int = 0, trailing: int = 0) -> Any:
@@ -66,19 +79,19 @@ def join(leaves: list[Any], names: list[str], leading: int = 0, trailing: int = 
     if not leaves:
         return np.zeros(0)
     arrays = list(map(as_array, leaves, names))
-    # Python numbers take the width of their neighbours.
-    dtype = np.result_type(
-        *(
-            x if type(x) in (bool, int, float) else a.dtype
-            for x, a in zip(leaves, arrays, strict=True)
-        )
-    )
+    dtype = np.result_type(*map(_promotion_type, leaves, arrays))
     pieces = []
     for array in arrays:
         shape, end = array.shape, array.ndim - trailing
         flat = array.reshape((*shape[:leading], math.prod(shape[leading:end]), *shape[end:]))
         pieces.append(flat.astype(dtype, copy=False))
     return np.concatenate(pieces, leading)
+
+
+def _promotion_type(leaf: Any, array: Any) -> Any:
+    """Python numbers, traced ones too, take the width of their neighbours."""
+    is_weak = leaf._weak if is_traced(leaf) else type(leaf) in (bool, int, float)
+    return array.dtype.type(0).item() if is_weak else array.dtype
 
 
 def cut(flat: Any, start: Any, shape: tuple[Any, ...], trailing: int = 0) -> Any:

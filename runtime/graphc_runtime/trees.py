@@ -9,7 +9,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from graphc_runtime.errors import TreeError
+from graphc_runtime.errors import ArgumentError, TreeError
 
 Labels = tuple[Any, ...]
 
@@ -129,6 +129,8 @@ def flatten(
 
 def tree_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply `f` to the leaves that stand at the same place in each tree."""
+    if not callable(f):
+        raise ArgumentError(f"tree_map: expected a function first, got {type(f).__name__}.")
     leaves, structure = flatten(tree, split=True)
     more = [structure.match(other, f"tree_map: tree {i}") for i, other in enumerate(others, 2)]
     return structure.build([f(*group) for group in zip(leaves, *more, strict=True)])

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import pickle
 from collections import namedtuple
 
@@ -54,6 +55,47 @@ def test_any_tree_is_a_part_and_any_string_a_name():
     assert (p.layers[1], p.size, p["a.b */"], np.size(p)) == (None, 2.0, 3.0, 12)
     assert gc.Components(a=W.astype(np.float32), b=1.0).dtype == np.float32
     same(np.asarray(gc.Components()), np.zeros(0))
+
+
+def test_a_list_of_numbers_is_an_array():
+    p = gc.Components(v=[1.0, 2], layer={"m": [[1, 2], (3, 4)]}, ragged=[[1, 2], [3]], each=[B, B])
+    same(p.v * 2, [2.0, 4.0]), same(p.layer.m, [[1.0, 2.0], [3.0, 4.0]])
+    same(p.ragged[1], [3.0]), same(p["each.1"], B)
+    same(gc.grad(lambda x: gc.sum(gc.Components(v=[x, 2 * x, 1.0]).v ** 2))(3.0), 30.0)
+    same(gc.grad(lambda x: gc.sum(p.replace(v=[x, 1.0]).v ** 2))(3.0), 6.0)
+
+
+def test_dtypes_of_parts():
+    whole = gc.Components(a=1, b=2)
+    same(np.asarray(whole.replace(a=0.5)), [0.5, 2.0])
+    same(gc.grad(lambda x: whole.replace(a=x).a ** 2)(1.5), 3.0)
+
+    def f(number):
+        narrow = B.astype(np.float32)
+        return gc.Components(a=narrow, s=number), gc.ravel_tree([narrow, number])[0]
+
+    for named, flat in (f(0.1), gc.jit(f, "numpy")(0.1)):
+        assert (named.dtype, flat.dtype, flat[3]) == (np.float32, np.float64, 0.1)
+
+
+def test_graphcs_functions_keep_names_as_numpys_do():
+    def f(p):
+        return gc.exp(p), gc.where(p > 0, p, 1), gc.zeros_like(p), gc.nn.silu(p), gc.special.erf(p)
+
+    for results in (f(nested()), gc.jit(f, "numpy")(nested())):
+        wanted = np.exp(B), np.where(B > 0, B, 1), 0 * B, B / (1 + np.exp(-B)), map(math.erf, B)
+        for got, want in zip(results, wanted, strict=True):
+            same(got.layer.b, list(want))
+    assert type(gc.cumsum(nested())) is np.ndarray
+
+
+def test_it_serves_where_an_array_does():
+    p = nested()
+    assert np.isfinite(p).all() and not (p != p).any()
+    same(p.mean(), FLAT.mean()), same(p.reshape(2, 5), FLAT.reshape(2, 5))
+    same(np.where(p > 0)[0], np.where(FLAT > 0)[0])
+    slopes = gc.jacobian(lambda p: p.s * p.layer.b)(p)
+    same(np.asarray(slopes.T), np.asarray(slopes).T), same(slopes.T["layer.b", :], S * np.eye(3))
 
 
 def test_copies_share_nothing():
@@ -159,6 +201,9 @@ def test_graphs_by_hand(cpu_target):
         f = gc.compile([p], gc.adjoint(cubic(p), p), cpu_target)
         for _ in range(2):
             same(f(nested()).layer.b, S * (W**2).sum(0))
+    held = gc.variable(nested())
+    slope = gc.adjoint(cubic(held) * gc.constant(nested()).s, held)
+    same(gc.compile([], slope, "numpy")().layer.b, S**2 * (W**2).sum(0))
 
 
 def test_reading_a_part_copies_nothing():
@@ -190,6 +235,8 @@ def test_tree_map_goes_by_parts():
     same(np.asarray(gc.tree_map(np.sum, nested())), [W.sum(), B.sum(), S])
     other = gc.Components(s=1.0, layer={"b": B, "w": W})
     same(np.asarray(gc.tree_map(np.subtract, nested(), other)), [0.0] * 9 + [S - 1])
+    assert gc.tree_map(np.shape, nested()) == {"layer": {"w": (2, 3), "b": (3,)}, "s": ()}
+    assert gc.tree_map(lambda x: x.dtype, nested())["s"] == np.float64
 
 
 def test_the_callers_parts_are_never_written():
@@ -213,7 +260,8 @@ def test_the_callers_parts_are_never_written():
         (lambda p: p["s", "s"], KeyError, "at most 1"),
         (lambda p: p.replace(layer={"w": W.T, "b": B}), ValueError, r"layer\['w'\].*\(2, 3\)"),
         (lambda p: p.with_flat(B), ValueError, r"\(10,\), got \(3,\)"),
-        (lambda p: p + gc.Components(x=FLAT), TypeError, r"x=\[10\].*layer=\(w=\[2,3\]"),
+        (lambda p: p + gc.Components(x=FLAT), TypeError, r"layer=\(w=\[2,3\].*got \(x=\[10\]"),
+        (lambda p: gc.tree_map(p, abs), TypeError, "tree_map: expected a function"),
         (lambda p: gc.jit(cubic).compile(p)(gc.Components(x=FLAT)), TypeError, r"p: .*x=\[10\]"),
         (lambda p: gc.Components(a="text"), TypeError, "'a'"),
         (lambda p: gc.Components(a=gc.input("a", "n")), ValueError, "'a'.*fixed sizes"),
@@ -233,4 +281,5 @@ def test_ravel_tree(cpu_target):
     for back in (unravel(flat), gc.jit(lambda t: unravel(gc.ravel_tree(t)[0]), cpu_target)(tree)):
         same(back["w"], tree["w"]), same(back["rest"][0], 3), same(back["rest"][2].layer.w, W)
         assert not np.shares_memory(back["rest"][2].layer.w, flat)
+    same(pickle.loads(pickle.dumps(unravel))(flat)["w"], tree["w"])
     same(gc.ravel_tree({})[0], np.zeros(0))

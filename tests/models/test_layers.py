@@ -70,6 +70,17 @@ def test_a_chain_on_labels_and_rows(target):
             same(got, want)
 
 
+def test_inputs_may_be_lists_or_components_of_traced_numbers():
+    dense, table = Dense(2, 1), Embedding(3, 2)
+    params, rows = dense.init(0), table.init(0)
+    same(gc.grad(lambda t: dense(params, [t, 2.0])[0])(1.0), params["weight"][0, 0])
+    same(
+        gc.grad(lambda p: dense(params, p)[0])(gc.Components(t=1.0, x=2.0)).x,
+        params["weight"][1, 0],
+    )
+    same(gc.jit(lambda i: table(rows, [i, 0]), "numpy")(2), rows["weight"][[2, 0]])
+
+
 def test_a_label_out_of_range_names_the_layer(target):
     model = Embedding(3, 2)
     f = gc.jit(lambda p, a, b: (model(p, a), gc.nn.one_hot(b, 4)), target)
@@ -98,6 +109,9 @@ MODEL = Chain(Dense(2, 8, gc.tanh), Dense(4, 1))
         (lambda p: gc.nn.one_hot([0.5], 2), TypeError, "one_hot: expected integers"),
         (lambda p: Dense(2, 0), ValueError, r"Dense\(2, 0\)"),
         (lambda p: Dense(2, 1, "tanh"), TypeError, "activation"),
+        (lambda p: Chain(Dense), TypeError, "argument 0, got <class"),
+        (lambda p: gc.nn.save(p, "p.npz"), TypeError, "path first, got list"),
+        (lambda p: MODEL.init(-1), TypeError, "seed, got -1"),
         (lambda p: MODEL.init(None), TypeError, "Generator"),
         (lambda p: MODEL.init(0, int), TypeError, "float32 or float64"),
     ],

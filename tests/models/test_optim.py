@@ -46,6 +46,26 @@ def test_a_step_differentiates():
     same(gc.grad(after)(0.1), -4 * 5 * 0.8)
 
 
+def test_adams_step_has_a_slope_where_the_gradient_is_zero():
+    optimizer = Adam(0.1, eps=0.5)  # the first step is lr * g / (|g| + eps)
+    same(gc.grad(lambda x: optimizer.update(x, 2 * x, optimizer.init(x))[0])(0.0), 1 - 0.4)
+
+
+def test_options_may_be_traced_or_wider_than_the_parameters():
+    x, g = sample(4, np.float32), sample((2, 4), np.float32, 1)
+
+    def ends(b1, b2):
+        def end(optimizer):
+            start = x, optimizer.init(x)
+            return gc.scan(lambda c, g: (optimizer.update(c[0], g, c[1]), None), start, g)[0][0]
+
+        return end(Adam(0.1, b1, b2)), end(SGD(0.1, b1))
+
+    b1, b2 = np.array([0.5, 0.9]), np.array([0.5, 0.999])
+    for adam, sgd in (ends(b1[1], b2[1]), [each[1] for each in gc.vmap(ends)(b1, b2)]):
+        same(adam, adam_by_hand(x, g)), same(sgd, x - 0.1 * (1.9 * g[0] + g[1]))
+
+
 def bowl(x, centre=0.0):
     return gc.sum((x - centre) ** 2)
 
@@ -118,9 +138,20 @@ def test_a_trial_point_may_be_nan(method):
     assert seen.status == "converged"
 
 
+@pytest.mark.parametrize("method", ["BFGS", "SSBFGS", "trust-ncg"])
+def test_a_minimum_to_the_precision_of_float32_has_converged(method):
+    def ends(loss):
+        return minimize(loss, np.float32([3, 4]), method=method, target="numpy")
+
+    result = ends(lambda x: gc.sum((x - 1) ** 4 + x**2))
+    assert result.status == "converged"
+    same(result.params, np.float32([0.410245] * 2), atol=1e-3)  # the root of 2 (x - 1)**3 + x
+    assert ends(lambda x: gc.sum(2 * gc.stop_gradient(x) - x)).status == "failed"
+
+
 def test_limits_and_dtypes():
     p = gc.Components(a=np.float32([3, 4]), b=np.float32(5))
-    result = minimize(bowl, p, bounds=({"a": [1, -1], "b": None}, 10))
+    result = minimize(bowl, p, lower={"a": [1, -1], "b": None}, upper=np.array(10))
     same(np.asarray(result.params), np.float32([1, 0, 0]), atol=1e-4)
     assert minimize(valley, START, steps=2).status == "finished"
     stopped = minimize(valley, START, callback=lambda step, *_: step == 1)
@@ -141,8 +172,16 @@ P = {"w": np.ones(2)}
         (lambda: Adam(b1=1), ValueError, "b1"),
         (lambda: train(bowl, 1.0, Adam()), TypeError, "number of steps"),
         (lambda: minimize(bowl, 1.0, method="Powell"), ValueError, "L-BFGS-B"),
+        (lambda: train(bowl, 1.0, Adam, 1), TypeError, "train: expected an optimiser"),
+        (lambda: train(bowl, 1.0, Adam(), batches=5), TypeError, "train: .*iterable"),
+        (lambda: train(abs, P["w"], Adam(), 1), TypeError, "train: loss: expected a scalar"),
+        (lambda: SGD(np.ones(2)).update(P, P, SGD(1).init(P)), ValueError, "one number as lr"),
+        (lambda: minimize(1.0, bowl), TypeError, "minimize: expected a function as loss"),
+        (lambda: minimize(bowl, 1.0, callback=1), TypeError, "minimize: .* as callback"),
+        (lambda: minimize(bowl, P, lower=2, upper=1), ValueError, r"lower\['w'\] to be at most"),
+        (lambda: minimize(bowl, P, upper={"w": [1, 2, 3]}), ValueError, r"upper\['w'\].*\(2,\)"),
         (lambda: minimize(bowl, {"n": 1}), TypeError, r"params\['n'\]"),
-        (lambda: minimize(bowl, 1.0, method="CG", bounds=(0, 1)), ValueError, "no bounds"),
+        (lambda: minimize(bowl, 1.0, method="CG", lower=0), ValueError, "no bounds"),
     ],
 )
 def test_mistakes(mistake, error, words):
