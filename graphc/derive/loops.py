@@ -40,7 +40,7 @@ def loop_tangent(node: Node, tangents: list[Node | None]) -> Node:
         Part(initial, [given[i] for i in carries]),
         Part(sliced, [given[i] for i in arrays]),
         dict(zip(body.split(variables)[2], whole, strict=True)),
-        is_transposable=True,
+        is_forward=True,
     )
     found = dict(zip(carries, last[body.carries :], strict=True))
     return ir.PACK.apply(

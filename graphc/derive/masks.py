@@ -21,10 +21,10 @@ class Part(NamedTuple):
     derivatives: Sequence[Node] = ()
 
 
-def _needs_masks(loop: Node) -> bool:
-    """Masks cost a select for each product, which a scan of smooth functions is spared."""
+def _is_smooth(loop: Node) -> bool:
+    """Whether it is a scan whose slopes are finite wherever its values are."""
     nodes = ir.with_bodies([loop])
-    return any(x.params[1].guarded if x.op is ir.LOOP else _is_singular(x) for x in nodes)
+    return not any(x.params[1].guarded if x.op is ir.LOOP else _is_singular(x) for x in nodes)
 
 
 def _is_singular(node: Node) -> bool:
@@ -45,12 +45,10 @@ def derivative_loop(
     carries: Part,
     arrays: Part,
     bind: Mapping[Node, Node],
-    is_transposable: bool = False,
+    is_forward: bool = False,
 ) -> Results:
     """`ir.loop`, for a step that differentiates the original loop and stacks only derivatives."""
     initial, given = [*carries.values, *carries.derivatives], [*arrays.values, *arrays.derivatives]
-    if not _needs_masks(original):
-        return ir.loop(course, step, initial, given, bind)
     states = [ir.variable("carry", x.dtype, x.shape) for x in initial]
     rows = [ir.variable("row", x.dtype, x.shape[1:]) for x in given]
     starts = dict(zip((*states, *rows), (*initial, *given), strict=True))
@@ -58,7 +56,7 @@ def derivative_loop(
     flags: dict[Node, Node] = {}
 
     def masked(variables: list[Node]) -> list[Node]:
-        return [ir.keep(flags[x], x) if x in flags else x for x in variables]
+        return [_with_mask(flags[x], x) if x in flags else x for x in variables]
 
     more = [x for x in (*moving, *sliced) if ir.live(starts[x])]
     while True:
@@ -85,15 +83,25 @@ def derivative_loop(
         )
         return dict(zip(own, last, strict=True)), dict(zip(results, stacks, strict=True))
 
-    last, stacks = last_masks, masks = run([], [*stacked, *stack_masks.values()])
-    if is_transposable:  # every result of a loop with a linear operand would count as linear
+    if is_forward and _is_smooth(original):
+        # Its tangents need no selects, so its masks matter only to what comes after it.
+        ended, stacked_up = ir.loop(course, step, initial, given, bind)
+        last = dict(zip(states, ended, strict=True))
+        stacks = dict(zip(stacked, stacked_up, strict=True))
+    else:
+        last, stacks = last_masks, masks = run([], [*stacked, *stack_masks.values()])
+    if is_forward:  # to a transpose, every result of a loop with a linear operand counts as linear
         last_masks, masks = run([*moving, *sliced], list(stack_masks.values()))
     surely_steps = isinstance(course.length, int) and course.length > 0 and not course.guarded
     for x in moving:
         if x in flags and (ir.live(ends[x]) or not surely_steps):
-            last[x] = ir.keep(last_masks[flags[x]], last[x])
-    stacks |= {y: ir.keep(masks[mask], stacks[y]) for y, mask in stack_masks.items()}
+            last[x] = _with_mask(last_masks[flags[x]], last[x])
+    stacks |= {y: _with_mask(masks[mask], stacks[y]) for y, mask in stack_masks.items()}
     return [last[x] for x in states], [stacks[y] for y in stacked]
+
+
+def _with_mask(condition: Node, x: Node) -> Node:
+    return ir.WITH_MASK.apply([x, condition])
 
 
 def _mask(derivative: Node) -> Node:

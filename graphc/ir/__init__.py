@@ -18,6 +18,7 @@ from graphc.ir.layout import *
 from graphc.ir.leaves import *
 from graphc.ir.liveness import *
 from graphc.ir.loops import *
+from graphc.ir.masked_products import *
 from graphc.ir.matrices import *
 from graphc.ir.node import *
 from graphc.ir.printer import *

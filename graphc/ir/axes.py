@@ -38,7 +38,11 @@ def axis_labels(node: Node) -> Sequence[Sequence[Hashable]]:
         return [[*shared, *["regrouped"] * (x.ndim - params[2])] for x in (*node.operands, node)]
     if op is ir.WITH_TRACE:
         return own, ir.other_axes(node.ndim, params), own
-    if isinstance(op, ir.Elementwise | ir.Layout) or op in (ir.RECURRENCE, ir.SYMMETRIC):
+    if isinstance(op, ir.Elementwise | ir.Layout) or op in (
+        ir.RECURRENCE,
+        ir.SYMMETRIC,
+        ir.WITH_MASK,
+    ):
         return [own] * (len(node.operands) + 1)
     every = enumerate((*node.operands, node))  # of any other primitive, nothing is assumed
     return [[(position, axis) for axis in range(x.ndim)] for position, x in every]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,24 +16,22 @@ from graphc_runtime.sizes import Size, resolve
 
 Labels = Sequence[Hashable]
 
-# A mask is split into at most about this many conditions, so that long chains stay linear.
-CONDITION_LIMIT = 8
-
 
 class Contraction(Primitive):
     """`params` labels the axes of the two operands and of the result, as einsum does.
 
-    Each label stands in at least two of the three, and once at most in each. A last parameter
-    says that a derivative rule made the node, so a factor known to be zero drops its term.
+    Each label stands in at least two of the three, and once at most in each. If a derivative
+    rule made the node, a last parameter has the `Factor` that each operand is, and a factor known
+    to be zero drops its term.
     """
 
     def apply(self, operands: Sequence[Node], params: Params = ()) -> Node:
-        (a, b), (left, right, result, is_derived) = operands, params
+        (a, b), (left, right, result, kinds) = operands, params
         if b.rank < a.rank:
-            a, left, b, right = b, right, a, left
+            a, left, b, right, kinds = b, right, a, left, kinds[::-1]
         numbers = {label: n for n, label in enumerate(dict.fromkeys([*result, *left, *right]))}
         labels = (tuple(numbers[label] for label in group) for group in (left, right, result))
-        return super().apply((a, b), (*labels, is_derived))
+        return super().apply((a, b), (*labels, kinds))
 
     def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
         a, b = operands
@@ -44,14 +42,14 @@ class Contraction(Primitive):
 
     def simplify(self, node: Node) -> Node | None:
         operands, labels = list(node.operands), list(node.params[:2])
-        result, is_derived = node.params[2:]
-        if is_derived and any(map(ir.is_zero, operands)):
+        result, kinds = node.params[2:]
+        if kinds and any(map(ir.is_zero, operands)):
             return ir.zeros_like(node)
-        if is_derived and _would_fold_to_nan(node):
+        if kinds and _would_fold_to_nan(node):
             a, b = aligned_operands(node)
             both = ir.AND(*(ir.NOT_EQUAL(x, ir.zeros_like(x)) for x in (a, b)))
             return ir.SUM(ir.keep(both, ir.MULTIPLY(a, b)), range(node.ndim, a.ndim))
-        if set(labels[0]) | set(labels[1]) == set(result) and not is_derived:
+        if set(labels[0]) | set(labels[1]) == set(result) and not kinds:
             return ir.MULTIPLY(*aligned_operands(node))
         for side, x in enumerate(operands):
             if x.op is ir.TRANSPOSE:
@@ -66,7 +64,7 @@ class Contraction(Primitive):
             return None
         kept = [axis for axis, label in enumerate(result) if label in (*labels[0], *labels[1])]
         a, b = operands
-        core = contract(a, labels[0], b, labels[1], [result[axis] for axis in kept], is_derived)
+        core = contract(a, labels[0], b, labels[1], [result[axis] for axis in kept], kinds)
         return ir.broadcast(core, node.shape, kept)
 
     def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
@@ -78,26 +76,27 @@ class Contraction(Primitive):
             shape = [math.prod(extent[label] for label in group) for group in groups]
             return values[side].transpose(order).reshape(shape)
 
-        matrices = grouped(0, batch, rows, summed) @ grouped(1, batch, summed, columns)
+        a, b = grouped(0, batch, rows, summed), grouped(1, batch, summed, columns)
+        matrices = _product(a, b, ir.masked_sides(node))
         order = (*batch, *rows, *columns)
         result = matrices.reshape([extent[label] for label in order])
         return result.transpose([order.index(label) for label in node.params[2]])
 
     def tangent(self, node: Node, tangents: list[Node | None]) -> Node | None:
-        (a, b), (left, right, result, _) = node.operands, node.params
-        for_a, for_b = tangents
+        labels = node.params
         return ir.add_terms(
-            [
-                for_a and contract_derivative(for_a, left, b, right, result),
-                for_b and contract_derivative(for_b, right, a, left, result),
-            ]
+            t and _with_other(node, side, t, labels[side], labels[2])
+            for side, t in enumerate(tangents)
         )
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
-        labels, other = node.params, 1 - position
-        return contract_derivative(
-            cotangent, labels[2], node.operands[other], labels[other], labels[position]
-        )
+        return _with_other(node, position, cotangent, node.params[2], node.params[position])
+
+    def mask_sources(self, node: Node) -> Sequence[Node]:
+        return node.operands if node.params[3] else ()
+
+    def live(self, node: Node, masks: list[Node | None]) -> Node | None:
+        return ir.reached_by_live_terms(node, masks)
 
     def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
         left, right, result = ((0, *shifted(labels)) for labels in node.params[:3])
@@ -108,10 +107,10 @@ CONTRACTION = Contraction("contract")
 
 
 def contract(
-    a: Node, left: Labels, b: Node, right: Labels, result: Labels, is_derived: bool = False
+    a: Node, left: Labels, b: Node, right: Labels, result: Labels, kinds: Params = ()
 ) -> Node:
     """Sum `a * b` over the labels that `result` lacks."""
-    return CONTRACTION.apply((a, b), (left, right, result, is_derived))
+    return CONTRACTION.apply((a, b), (left, right, result, kinds))
 
 
 def label_groups(node: Node) -> tuple[Axes, Axes, Axes, Axes]:
@@ -148,51 +147,25 @@ def align(x: Node, labels: Labels, order: Labels, shape: tuple[Size, ...]) -> No
     return ir.broadcast(ordered, shape, sorted(places))
 
 
-def guard_contraction(node: Node) -> Node:
-    """A derived contraction in which what meets only discarded factors is zero, and so not NaN.
+def _with_other(node: Node, side: int, derivative: Node, own: Labels, result: Labels) -> Node:
+    """A derivative contracted with the operand that is not at `side`."""
+    other, kinds = 1 - side, node.params[3] or (ir.Factor.VALUE,) * 2
+    x, labels = node.operands[other], node.params[other]
+    return ir.contract_derivative(derivative, own, x, labels, result, kinds[other])
 
-    This waits until the graph is final: done before batching, it would mask a weight for each row.
-    """
-    (a, b), (left, right, result, _) = node.operands, node.params
-    for_a = _project(ir.live(b), right, left, a.shape)
-    for_b = _project(ir.live(a), left, right, b.shape)
-    a, b = ir.keep(for_a, a) if for_a else a, ir.keep(for_b, b) if for_b else b
-    return contract(a, left, b, right, result, is_derived=True)
+
+def _product(a: Data, b: Data, masked: list[int]) -> Data:
+    """Of two stacks of matrices, without the terms in which a masked operand is zero."""
+    matrices: Data = a @ b
+    spoilt = np.isnan(matrices).any(axis=2) if masked else np.zeros((0, 0))
+    for matrix, row in np.argwhere(spoilt):
+        factors = a[matrix, row, :, None], b[matrix]
+        is_live = functools.reduce(np.logical_and, (factors[side] != 0 for side in masked))
+        matrices[matrix, row] = np.where(is_live, factors[0] * factors[1], 0).sum(axis=0)
+    return matrices
 
 
 def _would_fold_to_nan(node: Node) -> bool:
     """Folding comes before `guard_contraction`, and would let NaN through a discarded factor."""
     known = [data for data in map(ir.known_data, node.operands) if data is not None]
     return len(known) == 2 and not all(np.isfinite(data).all() for data in known)
-
-
-def contract_derivative(t: Node, own: Labels, x: Node, other: Labels, result: Labels) -> Node:
-    """Contract the derivative `t` with `x`. A result that only discarded terms reach is zero."""
-    weight, t = ir.split_weight(t)
-    value = contract(t, own, x, other, result, is_derived=True)
-    reached = _project(ir.live(t), own, result, value.shape)
-    return ir.times(weight, ir.keep(reached, value) if reached else value)
-
-
-def _project(mask: Node | None, own: Labels, onto: Labels, shape: tuple[Size, ...]) -> Node | None:
-    """Where, among the labels `onto`, the mask may hold somewhere. A condition that would cost a
-    pass to project is left out, and None is everywhere."""
-    parts = []
-    for core, labels in _conditions(mask, own) if mask else ():
-        dropped = [axis for axis, label in enumerate(labels) if label not in onto]
-        if core.op is ir.CONSTANT or not dropped:
-            kept = [label for label in labels if label in onto]
-            parts.append(align(ir.ANY(core, dropped), kept, onto, shape))
-    return functools.reduce(ir.AND, parts) if parts else None
-
-
-def _conditions(mask: Node, labels: Labels) -> Iterator[tuple[Node, Labels]]:
-    """Conditions that all hold wherever the mask does, each with the labels of its axes."""
-    pending = [(mask, labels)]
-    for node, own in pending:
-        core, axes = ir.unbroadcast(node)
-        labels = [own[axis] for axis in axes]
-        if core.op is ir.AND and len(pending) < CONDITION_LIMIT:
-            pending += [(operand, labels) for operand in core.operands]
-        else:
-            yield core, labels

@@ -82,7 +82,7 @@ def _power_by_exponent(t: Node, y: Node, x: Node, exponent: Node) -> Node:
 
 def _if_chosen(t: Node, beats: Node, x: Node, other: Node) -> Node:
     share = SELECT(EQUAL(x, other), full_like(x, 0.5), full_like(x, 1))
-    return keep(NOT(beats), scale(t, share))
+    return keep(UNLESS(beats), scale(t, share))
 
 
 def _over_squared_radius(t: Node, numerator: Node, a: Node, b: Node) -> Node:
@@ -193,6 +193,8 @@ AND = _bitwise("bitwise_and", "&", identity=_absorbing(False))
 OR = _bitwise("bitwise_or", "|", identity=_absorbing(True))
 XOR = _bitwise("bitwise_xor", "^")
 NOT = _stepwise("invert", spelling="~{0}", kinds="bi", identity=_undoes("invert"))
+# `not`, for the far side of a kink. Matrix products do not pay to follow such a mask.
+UNLESS = Elementwise("unless", np.invert, None, spelling="~{0}", kinds="b")
 
 SIGN = _stepwise("sign", kinds="if", cost=3)
 FLOOR = _stepwise("floor")
@@ -219,7 +221,7 @@ MINIMUM = _smooth(
     lambda t, y, a, b: _if_chosen(t, LESS(b, a), a, b),
     lambda t, y, a, b: _if_chosen(t, LESS(a, b), b, a), kinds="if", cost=3)
 RELU = _smooth(
-    "relu", lambda t, y, x: keep(NOT(LESS_EQUAL(y, zeros_like(y))), t),
+    "relu", lambda t, y, x: keep(UNLESS(LESS_EQUAL(y, zeros_like(y))), t),
     meaning=lambda x: np.maximum(x, 0), spelling="select_{v}({0} <= 0, splat_{v}(0), {0})",
     kinds="if", cost=2)
 

@@ -49,5 +49,20 @@ class WithTrace(Hint):
         return self.apply(operands, shifted(node.params))
 
 
+class WithMask(Hint):
+    """The second operand is its liveness mask, which is computed only if something reads it."""
+
+    def simplify(self, node: Node) -> Node | None:
+        is_trivial = ir.uniform_value(node.operands[1]) or ir.is_zero(node.operands[0])
+        return node.operands[0] if is_trivial else None
+
+    def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
+        return self.apply(operands)
+
+    def live(self, node: Node, masks: list[Node | None]) -> Node | None:
+        return node.operands[1]
+
+
 SYMMETRIC = Symmetric("symmetric")
 WITH_TRACE = WithTrace("with_trace")
+WITH_MASK = WithMask("with_mask")

@@ -95,13 +95,10 @@ def rewrite(outputs: Sequence[Node], rule: Callable[[Node], Node | None]) -> lis
 def finish(outputs: Sequence[Node]) -> list[Node]:
     """The graph as targets run it, once no more derivatives will be taken."""
 
-    def rule(node: Node) -> Node | None:
-        if node.op is ir.CONTRACTION and node.params[3]:
-            return ir.guard_contraction(node)
-        is_dropped = node.op in (ir.STOP_GRADIENT, ir.WITH_TRACE, ir.CUSTOM_RULE, ir.SURROGATE)
-        return node.operands[0] if is_dropped else None
-
-    return ir.prune_loops(ir.expand_composites(rewrite(outputs, rule)))
+    dropped = ir.STOP_GRADIENT, ir.WITH_TRACE, ir.WITH_MASK, ir.CUSTOM_RULE, ir.SURROGATE
+    outputs = rewrite(outputs, ir.guard_contraction)  # while the hints still give their masks
+    outputs = rewrite(outputs, lambda node: node.operands[0] if node.op in dropped else None)
+    return ir.prune_loops(ir.expand_composites(outputs))
 
 
 def assumptions(nodes: Iterable[Node]) -> list[Assumption]:

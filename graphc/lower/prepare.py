@@ -138,11 +138,11 @@ def _contraction(node: Node) -> Node | None:
     is_product = rows and columns and summed and (not batch or terms > SMALL_PRODUCT)
     if not is_product or node.dtype.kind != "f":
         return _as_sum(node)
-    left, right, result, _ = node.params
+    left, right, result, kinds = node.params
     if result[-1] not in batch:
         return None
     order = (*batch, *rows, *columns)
-    reordered = ir.contract(node.operands[0], left, node.operands[1], right, order)
+    reordered = ir.contract(node.operands[0], left, node.operands[1], right, order, kinds)
     return ir.transpose(reordered, map(order.index, result))
 
 
@@ -155,7 +155,10 @@ def _as_sum(node: Node) -> Node:
     if set(own) >= set(result):
         order = list(own)
     order += [label for label in own if label not in order]
-    terms = ir.MULTIPLY(*ir.aligned_operands(node, order))
+    factors = ir.aligned_operands(node, order)
+    terms = ir.MULTIPLY(*factors)
+    for side in ir.masked_sides(node):
+        terms = ir.keep(ir.NOT_EQUAL(factors[side], ir.zeros_like(terms)), terms)
     total = ir.SUM(terms, (axis for axis, label in enumerate(order) if label not in result))
     kept = [label for label in order if label in result]
     return ir.transpose(total, map(kept.index, result))
@@ -191,6 +194,12 @@ def gather_like_terms(outputs: Sequence[Node]) -> tuple[list[Node], set[Node]]:
 def oriented(contraction: Node) -> list[tuple[Node, ir.Axes]]:
     """A contraction's operands with their labels, in an order that only the labels decide."""
     return sorted(zip(contraction.operands, contraction.params, strict=False), key=lambda x: x[1])
+
+
+def masked_operands(contraction: Node) -> set[int]:
+    """Which of those are masked."""
+    is_swapped = contraction.params[1] < contraction.params[0]
+    return {side ^ is_swapped for side in ir.masked_sides(contraction)}
 
 
 def _form(node: Node) -> Hashable | None:

@@ -64,6 +64,7 @@ class Form(NamedTuple):
     k: Size
     loops: tuple[tuple[Polynomial, Size], ...]
     accumulates: bool
+    masked: int = 0  # 1 if a is, plus 2 if b is
 
 
 def products(steps: list[Step], context: Context, description: str) -> list[Stage]:
@@ -106,6 +107,7 @@ class _Product:
         b_side = int(last in own[1])
         locations = [self.tiles.locate(operand, step) for operand in step.operands]
         self.a, self.b = locations[1 - b_side :: 2], locations[b_side::2]
+        self.masked = sum(2 if side == b_side else 1 for side in step.masked)
         self.m = self._side([x for x in free if x not in own[b_side]], [*self.a, self.result])
         self.n = self._side([last], [])
         self.k = self._side(list(step.summed_axes), locations)
@@ -124,8 +126,9 @@ class _Product:
         m, n, k = self.m.extent, self.n.extent, self.k.extent
         kept = [axis for axis in self.outer if axis not in step.summed_axes]
         accumulates = self.is_partial or len(kept) < len(self.outer)
+        loops = self._loops(self.outer)
         calls = [
-            (Form(key[0], m, n, k, self._loops(self.outer), accumulates or count > 0), *group)
+            (Form(key[0], m, n, k, loops, accumulates or count > 0, self.masked), *group)
             for count, (key, group) in enumerate(groups.items())
         ]
         if accumulates and not self.is_partial:  # an empty product first, to write the zeros
@@ -248,6 +251,7 @@ def _call(form: Form, outputs: list[list[Term]], context: Context) -> Call:
         "c": [terms[0].c.start for terms in outputs],
         "c_row": c.row,
         "accumulates": int(form.accumulates),
+        "masked": form.masked,
     }
     if form.routine == "product" and context.around.machine.packs_operands:
         arguments["block"] = _block_height(form.m)

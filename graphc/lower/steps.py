@@ -14,7 +14,7 @@ from typing import NamedTuple
 from graphc import ir
 from graphc.ir import Node
 from graphc.lower import views
-from graphc.lower.prepare import is_long_concatenation, oriented
+from graphc.lower.prepare import is_long_concatenation, masked_operands, oriented
 from graphc.lower.views import Element, Index, each
 from graphc_runtime.sizes import Shape, Size, estimate, product
 
@@ -63,6 +63,7 @@ class Step:
     target: Element
     operands: list[Element]
     terms: int = 1
+    masked: set[int] = field(default_factory=set)  # the factors whose zeros cancel even NaN
     reads: list[Element] = field(default_factory=list)  # of stored arrays
     cost: int = 1  # at each point
     lane_bits: int = 32
@@ -158,7 +159,8 @@ class Steps:
             operands = [Element(x, tuple(map(Index, labels))) for x, labels in pairs]
             operands = [views.in_memory(x, self.stored) for x in operands]
             domain = tuple(ir.label_sizes(terms[0]).values())
-            return [Step(Kind.PRODUCT, domain, whole, operands, len(terms))]
+            masked = set().union(*map(masked_operands, terms))
+            return [Step(Kind.PRODUCT, domain, whole, operands, len(terms), masked)]
         if op is ir.SCATTER_ADD:
             target = _indexed(node, terms[0], terms[0].operands[0])
             operands = [each(x) for term in terms for x in term.operands]

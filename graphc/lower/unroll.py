@@ -180,7 +180,7 @@ def _reduction(node: Node, operands: list[Grid], axes: Axes) -> Grid:
 
 
 def _contraction(node: Node, operands: list[Grid], axes: Axes) -> Grid:
-    *labels, is_derived = node.params
+    *labels, kinds = node.params
     every = (operands[0].axes, operands[1].axes, axes)
     unrolled = [_at(group, some) for group, some in zip(labels, every, strict=True)]
     left, right, result = (_rest(group, some) for group, some in zip(labels, every, strict=True))
@@ -190,9 +190,12 @@ def _contraction(node: Node, operands: list[Grid], axes: Axes) -> Grid:
 
     @functools.cache
     def term(a: Node, b: Node) -> Node:
-        if is_derived and (ir.is_zero(a) or ir.is_zero(b)):
+        if kinds and (ir.is_zero(a) or ir.is_zero(b)):
             return zero
-        return ir.contract(a, left, b, right, result)
+        # A basis's mask folds away with its axis. One that was only a hint is no longer seen.
+        sides = ir.masked_sides(node)
+        is_masked = any(ir.live((a, b)[i]) or not ir.live(node.operands[i]) for i in sides)
+        return ir.contract(a, left, b, right, result, kinds if is_masked else ())
 
     def piece(at: Axes) -> Node:
         terms = []

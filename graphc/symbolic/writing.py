@@ -69,7 +69,7 @@ ELEMENTWISE: dict[str, Function] = {
 }
 LOGICAL: dict[str, Function] = {
     "bitwise_and": sympy.And, "bitwise_or": sympy.Or, "bitwise_xor": sympy.Xor, "invert": sympy.Not,
-    "select": sympy.ITE,
+    "unless": sympy.Not, "select": sympy.ITE,
 }
 # fmt: on
 
@@ -112,7 +112,7 @@ def _plainer(node: Node) -> Node | None:
         ]
         return ir.PACK.apply([*carries, *(ir.stack([y], 0) for y in outputs[body.carries :])])
     is_guarded = node.op is ir.CONTRACTION and node.params[3]
-    return node.op.apply(node.operands, (*node.params[:3], False)) if is_guarded else None
+    return node.op.apply(node.operands, (*node.params[:3], ())) if is_guarded else None
 
 
 def _without_pivots(node: Node, n: int) -> Node | None:

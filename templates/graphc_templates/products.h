@@ -2,6 +2,7 @@
  *
  * Each routine forms `outputs` matrices, each a sum of `terms` products; a and b list the operands
  * of all terms of the first output, then of the second, and so on. The rows of c are contiguous.
+ * If `masked` has the bit 1, the zeros of a cancel even NaN and infinity; with the bit 2, b's do.
  * A program calls them through functions of its own that fix all the sizes known to it. */
 
 /* Beyond this many terms, a product is summed in pieces, for its accuracy and for the cache. */
@@ -11,11 +12,37 @@
 
 #define IS_MULTIPLE(size, block) (__builtin_constant_p(size) && (size) % (block) == 0)
 
+/* One product again, after the ordinary one gave NaN, leaving out the terms of masked zeros. */
+ROUTINE void masked_product_$F(int masked, int terms, int64_t m, int64_t n, int64_t k,
+                               const $T **a, int64_t a_start, int64_t a_row, int64_t a_column,
+                               const $T **b, int64_t b_start, int64_t b_row, int64_t b_column,
+                               $T *c, int64_t c_row, int accumulates) {
+    for (int64_t i = 0; i < m; i += 4)
+        for (int64_t j = 0; j < n; j += $LANES) {
+            int lanes = (int)least($LANES, n - j);
+            $F sums[4] = {0};
+            for (int term = 0; term < terms; term++)
+                for (int64_t p = 0; p < k; p++) {
+                    const $T *from = b[term] + b_start + p * b_row + j * b_column;
+                    $F right = b_column == 1 ? load_$F(from, lanes) : load_strided_$F(from, b_column, lanes);
+                    $M is_live = masked & 2 ? ($M)(right != 0) : splat_$M(-1);
+                    UNROLLED(r, 4) {
+                        $T left = a[term][a_start + least(i + r, m - 1) * a_row + p * a_column];
+                        sums[r] += ($F)(($M)(left * right) & is_live & -(left != 0 || !(masked & 1)));
+                    }
+                }
+            for (int r = 0; r < least(4, m - i); r++) {
+                $T *to = c + (i + r) * c_row + j;
+                store_$F(to, lanes, accumulates ? load_$F(to, lanes) + sums[r] : sums[r]);
+            }
+        }
+}
+
 /* Holds `block` rows by one or two vectors of c in registers. Rows past `height` repeat the last. */
 INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, int terms, int64_t k,
                              const $T **a, int64_t a_start, int64_t a_row, int64_t a_column,
                              const $T **b, int64_t b_start, int64_t b_row,
-                             $T *c, int64_t c_row, int accumulates) {
+                             $T *c, int64_t c_row, int accumulates, int masked) {
     $F sums[6][2];
     UNROLLED(i, block) UNROLLED(v, vectors) sums[i][v] = splat_$F(0);
     ROLLED for (int term = 0; term < terms; term++) {
@@ -25,6 +52,15 @@ INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, 
                 $T factor = left[least(i, height - 1) * a_row];
                 UNROLLED(v, vectors) sums[i][v] += factor * load_$F(right + v * $LANES, $LANES);
             }
+    }
+    if (masked) {
+        $M is_nan = splat_$M(0);
+        UNROLLED(i, block) UNROLLED(v, vectors) is_nan |= ($M)(sums[i][v] != sums[i][v]);
+        if (any_$M(live_$M(is_nan, lanes, 0))) {
+            masked_product_$F(masked, terms, least(block, height), vectors * lanes, k, a, a_start, a_row,
+                              a_column, b, b_start, b_row, 1, c, c_row, accumulates);
+            return;
+        }
     }
     UNROLLED(i, block) if (i < height) UNROLLED(v, vectors) {
         $T *to = c + i * c_row + v * $LANES;
@@ -36,7 +72,7 @@ INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, 
 INLINE void product_$F(int outputs, int terms, int64_t m, int64_t n, int64_t k,
                        const $T **a, int64_t a_row, int64_t a_column,
                        const $T **b, int64_t b_row, int64_t b_column,
-                       const $T **c, int64_t c_row, int accumulates, int block) {
+                       const $T **c, int64_t c_row, int accumulates, int masked, int block) {
     int is_shallow = __builtin_constant_p(k) && k <= DEPTH;
     for (int64_t p = 0; p == 0 || (!is_shallow && p < k); p += DEPTH)
         for (int64_t j = 0; j < n; j += n - j >= 2 * $LANES ? 2 * $LANES : $LANES)
@@ -46,7 +82,7 @@ INLINE void product_$F(int outputs, int terms, int64_t m, int64_t n, int64_t k,
     block, vectors, lanes, IS_MULTIPLE(m, block) ? block : m - i, terms, is_shallow ? k : least(DEPTH, k - p), \
     a + output * terms, i * a_row + p * a_column, a_row, a_column, \
     b + output * terms, p * b_row + j * b_column, b_row, \
-    ($T *)c[output] + i * c_row + j, c_row, accumulates || p > 0)
+    ($T *)c[output] + i * c_row + j, c_row, accumulates || p > 0, masked)
                     if (n - j >= 2 * $LANES) PRODUCT_BLOCK(2, $LANES);
                     else PRODUCT_BLOCK(1, (int)least($LANES, n - j));
 #undef PRODUCT_BLOCK
@@ -108,7 +144,7 @@ INLINE void dot_step_$F($F sums[3][4], int lanes, const $T *a, int64_t a_row, in
 INLINE void dot_block_$F(int64_t height, int64_t width, int terms, int64_t k,
                          const $T **a, int64_t a_start, int64_t a_row,
                          const $T **b, int64_t b_start, int64_t b_column,
-                         $T *c, int64_t c_row, int accumulates) {
+                         $T *c, int64_t c_row, int accumulates, int masked) {
     $F sums[3][4];
     UNROLLED(i, 3) UNROLLED(j, 4) sums[i][j] = splat_$F(0);
     int64_t whole = k & -$LANES;
@@ -121,6 +157,15 @@ INLINE void dot_block_$F(int64_t height, int64_t width, int terms, int64_t k,
         ROLLED for (int term = 0; term < terms; term++)
             dot_step_$F(sums, k % $LANES, a[term] + a_start + whole, a_row, height,
                         b[term] + b_start + whole, b_column, width);
+    if (masked) {
+        $M is_nan = splat_$M(0);
+        UNROLLED(i, 3) UNROLLED(j, 4) is_nan |= ($M)(sums[i][j] != sums[i][j]);
+        if (any_$M(is_nan)) {
+            masked_product_$F(masked, terms, least(3, height), least(4, width), k, a, a_start, a_row, 1,
+                              b, b_start, 1, b_column, c, c_row, accumulates);
+            return;
+        }
+    }
     UNROLLED(i, 3) if (i < height) store_sums_$F(c + i * c_row, width, sums[i], accumulates);
 }
 
@@ -128,7 +173,7 @@ INLINE void dot_block_$F(int64_t height, int64_t width, int terms, int64_t k,
 INLINE void dot_products_$F(int outputs, int terms, int64_t m, int64_t n, int64_t k,
                             const $T **a, int64_t a_row, int64_t a_column,
                             const $T **b, int64_t b_row, int64_t b_column,
-                            const $T **c, int64_t c_row, int accumulates) {
+                            const $T **c, int64_t c_row, int accumulates, int masked) {
     (void)a_column, (void)b_row;
     ROLLED for (int64_t j = 0; j < n; j += 4)
         ROLLED for (int output = 0; output < outputs; output++)
@@ -136,26 +181,44 @@ INLINE void dot_products_$F(int outputs, int terms, int64_t m, int64_t n, int64_
                 int64_t height = IS_MULTIPLE(m, 3) ? 3 : m - i, width = IS_MULTIPLE(n, 4) ? 4 : n - j;
 #define DOT_BLOCK(height, width) dot_block_$F( \
     height, width, terms, k, a + output * terms, i * a_row, a_row, \
-    b + output * terms, j * b_column, b_column, ($T *)c[output] + i * c_row + j, c_row, accumulates)
+    b + output * terms, j * b_column, b_column, ($T *)c[output] + i * c_row + j, c_row, accumulates, masked)
                 if (height >= 3 && width >= 4) DOT_BLOCK(3, 4);
                 else DOT_BLOCK(height, width);
 #undef DOT_BLOCK
             }
 }
 
+/* Whether `lines` runs of `length` elements, which start `step` apart, are all finite. */
+INLINE int is_finite_matrix_$F(const $T *x, int64_t lines, int64_t length, int64_t step) {
+    $M is_not = splat_$M(0);
+    for (int64_t i = 0; i < lines; i++)
+        for (int64_t j = 0; j < length; j += $LANES) {
+            $F part = load_$F(x + i * step + j, (int)least($LANES, length - j));
+            is_not |= ($M)(part - part != 0);
+        }
+    return !any_$M(is_not);
+}
+
 /* Through cblas_sgemm or cblas_dgemm. One stride of each operand is 1. */
 ROUTINE void blas_product_$F(Call *call, int outputs, int terms, int64_t m, int64_t n, int64_t k,
                              const $T **a, int64_t a_row, int64_t a_column,
                              const $T **b, int64_t b_row, int64_t b_column,
-                             const $T **c, int64_t c_row, int accumulates) {
+                             const $T **c, int64_t c_row, int accumulates, int masked) {
     enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 };
     typedef void Gemm(int, int, int, int64_t, int64_t, int64_t, $T, const $T *, int64_t,
                       const $T *, int64_t, $T, $T *, int64_t);
     int a_as_is = a_column == 1 && a_row >= k, b_as_is = b_column == 1 && b_row >= n;
     int64_t a_step = a_as_is ? a_row : a_column, b_step = b_as_is ? b_row : b_column;
-    for (int term = 0; m > 0 && n > 0 && term < outputs * terms; term++)
-        ((Gemm *)call->blas[sizeof($T) == 8])(
-            ROW_MAJOR, a_as_is ? AS_IS : TRANSPOSED, b_as_is ? AS_IS : TRANSPOSED, m, n, k,
-            1, a[term], a_step + !a_step, b[term], b_step + !b_step,
-            accumulates || term % terms, ($T *)c[term / terms], c_row);
+    for (int term = 0; m > 0 && n > 0 && term < outputs * terms; term++) {
+        $T *to = ($T *)c[term / terms];
+        int adds = accumulates || term % terms;
+        if ((masked & 1 && !is_finite_matrix_$F(b[term], b_as_is ? k : n, b_as_is ? n : k, b_step))
+            || (masked & 2 && !is_finite_matrix_$F(a[term], a_as_is ? m : k, a_as_is ? k : m, a_step)))
+            masked_product_$F(masked, 1, m, n, k, a + term, 0, a_row, a_column,
+                              b + term, 0, b_row, b_column, to, c_row, adds);
+        else
+            ((Gemm *)call->blas[sizeof($T) == 8])(
+                ROW_MAJOR, a_as_is ? AS_IS : TRANSPOSED, b_as_is ? AS_IS : TRANSPOSED, m, n, k,
+                1, a[term], a_step + !a_step, b[term], b_step + !b_step, adds, to, c_row);
+    }
 }

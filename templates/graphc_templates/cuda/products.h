@@ -1,7 +1,8 @@
 /* Matrix products: c[m, n] = sum over k of a[m, k] * b[k, n], or that added to c.
  *
  * Each routine forms as many matrices as c lists, each a sum of equally many terms; a and b list
- * the operands of all terms of the first, then of the second, and so on. Rows of c are contiguous. */
+ * the operands of all terms of the first, then of the second, and so on. Rows of c are contiguous.
+ * If `masked` has the bit 1, the zeros of a cancel even NaN and infinity; with the bit 2, b's do. */
 
 /* An entry of a short list. Indexing would send the list from registers to local memory. */
 template <class T, int N> INLINE const T *entry(const T *const (&list)[N], int position) {
@@ -10,13 +11,17 @@ template <class T, int N> INLINE const T *entry(const T *const (&list)[N], int p
     return found;
 }
 
+template <class T> INLINE T add_term(T sum, T left, T right, int masked) {
+    return (masked & 1 && left == 0) || (masked & 2 && right == 0) ? sum : sum + left * right;
+}
+
 /* Within a tile. Each thread forms ROWS by COLUMNS elements, neighbours having neighbouring
  * columns; elements past an edge repeat the last. */
 template <int ROWS, int COLUMNS, class T, int OPERANDS, int OUTPUTS>
 INLINE void product_in_patches(Index m, Index n, Index k,
                                const T *const (&a)[OPERANDS], Index a_row, Index a_column,
                                const T *const (&b)[OPERANDS], Index b_row, Index b_column,
-                               const T *const (&c)[OUTPUTS], Index c_row, int accumulates) {
+                               const T *const (&c)[OUTPUTS], Index c_row, int accumulates, int masked) {
     constexpr int TERMS = OPERANDS / OUTPUTS;
     Index down = (m + ROWS - 1) / ROWS, along = (n + COLUMNS - 1) / COLUMNS;
     FOR_ELEMENTS(patch, OUTPUTS * down * along) {
@@ -28,8 +33,9 @@ INLINE void product_in_patches(Index m, Index n, Index k,
                 T run[ROWS][COLUMNS] = {};
                 _Pragma("unroll 4") for (Index p = start; p < least(start + 256, k); p++)
                     UNROLLED(r, ROWS) UNROLLED(s, COLUMNS)
-                        run[r][s] += left[minimum<Index>(i + r, m - 1) * a_row + p * a_column]
-                                     * right[p * b_row + minimum<Index>(j + s * along, n - 1) * b_column];
+                        run[r][s] = add_term(
+                            run[r][s], left[minimum<Index>(i + r, m - 1) * a_row + p * a_column],
+                            right[p * b_row + minimum<Index>(j + s * along, n - 1) * b_column], masked);
                 UNROLLED(r, ROWS) UNROLLED(s, COLUMNS) sums[r][s] += run[r][s];
             }
         }
@@ -46,7 +52,7 @@ template <class T, int OPERANDS, int OUTPUTS>
 INLINE void product_in_squares(Index first, Index step, Index m, Index n, Index k,
                                const T *const (&a)[OPERANDS], Index a_row, Index a_column,
                                const T *const (&b)[OPERANDS], Index b_row, Index b_column,
-                               const T *const (&c)[OUTPUTS], Index c_row, int accumulates) {
+                               const T *const (&c)[OUTPUTS], Index c_row, int accumulates, int masked) {
     constexpr int SIDE = 64, DEPTH = 16, TERMS = OPERANDS / OUTPUTS;
     __shared__ T left[DEPTH][SIDE + 1], right[DEPTH][SIDE + 1];
     Index down = (m + SIDE - 1) / SIDE, along = (n + SIDE - 1) / SIDE;
@@ -61,7 +67,7 @@ INLINE void product_in_squares(Index first, Index step, Index m, Index n, Index 
                 __syncthreads();
                 T run[4][4] = {};
                 UNROLLED(q, DEPTH) UNROLLED(r, 4) UNROLLED(s, 4)
-                    run[r][s] += left[q][y + 16 * r] * right[q][x + 16 * s];
+                    run[r][s] = add_term(run[r][s], left[q][y + 16 * r], right[q][x + 16 * s], masked);
                 UNROLLED(r, 4) UNROLLED(s, 4) sums[r][s] += run[r][s];
                 __syncthreads();
             }
