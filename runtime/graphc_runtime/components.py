@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from graphc_runtime.errors import PartError, ShapeError, TreeError
+from graphc_runtime.errors import PartError, ShapeError, TracingError, TreeError
 from graphc_runtime.layouts import Layout, as_array, cut, is_traced, join
 from graphc_runtime.trees import Labelled, Labels, Structure, assemble, flatten
 
@@ -93,6 +93,10 @@ class Components(Labelled, NDArrayOperatorsMixin):
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, str):
             key, value = (key,), self._flattened(key, value)
+        if is_traced(value) and not is_traced(self._array):
+            raise TracingError(
+                "Components: NumPy data cannot take a traced value in place; use `p.replace`."
+            )
         self._array[self._index(key)] = value
 
     def __len__(self) -> int:
@@ -155,12 +159,18 @@ class Components(Labelled, NDArrayOperatorsMixin):
         """The key for the array, with a slice for each name."""
         if not isinstance(key, tuple) or not any(isinstance(entry, str) for entry in key):
             return key
-        if len(key) > len(self._labels):
-            raise PartError(f"Components: expected at most {len(self._labels)} names, got {key}.")
-        index = [*key, *[slice(None)] * (len(self._labels) - len(key))]
-        for axis, entry in enumerate(key):
+        entries = [entry for entry in key if entry is not ...]
+        if len(entries) > self._array.ndim:
+            raise PartError(f"Components: expected at most {self._array.ndim} names, got {key}.")
+        # A short key starts at the first axis that has names; a longer one reaches further back.
+        labels = (None,) * (len(entries) - len(self._labels)) + self._labels
+        gap = next((place for place, entry in enumerate(key) if entry is ...), len(key))
+        index = [*entries[:gap], *[slice(None)] * (len(labels) - len(entries)), *entries[gap:]]
+        for axis, (entry, label) in enumerate(zip(index, labels, strict=True)):
             if isinstance(entry, str):
-                start, part = _place(self._labels[axis] or Layout(dict), entry)
+                if label is None:
+                    raise PartError(f"Components: the axis of {entry!r} in {key} has no names.")
+                start, part = _place(label, entry)
                 index[axis] = slice(start, start + part.size)
         return (..., *index)
 

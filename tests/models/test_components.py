@@ -95,6 +95,8 @@ def test_it_serves_where_an_array_does():
     same(p.mean(), FLAT.mean()), same(p.reshape(2, 5), FLAT.reshape(2, 5))
     same(np.where(p > 0)[0], np.where(FLAT > 0)[0])
     slopes = gc.jacobian(lambda p: p.s * p.layer.b)(p)
+    same(slopes[:, "layer.b"], S * np.eye(3)), same(slopes[1, "s"], B[1:2])
+    same(slopes[..., "s"], B[:, None]), same(gc.hessian(cubic)(p)[..., "s"], cubic_hessian()[:, 9:])
     same(np.asarray(slopes.T), np.asarray(slopes).T), same(slopes.T["layer.b", :], S * np.eye(3))
 
 
@@ -257,6 +259,8 @@ def test_the_callers_parts_are_never_written():
         (lambda p: p["layer.v"], KeyError, "no part 'layer.v'.*layer.w"),
         (lambda p: p.replace(t=1), AttributeError, "no part 't'"),
         (lambda p: gc.hessian(cubic)(p)["s", "t"], KeyError, "no part 't'"),
+        (lambda p: gc.jacobian(lambda p: p.layer.b)(p)["s", :], KeyError, "axis of 's'.*no names"),
+        (lambda p: setattr(p, "s", gc.input("s")), TypeError, "use `p.replace`"),
         (lambda p: p["s", "s"], KeyError, "at most 1"),
         (lambda p: p.replace(layer={"w": W.T, "b": B}), ValueError, r"layer\['w'\].*\(2, 3\)"),
         (lambda p: p.with_flat(B), ValueError, r"\(10,\), got \(3,\)"),
