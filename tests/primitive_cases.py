@@ -227,7 +227,7 @@ CASES = {
     "symmetric": [Case(lambda x: ir.SYMMETRIC.apply([_plus_transpose(x)], (1, 0)),
                        lambda x: x + x.T, [(3, 3)], "f")],
     "with_trace": [Case(_with_trace, lambda x: x, [(3, 3)], "f")],
-    "with_mask": [Case(lambda x: ir.WITH_MASK.apply([x, ir.EQUAL(x, x)]), lambda x: x, [(3,)], "f")],
+    "with_mask": [Case(lambda x: ir.WITH_MASK.apply([x, ir.EQUAL(x, x)]), np.array, [(3,)], "f")],
     "loop": [Case(lambda a, b: _running(a, b)[0][0], lambda a, b: a * b[0] * b[1] * b[2],
                   [(2,), (3, 2)], "f")],
     "result": [Case(lambda a, b: _running(a, b)[1][0], lambda a, b: np.stack([a, a * b[0]]),
