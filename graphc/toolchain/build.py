@@ -1,7 +1,6 @@
 """One run of a compiler, through the cache.
 
-An entry holds what was built, what the compiler said, the length of that, and a checksum, since
-loading a damaged entry could crash the process. Loaders ignore what follows a library.
+An entry holds what was built, what the compiler said, and the length of that.
 """
 
 import contextlib
@@ -9,14 +8,16 @@ import hashlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from graphc.toolchain import cache
 from graphc_runtime.errors import CompilerError
+
+_MESSAGES = "messages.txt"
 
 
 class Recipe(NamedTuple):
@@ -37,18 +38,23 @@ class Built(NamedTuple):
 class CachedBuild:
     """A file on its way. The compiler starts at once, so that other work can overlap it.
 
-    Leaving its `with` block stops a compiler that nobody waited for, and removes its files.
+    Leaving its `with` block stops a compiler that nobody waited for, and removes `folder`, which is
+    this build's own.
     """
 
     def __init__(self, source: str, recipe: Recipe) -> None:
         self.recipe = recipe
-        key = "\0".join([source, *recipe.command, recipe.identity])
-        name = hashlib.sha256(key.encode()).hexdigest()[:32] + Path(recipe.product).suffix
-        self.path = cache.folder() / name
-        self._cleanup = contextlib.ExitStack()
-        self._built = _read_entry(self.path)
-        if self._built is None:
-            self._start(source)
+        key = "\0".join([source, *recipe.command, recipe.identity]).encode(errors="surrogatepass")
+        name = hashlib.sha256(key).hexdigest()[:32] + Path(recipe.product).suffix
+        self._room = cache.limit()
+        with contextlib.ExitStack() as cleanup:
+            self.folder = cleanup.enter_context(cache.workplace())
+            self.entry = self.folder.parent / name
+            self._built = _unpacked(cache.read(self.entry))
+            if self._built is None:
+                self.write(recipe.source, source.encode())
+                self._run = cleanup.enter_context(_running(recipe, self.folder))
+            self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -57,36 +63,32 @@ class CachedBuild:
         self._cleanup.close()
 
     def wait(self) -> Built:
-        """What was built, which is then at `path` too."""
         if self._built is None:
-            with self._cleanup:
-                self._built = self._finish()
+            self._built = self._finish()
+            cache.write(self.entry, _packed(self._built), self.folder, self._room)
         return self._built
 
-    def _start(self, source: str) -> None:
-        with contextlib.ExitStack() as cleanup:
-            folder = tempfile.TemporaryDirectory(
-                prefix="building-", dir=self.path.parent, ignore_cleanup_errors=True
-            )
-            self._folder = Path(cleanup.enter_context(folder))
-            (self._folder / self.recipe.source).write_text(source, encoding="utf-8")
-            process = launch(self.recipe.command, self.recipe.advice, self._folder)
-            self._process = cleanup.enter_context(process)
-            cleanup.callback(self._process.kill)
-            self._cleanup = cleanup.pop_all()
+    def write(self, name: str, contents: bytes) -> Path:
+        """Put a file in this build's folder."""
+        try:
+            (self.folder / name).write_bytes(contents)
+        except OSError as error:
+            raise CompilerError(
+                f"compile: cannot write to {self.folder.parent}: {error.strerror}. "
+                "Make room there, or set GRAPHC_CACHE_DIR to another folder."
+            ) from None
+        return self.folder / name
 
     def _finish(self) -> Built:
-        messages, status = self._process.communicate()[0], self._process.returncode
-        product = self._folder / self.recipe.product
+        status, product = self._run.wait(), self.folder / self.recipe.product
+        log = self.folder / _MESSAGES
+        messages = log.read_text("utf-8", "replace") if log.exists() else "Its folder was removed."
         if status or not product.exists():
             raise CompilerError(
                 f"{self.recipe.command[0]} failed with status {status}. {self.recipe.advice}\n"
                 + messages[:2000]
             )
-        built = Built(product.read_bytes(), messages)
-        product.write_bytes(_entry(built))
-        product.replace(self.path)
-        return built
+        return Built(product.read_bytes(), messages)
 
 
 def find_compiler(
@@ -108,36 +110,51 @@ def find_compiler(
     return [os.path.abspath(path), *extra], f"{real} {status.st_size} {status.st_mtime_ns}"
 
 
-def launch(
-    command: Sequence[str], advice: str, folder: Path | None = None
-) -> "subprocess.Popen[str]":
+def output_of(command: Sequence[str], advice: str) -> str:
+    """What a quick command prints."""
     try:
-        return subprocess.Popen(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     except OSError as error:
-        raise CompilerError(f"cannot run {command[0]}: {error.strerror}. {advice}") from None
+        raise _cannot_run(command, error, advice) from None
+    return (done.stdout + done.stderr).decode(errors="replace")
 
 
-def _entry(built: Built) -> bytes:
-    messages = built.messages.encode()
-    body = built.contents + messages + len(messages).to_bytes(8)
-    return body + hashlib.sha256(body).digest()
-
-
-def _read_entry(path: Path) -> Built | None:
+@contextlib.contextmanager
+def _running(recipe: Recipe, folder: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    """A compiler, which is killed on leaving, with all the programs that it has started."""
     try:
-        entry = path.read_bytes()
-    except OSError:
+        with open(folder / _MESSAGES, "wb") as messages:
+            process = subprocess.Popen(
+                recipe.command,
+                cwd=folder,
+                env=os.environ | {"TMPDIR": "."},  # a killed compiler cannot remove its own files
+                stdin=subprocess.DEVNULL,
+                stdout=messages,
+                stderr=messages,
+                process_group=0,
+            )
+    except OSError as error:
+        raise _cannot_run(recipe.command, error, recipe.advice) from None
+    try:
+        yield process
+    finally:
+        if process.returncode is None:  # until it is waited for, no other group can get its number
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _cannot_run(command: Sequence[str], error: OSError, advice: str) -> CompilerError:
+    return CompilerError(f"cannot run {command[0]}: {error.strerror}. {advice}")
+
+
+def _packed(built: Built) -> bytes:
+    messages = built.messages.encode()
+    return built.contents + messages + len(messages).to_bytes(8)
+
+
+def _unpacked(entry: bytes | None) -> Built | None:
+    if entry is None:
         return None
-    body, checksum = entry[:-32], entry[-32:]
-    if hashlib.sha256(body).digest() != checksum:
-        return None
-    end = len(body) - 8 - int.from_bytes(body[-8:])
-    return Built(body[:end], body[end:-8].decode())
+    end = len(entry) - 8 - int.from_bytes(entry[-8:])
+    return Built(entry[:end], entry[end:-8].decode())

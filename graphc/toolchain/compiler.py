@@ -26,11 +26,12 @@ class Build(CachedBuild):
         super().__init__(source, _recipe(os.environ.get("CC", ""), os.environ.get("PATH", "")))
 
     def library(self) -> Library:
-        self.wait()
+        """Loaded from a copy, so that nothing done to the cache later can reach the process."""
+        copy = self.write(self.entry.name, self.wait().contents)
         try:
-            return Library(str(self.path), self._stays)
+            return Library(str(copy), self._stays)
         except OSError as error:
-            self.path.unlink(missing_ok=True)  # or it would fail for good
+            self.entry.unlink(missing_ok=True)  # or it would fail for good
             compiler = self.recipe.command[0]
             raise CompilerError(f"cannot load what {compiler} built: {error}") from None
 

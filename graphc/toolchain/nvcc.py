@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from graphc.toolchain.build import CachedBuild, Recipe, find_compiler, launch
+from graphc.toolchain.build import CachedBuild, Recipe, find_compiler, output_of
 
 # No fast-math: nvcc's defaults keep subnormals, and round divisions and roots correctly.
 FLAGS = ("--cubin", "-std=c++17", "-Xptxas", "-v", "-w")
@@ -44,8 +44,7 @@ def build(source: str, architecture: str) -> Cubin:
 def _nvcc(setting: str, search_path: str) -> tuple[list[str], str]:
     compiler, version = find_compiler("NVCC", setting, ["nvcc"], ADVICE)
     # What is on PATH is often a script, which stays the same when the toolkit changes.
-    with launch([*compiler, "--version"], ADVICE) as process:
-        return compiler, version + process.communicate()[0]
+    return compiler, version + output_of([*compiler, "--version"], ADVICE)
 
 
 def _usage(log: str) -> Usage:

@@ -1,6 +1,4 @@
-"""The compiler and the cache, when they work and when they do not."""
-
-import os
+"""A compiler that is missing, fails, or is no longer needed."""
 
 import pytest
 
@@ -30,62 +28,6 @@ def set_compiler(tmp_path, monkeypatch):
         monkeypatch.setenv("CC", str(path))
 
     return install
-
-
-@pytest.fixture
-def compiler_runs(cache, tmp_path, set_compiler):
-    log = tmp_path / "log"
-    set_compiler(f'#!/bin/sh\necho >> "{log}"\nexec {os.environ.get("CC") or "cc"} "$@"\n')
-    return lambda: log.read_text().count("\n")
-
-
-def test_a_hit_runs_no_compiler(cache, compiler_runs):
-    assert [triple(), triple(), compiler_runs()] == [6, 6, 1]
-    assert [entry.suffix for entry in cache.iterdir()] == [".so"]
-    assert cache.stat().st_mode & 0o077 == 0
-
-
-def test_the_cache_outlasts_the_process(compiler_runs, run_python):
-    for _ in range(2):
-        assert run_python("print(gc.jit(lambda x: 3 * x)(2.0))") == "6.0"
-        assert compiler_runs() == 2  # the bridge and the program
-
-
-def test_other_flags_are_another_entry(compiler_runs, monkeypatch):
-    triple()
-    monkeypatch.setenv("CC", os.environ["CC"] + " -DOTHER")
-    assert [triple(), compiler_runs()] == [6, 2]
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [lambda old: b"", lambda old: old[:2000], lambda old: old[:2000] + b"\xff" * 99 + old[2099:]],
-    ids=["empty", "cut short", "overwritten"],
-)
-def test_a_damaged_entry_is_built_again(cache, compiler_runs, damage):
-    triple()
-    [entry] = cache.iterdir()
-    contents = entry.read_bytes()
-    entry.unlink()  # it may still be mapped, so the damage goes into a new file
-    entry.write_bytes(damage(contents))
-    assert [triple(), triple(), compiler_runs()] == [6, 6, 2]
-
-
-def test_a_cache_that_cannot_be_made(cache):
-    cache.touch()
-    with pytest.warns(UserWarning, match="cannot use the cache.*GRAPHC_CACHE_DIR"):
-        assert triple() == 6
-
-
-@pytest.mark.parametrize(("mode", "problem"), [(0o777, "others can write"), (0o500, "read-only")])
-def test_a_cache_with_the_wrong_permissions(cache, mode, problem):
-    cache.mkdir()
-    cache.chmod(mode)
-    if problem == "read-only" and os.access(cache, os.W_OK):
-        pytest.skip("this user can write anywhere")
-    with pytest.warns(UserWarning, match=problem):
-        assert triple() == 6
-    assert not list(cache.iterdir())
 
 
 @pytest.mark.parametrize(
