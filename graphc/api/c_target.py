@@ -56,7 +56,7 @@ def _bridge() -> Iterator[Callable[[], native.Library]]:
     if _shared:
         yield lambda: _shared["bridge"]
         return
-    text = graphc_templates.read("threads.c") + "\n" + graphc_templates.read("bridge.c")
+    text = "\n".join(map(graphc_templates.read, ["threads.c", "signals.c", "bridge.c"]))
     with Build(graphc_templates.support_code(text) + text, stays=True) as build:
         yield lambda: _shared.setdefault("bridge", build.library())
 
@@ -68,4 +68,11 @@ def _needs(loops: program.Program) -> Needs:
         loops.temporary_bytes,
         tuple(k.scratch_bytes + k.partial_bytes * k.tasks_per_thread for k in loops.kernels),
         any(isinstance(each, program.Call) and each.routine in BLAS_ROUTINES for each in every),
+        any(map(_is_loop, loops.order)),
     )
+
+
+def _is_loop(item: program.Kernel | program.Repeat) -> bool:
+    """Whether it can take more than one step, as a branch by itself cannot."""
+    repeat = item if isinstance(item, program.Repeat) else item.repeat
+    return repeat is not None and (repeat.length != 1 or any(map(_is_loop, repeat.body)))

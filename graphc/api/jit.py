@@ -1,6 +1,7 @@
 """`jit`: a function that is traced and compiled once for each set of argument types."""
 
 import inspect
+import os
 import threading
 import types
 from collections.abc import Iterable, Sequence
@@ -52,7 +53,8 @@ class Jitted:
         self._parameters = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._static = {alias for place in static for alias in _aliases(place, parameters)}
         self._compiled: dict[object, Compiled] = {}
-        self._lock = threading.RLock()
+        # One for each process: a fork copies a lock, but not the thread that would release it.
+        self._locks: dict[int, threading.RLock] = {}
         self._latest: Shortcut = always_miss
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +98,7 @@ class Jitted:
         key = (structure, *self._leaf_types(leaves, structure), *map(self._value, given.items()))
         compiled = self._compiled.get(key)
         if compiled is None:
-            with self._lock:
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
                 compiled = self._compiled.get(key) or self.compile(*args, **kwargs)
                 self._compiled[key] = compiled
         result = compiled(*dynamic.values())

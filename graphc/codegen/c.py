@@ -91,6 +91,8 @@ class _CSource(Source):
                 lines += self.repeated(item, [tell, *self._run_all(item.body)])
             else:
                 lines += self._run(item, f"kernel_{self.numbers[item]}")
+            if isinstance(item, Repeat) or item.repeat:  # a loop cut short leaves rows unwritten
+                lines.append("if (call->failed_check) return call->failed_check;")
         return lines
 
     def _run(self, kernel: Kernel, name: str) -> list[str]:

@@ -110,6 +110,10 @@ class _CudaSource(Source):
         header = _header(note, f"join_{number}", JOIN_THREADS)
         return self.function(header, [*body, *map(self.join_call, kernel.joins)], _OPENING)
 
+    def while_running(self, repeat: program.Repeat) -> list[str]:
+        may_hang = repeat.length is None and self.program.check_sites
+        return [f"!must_stop(call, step{repeat.depth})"] if may_hang else []
+
     def scoped(self, stage: Stage, body: list[str]) -> list[str]:
         return super().scoped(stage, [f"LANES({stage.width}, {stage.group});", *body])
 

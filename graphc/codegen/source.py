@@ -93,10 +93,15 @@ class Source:
         conditions = [] if repeat.length is None else [f"{step} < {self.size(repeat.length)}"]
         if flags := repeat.flags:
             place = f"{self.start(flags.buffer)} + {self.size(flags.offset)}"
-            conditions.append(f"goes_on({place}, {self.size(repeat.flag_count)}, call)")
+            conditions.append(f"goes_on({place}, {self.size(repeat.flag_count)})")
+        conditions += self.while_running(repeat)
         start, advance = f"int64_t {step} = 0, {slot} = 0", f"{step}++, {slot} = 1 - {slot}"
         header = f"for ({start}; {' && '.join(conditions)}; {advance}) {{"
         return [header, *indented(body), "}"]
+
+    def while_running(self, repeat: program.Repeat) -> list[str]:
+        """The conditions that end a loop early once the call has failed."""
+        return ["!must_stop(call)"]
 
     def _pointer(self, buffer: Buffer) -> str:
         declaration = f"{scalar_type(buffer.dtype)} *{self.buffer(buffer)} = {self.start(buffer)};"

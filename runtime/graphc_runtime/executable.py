@@ -16,7 +16,7 @@ from graphc_runtime.shortcuts import MISS, Shortcut, make_shortcut
 from graphc_runtime.signature import CheckSite, Signature, Slot, index_error
 from graphc_runtime.sizes import Size, resolve
 
-MISMATCH, NO_MEMORY = -1, -2
+MISMATCH, NO_MEMORY, INTERRUPTED = -1, -2, -3
 _HEADER_BYTES = object.__basicsize__
 # Where a tuple's items start: its size, less what the garbage collector and the items add.
 _ITEMS_OFFSET = (None,).__sizeof__() - tuple.__itemsize__
@@ -29,6 +29,7 @@ class Needs:
     shared: Size
     per_thread: tuple[Size, ...]
     uses_blas: bool
+    has_loops: bool
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         private = max((resolve(size, sizes) for size in self.per_thread), default=0)
@@ -43,6 +44,10 @@ class Executable:
     constants: Sequence[Data]
     check_sites: Sequence[CheckSite]
     needs: Needs
+
+    def __post_init__(self) -> None:
+        if self.needs.has_loops:
+            native.watch_signals(self.bridge)
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
         """The results for arguments that the signature has bound."""
@@ -88,7 +93,7 @@ class Executable:
         blas = _address(native.blas()) if self.needs.uses_blas else 0
         words = [
             *(self._entry, _HEADER_BYTES, _ITEMS_OFFSET, id(np.ndarray)),
-            *(native.thread_count(), workspace, blas),
+            *(native.thread_count(), workspace, self.needs.has_loops, blas),
             *(len(signature.arguments), len(signature.results), len(self.constants)),
             *map(_address, tables),
         ]
@@ -101,6 +106,8 @@ class Executable:
     def _failed(self, status: int) -> Any:
         if status == MISMATCH:
             return MISS
+        if status == INTERRUPTED:
+            native.raise_interruption(self.bridge)
         if status == NO_MEMORY:
             raise OutOfMemoryError("call: cannot allocate the workspace; stats gives its size.")
         failure = self.bridge.functions.graphc_failure()

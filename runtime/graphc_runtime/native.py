@@ -1,9 +1,11 @@
 """Built code in this process: the bridge that calls it, its threads, and the BLAS."""
 
 import contextlib
+import ctypes
 import functools
 import importlib.util
 import os
+import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +22,14 @@ _BLAS_NAMES = [
     *(f"scipy_cblas_{kind}{name}64_" for name in ("gemm", "trsm", "trmm") for kind in "sd"),
     *(f"scipy_{kind}{name}_64_" for name in ("potrf", "getrf", "syevd") for kind in "sd"),
 ]
+# In the order of the fields of `Python`, in signals.c.
+_PYTHON_NAMES = [
+    "GILState_Ensure",
+    "GILState_Release",
+    "Err_CheckSignals",
+    "Err_Fetch",
+    "Err_Restore",
+]
 
 
 @functools.cache
@@ -31,25 +41,56 @@ def ffi() -> Any:
         """
         int graphc_call(intptr_t plan, intptr_t tuple);
         const int64_t *graphc_failure(void);
-        int graphc_run(void *call);
+        void graphc_watch(const intptr_t *python, uintptr_t main_thread);
+        void *dlopen(const char *path, int flags);
+        void *dlsym(void *library, const char *name);
+        int dlclose(void *library);
+        const char *dlerror(void);
         void scipy_openblas_set_num_threads64_(int);
         """
-        + "".join(f"void {name}(void);" for name in _BLAS_NAMES)
     )
     return interface
+
+
+@functools.cache
+def _loader() -> Any:
+    """The system's own functions: cffi's `dlopen` keeps some memory for good at each use."""
+    loader = ffi().dlopen(None)
+    loader.dlerror()  # looking it up after a failure would clear the message
+    return loader
 
 
 class Library:
     """A shared library, which is unloaded with this object unless it `stays`."""
 
     def __init__(self, path: str, stays: bool = False) -> None:
-        flags = os.RTLD_NOW | os.RTLD_LOCAL | (os.RTLD_NODELETE if stays else 0)
-        self.functions = ffi().dlopen(path, flags)
-        if not stays:  # nor at exit, when a daemon thread may still be running it
-            weakref.finalize(self, ffi().dlclose, self.functions).atexit = False
+        self._handle = _loader().dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
+        if not self._handle:
+            raise OSError(os.fsdecode(ffi().string(_loader().dlerror())))
+        if stays:
+            self.functions = ffi().dlopen(self._handle)
+        else:  # but not at exit, when a daemon thread may still be running it
+            weakref.finalize(self, _loader().dlclose, self._handle).atexit = False
 
     def address(self, name: str) -> int:
-        return int(ffi().cast("intptr_t", getattr(self.functions, name)))
+        address = int(ffi().cast("intptr_t", _loader().dlsym(self._handle, name.encode())))
+        if not address:
+            raise CompilerError(f"a built library lacks the function {name}; check CC's flags.")
+        return address
+
+
+@functools.cache
+def watch_signals(bridge: Library) -> None:
+    """Give the bridge what it needs to run Python's signal handlers during a loop."""
+    functions = (getattr(ctypes.pythonapi, f"Py{name}") for name in _PYTHON_NAMES)
+    addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+    bridge.functions.graphc_watch(addresses, threading.main_thread().ident)
+
+
+def raise_interruption(bridge: Library) -> None:
+    """Raise what a signal handler raised during the call that has just stopped."""
+    # Unlike cffi, this kind of call keeps the GIL and looks for an exception afterwards.
+    ctypes.PYFUNCTYPE(None)(bridge.address("graphc_raise"))()
 
 
 @functools.cache

@@ -21,7 +21,7 @@ enum { DONE = 0, MISMATCH = -1, NO_MEMORY = -2 };
 /* A program bound to one value of each named size. All fields are words, so Python can fill it. */
 typedef struct {
     int (*run)(Call *);
-    intptr_t header_bytes, items_offset, array_type, threads, workspace_bytes;
+    intptr_t header_bytes, items_offset, array_type, threads, workspace_bytes, has_loops;
     void (*const *blas)(void);
     intptr_t arguments, results, constants;
     const int64_t *sizes;
@@ -57,16 +57,20 @@ static void return_workspace(Workspace *workspace) {
     free(workspace->capacity > LARGEST_KEPT ? workspace : atomic_exchange(&spare, workspace));
 }
 
+static int run(const Plan *plan, Call *call) {
+    return plan->has_loops ? run_watched(plan->run, call) : plan->run(call);
+}
+
 static int run_with_workspace(const Plan *plan, Call *call) {
     if (plan->workspace_bytes <= SMALL_WORKSPACE) {
         _Alignas(64) char bytes[SMALL_WORKSPACE];
         call->workspace = bytes;
-        return plan->run(call);
+        return run(plan, call);
     }
     Workspace *workspace = take_workspace(plan->workspace_bytes);
     if (!workspace) return NO_MEMORY;
     call->workspace = workspace->bytes;
-    int status = plan->run(call);
+    int status = run(plan, call);
     return_workspace(workspace);
     return status;
 }
@@ -79,7 +83,7 @@ static int is_as_expected(const ArrayFields *array, const intptr_t *expected) {
 }
 
 /* `tuple` is a Python tuple of the arguments and then the results, which the caller has just made.
- * Returns DONE, MISMATCH, NO_MEMORY, or the number of an index check that failed. */
+ * Returns DONE, MISMATCH, NO_MEMORY, INTERRUPTED, or the number of an index check that failed. */
 int graphc_call(const Plan *plan, const char *tuple) {
     const char *const *objects = (const char *const *)(tuple + plan->items_offset);
     const intptr_t *expected = plan->expected, given = plan->arguments + plan->results;

@@ -30,13 +30,24 @@ typedef struct Call {
     int failed_check;      /* set, with the next two, by the first index out of range */
     int64_t failed_index, failed_size;
     int64_t steps[8]; /* the step that each loop around a kernel has reached */
+    /* Null, or a flag that loops read at each step. While it is set they call `on_alarm`, from any
+     * thread of the call, which may stop them all by making `failed_check` negative. */
+    const int *alarm;
+    void (*on_alarm)(struct Call *);
 } Call;
 
-/* Whether a loop takes another step. After a failed check its values mean nothing, so it stops. */
-INLINE int goes_on(const uint8_t *flags, int64_t count, const Call *call) {
+/* Whether the call has failed or been interrupted, so that its values mean nothing. */
+INLINE int must_stop(Call *call) {
+    if (__builtin_expect(call->alarm && __atomic_load_n(call->alarm, __ATOMIC_RELAXED), 0))
+        call->on_alarm(call);
+    return __atomic_load_n(&call->failed_check, __ATOMIC_RELAXED) != 0;
+}
+
+/* Whether a loop takes another step. */
+INLINE int goes_on(const uint8_t *flags, int64_t count) {
     int any = 0;
     for (int64_t i = 0; i < count && !any; i++) any = flags[i];
-    return any && !__atomic_load_n(&call->failed_check, __ATOMIC_RELAXED);
+    return any;
 }
 
 INLINE int64_t least(int64_t a, int64_t b) {

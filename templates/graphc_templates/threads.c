@@ -70,15 +70,16 @@ static void *work(void *worker) {
     return NULL;
 }
 
-/* Signals are for Python's threads. If a thread cannot start, the others do its share. */
-static void start_threads(int count) {
+/* Signals are for Python's threads. Returns whether the thread started. */
+static int start_thread(void *(*function)(void *), void *argument) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t thread; pool.threads < count; pool.threads++)
-        if (pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.threads + 1)) == 0)
-            pthread_detach(thread);
+    pthread_t thread;
+    int has_started = pthread_create(&thread, NULL, function, argument) == 0;
+    if (has_started) pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return has_started;
 }
 
 /* Every call of a process asks for the same number of threads. */
@@ -87,7 +88,8 @@ static void in_parallel(Call *call, void (*kernel)(Call *, Task), int tasks) {
         for (int number = 0; number < tasks; number++) kernel(call, (Task){number, tasks, 0});
         return;
     }
-    if (pool.threads < call->threads - 1) start_threads(call->threads - 1);
+    /* If a thread cannot start, the others do its share. */
+    while (pool.threads < call->threads - 1) start_thread(work, (void *)(intptr_t)++pool.threads);
     pool.call = call, pool.kernel = kernel, pool.tasks = tasks, pool.front = 0, pool.back = tasks;
     pool.unfinished = tasks;
     pool.unclaimed = tasks;
@@ -97,7 +99,9 @@ static void in_parallel(Call *call, void (*kernel)(Call *, Task), int tasks) {
         pthread_mutex_unlock(&pool.bed);
     }
     run_claimed_tasks(0);
-    for (unsigned spins = 0; pool.unfinished > 0; spins++) relax(spins);
+    /* The others may be in an endless loop, and only this thread can answer an alarm. */
+    for (unsigned spins = 0; pool.unfinished > 0; relax(spins++))
+        if (call->alarm) must_stop(call);
     pthread_mutex_unlock(&pool.in_use);
 }
 

@@ -192,3 +192,29 @@ def test_the_benchmark_checks_a_workload():
     command = [sys.executable, ROOT / "benchmarks/gpu.py", "--check", "tiny_hessian"]
     child = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert child.returncode == 0 and "agrees" in child.stdout, child.stdout + child.stderr
+
+
+def test_ctrl_c_stops_a_loop_of_launches():
+    script = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        f = gc.compile([v], gc.while_loop(lambda x: x.max() > 1, lambda x: x / 2, v), "cuda")
+        assert_array_equal(f([6.0, 2.0]), [0.75, 0.25])
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            f([np.inf, 2.0])
+        assert_array_equal(f([6.0, 2.0]), [0.75, 0.25])
+    """
+    run(script)
+
+
+def test_an_impossible_result(simulated):
+    script = """
+        f = gc.compile([v], v[:, None, None, None] * gc.ones((v.shape[0],) * 4), "cuda")
+        for n in [2**12, 2**16]:
+            for x in [np.ones(n), gc.to_device(np.ones(n))]:
+                with pytest.raises(gc.OutOfMemoryError, match="result"):
+                    f(x)
+        assert_array_equal(f(np.ones(2)), np.ones((2,) * 4))
+    """
+    simulated(script)

@@ -97,3 +97,58 @@ def test_the_gil_is_released():
     finally:
         sys.setswitchinterval(interval)
         other.join()
+
+
+def test_a_fork_while_another_thread_compiles(run_python):
+    script = """
+    import os, signal, threading
+    parent, tracing, forked = os.getpid(), threading.Event(), threading.Event()
+
+    @gc.jit
+    def f(x):
+        if os.getpid() == parent:
+            tracing.set(), forked.wait()
+        return 3 * x
+
+    thread = threading.Thread(target=f, args=(2.0,))
+    thread.start(), tracing.wait()
+    if os.fork() == 0:
+        signal.alarm(60)
+        os._exit(int(f(2.0)))
+    forked.set()
+    print(os.waitstatus_to_exitcode(os.wait()[1]), f(2.0))
+    """
+    assert run_python(script) == "6 6.0"
+
+
+def test_forks_while_another_thread_has_the_pool(run_python):
+    script = """
+    import signal, threading
+    def call_for_ever():
+        while f(x) == value:
+            pass
+    thread = threading.Thread(target=call_for_ever, daemon=True)
+    thread.start()
+    for _ in range(10):
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(int(f(x) != value))
+        assert os.wait()[1] == 0
+    assert thread.is_alive()
+    """
+    run_python(THREADED + script, GRAPHC_NUM_THREADS="3")
+
+
+def test_many_threads_trace_and_compile_different_functions(target):
+    def work(k):
+        f = gc.jit(gc.grad(lambda x: np.sum(np.sin(x) * (k % 3))), target)
+        x = np.linspace(0, k, 50)
+        assert_allclose(f(x), np.cos(x) * (k % 3), atol=1e-14)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(work, range(16)))
+    finally:
+        sys.setswitchinterval(interval)

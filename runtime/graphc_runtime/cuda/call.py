@@ -60,14 +60,18 @@ class Call:
         for position, block in self._copies.items():
             self._copy_in(self._operands[position], block.address)
         self._run_all(self._schedule.plan.order, 0)
-        if self._failure.address:
-            failure = np.empty(_FAILURE_WORDS, np.int64)
-            download(self._device, failure, self._failure.address)
-            if failure[0]:
-                return list(map(int, failure))
+        if failure := self._failed_check():
+            return failure
         for position, block in self._copies.items():
             self._copy_out(self._operands[position], block.address)
         return None
+
+    def _failed_check(self) -> list[int] | None:
+        if not self._failure.address:
+            return None
+        failure = np.empty(_FAILURE_WORDS, np.int64)
+        download(self._device, failure, self._failure.address)
+        return list(map(int, failure)) if failure[0] else None
 
     def _place(self, position: int, operand: Operand) -> int:
         array = operand.array
@@ -110,6 +114,8 @@ class Call:
                     item.flags, item.flag_count, count
                 ):
                     break
+                if item.length is None and count % 16 == 15 and self._failed_check():
+                    break  # its values mean nothing, so it might never end
                 self._counters[depth] = count
                 self._run_all(item.body, depth + 1)
 

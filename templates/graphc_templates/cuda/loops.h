@@ -38,7 +38,7 @@ INLINE int64_t block_number() {
 #define FOR_ELEMENTS(i, count) for (Index i = threadIdx.x; i < (count); i += blockDim.x)
 
 /* Whether a loop takes another step. The whole block asks, and gets one answer. */
-INLINE bool goes_on(const uint8_t *flags, int64_t count, const Call *) {
+INLINE bool goes_on(const uint8_t *flags, int64_t count) {
     __shared__ int found;
     if (threadIdx.x == 0) found = 0;
     __syncthreads();
@@ -47,6 +47,18 @@ INLINE bool goes_on(const uint8_t *flags, int64_t count, const Call *) {
     bool any = found;
     __syncthreads();
     return any;
+}
+
+/* Whether a check has failed, after which a loop might never end. The whole block asks; it looks
+ * only now and then, since all blocks share the word. */
+INLINE bool must_stop(const Call *call, int64_t step) {
+    __shared__ bool failed;
+    if (step % 256 != 255) return false;
+    if (threadIdx.x == 0) failed = atomicCAS((unsigned long long *)call->failure, 0ull, 0ull) != 0;
+    __syncthreads();
+    bool answer = failed;
+    __syncthreads();
+    return answer;
 }
 
 /* The lanes that lie within some arrays. */
