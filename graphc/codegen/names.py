@@ -12,6 +12,7 @@ _KEYWORDS = """
     and and_eq bitand bitor catch class compl concept const_cast decltype delete dynamic_cast
     explicit export friend mutable namespace new noexcept not not_eq operator or or_eq private
     protected public reinterpret_cast requires static_cast template this throw try typeid typename
+    co_await co_return co_yield consteval constinit math_errhandling i386
     using virtual xor xor_eq threadIdx blockIdx blockDim gridDim warpSize stdin stdout stderr
 """
 _OURS = """
@@ -20,7 +21,8 @@ _OURS = """
 """
 # Our locals and functions, the standard library's types, and whatever could be a macro.
 _PATTERN = re.compile(
-    r"(v|i|step|slot)\d+|(kernel|join)_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*|[A-Z][A-Z0-9_]+"
+    r"(v|i|step|slot)\d+|(kernel|join)_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*"
+    r"|[A-Z][A-Z0-9_]+|M_[A-Z0-9_]+[fl](\d+x?)?|[LP]_(tmp|cuser|cterm)\w+|cuda[A-Z]\w*"
 )
 
 
@@ -33,11 +35,9 @@ class Names:
 
     def of(self, thing: Hashable, wish: str) -> str:
         if thing not in self._given:
-            name = base = _identifier(wish)
-            count = 1
-            while name in self._taken:
+            base, count = _identifier(wish), 1
+            while (name := _unreserved(f"{base}_{count}" if count > 1 else base)) in self._taken:
                 count += 1
-                name = f"{base}_{count}"
             self._taken.add(name)
             self._given[thing] = name
         return self._given[thing]
@@ -51,8 +51,10 @@ def comment_text(text: str) -> str:
 
 def _identifier(text: str) -> str:
     name = re.sub(r"[\W_]+", "_", "".join(map(_in_ascii, text[:60])), flags=re.ASCII).strip("_")
-    if not name[:1].isalpha():
-        name = f"x_{name}".rstrip("_")
+    return name if name[:1].isalpha() else f"x_{name}".rstrip("_")
+
+
+def _unreserved(name: str) -> str:
     return f"x_{name}_" if _PATTERN.fullmatch(name) else name
 
 
