@@ -10,11 +10,11 @@ from graphc.lower import program
 from graphc.lower.machines import Cpu
 from graphc.lower.pipeline import lower
 from graphc.report.explain import explain_graph, explain_program
-from graphc.toolchain import processor
-from graphc.toolchain.compiler import Build
 from graphc_runtime import native
 from graphc_runtime.executable import Executable, Needs
 from graphc_runtime.signature import Signature
+from graphc_runtime.toolchain import processor
+from graphc_runtime.toolchain.compiler import Build
 
 BLAS_ROUTINES = ("blas_product", "cholesky", "lu", "eigh", "triangular")
 

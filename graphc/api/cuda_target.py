@@ -5,11 +5,11 @@ from graphc.ir import Node
 from graphc.lower.machines import GPU
 from graphc.lower.pipeline import lower
 from graphc.report.explain import explain_graph, explain_launches
-from graphc.toolchain import nvcc
 from graphc_runtime.cuda import driver
 from graphc_runtime.cuda.executable import CudaExecutable
 from graphc_runtime.errors import CompilerError, DeviceError
 from graphc_runtime.signature import Signature
+from graphc_runtime.toolchain import nvcc
 
 USUAL_ARCHITECTURE = "sm_90"
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from graphc import ir
 from graphc.lower.program import Program
-from graphc.toolchain.nvcc import Usage
 from graphc_runtime.cuda.plan import Launch, Plan
+from graphc_runtime.toolchain.nvcc import Usage
 
 
 def explain_graph(outputs: Sequence[ir.Node]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import graphc as gc
-from graphc.toolchain import nvcc
+from graphc_runtime.toolchain import nvcc
 
 
 def sum_and_sines():

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import graphc as gc
-from graphc.toolchain import nvcc
 from graphc_runtime.cuda.executable import CudaExecutable
 from graphc_runtime.cuda.kernels import grid
 from graphc_runtime.cuda.plan import Launch, Plan
 from graphc_runtime.signature import Signature, Slot
 from graphc_runtime.sizes import named
+from graphc_runtime.toolchain import nvcc
 from graphc_runtime.trees import LEAF
 
 LAUNCH = Launch("last_word", "", 1, 0, named("n"), None, 0, (), None, frozenset({0}), 0)

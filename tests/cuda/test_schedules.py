@@ -8,7 +8,7 @@ import pytest
 
 import graphc as gc
 from graphc.lower import program
-from graphc.toolchain import nvcc
+from graphc_runtime.toolchain import nvcc
 
 PATH = Path(__file__).parents[2] / "benchmarks" / "workloads.py"
 

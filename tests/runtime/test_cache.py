@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import graphc as gc
-from graphc.toolchain import cache, compiler, nvcc, processor
+from graphc_runtime.toolchain import cache, compiler, nvcc, processor
 
 pytestmark = pytest.mark.filterwarnings("error")
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="gives a file to another user")
@@ -107,7 +107,7 @@ def test_a_processor_is_known_by_its_features_and_not_by_its_clock():
 def test_many_processes_on_a_cold_cache(home, runs):
     script = """if True:
         import graphc as gc
-        from graphc.toolchain import nvcc
+        from graphc_runtime.toolchain import nvcc
         print(gc.jit(lambda x: 3 * x)(2.0), nvcc.build("code", "sm_90").image)
     """
     pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)

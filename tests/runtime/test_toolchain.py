@@ -3,7 +3,7 @@
 import pytest
 
 import graphc as gc
-from graphc.toolchain.compiler import Build
+from graphc_runtime.toolchain.compiler import Build
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -14,8 +14,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from graphc.toolchain import cache
 from graphc_runtime.errors import CompilerError
+from graphc_runtime.toolchain import cache
 
 _MESSAGES = "messages.txt"
 

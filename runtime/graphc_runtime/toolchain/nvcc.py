@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from graphc.toolchain.build import CachedBuild, Recipe, find_compiler, output_of
+from graphc_runtime.toolchain.build import CachedBuild, Recipe, find_compiler, output_of
 
 # No fast-math: nvcc's defaults keep subnormals, and round divisions and roots correctly.
 FLAGS = ("--cubin", "-std=c++17", "-Xptxas", "-v", "-w")

@@ -4,10 +4,10 @@ import functools
 import os
 import platform
 
-from graphc.toolchain import processor
-from graphc.toolchain.build import CachedBuild, Recipe, find_compiler
 from graphc_runtime.errors import CompilerError
 from graphc_runtime.native import Library
+from graphc_runtime.toolchain import processor
+from graphc_runtime.toolchain.build import CachedBuild, Recipe, find_compiler
 
 # No fast-math. Products may fuse with sums, and integers wrap, as in NumPy.
 FLAGS = (
