@@ -214,6 +214,8 @@ CASES = {
                          lambda a, b: 3 * a - 0.5 * b, [(3,), (3,)], "f")],
     "integer_power": [Case(lambda x, k=k: ir.integer_power(x, k), lambda x, k=k: x**k, [(3,)], "f")
                       for k in (5, -3)],
+    "closed_form": [Case(lambda a, b: ir.OF_ARCTAN2.rule(0)(ir.full_like(a, 1), None, a, b),
+                         lambda a, b: b / (a * a + b * b), [(3,), (3,)], "f")],
     "broadcast": [Case(lambda x: ir.broadcast(x, (2, 4, 3), (0, 2)),
                        lambda x: np.broadcast_to(x[:, None], (2, 4, 3)), [(2, 3)])],
     "transpose": [Case(lambda x: ir.transpose(x, (1, 2, 0)),

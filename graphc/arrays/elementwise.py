@@ -124,14 +124,14 @@ def _magnitude_is(compare: Rule, for_integers: bool) -> Rule:
 
 add = ufunc(np.add, ir.ADD)
 subtract = ufunc(np.subtract, ir.SUBTRACT)
-multiply = ufunc(np.multiply, ir.MULTIPLY)
+multiply = ufunc(np.multiply, ir.multiply)
 divide = true_divide = ufunc(np.divide, ir.DIVIDE)
 floor_divide = ufunc(np.floor_divide, ir.FLOOR_DIVIDE)
 remainder = mod = ufunc(np.remainder, ir.REMAINDER)
 fmod = ufunc(np.fmod, ir.FMOD)
 negative = ufunc(np.negative, ir.NEGATIVE)
 positive = ufunc(np.positive, lambda x: x)
-square = ufunc(np.square, lambda x: ir.MULTIPLY(x, x))
+square = ufunc(np.square, lambda x: ir.multiply(x, x))
 reciprocal = ufunc(np.reciprocal, _reciprocal)
 power = pow = ufunc(np.power, _power)
 absolute = abs = ufunc(np.absolute, ir.ABSOLUTE)
@@ -192,6 +192,8 @@ relu = ufunc(np.absolute, ir.RELU, "relu")
 sigmoid = ufunc(np.exp, ir.SIGMOID, "sigmoid", "expit")
 log_sigmoid = ufunc(np.exp, ir.LOG_SIGMOID, "log_sigmoid", "log_expit")
 softplus = ufunc(np.exp, ir.SOFTPLUS, "softplus")
+# The square root of a sum of squares: its slope at zero is 0, and its square is smooth.
+norm_root = ufunc(np.sqrt, ir.NORM_ROOT, "norm_root")
 
 
 @operation

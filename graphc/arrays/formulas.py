@@ -15,6 +15,8 @@ from graphc.arrays.elementwise import (
     isfinite,
     isinf,
     isnan,
+    maximum,
+    minimum,
     rint,
     sign,
     sin,
@@ -64,6 +66,10 @@ def _log_of_sum(a: Any, b: Any, log_base: float) -> Any:
     return high + softplus(gap * log_base) / log_base
 
 
+def _ignoring_nan(choose: Function, a: Any, b: Any) -> Any:
+    return where(isnan(b), a, where(isnan(a), b, choose(a, b)))
+
+
 def _left_shift(x: Any, count: Any) -> Any:
     return x * Array(ir.POWER(ir.full_like(x._node, 2), count._node))  # which wraps, down to 0
 
@@ -84,9 +90,9 @@ deg2rad = radians = _formula(
 rad2deg = degrees = _formula(
     np.rad2deg, lambda x: x * (180 / math.pi), "Radians as degrees.", "rad2deg", "degrees")
 fmax = _formula(
-    np.fmax, lambda a, b: where((a >= b) | isnan(b), a, b), "The larger, ignoring a NaN.")
+    np.fmax, lambda a, b: _ignoring_nan(maximum, a, b), "The larger, ignoring a NaN.")
 fmin = _formula(
-    np.fmin, lambda a, b: where((a <= b) | isnan(b), a, b), "The smaller, ignoring a NaN.")
+    np.fmin, lambda a, b: _ignoring_nan(minimum, a, b), "The smaller, ignoring a NaN.")
 heaviside = _formula(
     np.heaviside, lambda x, middle: where(x == 0, middle, (sign(x) + 1) / 2),
     "0 below zero, 1 above, and the second argument at zero.")

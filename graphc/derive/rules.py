@@ -64,7 +64,7 @@ def is_linear(slope: Node, directions: Sequence[Node]) -> bool:
     vanishing = set(directions)  # the nodes that are zero if the directions are
     dependent = set(ir.dependents([slope], directions))
     for node in ir.topological([slope]):
-        is_sum = node.op.linear or node.op in (ir.ADD, ir.SUBTRACT, ir.NEGATIVE)
+        is_sum = node.op.linear or node.op in (ir.ADD, ir.SUBTRACT, ir.NEGATIVE, ir.SURROGATE)
         is_product = node.op in (ir.MULTIPLY, ir.DIVIDE)
         if node in dependent and isinstance(node.op, ir.Elementwise) and not (is_sum or is_product):
             return False

@@ -5,6 +5,7 @@ The rules of one primitive use others, so modules here reach one another through
 
 from graphc.ir.axes import *
 from graphc.ir.blockwise import *
+from graphc.ir.closed_forms import *
 from graphc.ir.contraction import *
 from graphc.ir.custom import *
 from graphc.ir.determinants import *
@@ -25,4 +26,5 @@ from graphc.ir.printer import *
 from graphc.ir.reductions import *
 from graphc.ir.solves import *
 from graphc.ir.special import *
+from graphc.ir.squares import *
 from graphc.ir.walk import *

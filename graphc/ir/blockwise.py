@@ -97,11 +97,12 @@ ARGSORT = Argsort("argsort")
 
 
 def expand_composites(outputs: list[Node]) -> list[Node]:
-    """The same values, without composites. Simplification can hide one from a pass, under a
-    broadcast, so there may be several passes."""
-    while any(isinstance(node.op, Composite) for node in ir.topological(outputs)):
+    """The same values, without composites and closed forms. Simplification can hide one from a
+    pass, under a broadcast, so there may be several passes."""
+    kinds = (Composite, ir.ClosedForm)
+    while any(isinstance(node.op, kinds) for node in ir.topological(outputs)):
         outputs = ir.rewrite(
-            outputs, lambda node: node.op.expand(node) if isinstance(node.op, Composite) else None
+            outputs, lambda node: node.op.expand(node) if isinstance(node.op, kinds) else None
         )
     return outputs
 

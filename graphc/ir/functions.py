@@ -2,7 +2,7 @@
 
 A rule takes `(t, y, *operands)`: an operand's tangent, the result, and the operands. It follows
 the mathematics, never the stabilised formula, and never forms `1 - y` from a saturated `y`.
-At a kink, `abs` and `relu` have slope 0, and a tie in `maximum` or `minimum` is shared equally.
+Where repeating one would lose accuracy, it starts a series of `closed_forms`.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from graphc import ir
+from graphc.ir import closed_forms as forms
 from graphc.ir.elementwise import SELECT, Elementwise, Rule, keep, times
 from graphc.ir.leaves import full_like, uniform_value, zeros_like
 from graphc.ir.liveness import divide, scale
@@ -42,7 +44,9 @@ class IntegerPower(Elementwise):
 def integer_power(x: Node, k: int) -> Node:
     if 0 <= k <= 4:  # so few products stay within 4 ULP
         half = integer_power(x, k // 2) if k else full_like(x, 1)
-        return MULTIPLY(MULTIPLY(half, half), x) if k % 2 else MULTIPLY(half, half)
+        return MULTIPLY(ir.multiply(half, half), x) if k % 2 else ir.multiply(half, half)
+    if k > 0 and k % 2 == 0 and (square := ir.multiply(x, x)).op is ir.SURROGATE:
+        return ir.SURROGATE(POWER(x, full_like(x, k)), integer_power(square, k // 2))
     if k == -1:
         return DIVIDE(full_like(x, 1), x)
     return INTEGER_POWER.apply((x,), (k,)) if abs(k) <= 64 else POWER(x, full_like(x, k))
@@ -60,34 +64,21 @@ def _plus(x: Node, number: float) -> Node:
     return ADD(x, full_like(x, number))
 
 
-def _equals(x: Node, number: float) -> Node:
-    return EQUAL(x, full_like(x, number))
-
-
 def _one_minus_square(x: Node) -> Node:
-    return MULTIPLY(_plus(x, 1), SUBTRACT(full_like(x, 1), x))
+    # The product is accurate near 1, but its slope would cancel near 0.
+    value = MULTIPLY(_plus(x, 1), SUBTRACT(full_like(x, 1), x))
+    return ir.SURROGATE(value, times(-1, MULTIPLY(x, x)))
 
 
-def _power_by_base(t: Node, y: Node, x: Node, exponent: Node) -> Node:
-    # At x = 0 and a zero exponent the factor in front is 0, so any finite power will do.
-    lowered = _plus(exponent, -1)
+def _power_by_base(t: Node, y: Node, x: Node, exponent: Node) -> Node | None:
     if uniform_value(exponent) is None:
-        lowered = SELECT(AND(_equals(exponent, 0), _equals(x, 0)), zeros_like(x), lowered)
-    return scale(t, MULTIPLY(exponent, power(x, lowered)))
-
-
-def _power_by_exponent(t: Node, y: Node, x: Node, exponent: Node) -> Node:
-    return scale(t, MULTIPLY(y, LOG(SELECT(_equals(x, 0), full_like(x, 1), x))))
+        return forms.OF_POWER.rule(0)(t, y, x, exponent)
+    return scale(t, MULTIPLY(exponent, power(x, _plus(exponent, -1))))
 
 
 def _if_chosen(t: Node, beats: Node, x: Node, other: Node) -> Node:
     share = SELECT(EQUAL(x, other), full_like(x, 0.5), full_like(x, 1))
     return keep(UNLESS(beats), scale(t, share))
-
-
-def _over_squared_radius(t: Node, numerator: Node, a: Node, b: Node) -> Node:
-    radius = HYPOT(a, b)
-    return scale(t, DIVIDE(DIVIDE(numerator, radius), radius))
 
 
 def _sigmoid(x: Data) -> Any:
@@ -228,18 +219,16 @@ RELU = _smooth(
 SQRT = _smooth("sqrt", lambda t, y, x: times(0.5, divide(t, y)), domain=POSITIVE, cost=8)
 # The last step of a Euclidean norm. Its square is its operand, and so is smooth at zero.
 NORM_ROOT: Elementwise = _smooth(
-    "norm_root", lambda t, y, x: times(0.5, divide(keep(NOT(_equals(y, 0)), t), y)),
+    "norm_root", lambda t, y, x: times(0.5, divide(keep(NOT(forms.equals(y, 0)), t), y)),
     meaning=np.sqrt, spelling="sqrt_{v}({0})", domain=POSITIVE, cost=8)
-CBRT = _smooth("cbrt", lambda t, y, x: times(1 / 3, divide(t, MULTIPLY(y, y))), domain=POSITIVE)
+CBRT = _smooth("cbrt", lambda t, y, x: times(1 / 3, divide(divide(t, y), y)), domain=POSITIVE)
 POWER: Elementwise = _smooth(
-    "power", _power_by_base, _power_by_exponent,
+    "power", _power_by_base, forms.OF_POWER.rule(1),
     meaning=_power, kinds="if", domain=POSITIVE, cost=4 * CALL)
 INTEGER_POWER = IntegerPower(
     "integer_power", lambda x, k: np.power(x, x.dtype.type(k)), None,
     spelling="integer_power_{v}({0}, {k})", domain=POSITIVE, cost=CALL)
-HYPOT: Elementwise = _smooth(
-    "hypot",
-    lambda t, y, a, b: scale(t, DIVIDE(a, y)), lambda t, y, a, b: scale(t, DIVIDE(b, y)))
+HYPOT = _smooth("hypot", forms.OF_HYPOT.rule(0), forms.OF_HYPOT.rule(1))
 
 EXP = _smooth("exp", lambda t, y, x: scale(t, y))
 EXP2 = _smooth("exp2", lambda t, y, x: times(LN2, scale(t, y)))
@@ -255,21 +244,16 @@ TAN = _smooth("tan", lambda t, y, x: scale(t, _plus(MULTIPLY(y, y), 1)), domain=
 ARCSIN = _smooth("arcsin", lambda t, y, x: divide(t, SQRT(_one_minus_square(x))), domain=UNIT)
 ARCCOS = _smooth(
     "arccos", lambda t, y, x: times(-1, divide(t, SQRT(_one_minus_square(x)))), domain=UNIT)
-ARCTAN = _smooth("arctan", lambda t, y, x: divide(t, _plus(MULTIPLY(x, x), 1)))
-ARCTAN2 = _smooth(
-    "arctan2",
-    lambda t, y, a, b: _over_squared_radius(t, b, a, b),
-    lambda t, y, a, b: times(-1, _over_squared_radius(t, a, a, b)))
+ARCTAN = _smooth("arctan", forms.OF_ARCTAN.rule())
+ARCTAN2 = _smooth("arctan2", forms.OF_ARCTAN2.rule(0), forms.OF_ARCTAN2.rule(1))
 
 SINH: Elementwise = _smooth("sinh", lambda t, y, x: scale(t, COSH(x)))
 COSH: Elementwise = _smooth("cosh", lambda t, y, x: scale(t, SINH(x)))
 TANH: Elementwise = _smooth("tanh", lambda t, y, x: scale(t, SECH_SQUARED(x)))
 SECH_SQUARED: Elementwise = _smooth(
     "sech_squared", lambda t, y, x: times(-2, scale(scale(t, y), TANH(x))), meaning=_sech_squared)
-ARCSINH = _smooth("arcsinh", lambda t, y, x: divide(t, HYPOT(x, full_like(x, 1))))
-ARCCOSH = _smooth(
-    "arccosh", lambda t, y, x: divide(t, MULTIPLY(SQRT(_plus(x, -1)), SQRT(_plus(x, 1)))),
-    domain=(1.2, 3.0))
+ARCSINH = _smooth("arcsinh", forms.OF_ARCSINH.rule())
+ARCCOSH = _smooth("arccosh", forms.OF_ARCCOSH.rule(), domain=(1.2, 3.0))
 ARCTANH = _smooth("arctanh", lambda t, y, x: divide(t, _one_minus_square(x)), domain=UNIT)
 
 # cosigmoid(x) is sigmoid(-x). As functions of the same x, these four share one exponential in C.

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from graphc.ir.closed_forms import BELL_WIDTH, bell_integral, clamp
+from graphc.ir.custom import SURROGATE
 from graphc.ir.elementwise import SELECT, Elementwise, Rule, combine, times
-from graphc.ir.functions import ADD, CALL, EXP, LESS, MULTIPLY, POSITIVE, SUBTRACT
+from graphc.ir.functions import ADD, CALL, LESS, MULTIPLY, POSITIVE, SUBTRACT
 from graphc.ir.leaves import full_like
 from graphc.ir.liveness import scale
 from graphc.ir.node import Node
@@ -58,10 +60,6 @@ def _tail_fraction(x: Data, k: int) -> Any:
     return fraction
 
 
-def _bell(t: Node, x: Node, height: float, rate: float) -> Node:
-    return times(height, scale(t, EXP(times(-rate, MULTIPLY(x, x)))))
-
-
 def _fraction_slope(x: Node, k: int) -> Node:
     fraction = TAIL_FRACTION(x, k=k)
     return MULTIPLY(fraction, SUBTRACT(TAIL_FRACTION(x, k=k + 1), fraction))
@@ -70,7 +68,7 @@ def _fraction_slope(x: Node, k: int) -> Node:
 def _by_hazard(t: Node, y: Node, x: Node) -> Node:
     # The slope is -y (x + y). On the left that sum cancels, and is the first continued fraction.
     left = combine([(1, _fraction_slope(x, 1)), (-1, full_like(x, 1))])
-    right = times(-1, MULTIPLY(y, ADD(x, y)))
+    right = times(-1, MULTIPLY(y, ADD(SURROGATE(clamp(x, BELL_WIDTH), x), y)))
     return scale(t, SELECT(LESS(x, full_like(x, LEFT_TAIL)), left, right))
 
 
@@ -79,9 +77,9 @@ def _special(name: str, rule: Rule) -> Elementwise:
 
 
 # fmt: off
-ERF = _special("erf", lambda t, y, x: _bell(t, x, 2 / math.sqrt(math.pi), 1))
-ERFC = _special("erfc", lambda t, y, x: _bell(t, x, -2 / math.sqrt(math.pi), 1))
-NDTR = _special("ndtr", lambda t, y, x: _bell(t, x, 1 / math.sqrt(2 * math.pi), 0.5))
+ERF = _special("erf", bell_integral("erf", 2 / math.sqrt(math.pi), 1).rule())
+ERFC = _special("erfc", bell_integral("erfc", -2 / math.sqrt(math.pi), 1).rule())
+NDTR = _special("ndtr", bell_integral("ndtr", 1 / math.sqrt(2 * math.pi), 0.5).rule())
 LOG_NDTR = _special("log_ndtr", lambda t, y, x: scale(t, NORMAL_HAZARD(x)))
 # The normal density over the distribution function.
 NORMAL_HAZARD: Elementwise = Elementwise(

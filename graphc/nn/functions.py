@@ -1,18 +1,46 @@
 """Activations, and labels."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from graphc import ir
+from graphc import derive, ir
 from graphc.arrays import Array, to_node
 from graphc.arrays.creation import arange
-from graphc.arrays.elementwise import add, expm1, greater, multiply, power, sigmoid, where
+from graphc.arrays.elementwise import Function, expm1, greater, multiply, ufunc, where
 from graphc.arrays.library import composite
 from graphc.arrays.operands import to_shape
-from graphc.special import ndtr
+from graphc.ir import Node
 from graphc_runtime.errors import DTypeError
+
+SATURATED = 800  # beyond this every gate is exactly 0 or 1, and its derivatives are 0
+
+
+def _gated(name: str, gate: Callable[[Node], Node]) -> Function:
+    """`x * gate(x)`, in which no zero of the gate's meets an infinite `x`."""
+
+    def formula(orders: ir.Orders, x: Node) -> Node:
+        bounded, variable = ir.clamp(x, SATURATED), ir.variable("x", x.dtype, x.shape)
+        if orders == (0,):
+            return ir.MULTIPLY(ir.MAXIMUM(x, ir.full_like(x, -SATURATED)), gate(bounded))
+        slopes = [ir.MULTIPLY(variable, gate(variable))]
+        for _ in range(orders[0]):
+            slopes = derive.tangents(slopes, {variable: ir.full_like(x, 1)})
+        return ir.substitute(slopes, {variable: bounded})[0]
+
+    return ufunc(np.exp, ir.Form(name, formula), name)
+
+
+def _tanh_gate(x: Node) -> Node:
+    # (1 + tanh(z)) / 2 is sigmoid(2 z), which does not cancel.
+    cubic = ir.combine([(1, x), (0.044715, ir.integer_power(x, 3))])
+    return ir.SIGMOID(ir.times(math.sqrt(8 / math.pi), cubic))
+
+
+_silu, _gelu = _gated("silu", ir.SIGMOID), _gated("gelu", ir.NDTR)
+_tanh_gelu = _gated("gelu", _tanh_gate)
 
 
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
@@ -27,14 +55,12 @@ def elu(x: Any, alpha: Any = 1.0) -> Any:
 
 def gelu(x: Any, approximate: bool = False) -> Any:
     """`x` times the normal distribution function, or times its usual approximation by `tanh`."""
-    if approximate:  # (1 + tanh(z)) / 2 is sigmoid(2 z), which does not cancel
-        return multiply(x, sigmoid(math.sqrt(8 / math.pi) * add(x, 0.044715 * power(x, 3))))
-    return multiply(x, ndtr(x))
+    return (_tanh_gelu if approximate else _gelu)(x)
 
 
 def silu(x: Any) -> Any:
     """`x * sigmoid(x)`."""
-    return multiply(x, sigmoid(x))
+    return _silu(x)
 
 
 @composite

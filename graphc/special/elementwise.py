@@ -15,6 +15,8 @@ from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import ArgumentError, RangeError
 
 HIGHEST_ORDER = 170  # the last whose factorial is finite
+SHORT_STEP = 0.01  # as a part of the argument; over this, three points integrate to about 1e-13
+GAUSS_RULE = [(5 / 18, 0.5 - math.sqrt(0.15)), (8 / 18, 0.5), (5 / 18, 0.5 + math.sqrt(0.15))]
 
 
 def _logit(p: Node) -> Node:
@@ -25,27 +27,56 @@ def _logit(p: Node) -> Node:
     return ir.SELECT(ir.LESS(ir.ABSOLUTE(centred), ir.full_like(p, 0.5)), middle, outer)
 
 
-def _times_logarithm(x: Node, y: Node, logarithm: Callable[[Node], Node], pole: float) -> Node:
-    # Only a logarithm that is not finite is replaced, so that at x = 0 the slope is still log(y).
-    is_infinite = ir.EQUAL(y, ir.full_like(y, math.inf))
-    is_singular = ir.OR(ir.LESS_EQUAL(y, ir.full_like(y, pole)), is_infinite)
-    is_replaced = ir.AND(ir.EQUAL(x, ir.zeros_like(x)), is_singular)
-    return ir.MULTIPLY(x, logarithm(ir.SELECT(is_replaced, ir.full_like(y, pole + 1), y)))
+def _logarithm_slope(x: Node, y: Node, order: int) -> Node:
+    """`x` times a derivative of `log` at `y`."""
+    return ir.times(-((-1) ** order) * math.factorial(order - 1), ir.over_power(x, y, order))
+
+
+def _times_logarithm(name: str, logarithm: Callable[[Node], Node], pole: float) -> ir.Form:
+    def formula(orders: ir.Orders, x: Node, y: Node) -> Node:
+        # Only a logarithm that is not finite is replaced, so that at x = 0 the slope is log(y).
+        is_singular = ir.OR(ir.LESS_EQUAL(y, ir.full_like(y, pole)), ir.equals(y, math.inf))
+        is_replaced = ir.AND(ir.equals(x, 0), is_singular)
+        factor = ir.full_like(x, 1) if orders[0] else x
+        if not orders[1]:
+            safe = ir.SELECT(is_replaced, ir.full_like(y, pole + 1), y)
+            return ir.MULTIPLY(factor, logarithm(safe))
+        distance = ir.SUBTRACT(y, ir.full_like(y, pole))
+        return ir.keep(ir.NOT(is_replaced), _logarithm_slope(factor, distance, orders[1]))
+
+    return ir.Form(name, formula, lambda orders: orders[0] > 1)
+
+
+def _times_own_logarithm(orders: ir.Orders, x: Node) -> Node:
+    (order,), one = orders, ir.full_like(x, 1)
+    if order == 0:
+        return _XLOGY(x, x)
+    slope = ir.ADD(ir.LOG(x), one) if order == 1 else _logarithm_slope(one, x, order - 1)
+    return ir.keep(ir.NOT(ir.equals(x, 0)), slope)
 
 
 def _xlogy(x: Node, y: Node) -> Node:
-    return _times_logarithm(x, y, ir.LOG, 0)
+    return _XLOGX(x) if x is y else _XLOGY(x, y)
+
+
+def _times_log_ratio(orders: ir.Orders, x: Node, y: Node) -> Node:
+    (i, j), one = orders, ir.full_like(x, 1)
+    if j:
+        return ir.times(-1, _logarithm_slope(one if i else x, y, j))
+    if i > 1:
+        return _logarithm_slope(one, x, i - 1)
+    # The logarithm of the ratio is the more accurate, unless that has left the range of the type.
+    direct = ir.LOG(ir.DIVIDE(x, y))
+    is_moderate = ir.LESS(ir.ABSOLUTE(direct), ir.full_like(x, 80))
+    logarithm = ir.SELECT(is_moderate, direct, ir.SUBTRACT(ir.LOG(x), ir.LOG(y)))
+    return ir.ADD(logarithm, one) if i else ir.MULTIPLY(x, logarithm)
 
 
 def _rel_entr(x: Node, y: Node) -> Node:
     zero = ir.zeros_like(x)
     is_outside = ir.OR(ir.LESS(x, zero), ir.LESS(y, zero))
     is_number = ir.AND(ir.EQUAL(x, x), ir.EQUAL(y, y))
-    ratio = ir.DIVIDE(x, y)
-    # The logarithm of the ratio is the more accurate, unless that has left the range of the type.
-    is_moderate = ir.LESS(ir.ABSOLUTE(ir.LOG(ratio)), ir.full_like(x, 80))
-    logarithm = ir.SELECT(is_moderate, ir.LOG(ratio), ir.SUBTRACT(ir.LOG(x), ir.LOG(y)))
-    inside = ir.keep(ir.NOT(ir.AND(ir.EQUAL(x, zero), is_number)), ir.MULTIPLY(x, logarithm))
+    inside = ir.keep(ir.NOT(ir.AND(ir.EQUAL(x, zero), is_number)), _XLOG_RATIO(x, y))
     return ir.SELECT(ir.AND(is_outside, is_number), ir.full_like(x, math.inf), inside)
 
 
@@ -67,14 +98,40 @@ def _gamma(x: Node) -> Node:
     return ir.MULTIPLY(_gamma_sign(x), ir.EXP(ir.GAMMALN(x)))
 
 
-def _betaln(a: Node, b: Node) -> Node:
-    return ir.SUBTRACT(ir.ADD(ir.GAMMALN(a), ir.GAMMALN(b)), ir.GAMMALN(ir.ADD(a, b)))
+def _gammaln_slope(x: Node, order: int) -> Node:
+    return ir.POLYGAMMA(x, k=order - 1) if order else ir.GAMMALN(x)
+
+
+def _rise(x: Node, step: Node, order: int) -> Node:
+    """How a derivative of `gammaln` changes over a step. Over a short one the difference would
+    cancel, so the next derivative is integrated, by Gauss's rule."""
+    samples = [
+        (weight, _gammaln_slope(ir.ADD(x, ir.times(place, step)), order + 1))
+        for weight, place in GAUSS_RULE
+    ]
+    is_short = ir.LESS(ir.ABSOLUTE(step), ir.times(SHORT_STEP, x))
+    difference = ir.SUBTRACT(_gammaln_slope(ir.ADD(x, step), order), _gammaln_slope(x, order))
+    return ir.SELECT(is_short, ir.MULTIPLY(step, ir.combine(samples)), difference)
+
+
+def _betaln(orders: ir.Orders, a: Node, b: Node) -> Node:
+    i, j = orders
+    if i and j:
+        return ir.NEGATIVE(_gammaln_slope(ir.ADD(a, b), i + j))
+    if i or j:
+        return ir.NEGATIVE(_rise(a, b, i) if i else _rise(b, a, j))
+    smaller = ir.MINIMUM(a, b)
+    return ir.SUBTRACT(ir.GAMMALN(smaller), _rise(ir.MAXIMUM(a, b), smaller, 0))
 
 
 def _entr(x: Node) -> Node:
     zero = ir.zeros_like(x)
     return ir.SELECT(ir.LESS(x, zero), ir.full_like(x, -math.inf), ir.SUBTRACT(zero, _xlogy(x, x)))
 
+
+_XLOGY = _times_logarithm("xlogy", ir.LOG, 0)
+_XLOGX = ir.Form("xlogy", _times_own_logarithm)
+_XLOG_RATIO = ir.Form("rel_entr", _times_log_ratio, lambda orders: orders[0] > 1 and orders[1] > 0)
 
 expit, log_expit = sigmoid, log_sigmoid
 logit = ufunc(np.exp, _logit, "logit")
@@ -85,11 +142,11 @@ log_ndtr = ufunc(np.exp, ir.LOG_NDTR, "log_ndtr")
 gammaln = ufunc(np.exp, ir.GAMMALN, "gammaln")
 digamma = psi = ufunc(np.exp, lambda x: ir.POLYGAMMA(x, k=0), "digamma", "psi")
 xlogy = ufunc(np.hypot, _xlogy, "xlogy")
-xlog1py = ufunc(np.hypot, lambda x, y: _times_logarithm(x, y, ir.LOG1P, -1), "xlog1py")
+xlog1py = ufunc(np.hypot, _times_logarithm("xlog1py", ir.LOG1P, -1), "xlog1py")
 entr = ufunc(np.exp, _entr, "entr")
 rel_entr = ufunc(np.hypot, _rel_entr, "rel_entr")
 gamma = ufunc(np.exp, _in_float64(_gamma), "gamma")
-betaln = ufunc(np.hypot, _in_float64(_betaln), "betaln")
+betaln = ufunc(np.hypot, _in_float64(ir.Form("betaln", _betaln)), "betaln")
 
 
 @operation

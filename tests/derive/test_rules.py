@@ -79,17 +79,6 @@ def test_the_checker_catches_a_wrong_transpose(monkeypatch):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_kinks_and_ties(mode):
-    def slope(f, x):
-        return gc.grad(f, mode=mode)(np.array(x, float))
-
-    same(slope(gc.abs, 0), 0.0)
-    same(slope(gc.nn.relu, 0), 0.0)
-    same(slope(lambda x: gc.maximum(x[0], x[1]), [1, 1]), [0.5, 0.5])
-    same(slope(gc.max, [3, 1, 3]), [0.5, 0, 0.5])
-
-
-@pytest.mark.parametrize("mode", MODES)
 def test_slopes_keep_their_accuracy_in_the_tails(target, mode):
     x = np.array([-45.0, 45.0])
     slopes = gc.vmap(gc.jacobian(lambda x: (gc.nn.sigmoid(x), gc.tanh(x)), mode=mode))

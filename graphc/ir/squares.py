@@ -1,0 +1,49 @@
+"""The user's products. The square of a length is smooth, although the length has a kink at zero."""
+
+from __future__ import annotations
+
+from graphc import ir
+from graphc.ir.node import Node
+
+REACH = 4  # how many scalings and changes of layout may lie between a length and its square
+
+
+def multiply(a: Node, b: Node) -> Node:
+    """`a * b`. If that squares a length, it has the derivatives of a formula without the root."""
+    smooth = _smooth_product(a, b, REACH) or _smooth_product(b, a, REACH)
+    return ir.SURROGATE(ir.MULTIPLY(a, b), smooth) if smooth else ir.MULTIPLY(a, b)
+
+
+def _smooth_product(a: Node, b: Node, reach: int) -> Node | None:
+    """`a * b` without a root, if `a` is a multiple of `b`, and that is one of a length."""
+    if a is b:
+        return _smooth_square(a, REACH)
+    for factor, other in _factors(a) if reach else ():
+        if smooth := _smooth_product(factor, b, reach - 1):
+            return a.op.apply([smooth, *other])
+    return None
+
+
+def _smooth_square(x: Node, reach: int) -> Node | None:
+    if x.dtype.kind != "f" or not reach:
+        return None
+    if x.op is ir.NORM_ROOT:
+        return x.operands[0]
+    if x.op in (ir.ABSOLUTE, ir.HYPOT):
+        return ir.combine(
+            [(1, _smooth_square(y, reach - 1) or ir.MULTIPLY(y, y)) for y in x.operands]
+        )
+    if x.op in (ir.BROADCAST, ir.RESHAPE, ir.TRANSPOSE, ir.SLICE):
+        inner = _smooth_square(x.operands[0], reach - 1)
+        return inner and x.op.apply([inner], x.params)
+    for factor, other in _factors(x):
+        if inner := _smooth_square(factor, reach - 1):
+            return x.op.apply([x.op.apply([inner, *other]), *other])
+    return None
+
+
+def _factors(x: Node) -> list[tuple[Node, tuple[Node, ...]]]:
+    """Each operand of which `x` is a multiple, with the other operands."""
+    if x.op is ir.MULTIPLY:
+        return [(x.operands[0], x.operands[1:]), (x.operands[1], x.operands[:1])]
+    return [(x.operands[0], x.operands[1:])] if x.op in (ir.DIVIDE, ir.NEGATIVE) else []
