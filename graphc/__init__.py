@@ -45,6 +45,7 @@ from graphc_runtime.errors import (
     GraphcError,
     IndexingError,
     LimitError,
+    NaNError,
     NotScalarError,
     OptionError,
     OutOfMemoryError,

@@ -42,7 +42,13 @@ class Stats(Mapping[str, int]):
 class Compiled:
     """A compiled graph. Call it with one array, or tree of them, for each of its inputs."""
 
-    def __init__(self, arguments: Sequence[tuple[str, Tree]], results: Tree, target: str) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[tuple[str, Tree]],
+        results: Tree,
+        target: str,
+        find_nan: bool = False,
+    ) -> None:
         build = find_target(target)
         inputs = [node for _, tree in arguments for node in tree.nodes]
         outputs = _closed(results.nodes, inputs)
@@ -50,6 +56,10 @@ class Compiled:
         outputs = ir.finish(outputs)
         self._nodes = len(list(ir.with_bodies(ir.topological(outputs))))
         self._target = build(inputs, outputs, self._signature)
+        if find_nan:
+            from graphc.report.nans import Watched
+
+            self._target = Watched(self._target, inputs, outputs, self._signature)
         self._sizes = dict.fromkeys(self._signature.size_sources, 0)
         self._shortcuts: dict[object, Shortcut] = {}
         self._shortcut: Shortcut = always_miss
@@ -92,8 +102,13 @@ class Compiled:
         return self._signature.result_tree.build(map(as_result, results))
 
 
-def compile(inputs: Sequence[Any], outputs: Any, target: str = "c") -> Compiled:
-    """The function from `inputs`, each an input or a tree of them, to the tree `outputs`."""
+def compile(
+    inputs: Sequence[Any], outputs: Any, target: str = "c", *, find_nan: bool = False
+) -> Compiled:
+    """The function from `inputs`, each an input or a tree of them, to the tree `outputs`.
+
+    With `find_nan`, a call whose result holds a NaN raises a NaNError that says where it was made.
+    """
     if not isinstance(inputs, list | tuple):
         raise ArgumentError(f"compile: expected a list of inputs, got {type(inputs).__name__}.")
     arguments = [_argument(entry, position) for position, entry in enumerate(inputs)]
@@ -101,7 +116,7 @@ def compile(inputs: Sequence[Any], outputs: Any, target: str = "c") -> Compiled:
     if len(set(nodes)) < len(nodes):
         twice = next(node for node in nodes if nodes.count(node) > 1)
         raise ArgumentError(f"compile: the input {twice.params[0].name} is listed twice.")
-    return Compiled(arguments, to_tree(outputs, "compile: outputs"), target)
+    return Compiled(arguments, to_tree(outputs, "compile: outputs"), target, find_nan)
 
 
 def _argument(entry: Any, position: int) -> tuple[str, Tree]:

@@ -31,15 +31,18 @@ def jit(
     target: str = "c",
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
+    *,
+    find_nan: bool = False,
 ) -> "Jitted":
     """`f`, compiled when it is first called with each set of shapes and dtypes.
 
     Static arguments reach `f` as they are, and each new value of one compiles it again.
+    With `find_nan`, a call whose result holds a NaN raises a NaNError that says where it was made.
     """
     find_target(target)
     numbers = [static_argnums] if isinstance(static_argnums, int) else static_argnums
     names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
-    jitted = Jitted(f, target, [*numbers, *names])
+    jitted = Jitted(f, target, [*numbers, *names], find_nan)
     wraps(f, "jit")(jitted)
     return jitted
 
@@ -47,8 +50,8 @@ def jit(
 class Jitted:
     """What `jit` gives. A call first tries the shortcut of the latest one."""
 
-    def __init__(self, f: Function, target: str, static: Sequence[Place]) -> None:
-        self._f, self._target = f, target
+    def __init__(self, f: Function, target: str, static: Sequence[Place], find_nan: bool) -> None:
+        self._f, self._target, self._find_nan = f, target, find_nan
         parameters = _parameters(f)
         self._parameters = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._static = {alias for place in static for alias in _aliases(place, parameters)}
@@ -86,7 +89,7 @@ class Jitted:
                 arguments.append((name, Tree(nodes, structure)))
             positional = [given.pop(position) for position in range(len(args))]
             results = to_tree(self._f(*positional, **given), "jit: result")
-        return Compiled(arguments, results, self._target)
+        return Compiled(arguments, results, self._target, self._find_nan)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])

@@ -16,7 +16,7 @@ from graphc.arrays.selection import NEW, Run, Selection
 from graphc.arrays.tracing import is_tracing, tracing
 from graphc.ir import Node
 from graphc_runtime.components import Components, on_arrays
-from graphc_runtime.errors import ArgumentError, GraphcError, UnsupportedError
+from graphc_runtime.errors import ArgumentError, GraphcError, UnsupportedError, user_line
 from graphc_runtime.sizes import named
 
 P = ParamSpec("P")
@@ -97,6 +97,8 @@ def plain(f: F) -> F:
 def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> Array:
     node = build(*args, **kwargs)
     if gives in ("result", "array"):
+        if node.origin and not any(isinstance(x, Array) and x._node is node for x in args):
+            ir.note_repeat(node, user_line())
         return Array(node)
     arguments = None if args else inspect.signature(build).bind(**kwargs)
     base, *rest = arguments.args if arguments else args

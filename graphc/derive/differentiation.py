@@ -21,7 +21,7 @@ def tangents(outputs: Sequence[Node], directions: Mapping[Node, Node]) -> list[N
         if node.dtype.kind == "f" and any(given) and 0 not in node.shape:
             tangent = (loop_tangent if node.op is ir.LOOP else node.op.tangent)(node, given)
             if tangent and not ir.is_zero(tangent):
-                known[node] = ir.inherit_origin(tangent, node)
+                known[node] = ir.derived_from(tangent, node)
     return [known.get(output) or ir.zeros_like(output) for output in outputs]
 
 

@@ -76,7 +76,8 @@ def _forward(outputs: Sequence[Node], seeds: Sequence[Node], x: Node, rows: int 
     shape = () if rows is None else (x.shape[rows],)
 
     def terms(slopes: list[Node]) -> list[Node]:
-        return [ir.cast(_times(c, t), x.dtype) for c, t in zip(cotangents, slopes, strict=True)]
+        products = zip(map(_times, cotangents, slopes), ends, strict=True)
+        return [ir.derived_from(ir.cast(term, x.dtype), y) for term, y in products]
 
     def slope(slopes: list[Node]) -> Node:
         pairs = zip(ends, terms(slopes), strict=True)

@@ -186,6 +186,9 @@ def bell_integral(name: str, height: float, rate: float) -> Form:
     return Form(name, formula)
 
 
-OF_HYPOT, OF_POWER = Form("hypot", _hypot), Form("power", _power)
-OF_ARCTAN, OF_ARCTAN2 = Form("arctan", _arctan), Form("arctan2", _arctan2)
-OF_ARCSINH, OF_ARCCOSH = Form("arcsinh", _arcsinh), Form("arccosh", _arccosh)
+OF_HYPOT: Form = Form("hypot", _hypot)
+OF_POWER: Form = Form("power", _power)
+OF_ARCTAN: Form = Form("arctan", _arctan)
+OF_ARCTAN2: Form = Form("arctan2", _arctan2)
+OF_ARCSINH: Form = Form("arcsinh", _arcsinh)
+OF_ARCCOSH: Form = Form("arccosh", _arccosh)

@@ -15,6 +15,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ import numpy as np
 from graphc import ir
 from graphc.ir.node import Node, Params, Primitive, Type
 from graphc_runtime.dtypes import FLOAT64, Data
+from graphc_runtime.errors import Origin
 from graphc_runtime.sizes import Size, resolve
 
 # From the carries and the rows to the next carries and the rows to stack.
@@ -40,17 +42,26 @@ class Course(NamedTuple):
         return self.guarded and self.length == 1
 
 
-class Body(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Body:
     parameters: tuple[Node, ...]  # one for each operand: carries, then rows, then whole arrays
     outputs: tuple[Node, ...]
     carries: int
     rows: int
+    # Other loops may share its nodes, so it keeps their lines itself.
+    origins: Mapping[Node, Origin | None] = field(compare=False)
 
     def __repr__(self) -> str:
         return f"body {hash(tuple(output.rank for output in self.outputs)) % 16**6:06x}"
 
+    def claim(self) -> None:
+        """Give its nodes the lines that they have in this loop."""
+        for node, origin in self.origins.items():
+            node.origin = origin
+
     def at(self, values: Sequence[Node]) -> list[Node]:
         """The outputs for these values of the parameters."""
+        self.claim()
         return ir.substitute(self.outputs, dict(zip(self.parameters, values, strict=True)))
 
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
@@ -78,17 +89,11 @@ class Loop(Several):
     """`params` are its Body and its Course. Its rules are in `derive.loops`."""
 
     def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
-        body, course = node.params
-        carries, arrays, whole = body.split(values)
+        body = node.params[0]
+        carries = values[: body.carries]
         types = result_types(node)[body.carries :]
         stacks = [np.zeros([resolve(s, sizes) for s in shape], dtype) for dtype, shape in types]
-        steps = itertools.count() if course.length is None else range(resolve(course.length, sizes))
-        run = ir.evaluator_of(body.outputs)
-        for step in reversed(list(steps)) if course.reverse else steps:
-            if course.guarded and not carries[0].any():
-                break
-            given = (*carries, *(array[step, ...] for array in arrays), *whole)
-            results = run(dict(zip(body.parameters, given, strict=True)), sizes)
+        for step, _, results in steps_of(node, values, sizes):
             carries = results[: body.carries]
             for stack, row in zip(stacks, results[body.carries :], strict=True):
                 stack[step] = row
@@ -122,6 +127,25 @@ LOOP = Loop("loop")
 PACK = Several("pack")  # what a rule gives for a loop; it vanishes as its results are picked
 RESULT = Result("result")
 SLOTTED_LOOP = Several("slotted_loop")  # a loop as lowering sees it: see `lower.repeats`
+
+
+def steps_of(
+    loop: Node, values: list[Data], sizes: Mapping[str, int]
+) -> Iterator[tuple[int, dict[Node, Data], list[Data]]]:
+    """Run a loop in NumPy: each step's number, its parameters' values and its outputs'."""
+    body, course = loop.params
+    carries, arrays, whole = body.split(values)
+    steps = itertools.count() if course.length is None else range(resolve(course.length, sizes))
+    run = ir.evaluator_of(body.outputs)
+    body.claim()
+    for step in reversed(list(steps)) if course.reverse else steps:
+        if course.guarded and not carries[0].any():
+            break
+        rows = (array[step, ...] for array in arrays)
+        given = dict(zip(body.parameters, (*carries, *rows, *whole), strict=True))
+        results = run(given, sizes)
+        carries = results[: body.carries]
+        yield step, given, results
 
 
 def result_types(loop: Node) -> list[Type]:
@@ -162,8 +186,11 @@ def loop(
     own = [*carries, *taken]
     whole = _taken_whole(outputs, own, {*ir.dependents(outputs, [*own, *kept]), *kept})
     parameters = [PARAMETER.apply((), (i, x.dtype, x.shape)) for i, x in enumerate((*own, *whole))]
-    closed = ir.substitute(outputs, dict(zip((*own, *whole), parameters, strict=True)))
-    body = Body(tuple(parameters), tuple(closed), len(carries), len(taken))
+    values = dict(zip((*own, *whole), parameters, strict=True))
+    inside = ir.dependents(outputs, values)[::-1]
+    closed = ir.substitute([*outputs, *inside], values)
+    origins = {new: old.origin for old, new in zip(inside, closed[len(outputs) :], strict=True)}
+    body = Body(tuple(parameters), tuple(closed[: len(outputs)]), len(carries), len(taken), origins)
     node = LOOP.apply([*initial, *taken.values(), *ir.substitute(whole, bind)], (body, course))
     results = [RESULT.apply([node], (position,)) for position in range(len(outputs))]
     return results[: len(carries)], results[len(carries) :]
@@ -209,14 +236,14 @@ def prune_loops(outputs: Sequence[Node]) -> list[Node]:
     are finished."""
     order, needed = ir.topological(outputs), set(outputs)
     wanted: dict[Node, set[int]] = defaultdict(set)
-    kept: dict[Node, tuple[list[Node], list[int], set[Node]]] = {}
+    kept: dict[Node, tuple[Body, list[Node], list[int], set[Node]]] = {}
     for node in reversed(order):
         if node.op is RESULT and node in needed:
             wanted[node.operands[0]].add(node.params[0])
         if node.op is LOOP and node in needed:
-            kept[node] = _needed_part(node, wanted[node])
-            pairs = zip(node.operands, node.params[0].parameters, strict=True)
-            needed.update(operand for operand, parameter in pairs if parameter in kept[node][2])
+            body, _, _, used = kept[node] = _needed_part(node, wanted[node])
+            pairs = zip(node.operands, body.parameters, strict=True)
+            needed.update(operand for operand, parameter in pairs if parameter in used)
         elif node in needed:
             needed.update(node.operands)
     if not kept:
@@ -230,22 +257,31 @@ def prune_loops(outputs: Sequence[Node]) -> list[Node]:
     return [new[output] for output in outputs]
 
 
-def _needed_part(node: Node, wanted: set[int]) -> tuple[list[Node], list[int], set[Node]]:
-    """A loop's finished outputs, the positions of the needed ones, and its used parameters."""
+def _needed_part(node: Node, wanted: set[int]) -> tuple[Body, list[Node], list[int], set[Node]]:
+    """A loop's body on fresh variables, its finished outputs, the positions of the needed ones,
+    and its used parameters."""
     body, course = node.params
+    fresh = tuple(ir.variable("parameter", x.dtype, x.shape) for x in body.parameters)
+    body = replace(body, parameters=fresh, outputs=tuple(body.at(fresh)))
     positions: list[int] = []
     while more := (wanted | ({0} if course.guarded else set())).difference(positions):
         positions = sorted({*positions, *more})
         outputs = ir.finish([body.outputs[position] for position in positions])
         used = set(ir.topological(outputs))
         wanted = {position for position in range(body.carries) if body.parameters[position] in used}
-    return outputs, positions, used | {body.parameters[i] for i in positions if i < body.carries}
+    used |= {body.parameters[i] for i in positions if i < body.carries}
+    return body, outputs, positions, used
 
 
 def _pruned(
-    node: Node, operands: list[Node], outputs: list[Node], positions: list[int], used: set[Node]
+    node: Node,
+    operands: list[Node],
+    body: Body,
+    outputs: list[Node],
+    positions: list[int],
+    used: set[Node],
 ) -> Node:
-    body, course = node.params
+    course = node.params[1]
     given = body.split(list(zip(body.parameters, operands, strict=True)))
     carries, arrays, whole = ({x: value for x, value in part if x in used} for part in given)
 

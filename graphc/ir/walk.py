@@ -11,6 +11,7 @@ from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import is_never_negative
 
 NODE_LIMIT = 200_000
+REPEATS = 8  # of the lines that computed one value, about so many are remembered
 _TOO_LARGE = (
     f"graph: it would pass {NODE_LIMIT:,} nodes. Each level of reverse mode can double it, so "
     "take high derivatives with mode='auto', `gc.taylor` or `gc.laplacian`; and use whole arrays "
@@ -55,6 +56,23 @@ def dependents(outputs: Iterable[Node], sources: Collection[Node]) -> list[Node]
 def inherit_origin(new: Node, old: Node) -> Node:
     """Give `new`, and what was just built for it, the user's line of the node it stands for."""
     return set_origin(new, old.origin)
+
+
+def derived_from(tangent: Node, node: Node) -> Node:
+    """As `inherit_origin`, and note whose derivative it is."""
+    origin = node.origin
+    if origin and not origin.rule and not (node.op.gives_several or node.op is ir.RESULT):
+        name = node.params[0].name if node.op is ir.CLOSED_FORM else node.op.name
+        origin = origin._replace(rule=name)
+    return set_origin(tangent, origin)
+
+
+def note_repeat(node: Node, line: Origin | None) -> None:
+    """Remember that this line, too, has computed a node that already has an origin."""
+    if node.origin and line:
+        others = [x for x in node.origin.repeats or [node.origin] if x != line]
+        if others:
+            node.origin = node.origin._replace(repeats=(*others[-REPEATS:], line))
 
 
 def set_origin(new: Node, origin: Origin | None) -> Node:

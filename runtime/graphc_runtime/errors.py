@@ -18,6 +18,8 @@ class Origin(NamedTuple):
     file: str
     line: int
     function: str
+    rule: str = ""  # the operation, if what this locates is part of its derivative
+    repeats: tuple["Origin", ...] = ()  # if several lines computed it, the latest of them
 
     def __str__(self) -> str:
         place = f"at {os.path.basename(self.file)}:{self.line}, in {self.function}"
@@ -108,6 +110,10 @@ class LimitError(GraphcError, ValueError, MemoryError):
 
 class FormatError(GraphcError, ValueError):
     """A file is damaged, of another kind, or from a newer version."""
+
+
+class NaNError(GraphcError, FloatingPointError):
+    """A function that was compiled with `find_nan` gave a NaN."""
 
 
 class CompilerError(GraphcError, RuntimeError):
