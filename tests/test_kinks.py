@@ -13,7 +13,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "numbers.md"
 ROWS = re.findall(r"^\| `([^`]+)` \| `([^`]+)` \| `([^`]+)` \|", PAGE.read_text(), re.MULTILINE)
 NAMES = {**vars(gc.nn), **vars(gc.special), **vars(gc.linalg), **vars(gc)}
 FUNCTIONS = [eval(f"lambda x: {text}", NAMES) for text, _, _ in ROWS]
-POINTS, SLOPES = ([np.array(eval(row[i]), float) for row in ROWS] for i in (1, 2))
+POINTS, SLOPES = ([np.array(eval(row[i], NAMES), float) for row in ROWS] for i in (1, 2))
 
 
 def test_the_whole_table_is_read():

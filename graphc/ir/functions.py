@@ -45,11 +45,12 @@ def integer_power(x: Node, k: int) -> Node:
     if 0 <= k <= 4:  # so few products stay within 4 ULP
         half = integer_power(x, k // 2) if k else full_like(x, 1)
         return MULTIPLY(ir.multiply(half, half), x) if k % 2 else ir.multiply(half, half)
-    if k > 0 and k % 2 == 0 and (square := ir.multiply(x, x)).op is ir.SURROGATE:
-        return ir.SURROGATE(POWER(x, full_like(x, k)), integer_power(square, k // 2))
     if k == -1:
         return DIVIDE(full_like(x, 1), x)
-    return INTEGER_POWER.apply((x,), (k,)) if abs(k) <= 64 else POWER(x, full_like(x, k))
+    value = INTEGER_POWER.apply((x,), (k,)) if abs(k) <= 64 else POWER(x, full_like(x, k))
+    if k > 0 and k % 2 == 0 and (square := ir.multiply(x, x)).op is ir.SURROGATE:
+        return ir.SURROGATE(value, integer_power(square, k // 2))  # an even power of a length
+    return value
 
 
 def power(x: Node, exponent: Node) -> Node:

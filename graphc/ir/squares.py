@@ -33,7 +33,7 @@ def _smooth_square(x: Node, reach: int) -> Node | None:
         return ir.combine(
             [(1, _smooth_square(y, reach - 1) or ir.MULTIPLY(y, y)) for y in x.operands]
         )
-    if x.op in (ir.BROADCAST, ir.RESHAPE, ir.TRANSPOSE, ir.SLICE):
+    if x.op in (ir.BROADCAST, ir.RESHAPE, ir.TRANSPOSE, ir.SLICE, ir.CAST):
         inner = _smooth_square(x.operands[0], reach - 1)
         return inner and x.op.apply([inner], x.params)
     for factor, other in _factors(x):

@@ -119,7 +119,7 @@ class _Run:
     def _sources(
         self, node: Node, index: Index, test: Test = np.isnan
     ) -> Iterator[tuple[Node, Index]]:
-        """For each operand, a NaN of its own that makes this element NaN. Or infinities, by `test`."""
+        """For each operand, a NaN (or an infinity) that makes this element one."""
         operands = node.operands
         if node.op is ir.SELECT:
             operands = (operands[1 if self.values[operands[0]][index] else 2],)

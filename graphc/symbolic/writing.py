@@ -103,6 +103,8 @@ def _plainer(node: Node) -> Node | None:
     """Without what formulas do not need: branches, pivots, and a product's guard against NaN."""
     if isinstance(node.op, ir.Composite) and isinstance(n := node.operands[0].shape[-1], int) and n:
         return _without_pivots(node, n)
+    if node.op is ir.CLOSED_FORM:
+        return _without_guards(node)
     if node.op is ir.LOOP and node.params[1].is_branch:
         body, guard = node.params[0], node.operands[0]
         outputs = ir.rewrite(body.at(node.operands), _plainer)
@@ -113,6 +115,18 @@ def _plainer(node: Node) -> Node | None:
         return ir.PACK.apply([*carries, *(ir.stack([y], 0) for y in outputs[body.carries :])])
     is_guarded = node.op is ir.CONTRACTION and node.params[3]
     return node.op.apply(node.operands, (*node.params[:3], ())) if is_guarded else None
+
+
+def _without_guards(node: Node) -> Node:
+    """A closed form's general case, which is the last operand of each of its selects."""
+
+    def general(x: Node) -> Node | None:
+        is_clamp = x.op in (ir.MINIMUM, ir.MAXIMUM) and ir.uniform_value(x.operands[1]) is not None
+        return x.operands[0] if is_clamp else x.operands[2] if x.op is ir.SELECT else None
+
+    variables = {x: ir.variable("operand", x.dtype, x.shape) for x in node.operands}
+    formula = ir.finish([ir.rebuild(node, [variables[x] for x in node.operands])])
+    return ir.substitute(ir.rewrite(formula, general), {v: x for x, v in variables.items()})[0]
 
 
 def _without_pivots(node: Node, n: int) -> Node | None:

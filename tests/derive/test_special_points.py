@@ -65,6 +65,7 @@ CURVES = {
                       lambda t: squared(t) / (t + 2) ** 2),
     "norms of rows": (lambda t, z: gc.sum(norm(gc.outer(V, curve(t)), axis=1, keepdims=True) ** 2),
                       lambda t: 9 * squared(t)),
+    "a norm of sizes": (lambda t, z: norm(abs(curve(t))) ** 2, squared),
     "a matrix norm": (lambda t, z: norm(gc.outer(V, curve(t))) ** 2, lambda t: 9 * squared(t)),
     "hypot squared": (lambda t, z: gc.hypot(gc.hypot(*curve(t)[:2]), curve(t)[2]) ** 2, squared),
     "std squared": (lambda t, z: gc.std(curve(t)) ** 2 + gc.nanstd(curve(t)) ** 2,

@@ -182,3 +182,10 @@ def test_what_cannot_be_written_is_named():
         gc.to_sympy(on_arrays(ir.RINT)(input_of((), float)))
     with pytest.raises(gc.UnsupportedError, match="an index depends on an input"):
         gc.to_sympy(gc.input("x", (3,))[gc.input("i", (), int)])
+
+
+def test_closed_forms_are_written_without_their_guards():
+    x, y = gc.input("x"), gc.input("y")
+    a, b = sp.symbols("x y")
+    got = gc.to_sympy([gc.nn.silu(x), gc.adjoint(gc.hypot(x, y), x), gc.adjoint(x**y, x)])
+    assert got == [a / (1 + sp.exp(-a)), a / sp.sqrt(a**2 + b**2), b * a ** (b - 1)]
