@@ -14,6 +14,7 @@ import numpy as np
 from graphc import ir
 from graphc.arrays.selection import Selection
 from graphc.arrays.storage import Storage
+from graphc.arrays.tracing import is_tracing
 from graphc.arrays.unsupported import unsupported
 from graphc.ir import Node
 from graphc_runtime.dtypes import INT64, DType, type_text
@@ -31,6 +32,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 # What stands behind indexing, assignment, sizes and ufuncs, from modules that need this one.
 INTERNALS: dict[str, Callable[..., Any]] = {}
 
+LONGEST_LISTING = 40  # lines
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
 
 Method = Callable[..., Any]
@@ -169,6 +171,10 @@ class Array:
 
     def __repr__(self) -> str:
         return f"Array({type_text(self.dtype, self._shape)})"
+
+    def __str__(self) -> str:
+        """The graph that it stands for; inside a traced function, only its type."""
+        return repr(self) if is_tracing() else ir.listing([self._node], LONGEST_LISTING)
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -22,6 +22,7 @@ from graphc.lower.program import (
     Repeat,
     slot,
 )
+from graphc.lower.regions import Region
 from graphc.lower.small_axes import unroll_small_axes
 from graphc.lower.small_matrices import expand_small_matrices
 from graphc.lower.steps import Kind, Step, Steps
@@ -76,6 +77,7 @@ class _Block:
                 step.row = machine.row_when_alone(step)
         self.alone = large | {step for step in steps if step.kind in (Kind.LOOP, Kind.AFTER_LOOP)}
         self.groups = schedule.kernels(steps, self.edges, set(outputs), self.alone)
+        self.loops: tuple[Node, ...] = ()  # those around it
 
     def build(self, depth: int, repeat: Repeat | None = None) -> list[Kernel | Repeat]:
         number = {step: count for count, steps in enumerate(self.groups) for step in steps}
@@ -101,8 +103,13 @@ class _Block:
             if steps[0].kind is Kind.LOOP:
                 order += self._loop(steps[0], depth)
             elif steps[0].kind is not Kind.AFTER_LOOP:
-                order.append(replace(build_kernel(steps, inner[count], around), depth=depth))
+                kernel = build_kernel(steps, inner[count], around)
+                order.append(replace(kernel, depth=depth, region=self._region(count)))
         return order
+
+    def _region(self, number: int) -> Region:
+        stored, name = self.found.stored, self.homes.name
+        return Region(number, self.groups, self.edges, self.alone, stored, name, self.loops)
 
     def _loop(self, step: Step, depth: int) -> list[Kernel | Repeat]:
         if depth == MOST_NESTED:
@@ -114,6 +121,7 @@ class _Block:
         results = [ir.RESULT.apply([loop], (position,)) for position in range(len(rows))]
         homes.share((*turn.inputs, *rows), (*(x.node for x in step.operands), *results))
         block = _Block(rows, accumulations, homes, self.machine)
+        block.loops = (*self.loops, loop)
 
         count = product(body.parameters[0].shape) if course.guarded else 0
         flags = Access(homes.buffer(results[0]), slot(depth) * count) if course.guarded else None

@@ -13,6 +13,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from graphc.ir import Elementwise
+from graphc.lower.regions import Region
 from graphc_runtime.dtypes import Data, DType
 from graphc_runtime.signature import CheckSite
 from graphc_runtime.sizes import Polynomial, Shape, Size, named, product
@@ -264,6 +265,7 @@ class Kernel:
     partial_bytes: Size = 0
     has_shared_partials: bool = False  # they reach the workspace only when the task ends
     cleared: list[Buffer] = field(default_factory=list)  # to be zero when the kernel starts
+    region: Region | None = field(default=None, repr=False)
 
     @property
     def all_stages(self) -> list[Stage]:

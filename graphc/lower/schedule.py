@@ -110,6 +110,8 @@ def kernels(
     floors = {step: start[regions.find(step)] for step in steps if step.row is not None}
     levels = _earliest(steps, edges, fused, floors)
     _postpone(levels, edges, fused, {step for step in steps if step.node in outputs})
+    for step, level in levels.items():
+        step.level = level
 
     def key(step: Step) -> Hashable:
         return step if step in alone else None if step.row is None else step.domain[step.row]

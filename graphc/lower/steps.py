@@ -68,6 +68,7 @@ class Step:
     cost: int = 1  # at each point
     lane_bits: int = 32
     row: int | None = None  # the axis of the domain that its kernel tiles
+    level: int = 0  # the longest chain of kernels that it waits for
 
     @property
     def node(self) -> Node:

@@ -95,7 +95,8 @@ def test_nodes_remember_the_users_line():
 def test_listing():
     x = gc.input("x", "n", np.float32)
     assert ir.listing([gc.sum(gc.exp(x))._node]).splitlines() == [
+        "x: float32[n] = input",
         "%0: float32[n] = exp(x)",
-        "%1: float32[] = sum(%0, 0)",
+        "%1: float32[] = sum(%0, axes=[0])",
         "return %1",
     ]
