@@ -1,6 +1,7 @@
 """`find_nan` names the operation and the line that made a NaN. `# blamed` marks those lines."""
 
 import linecache
+import re
 
 import numpy as np
 import pytest
@@ -128,6 +129,22 @@ def test_inside_loops_and_branches():
     blames(nested, [X], r"arccosh\(-2.0\).*\n  in a branch of `cond`\n  in step 2 of a loop")
     with pytest.raises(gc.NaNError, match=r"the argument x\[1\] is NaN"):
         gc.jit(nested, "numpy", find_nan=True)(np.array([3, np.nan]))
+
+
+@pytest.mark.parametrize("step", [3, 100, 299])
+@pytest.mark.parametrize("mode", MODES)
+def test_the_derivative_of_a_while_loop_counts_the_loops_own_steps(mode, step):
+    def f(x, dip):
+        def advance(state):
+            count, y = state
+            root = gc.sqrt(y * gc.where(count == step, dip, 1.0))  # blamed
+            return count + 1, root + x
+
+        return gc.while_loop(lambda state: state[0] < 300, advance, (0, x))[1]
+
+    for dip, place in ((-1.0, "the value"), (0.0, "a derivative")):
+        error = blames(gc.grad(f, mode=mode), [2.0, dip], f"sqrt: in {place}")
+        assert re.findall(r"in step (\d+)", str(error)) == [str(step)]
 
 
 def test_equal_loops_keep_their_own_lines():

@@ -50,7 +50,7 @@ def backward_while_guarded(
         ], []
 
     carries = Part([_is_positive(steps), steps], start)
-    return parts.loop_back(WHILE, undo_last_stretch, carries)[0][2:]
+    return parts.loop_back(WHILE._replace(undoes=STRETCH), undo_last_stretch, carries)[0][2:]
 
 
 def _count_steps(parts: Transposition, course: Course) -> Node:
@@ -102,7 +102,8 @@ def _undo_stretch(
         before, _ = parts.retreat(carries[2:], seeds, list(map(row, history)))
         return [_is_positive(position), position, *before], []
 
-    return parts.loop_back(WHILE, step, Part([_is_positive(count), count], totals))[0][2:]
+    carries = Part([_is_positive(count), count], totals)
+    return parts.loop_back(WHILE._replace(undoes=1), step, carries)[0][2:]
 
 
 def stopped_where(guard: Node, carries: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:

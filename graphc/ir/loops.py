@@ -36,6 +36,8 @@ class Course(NamedTuple):
     length: Size | None
     reverse: bool = False
     guarded: bool = False
+    # For reports: each step undoes so many of another loop's, whose rest its second carry counts.
+    undoes: int = 0
 
     @property
     def is_branch(self) -> bool:

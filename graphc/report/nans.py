@@ -64,6 +64,10 @@ class Watched:
             found.append(_Finding((), text, [], None))
         first = min(found, key=lambda finding: finding.time)
         lines = [f"{first.text}, which reaches {_element(name, index)}.", *first.notes]
+        lines += [
+            "in a branch of `cond`" if course.is_branch else f"in step {step} of a loop"
+            for course, step in first.steps
+        ]
         return NaNError("\n  ".join(lines), first.origin)
 
 
@@ -79,6 +83,7 @@ class _Finding(NamedTuple):
     text: str
     notes: list[str]
     origin: Origin | None
+    steps: tuple[tuple[ir.Course, int], ...] = ()  # of the loops around it, from the inside
 
 
 class _Run:
@@ -154,11 +159,11 @@ class _Run:
     def _through_loop(
         self, loop: Node, results: dict[int, _Lead], found: list[_Finding]
     ) -> list[tuple[Node, _Lead]]:
-        body, course = loop.params
+        body = loop.params[0]
         steps = ir.steps_of(loop, [self.values[x] for x in loop.operands], self.sizes)
         carried = {place: lead for place, lead in results.items() if place < body.carries}
-        sources, inner = [], list[_Finding]()
-        for turn, (step, given, _) in reversed(list(enumerate(steps))):
+        sources = []
+        for turn, (step, given, outputs) in reversed(list(enumerate(steps))):
             starts = carried | {
                 place: lead._replace(index=lead.index[1:])
                 for place, lead in results.items()
@@ -167,6 +172,7 @@ class _Run:
             if not starts:
                 continue
             run, carried = _Run(body.outputs, given, self.sizes, body.origins), {}
+            inner: list[_Finding] = []
             taken = run.follow([(body.outputs[i], lead) for i, lead in starts.items()], inner)
             for parameter, lead in taken.items():
                 place = body.parameters.index(parameter)
@@ -175,11 +181,7 @@ class _Run:
                 else:
                     row = (step,) if place < body.carries + body.rows else ()
                     sources.append((loop.operands[place], lead._replace(index=row + lead.index)))
-            note = "in a branch of `cond`" if course.is_branch else f"in step {step} of a loop"
-            while inner:
-                (kind, *time), text, notes, origin = inner.pop()
-                when = (kind, loop.serial, turn, *time)
-                found.append(_Finding(when, text, [*notes, note], origin))
+            found += [_within(finding, loop, turn, step, outputs) for finding in inner]
         return sources + [(loop.operands[place], lead) for place, lead in carried.items()]
 
     def _line(self, node: Node, reader: Origin | None) -> Origin | None:
@@ -235,6 +237,18 @@ class _Run:
             return f"{node.op.name}({', '.join(str(x[index]) for x in values)})"
         texts = (np.array2string(x, separator=", ", threshold=16) for x in values)
         return f"{node.op.name}({' '.join(', '.join(texts).split())})"
+
+
+def _within(finding: _Finding, loop: Node, turn: int, step: int, outputs: list[Data]) -> _Finding:
+    """A finding in a step of a loop, whose number is that of the user's loop."""
+    course, steps = loop.params[1], finding.steps
+    if course.undoes and len(outputs) > 1:
+        step = int(outputs[1].max())
+    if course.undoes > 1 and steps:  # a stretch, which an endless loop reaches from the start
+        inner, count = steps[-1]
+        steps, step = steps[:-1], count + (step if inner.length or inner.undoes else 0)
+    time = (finding.time[0], loop.serial, turn, *finding.time[1:])
+    return finding._replace(time=time, steps=(*steps, (course, step)))
 
 
 def _element(name: str, index: Any) -> str:

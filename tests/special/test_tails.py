@@ -250,9 +250,9 @@ def test_whole_range(name):
 
 
 def test_whole_range_in_c():
-    # `test_functions` compiles the sums of exponentials, which take long to build.
-    names = [name for name, entry in ENTRIES.items() if entry.points[0] != (LOGITS[0],) * 2]
-    points = {name: arguments(ENTRIES[name], np.float64) for name in names}
+    # Those with formulas of their own. The C of each row of the table has its own sweep.
+    names = "arctan arcsinh arccosh arcsin hypot arctan2 power tanh silu gelu erfc log_ndtr betaln"
+    points = {name: arguments(ENTRIES[name], np.float64) for name in names.split()}
     # One length, too long to unroll, gives the least code.
     points = {name: x[:, np.arange(75) % x.shape[1]] for name, x in points.items()}
 
