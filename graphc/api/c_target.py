@@ -1,7 +1,8 @@
 """The C target: lowering, printing, building and loading, in that order."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from typing import Any
 
 import graphc_templates
 from graphc.codegen.c import c_source
@@ -10,15 +11,13 @@ from graphc.lower import program
 from graphc.lower.machines import Cpu
 from graphc.lower.pipeline import lower
 from graphc.report.explain import explain_graph, explain_program
-from graphc_runtime import native
-from graphc_runtime.executable import Executable, Needs
+from graphc_runtime.executable import Needs
+from graphc_runtime.programs import CProgram
 from graphc_runtime.signature import Signature
 from graphc_runtime.toolchain import processor
-from graphc_runtime.toolchain.compiler import Build
+from graphc_runtime.toolchain.code import Code
 
 BLAS_ROUTINES = ("blas_product", "cholesky", "lu", "eigh", "triangular")
-
-_shared: dict[str, native.Library] = {}  # one bridge, and so one pool of threads, in a process
 
 
 class CTarget:
@@ -30,35 +29,41 @@ class CTarget:
         outputs: list[Node],
         signature: Signature,
         options: Cpu | None = None,
+        is_loaded: bool = True,
     ) -> None:
-        self.outputs = outputs
-        options = options or Cpu(processor.cache_bytes())
-        with _bridge() as bridge:  # on a first use, it is built while we lower
-            self.program = lower(inputs, outputs, signature, options)
-            self.source, self.kernels = c_source(self.program), len(self.program.kernels)
-            needs = _needs(self.program)
-            with Build(self.source) as build:
-                if needs.uses_blas:
-                    native.blas()  # loaded while the compiler runs
-                libraries = bridge(), build.library()
-        constants, sites = self.program.constants, self.program.check_sites
-        executable = Executable(signature, *libraries, constants, sites, needs)
-        self.bind, self.run, self.shortcut = signature.bind, executable.run, executable.shortcut
-        self.workspace_bytes = needs.workspace_bytes
+        self.inputs, self.outputs, self._signature = inputs, outputs, signature
+        self._program: program.Program | None = None
+        self._options = options or Cpu(processor.cache_bytes())
+        bridge = Code(_bridge_source(), is_bridge=True)
+        # On a first use, the bridge is built while we lower.
+        with bridge.loading() if is_loaded else contextlib.nullcontext():
+            loops = self.program
+            self.source, self.kernels, needs = c_source(loops), len(loops.kernels), _needs(loops)
+            parts = signature, loops.constants, loops.check_sites, needs, self.kernels
+            built = CProgram(*parts, Code(self.source), bridge)
+            if is_loaded:
+                built.load()
+        self.bind, self.run, self.shortcut = built.bind, built.run, built.shortcut
+        self.workspace_bytes, self.to_save = built.workspace_bytes, built.to_save
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_program": None}  # only a report needs it again
+
+    @property
+    def program(self) -> program.Program:
+        if self._program is None:
+            self._program = lower(self.inputs, self.outputs, self._signature, self._options)
+        return self._program
 
     def explain(self) -> str:
         return f"{explain_graph(self.outputs)}\n\n{explain_program(self.program)}"
 
 
-@contextlib.contextmanager
-def _bridge() -> Iterator[Callable[[], native.Library]]:
-    """Start building the library that all programs share, and give a function that waits for it."""
-    if _shared:
-        yield lambda: _shared["bridge"]
-        return
+@functools.cache
+def _bridge_source() -> str:
+    """The library that all programs share."""
     text = "\n".join(map(graphc_templates.read, ["threads.c", "signals.c", "bridge.c"]))
-    with Build(graphc_templates.support_code(text) + text, stays=True) as build:
-        yield lambda: _shared.setdefault("bridge", build.library())
+    return graphc_templates.support_code(text) + text
 
 
 def _needs(loops: program.Program) -> Needs:

@@ -1,46 +1,25 @@
 """`compile`, and the `Compiled` function that it gives."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from graphc import ir
 from graphc.api.staging import Tree, flatten_inputs, to_tree
-from graphc.api.targets import find_target
+from graphc.api.targets import Target, find_target
 from graphc.arrays import Array
 from graphc.ir import Node
 from graphc_runtime.errors import ArgumentError, ShapeError
-from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
-from graphc_runtime.signature import Signature, Slot, as_result
+from graphc_runtime.function import Function
+from graphc_runtime.shortcuts import always_miss
+from graphc_runtime.signature import Signature, Slot
 from graphc_runtime.sizes import Polynomial, names
 from graphc_runtime.trees import Structure
 
-MOST_SHORTCUTS = 64  # for as many sets of named sizes
 
-
-class Stats(Mapping[str, int]):
-    """Figures of a compiled function, by key or by attribute."""
-
-    def __init__(self, nodes: int, kernels: int, workspace_bytes: int) -> None:
-        self.nodes, self.kernels, self.workspace_bytes = nodes, kernels, workspace_bytes
-
-    def __getitem__(self, key: str) -> int:
-        value: int = vars(self)[key]
-        return value
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))
-
-    def __repr__(self) -> str:
-        return repr(vars(self))
-
-
-class Compiled:
+class Compiled(Function):
     """A compiled graph. Call it with one array, or tree of them, for each of its inputs."""
+
+    _target: Target
 
     def __init__(
         self,
@@ -52,54 +31,26 @@ class Compiled:
         build = find_target(target)
         inputs = [node for _, tree in arguments for node in tree.nodes]
         outputs = _closed(results.nodes, inputs)
-        self._signature = _signature(arguments, Tree(outputs, results.structure))
+        signature = _signature(arguments, Tree(outputs, results.structure))
         outputs = ir.finish(outputs)
-        self._nodes = len(list(ir.with_bodies(ir.topological(outputs))))
-        self._target = build(inputs, outputs, self._signature)
+        runner = build(inputs, outputs, signature)
         if find_nan:
             from graphc.report.nans import Watched
 
-            self._target = Watched(self._target, inputs, outputs, self._signature)
-        self._sizes = dict.fromkeys(self._signature.size_sources, 0)
-        self._shortcuts: dict[object, Shortcut] = {}
-        self._shortcut: Shortcut = always_miss
+            runner = Watched(runner, inputs, outputs, signature)
+        super().__init__(signature, runner, len(list(ir.with_bodies(ir.topological(outputs)))))
 
-    def __call__(self, *arguments: Any) -> Any:
-        result = self._shortcut(arguments)
-        return self._call(arguments) if result is MISS else result
+    def __reduce__(self) -> Any:
+        from graphc.api.pickling import reduction
 
-    def __repr__(self) -> str:
-        arguments = ", ".join(f"{slot.name}: {slot.type}" for slot in self._signature.arguments)
-        return f"Compiled({arguments}) -> {', '.join(s.type for s in self._signature.results)}"
+        return reduction(self)
 
-    @property
-    def source(self) -> str:
-        """The generated code."""
-        return self._target.source
-
-    @property
-    def stats(self) -> Stats:
-        """`nodes`, `kernels`, and `workspace_bytes` at the named sizes of the latest call."""
-        workspace = max(0, self._target.workspace_bytes(self._sizes))
-        return Stats(self._nodes, self._target.kernels, workspace)
+    def _pickled_state(self, by_name: bool) -> dict[str, Any]:
+        return vars(self) | {"_shortcuts": {}, "_shortcut": always_miss}
 
     def explain(self) -> str:
         """The graph, and the kernels that it became."""
         return self._target.explain()
-
-    def _call(self, arguments: Sequence[Any]) -> Any:
-        """The general way, which checks and converts; it also prepares the quick one."""
-        leaves = self._signature.leaves(arguments)
-        arrays, sizes = self._target.bind(leaves)
-        results = self._target.run(arrays, sizes)
-        self._sizes = sizes
-        kinds = [type(x) if isinstance(x, float | int | np.generic) else np.ndarray for x in leaves]
-        key = (*kinds, *sizes.values())
-        if key not in self._shortcuts and len(self._shortcuts) >= MOST_SHORTCUTS:
-            self._shortcuts = {}
-        shortcut = self._shortcuts.get(key) or self._target.shortcut(kinds, sizes)
-        self._shortcut = self._shortcuts[key] = shortcut
-        return self._signature.result_tree.build(map(as_result, results))
 
 
 def compile(

@@ -1,17 +1,17 @@
 """The CUDA target. Making one needs nothing of CUDA: it is built when a device first runs it."""
 
+from typing import Any
+
 from graphc.codegen.cuda import cuda_source, launch_plan
 from graphc.ir import Node
 from graphc.lower.machines import GPU
 from graphc.lower.pipeline import lower
+from graphc.lower.program import Program
 from graphc.report.explain import explain_graph, explain_launches
-from graphc_runtime.cuda import driver
-from graphc_runtime.cuda.executable import CudaExecutable
-from graphc_runtime.errors import CompilerError, DeviceError
+from graphc_runtime.errors import CompilerError
+from graphc_runtime.programs import CudaProgram
 from graphc_runtime.signature import Signature
 from graphc_runtime.toolchain import nvcc
-
-USUAL_ARCHITECTURE = "sm_90"
 
 
 class CudaTarget:
@@ -24,27 +24,27 @@ class CudaTarget:
         signature: Signature,
         device: int | None = None,
     ) -> None:
-        self.outputs = outputs
-        self.program = program = lower(inputs, outputs, signature, GPU)
-        self.source = source = cuda_source(program)
-        self.plan = launch_plan(program)
-        self.kernels = sum(2 if launch.join else 1 for launch in self.plan.launches)
-        self._executable = executable = CudaExecutable(
-            signature,
-            self.plan,
-            program.constants,
-            program.check_sites,
-            lambda architecture: nvcc.build(source, architecture).image,
-            device,
-        )
-        self.bind, self.run, self.shortcut = executable.bind, executable.run, executable.shortcut
-        self.workspace_bytes = executable.workspace_bytes
+        self.inputs, self.outputs, self._signature = inputs, outputs, signature
+        self._program: Program | None = None
+        loops = self.program
+        self.source, self.plan = cuda_source(loops), launch_plan(loops)
+        parts = signature, loops.constants, loops.check_sites
+        self._built = built = CudaProgram(*parts, self.plan, self.source, device)
+        self.bind, self.run, self.shortcut = built.bind, built.run, built.shortcut
+        self.workspace_bytes, self.to_save = built.workspace_bytes, built.to_save
+        self.kernels = built.kernels
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_program": None}  # only a report needs it again
+
+    @property
+    def program(self) -> Program:
+        if self._program is None:
+            self._program = lower(self.inputs, self.outputs, self._signature, GPU)
+        return self._program
 
     def explain(self) -> str:
-        try:
-            architecture = driver.architecture(self._executable.latest_device)
-        except DeviceError:
-            architecture = USUAL_ARCHITECTURE
+        architecture = self._built.architecture()
         try:
             usage, note = nvcc.build(self.source, architecture).usage, f"Built for {architecture}"
         except CompilerError as error:

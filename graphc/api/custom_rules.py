@@ -43,9 +43,17 @@ class custom_jvp:
         self._rule: Function | None = None
 
     def __reduce__(self) -> Any:
-        """By name if it decorates its function, which pickle could then not find by that name."""
-        module = inspect.getmodule(self._fun)
-        return self._name if getattr(module, self._name, None) is self else super().__reduce__()
+        from graphc.api.pickling import reduction
+
+        return reduction(self)
+
+    def __deepcopy__(self, memo: Any = None) -> "custom_jvp":
+        return self  # as for any function
+
+    __copy__ = __deepcopy__
+
+    def _pickled_state(self, by_name: bool) -> dict[str, Any] | None:
+        return None if by_name else vars(self)
 
     def defjvp(self, jvp: Function) -> Function:
         """Set the rule, `jvp(*nondiff, primals, tangents) -> (result, its tangent)`."""

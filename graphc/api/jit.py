@@ -1,5 +1,6 @@
 """`jit`: a function that is traced and compiled once for each set of argument types."""
 
+import copy
 import inspect
 import os
 import threading
@@ -72,6 +73,36 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"jit({self._f!r})"
+
+    def __reduce__(self) -> Any:
+        from graphc.api.pickling import reduction
+
+        return reduction(self)
+
+    def _pickled_state(self, by_name: bool) -> dict[str, Any]:
+        """With all that it has compiled, unless for a static argument that cannot be pickled."""
+        from graphc.api.pickling import can_pickle
+
+        compiled = [(key, x) for key, x in dict(self._compiled).items() if can_pickle(key)]
+        own = {} if by_name else vars(self) | {"_locks": {}, "_latest": always_miss}
+        return own | {"_compiled": compiled}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """One that was found by its name keeps what it has compiled itself."""
+        compiled = dict(state["_compiled"]) | vars(self).get("_compiled", {})
+        vars(self).update(state, _compiled=compiled)
+
+    def __copy__(self) -> "Jitted":
+        twin = object.__new__(Jitted)
+        vars(twin).update(vars(self), _compiled=dict(self._compiled), _locks={})
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
+        """If it wraps a method or another object, the copy traces a copy of that."""
+        twin = memo[id(self)] = copy.copy(self)
+        if (f := copy.deepcopy(self._f, memo)) is not self._f:
+            vars(twin).update(_f=f, __wrapped__=f, _compiled={}, _latest=always_miss)
+        return twin
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The function for arguments like these, which it then takes without the static ones.

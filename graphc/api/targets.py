@@ -4,29 +4,22 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from graphc import ir
 from graphc.ir import Node
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OptionError, OutOfMemoryError
+from graphc_runtime.function import Runner
 from graphc_runtime.shortcuts import Shortcut, always_miss
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product, resolve
 
+if TYPE_CHECKING:
+    from graphc_runtime.programs import Program
 
-class Target(Protocol):
-    source: str
-    kernels: int
 
-    def bind(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, int]]: ...
-
-    def run(self, arrays: list[Any], sizes: dict[str, int]) -> list[Any]: ...
-
-    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut: ...
-
-    def workspace_bytes(self, sizes: dict[str, int]) -> int: ...
-
+class Target(Runner, Protocol):
     def explain(self) -> str: ...
 
 
@@ -35,6 +28,7 @@ class NumPyTarget:
 
     def __init__(self, inputs: list[Node], outputs: list[Node], signature: Signature) -> None:
         self.inputs, self.outputs, self.bind = inputs, outputs, signature.bind
+        self._signature = signature
         self.source = ir.listing(outputs)
         self.kernels = sum(bool(node.operands) for node in ir.topological(outputs))
 
@@ -52,6 +46,12 @@ class NumPyTarget:
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         return 0
+
+    def to_save(self) -> "Program":
+        """The runtime knows no graphs, so a file holds the same function as C."""
+        from graphc.api.c_target import CTarget
+
+        return CTarget(self.inputs, self.outputs, self._signature, is_loaded=False).to_save()
 
     def explain(self) -> str:
         from graphc.report.explain import explain_graph

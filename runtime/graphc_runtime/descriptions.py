@@ -12,9 +12,10 @@ from typing import Any
 from graphc_runtime.components import Components
 from graphc_runtime.errors import TreeError
 from graphc_runtime.layouts import Layout
-from graphc_runtime.trees import LEAF, Structure
+from graphc_runtime.trees import LEAF, Structure, assemble
 
 _KINDS: dict[str, type] = {"list": list, "tuple": tuple, "dict": dict, "None": type(None)}
+_KINDS |= {"OrderedDict": collections.OrderedDict, "defaultdict": collections.defaultdict}
 
 
 def describe(tree: Structure | Layout) -> Any:
@@ -27,7 +28,7 @@ def describe(tree: Structure | Layout) -> Any:
         return {"kind": "Components", "labels": labels, "children": children}
     description = {"keys": list(map(_plain_key, tree.keys)), "children": children}
     for name, kind in _KINDS.items():
-        if tree.kind is kind or (kind is dict and issubclass(tree.kind, dict)):
+        if tree.kind is kind:
             return {"kind": name, **description}
     record = "namedtuple" if issubclass(tree.kind, tuple) else "dataclass"
     return {"kind": record, "name": tree.kind.__name__, **description}
@@ -58,11 +59,19 @@ def _container(description: Any) -> tuple[type, tuple[Any, ...]]:
 @functools.cache
 def _stand_in(kind: str, name: str, fields: tuple[str, ...]) -> type:
     makers: dict[str, Any] = {
-        "namedtuple": collections.namedtuple,
+        "namedtuple": functools.partial(collections.namedtuple, rename=True),
         "dataclass": dataclasses.make_dataclass,
     }
     base = makers[kind]("Record", fields)
-    return type(name, (base,), {"_stands_in": True, "__slots__": ()})
+
+    def reduce(record: Any) -> tuple[Any, ...]:
+        return _record, (kind, name, fields, [getattr(record, field) for field in fields])
+
+    return type(name, (base,), {"_stands_in": True, "__slots__": (), "__reduce__": reduce})
+
+
+def _record(kind: str, name: str, fields: tuple[str, ...], values: list[Any]) -> Any:
+    return assemble(_stand_in(kind, name, fields), fields, values)
 
 
 def _plain_key(key: Any) -> Any:

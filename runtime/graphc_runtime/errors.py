@@ -20,11 +20,17 @@ class Origin(NamedTuple):
     function: str
     rule: str = ""  # the operation, if what this locates is part of its derivative
     repeats: tuple["Origin", ...] = ()  # if several lines computed it, the latest of them
+    saved_text: str | None = None  # in a saved function, whose file is not at hand
+
+    @property
+    def text(self) -> str:
+        if self.saved_text is not None:
+            return self.saved_text
+        return linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:
         place = f"at {os.path.basename(self.file)}:{self.line}, in {self.function}"
-        text = linecache.getline(self.file, self.line).strip()
-        return f"{place}:  {text}" if text else place
+        return f"{place}:  {self.text}" if self.text else place
 
 
 def user_line() -> Origin | None:

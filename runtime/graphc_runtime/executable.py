@@ -33,7 +33,7 @@ class Needs:
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         private = max((resolve(size, sizes) for size in self.per_thread), default=0)
-        return resolve(self.shared, sizes) + private * native.thread_count()
+        return resolve(self.shared, sizes) + private * native.call_threads()
 
 
 @dataclass(eq=False)
@@ -46,6 +46,7 @@ class Executable:
     needs: Needs
 
     def __post_init__(self) -> None:
+        self._call = self.bridge.function("graphc_call", "int", "intptr_t, intptr_t")
         if self.needs.has_loops:
             native.watch_signals(self.bridge)
 
@@ -58,7 +59,7 @@ class Executable:
             x if x.dtype is s.dtype else x.view(s.dtype) for x, s in zip(arrays, slots, strict=True)
         )
         every, plan = (*views, *results), self._plan(sizes)
-        status = self.bridge.functions.graphc_call(_address(plan[0]), id(every))
+        status = self._call(_address(plan[0]), id(every))
         if status and self._failed(status) is MISS:
             raise RuntimeError("graphc does not know how this Python or NumPy lays out its arrays.")
         return results
@@ -66,7 +67,7 @@ class Executable:
     def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut:
         """A function of a tuple of arguments that are laid out and sized as these were."""
         plan = self._plan(sizes)
-        scope = {"run": self.bridge.functions.graphc_call, "plan": _address(plan[0])}
+        scope = {"run": self._call, "plan": _address(plan[0])}
         scope |= {"failed": self._failed, "keep_alive": plan}
         shapes = self._result_shapes(sizes)
         _keep_pages_of(8 * sum(map(math.prod, shapes)))
@@ -76,7 +77,10 @@ class Executable:
         return [tuple(resolve(s, sizes) for s in slot.shape) for slot in self.signature.results]
 
     def _plan(self, sizes: dict[str, int]) -> list[Data]:
-        """The words of the bridge's `Plan`, and then the arrays that they point to."""
+        """The words of the bridge's `Plan`, and then the arrays that they point to.
+
+        A saved function brings its own bridge, which reads these too. So only append to them.
+        """
         signature, workspace = self.signature, self.needs.workspace_bytes(sizes)
         if workspace > sys.maxsize // 2:
             raise OutOfMemoryError(f"call: cannot allocate a workspace of {workspace:,} bytes.")
@@ -93,7 +97,7 @@ class Executable:
         blas = _address(native.blas()) if self.needs.uses_blas else 0
         words = [
             *(self._entry, _HEADER_BYTES, _ITEMS_OFFSET, id(np.ndarray)),
-            *(native.thread_count(), workspace, self.needs.has_loops, blas),
+            *(native.call_threads(), workspace, self.needs.has_loops, blas),
             *(len(signature.arguments), len(signature.results), len(self.constants)),
             *map(_address, tables),
         ]
@@ -110,7 +114,7 @@ class Executable:
             native.raise_interruption(self.bridge)
         if status == NO_MEMORY:
             raise OutOfMemoryError("call: cannot allocate the workspace; stats gives its size.")
-        failure = self.bridge.functions.graphc_failure()
+        failure = self.bridge.function("graphc_failure", "const int64_t *", "void")()
         raise index_error(failure[0], failure[1], self.check_sites[status - 1])
 
 

@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import CompilerError, OptionError
 
 MOST_THREADS = 256
-# In the order of the table that `Call.blas` points to.
+# In the order of the table that `Call.blas` points to. Saved functions rely on it: only append.
 _BLAS_NAMES = [
     *(f"scipy_cblas_{kind}{name}64_" for name in ("gemm", "trsm", "trmm") for kind in "sd"),
     *(f"scipy_{kind}{name}_64_" for name in ("potrf", "getrf", "syevd") for kind in "sd"),
@@ -32,31 +33,24 @@ _PYTHON_NAMES = [
 ]
 
 
-@functools.cache
-def ffi() -> Any:
-    import cffi  # not at the top: it takes as long to import as all of graphc
-
-    interface = cffi.FFI()
-    interface.cdef(
-        """
-        int graphc_call(intptr_t plan, intptr_t tuple);
-        const int64_t *graphc_failure(void);
-        void graphc_watch(const intptr_t *python, uintptr_t main_thread);
-        void *dlopen(const char *path, int flags);
-        void *dlsym(void *library, const char *name);
-        int dlclose(void *library);
-        const char *dlerror(void);
-        void scipy_openblas_set_num_threads64_(int);
-        """
-    )
-    return interface
+_IS_ALONE = ContextVar("is_alone", default=False)
 
 
 @functools.cache
-def _loader() -> Any:
-    """The system's own functions: cffi's `dlopen` keeps some memory for good at each use."""
-    loader = ffi().dlopen(None)
-    loader.dlerror()  # looking it up after a failure would clear the message
+def _ffi() -> Any:
+    # As cffi's generated modules do. `cffi.FFI` imports a C parser, which takes most of a `load`.
+    import _cffi_backend
+
+    return _cffi_backend.FFI()
+
+
+@functools.cache
+def _loader() -> ctypes.CDLL:
+    """The system's own functions, since neither cffi nor ctypes gives back all that it loads."""
+    loader, pointer, text = ctypes.CDLL(None), ctypes.c_void_p, ctypes.c_char_p
+    loader.dlopen.argtypes, loader.dlopen.restype = [text, ctypes.c_int], pointer
+    loader.dlsym.argtypes, loader.dlsym.restype = [pointer, text], pointer
+    loader.dlclose.argtypes, loader.dlerror.restype = [pointer], text
     return loader
 
 
@@ -66,14 +60,16 @@ class Library:
     def __init__(self, path: str, stays: bool = False) -> None:
         self._handle = _loader().dlopen(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
         if not self._handle:
-            raise OSError(os.fsdecode(ffi().string(_loader().dlerror())))
-        if stays:
-            self.functions = ffi().dlopen(self._handle)
-        else:  # but not at exit, when a daemon thread may still be running it
+            raise OSError(os.fsdecode(_loader().dlerror() or b"it cannot be loaded"))
+        if not stays:  # but not at exit, when a daemon thread may still be running it
             weakref.finalize(self, _loader().dlclose, self._handle).atexit = False
 
+    def function(self, name: str, result: str, parameters: str) -> Any:
+        """A function with these C types, whose calls release the GIL."""
+        return _ffi().cast(f"{result} (*)({parameters})", self.address(name))
+
     def address(self, name: str) -> int:
-        address = int(ffi().cast("intptr_t", _loader().dlsym(self._handle, name.encode())))
+        address: int | None = _loader().dlsym(self._handle, name.encode())
         if not address:
             raise CompilerError(f"a built library lacks the function {name}; check CC's flags.")
         return address
@@ -84,7 +80,8 @@ def watch_signals(bridge: Library) -> None:
     """Give the bridge what it needs to run Python's signal handlers during a loop."""
     functions = (getattr(ctypes.pythonapi, f"Py{name}") for name in _PYTHON_NAMES)
     addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
-    bridge.functions.graphc_watch(addresses, threading.main_thread().ident)
+    watch = bridge.function("graphc_watch", "void", "const intptr_t *, uintptr_t")
+    watch(addresses, threading.main_thread().ident)
 
 
 def raise_interruption(bridge: Library) -> None:
@@ -105,6 +102,21 @@ def thread_count() -> int:
     return int(text)
 
 
+def call_threads() -> int:
+    """The threads of a call that is prepared now. The pool can serve no third number."""
+    return 1 if _IS_ALONE.get() else thread_count()
+
+
+@contextlib.contextmanager
+def without_pool() -> Iterator[None]:
+    """Meanwhile, what this thread runs in the general way gets no other thread."""
+    token = _IS_ALONE.set(True)
+    try:
+        yield
+    finally:
+        _IS_ALONE.reset(token)
+
+
 @functools.cache
 def blas() -> Data:
     """The addresses of the routines that programs call, in a copy of OpenBLAS that is ours alone.
@@ -119,7 +131,7 @@ def blas() -> Data:
         raise CompilerError("large matrices need a BLAS: pip install scipy-openblas64.")
     with _environment("OPENBLAS_NUM_THREADS", "1"):  # or it starts a pool as it loads
         library = Library(str(paths[0]), stays=True)
-    library.functions.scipy_openblas_set_num_threads64_(1)
+    library.function("scipy_openblas_set_num_threads64_", "void", "int")(1)
     return np.array(list(map(library.address, _BLAS_NAMES)), np.intp)
 
 

@@ -4,6 +4,7 @@ It unpacks the trees, allocates the results and makes one native call, which che
 anything is not exactly as expected it gives MISS, and the caller takes the general way.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -68,6 +69,26 @@ def _compiled(text: str) -> Any:
     return compile(text, "<graphc call>", "exec")
 
 
+def _fits(tree: Structure) -> Callable[[type], bool]:
+    """Whether a class can be unpacked as the one that a file describes."""
+    assert tree.kind is not None
+    expected = tree.kind.__name__, issubclass(tree.kind, tuple), tree.keys
+
+    @functools.lru_cache(maxsize=8)
+    def fits(kind: type) -> bool:
+        if issubclass(kind, tuple):
+            return (kind.__name__, True, getattr(kind, "_fields", None)) == expected
+        if dataclasses.is_dataclass(kind):
+            return (
+                kind.__name__,
+                False,
+                tuple(x.name for x in dataclasses.fields(kind)),
+            ) == expected
+        return False
+
+    return fits
+
+
 class _Writer:
     def __init__(self, scope: dict[str, Any]) -> None:
         self.scope: dict[str, Any] = {"__name__": __name__, "MISS": MISS, "assemble": assemble}
@@ -101,7 +122,9 @@ class _Writer:
     def unpack(self, tree: Structure, name: str) -> list[str]:
         if tree.kind is None:
             return [name]
-        if name != "arguments":
+        if hasattr(tree.kind, "_stands_in"):
+            self.require(f"{self.constant(_fits(tree))}(type({name}))")
+        elif name != "arguments":
             self.require(f"type({name}) is {self.constant(tree.kind)}")
         if tree.is_labelled:
             self.require(f"{name}._labels == {self.constant(tree.keys[0])}")

@@ -127,7 +127,8 @@ def _running(recipe: Recipe, folder: Path) -> Iterator["subprocess.Popen[bytes]"
             process = subprocess.Popen(
                 recipe.command,
                 cwd=folder,
-                env=os.environ | {"TMPDIR": "."},  # a killed compiler cannot remove its own files
+                # A killed compiler cannot remove its own files, and zig keeps a copy of each.
+                env=os.environ | {"TMPDIR": ".", "ZIG_LOCAL_CACHE_DIR": "."},
                 stdin=subprocess.DEVNULL,
                 stdout=messages,
                 stderr=messages,

@@ -1,13 +1,16 @@
-"""Building C with the system's compiler."""
+"""Building C with the system's compiler, or else with the one that the extra `cc` brings."""
 
 import functools
+import importlib.util
 import os
 import platform
+import shlex
+import shutil
 
 from graphc_runtime.errors import CompilerError
 from graphc_runtime.native import Library
 from graphc_runtime.toolchain import processor
-from graphc_runtime.toolchain.build import CachedBuild, Recipe, find_compiler
+from graphc_runtime.toolchain.build import CachedBuild, Recipe, find_compiler, output_of
 
 # No fast-math. Products may fuse with sums, and integers wrap, as in NumPy.
 FLAGS = (
@@ -15,7 +18,11 @@ FLAGS = (
     *("-O2", "-fno-tree-vectorize", "-fPIC", "-shared", "-pipe", "-w"),
     "--param=iv-max-considered-uses=60",  # GCC's search is cubic in a loop's accesses
 )
-ADVICE = "Install gcc or clang, or set CC to one; target='numpy' needs no compiler."
+ADVICE = (
+    "Install gcc or clang, or set CC to one, or install graphc's extra `cc`, which is "
+    "`pip install ziglang`; target='numpy' needs no compiler."
+)
+_USUAL = ("cc", "gcc", "clang")
 
 
 class Build(CachedBuild):
@@ -37,8 +44,28 @@ class Build(CachedBuild):
 
 
 @functools.cache
+def needs(recipe: Recipe) -> tuple[str, ...]:
+    """The features of a machine that can run what this recipe builds."""
+    flags = recipe.command[: recipe.command.index(recipe.source)]
+    try:
+        return processor.needs(output_of([*flags, "-dM", "-E", "-x", "c", os.devnull], ADVICE))
+    except CompilerError:  # it has gone since
+        return processor.needs("")
+
+
+def _zig() -> str:
+    """The command of the compiler in the package ziglang, if that is installed."""
+    spec = importlib.util.find_spec("ziglang")
+    folders = (spec and spec.submodule_search_locations) or []
+    path = shutil.which("zig", path=os.pathsep.join(folders))
+    return shlex.join([path, "cc", "-g0"]) if path else ""
+
+
+@functools.cache
 def _recipe(setting: str, search_path: str) -> Recipe:
-    compiler, version = find_compiler("CC", setting, ["cc", "gcc", "clang"], ADVICE)
+    if not (setting.strip() or any(map(shutil.which, _USUAL))):
+        setting = _zig()
+    compiler, version = find_compiler("CC", setting, _USUAL, ADVICE)
     is_arm = platform.machine() in ("arm64", "aarch64")
     is_chosen = any(flag.startswith(("-march=", "-mcpu=")) for flag in compiler)
     machine = [] if is_chosen else ["-mcpu=native" if is_arm else "-march=native"]

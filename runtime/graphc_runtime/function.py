@@ -1,0 +1,148 @@
+"""`Function`: a program behind its signature, which is what `load` gives and `Compiled` extends."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+import numpy as np
+
+from graphc_runtime.errors import ArgumentError
+from graphc_runtime.files import replacing
+from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
+from graphc_runtime.signature import Signature, as_result
+
+if TYPE_CHECKING:
+    from graphc_runtime.programs import Program
+
+MOST_SHORTCUTS = 64  # for as many sets of named sizes
+
+
+class Runner(Protocol):
+    """What computes a function's results on one target."""
+
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def kernels(self) -> int: ...
+
+    def bind(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, int]]: ...
+
+    def run(self, arrays: list[Any], sizes: dict[str, int]) -> list[Any]: ...
+
+    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut: ...
+
+    def workspace_bytes(self, sizes: dict[str, int]) -> int: ...
+
+    def to_save(self) -> "Program":
+        """The program that a file holds, built as far as this machine can."""
+
+
+class Stats(Mapping[str, int]):
+    """Figures of a compiled function, by key or by attribute."""
+
+    def __init__(self, nodes: int, kernels: int, workspace_bytes: int) -> None:
+        self.nodes, self.kernels, self.workspace_bytes = nodes, kernels, workspace_bytes
+
+    def __getitem__(self, key: str) -> int:
+        value: int = vars(self)[key]
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+    def __repr__(self) -> str:
+        return repr(vars(self))
+
+
+class Function:
+    """A compiled function. Call it with one array, or tree of them, for each of its inputs."""
+
+    def __init__(self, signature: Signature, target: Runner, nodes: int) -> None:
+        self._signature, self._target, self._nodes = signature, target, nodes
+        self._sizes = dict.fromkeys(signature.size_sources, 0)
+        self._shortcuts: dict[object, Shortcut] = {}
+        self._shortcut: Shortcut = always_miss
+
+    def __call__(self, *arguments: Any) -> Any:
+        result = self._shortcut(arguments)
+        return self._call(arguments) if result is MISS else result
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{slot.name}: {slot.type}" for slot in self._signature.arguments)
+        return f"Compiled({arguments}) -> {', '.join(s.type for s in self._signature.results)}"
+
+    def __reduce__(self) -> Any:
+        from graphc_runtime import saved
+
+        parts = saved.encode(self._signature, self._target.to_save(), self._nodes)
+        return _unpickle, (b"".join(parts),)
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        """The code and the constants never change, so a copy shares them."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _shortcuts={})
+        return twin
+
+    __copy__ = __deepcopy__
+
+    @property
+    def source(self) -> str:
+        """The generated code."""
+        return self._target.source
+
+    @property
+    def stats(self) -> Stats:
+        """`nodes`, `kernels`, and `workspace_bytes` at the named sizes of the latest call."""
+        workspace = max(0, self._target.workspace_bytes(self._sizes))
+        return Stats(self._nodes, self._target.kernels, workspace)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `graphc_runtime.load`. If that fails, an older file stays as it is."""
+        from graphc_runtime import saved
+
+        _check_path(path, "save")
+        parts = saved.encode(self._signature, self._target.to_save(), self._nodes)
+        with replacing(path) as file:
+            file.writelines(parts)
+
+    def _call(self, arguments: Sequence[Any]) -> Any:
+        """The general way, which checks and converts; it also prepares the quick one."""
+        leaves = self._signature.leaves(arguments)
+        arrays, sizes = self._target.bind(leaves)
+        results = self._target.run(arrays, sizes)
+        self._sizes = sizes
+        kinds = [type(x) if isinstance(x, float | int | np.generic) else np.ndarray for x in leaves]
+        key = (*kinds, *sizes.values())
+        if key not in self._shortcuts and len(self._shortcuts) >= MOST_SHORTCUTS:
+            self._shortcuts = {}
+        shortcut = self._shortcuts.get(key) or self._target.shortcut(kinds, sizes)
+        self._shortcut = self._shortcuts[key] = shortcut
+        return self._signature.result_tree.build(map(as_result, results))
+
+
+def load(path: str | os.PathLike[str]) -> Function:
+    """The function that `save` wrote. This runs the file's code, so load only what you trust."""
+    from graphc_runtime import saved
+
+    _check_path(path, "load")
+    with open(path, "rb") as file:
+        signature, program, nodes = saved.decode(file, f"load: {os.fspath(path)}")
+    program.load()
+    return Function(signature, program, nodes)
+
+
+def _unpickle(contents: bytes) -> Function:
+    import io
+
+    from graphc_runtime import saved
+
+    return Function(*saved.decode(io.BytesIO(contents), "pickle: the function"))
+
+
+def _check_path(path: Any, name: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"{name}: expected a file's path, got {type(path).__name__}.")

@@ -1,0 +1,249 @@
+"""What a saved function holds, to and from JSON and attachments.
+
+Every release must read version 1, so each key is spelled out here, whatever the classes come to
+call it. A key that is added later needs a default; any other change needs a new version.
+"""
+
+import json
+import os
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from graphc_runtime import container, sizes
+from graphc_runtime.container import Attachments
+from graphc_runtime.cuda.plan import Clear, JoinLaunch, Launch, Plan, Repeat
+from graphc_runtime.descriptions import describe, structure_from
+from graphc_runtime.dtypes import DTYPES, Data
+from graphc_runtime.errors import FormatError, Origin
+from graphc_runtime.executable import Needs
+from graphc_runtime.programs import CProgram, CudaProgram, Program
+from graphc_runtime.signature import Assumption, CheckSite, Signature, Slot
+from graphc_runtime.sizes import Polynomial, Size
+from graphc_runtime.toolchain.code import Binary, Code
+
+_DTYPES = {dtype.name: dtype for dtype in DTYPES}
+
+
+def encode(signature: Signature, program: Program, nodes: int) -> list[bytes | memoryview]:
+    """The parts of the file."""
+    attachments = Attachments()
+    own = (
+        _c_data(program, attachments)
+        if isinstance(program, CProgram)
+        else _cuda_data(program, attachments)
+    )
+    description = {
+        **_signature_data(signature),
+        "nodes": nodes,
+        "checks": [[_origin_data(x.origin), x.label_of] for x in _sites(program)],
+        "constants": [_constant_data(x, attachments) for x in program.constants],
+        **own,
+    }
+    return container.pack(description, attachments)
+
+
+def decode(file: BinaryIO, name: str) -> tuple[Signature, Program, int]:
+    """What `encode` was given. No code is loaded yet."""
+    text, attached = container.unpack(file, name)
+    try:
+        data = json.loads(text)
+        signature = _signature(data)
+        constants = [_constant(x, attached) for x in data["constants"]]
+        sites = [CheckSite(_origin(origin), label_of) for origin, label_of in data["checks"]]
+        make = {"c": _c_program, "cuda": _cuda_program}[data["target"]]
+        return signature, make((signature, constants, sites), data, attached), data["nodes"]
+    except (LookupError, TypeError, ValueError) as error:
+        raise FormatError(f"{name} does not describe a function: {error!r}.") from None
+
+
+def _piece(place: list[int], attached: memoryview) -> memoryview:
+    start, length = place
+    return attached[start : start + length]
+
+
+def _sites(program: Program) -> list[CheckSite]:
+    return [site or CheckSite(None) for site in program.check_sites]
+
+
+def _size_data(size: Size | None) -> Any:
+    """A number, or terms [coefficient, factor, ...], where a factor is a name or a division."""
+    if not isinstance(size, Polynomial):
+        return size if size is None else int(size)
+    return [
+        [int(c), *(x if isinstance(x, str) else list(map(_size_data, x)) for x in monomial)]
+        for monomial, c in size.terms.items()
+    ]
+
+
+def _size(data: Any) -> Any:
+    if not isinstance(data, list):
+        return data
+    return sum(c * sizes.product(map(_factor, factors)) for c, *factors in data)
+
+
+def _factor(data: Any) -> Any:
+    return sizes.named(data) if isinstance(data, str) else _size(data[0]) // _size(data[1])
+
+
+def _origin_data(origin: Origin | None) -> Any:
+    """With the line's text, since the user's file stays behind, and without that file's folder."""
+    return origin and [os.path.basename(origin.file), origin.line, origin.function, origin.text]
+
+
+def _origin(data: Any) -> Origin | None:
+    return Origin(data[0], data[1], data[2], saved_text=data[3]) if data else None
+
+
+def _signature_data(signature: Signature) -> dict[str, Any]:
+    def slots(each: tuple[Slot, ...]) -> Any:
+        return [[x.name, x.dtype.name, list(map(_size_data, x.shape))] for x in each]
+
+    return {
+        "argument_trees": [[name, describe(tree)] for name, tree in signature.trees],
+        "arguments": slots(signature.arguments),
+        "result_tree": describe(signature.result_tree),
+        "results": slots(signature.results),
+        "assumptions": [
+            [_size_data(x.size), x.need, _origin_data(x.origin), x.is_index]
+            for x in signature.assumptions
+        ],
+    }
+
+
+def _signature(data: Any) -> Signature:
+    def slots(each: Any) -> tuple[Slot, ...]:
+        return tuple(Slot(x, _DTYPES[dtype], tuple(map(_size, shape))) for x, dtype, shape in each)
+
+    return Signature(
+        trees=tuple((name, structure_from(tree)) for name, tree in data["argument_trees"]),
+        arguments=slots(data["arguments"]),
+        result_tree=structure_from(data["result_tree"]),
+        results=slots(data["results"]),
+        assumptions=tuple(
+            Assumption(_size(size), need, _origin(origin), is_index)
+            for size, need, origin, is_index in data["assumptions"]
+        ),
+    )
+
+
+def _constant_data(array: Data, attachments: Attachments) -> Any:
+    flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
+    return [array.dtype.name, array.shape, attachments.add(flat.view(np.uint8))]
+
+
+def _constant(data: Any, attached: memoryview) -> Data:
+    name, shape, place = data
+    dtype = _DTYPES[name]
+    stored = np.frombuffer(_piece(place, attached), dtype.newbyteorder("<"))
+    return stored.reshape(shape).astype(dtype)  # a copy, which is aligned
+
+
+def _c_data(program: CProgram, attachments: Attachments) -> dict[str, Any]:
+    def code(each: Code) -> Any:
+        source, binary = attachments.add(each.source.encode()), each.binary()
+        built = (
+            [{"file": attachments.add(binary.contents), "needs": binary.needs}] if binary else []
+        )
+        return {"source": source, "binaries": built}
+
+    needs = program.needs
+    return {
+        "target": "c",
+        "kernels": program.kernels,
+        "shared_bytes": _size_data(needs.shared),
+        "thread_bytes": list(map(_size_data, needs.per_thread)),
+        "uses_blas": needs.uses_blas,
+        "has_loops": needs.has_loops,
+        "program": code(program.code),
+        "bridge": code(program.bridge),
+    }
+
+
+def _c_program(common: tuple[Any, Any, Any], data: Any, attached: memoryview) -> Program:
+    def code(each: Any, is_bridge: bool) -> Code:
+        built = (
+            Binary(bytes(_piece(x["file"], attached)), tuple(x["needs"])) for x in each["binaries"]
+        )
+        return Code(str(_piece(each["source"], attached), "utf-8"), next(built, None), is_bridge)
+
+    memory = _size(data["shared_bytes"]), tuple(map(_size, data["thread_bytes"]))
+    needs = Needs(*memory, uses_blas=data["uses_blas"], has_loops=data["has_loops"])
+    codes = code(data["program"], False), code(data["bridge"], True)
+    return CProgram(*common, needs, data["kernels"], *codes)
+
+
+def _cuda_data(program: CudaProgram, attachments: Attachments) -> dict[str, Any]:
+    plan = program.plan
+    return {
+        "target": "cuda",
+        "device": program.device,
+        "source": attachments.add(program.source.encode()),
+        "cubins": {name: attachments.add(image) for name, image in dict(program.cubins).items()},
+        "launches": list(map(_launch_data, plan.launches)),
+        "order": list(map(_step_data, plan.order)),
+        "depth": plan.depth,
+        "temporary_bytes": _size_data(plan.temporary_bytes),
+        "streamable": sorted(plan.streamable),
+    }
+
+
+def _cuda_program(common: tuple[Any, Any, Any], data: Any, attached: memoryview) -> Program:
+    plan = Plan(
+        launches=tuple(map(_launch, data["launches"])),
+        order=tuple(map(_step, data["order"])),
+        depth=data["depth"],
+        temporary_bytes=_size(data["temporary_bytes"]),
+        streamable=frozenset(data["streamable"]),
+    )
+    source = str(_piece(data["source"], attached), "utf-8")
+    cubins = {name: bytes(_piece(place, attached)) for name, place in data["cubins"].items()}
+    return CudaProgram(*common, plan, source, data["device"], cubins)
+
+
+def _launch_data(launch: Launch) -> dict[str, Any]:
+    join = launch.join
+    return {
+        "name": launch.name,
+        "description": launch.description,
+        "threads": launch.threads,
+        "shared_bytes": launch.shared_bytes,
+        "blocks": _size_data(launch.blocks),
+        "rows": _size_data(launch.rows),
+        "bytes_per_block": _size_data(launch.bytes_per_block),
+        "clears": [[x.array, _size_data(x.offset), _size_data(x.size)] for x in launch.clears],
+        "join": join and [join.name, join.threads, _size_data(join.blocks), sorted(join.arrays)],
+        "arrays": sorted(launch.arrays),
+        "bytes_moved": _size_data(launch.bytes_moved),
+    }
+
+
+def _launch(data: Any) -> Launch:
+    join = data["join"]
+    return Launch(
+        name=data["name"],
+        description=data["description"],
+        threads=data["threads"],
+        shared_bytes=data["shared_bytes"],
+        blocks=_size(data["blocks"]),
+        rows=_size(data["rows"]),
+        bytes_per_block=_size(data["bytes_per_block"]),
+        clears=tuple(Clear(x, _size(offset), _size(size)) for x, offset, size in data["clears"]),
+        join=join and JoinLaunch(join[0], join[1], _size(join[2]), frozenset(join[3])),
+        arrays=frozenset(data["arrays"]),
+        bytes_moved=_size(data["bytes_moved"]),
+    )
+
+
+def _step_data(step: int | Repeat) -> Any:
+    if isinstance(step, int):
+        return step
+    counts = step.length, step.flags, step.flag_count
+    return [*map(_size_data, counts), list(map(_step_data, step.body))]
+
+
+def _step(data: Any) -> int | Repeat:
+    if isinstance(data, int):
+        return data
+    length, flags, flag_count, body = data
+    return Repeat(_size(length), _size(flags), _size(flag_count), tuple(map(_step, body)))
