@@ -12,6 +12,8 @@ import gc as collector, os, sys
 
 def usage():
     collector.collect()
+    # The cache of attribute look-ups keeps up to 4096 names alive, as their addresses fall.
+    getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
     with open("/proc/self/statm") as pages, open("/proc/self/maps") as maps:
         resident = int(pages.read().split()[1]) * os.sysconf("SC_PAGESIZE")
         libraries = sum(".so" in line for line in maps)
