@@ -14,11 +14,14 @@ MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs mor
 SPECIALISED = ("product", "dot_products", "copy_matrix")
 
 
+@ir.collector_paused()
 def c_source(loops: Program) -> str:
-    return _CSource(loops).text()
+    from graphc.codegen.long import LongSource
+
+    return (LongSource if loops.shares_stages else CSource)(loops).text()
 
 
-class _CSource(Source):
+class CSource(Source):
     def __init__(self, loops: Program) -> None:
         super().__init__(loops, C, "")
         self.numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
@@ -29,12 +32,19 @@ class _CSource(Source):
         stages = (stage for kernel in self.program.kernels for stage in kernel.stages)
         is_huge = sum(map(_elementary_calls, stages)) > MOST_INLINED
         maths = ["#define MATHS static __attribute__((noinline, const, unused))"] if is_huge else []
-        return self.assemble(maths, [*self.specialisations.values(), *kernels, self._entry()])
+        return self.assemble(maths, [*self.helpers(), *kernels, self._entry()])
+
+    def helpers(self) -> list[str]:
+        """The functions that the kernels have asked for."""
+        return list(self.specialisations.values())
 
     def _kernel(self, kernel: Kernel, number: int) -> str:
         body = [*self._private_memory(kernel), *self.pointers(kernel), *self.stages(kernel.before)]
         if kernel.rows is None:
             body += self.tile(kernel)
+        elif _is_one_tile(kernel):
+            whole = f"const int64_t first = 0, rows = {kernel.rows};"
+            body += [whole, "(void)first, (void)rows;", *self.tile(kernel)]
         else:
             body += [
                 "",
@@ -96,7 +106,7 @@ class _CSource(Source):
         return lines
 
     def _run(self, kernel: Kernel, name: str) -> list[str]:
-        if kernel.rows is None:
+        if kernel.rows is None or (_is_one_tile(kernel) and not kernel.joins):
             return [f"{name}(call, (Task){{0, 1, 0}});"]
         limits = kernel.tasks, (kernel.rows + kernel.granule - 1) // kernel.granule
         fixed = [limit for limit in limits if isinstance(limit, int)]
@@ -108,6 +118,11 @@ class _CSource(Source):
         start, stride = self.size(self._partials(kernel)), self.size(kernel.partial_bytes)
         partials = f"partials = (Partials){{call->workspace + {start}, {stride}, tasks}};"
         return [f"tasks = {run}", partials, *map(self.join_call, kernel.joins)]
+
+
+def _is_one_tile(kernel: Kernel) -> bool:
+    is_one_task = isinstance(kernel.tasks, int) and kernel.tasks < 2
+    return is_one_task and isinstance(kernel.rows, int) and 0 < kernel.rows <= kernel.tile
 
 
 def _specialisation(name: str, general: str, call: Call, fixed: dict[str, int]) -> str:

@@ -71,13 +71,22 @@ class Expressions:
     def type(self, dtype: DType) -> str:
         return self.mask if dtype == BOOL else vector_type(dtype)
 
+    def position(self, size: Size) -> str:
+        return self.size(size)
+
+    def literal(self, value: Any, dtype: DType) -> str:
+        return number(value, dtype)
+
+    def site(self, check: int) -> str:
+        return str(check)
+
     def expression(self, value: Expression, dtype: DType) -> str:
         vector = self.type(dtype)
         match value:
             case program.Literal(literal):
-                return f"splat_{vector}({number(literal, dtype)})"
+                return f"splat_{vector}({self.literal(literal, dtype)})"
             case program.Position(start, step):
-                position = self.size(start)
+                position = self.position(start)
                 return f"ramp_i64v({position}, {step})" if step else f"splat_i64v({position})"
             case program.Load(access):
                 return self.load(access)
@@ -89,7 +98,8 @@ class Expressions:
                 return f"across_{vector}({join.name.upper()}, {self.text[operand]})"
             case program.Checked(operand, size, site, counts_back):
                 limits = f"{self.size(-size if counts_back else 0)}, {self.size(size)}"
-                return f"checked_i64v({self.text[operand]}, {limits}, {self.lanes}, call, {site})"
+                where = f"{self.lanes}, call, {self.site(site)}"
+                return f"checked_i64v({self.text[operand]}, {limits}, {where})"
             case program.Operation():
                 return self._operation(value, dtype)
 
@@ -153,7 +163,7 @@ class Expressions:
         return self.width if access.is_padded else self.lanes
 
     def _offset(self, access: Access) -> str:
-        offset = self.size(access.offset)
+        offset = self.position(access.offset)
         if not access.shift:
             return offset
         shift = f"{grouped(self.text[access.shift])}[0]"
@@ -163,7 +173,7 @@ class Expressions:
         span = f"all_lanes({self.lanes}, {self.at_edge})"
         for position, length, along_lanes in bounds:
             name = "lanes_within" if along_lanes else "if_within"
-            span = f"{name}({span}, {self.size(position)}, {self.size(length)})"
+            span = f"{name}({span}, {self.position(position)}, {self.size(length)})"
         return span
 
     def _operation(self, operation: program.Operation, dtype: DType) -> str:

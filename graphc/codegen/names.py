@@ -21,7 +21,7 @@ _OURS = """
 """
 # Our locals and functions, the standard library's types, and whatever could be a macro.
 _PATTERN = re.compile(
-    r"(v|i|step|slot)\d+|(kernel|join)_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*"
+    r"(v|i|step|slot)\d+|(kernel|join|stage)_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*"
     r"|[A-Z][A-Z0-9_]+|M_[A-Z0-9_]+[fl](\d+x?)?|[LP]_(tmp|cuser|cterm)\w+|cuda[A-Z]\w*"
 )
 

@@ -3,14 +3,16 @@
 import textwrap
 
 import graphc_templates
-from graphc.codegen.expressions import scalar_type, vector_type
+from graphc.codegen.expressions import Expressions, scalar_type, vector_type
 from graphc.codegen.names import Names, comment_text
 from graphc.codegen.statements import Dialect, StagePrinter, indented
 from graphc.lower import program
 from graphc.lower.program import Argument, Buffer, Call, Kernel, Program, Space, Stage
 from graphc_runtime.dtypes import type_text
-from graphc_runtime.sizes import Size, spell
+from graphc_runtime.errors import LimitError
+from graphc_runtime.sizes import Size, is_never_negative, spell
 
+MOST_CHARACTERS = 50_000_000
 _BASES = {
     Space.TEMPORARY: "call->workspace",
     Space.SCRATCH: "scratch",
@@ -32,6 +34,11 @@ class Source:
     def assemble(self, settings: list[str], functions: list[str]) -> str:
         """The whole text. `settings` are what the templates need to be told before they start."""
         own = "\n\n".join(functions)
+        if len(own) > MOST_CHARACTERS:
+            raise LimitError(
+                f"compile: expected at most {MOST_CHARACTERS:,} characters of source, got "
+                f"{len(own):,}; use `gc.scan` or `gc.vmap` in place of long Python loops."
+            )
         support = graphc_templates.support_code(own, self.library).strip()
         parts = [self._header(), *settings, support, "/* ---- The program ---- */", own]
         return "\n\n".join(parts) + "\n"
@@ -70,7 +77,8 @@ class Source:
         return "\n".join([f"{header} {{", *indented([*opening, *sizes, *body]), "}"])
 
     def summary(self, kernel: Kernel) -> str:
-        how = "" if kernel.rows is None else f"; {kernel.tile} of {kernel.rows} rows at a time"
+        is_whole = kernel.rows is None or is_never_negative(kernel.tile - kernel.rows)
+        how = "" if is_whole else f"; {kernel.tile} of {kernel.rows} rows at a time"
         return comment(textwrap.wrap(f"Computes {kernel.description}{how}.", 94))
 
     def pointers(self, kernel: Kernel) -> list[str]:
@@ -121,7 +129,8 @@ class Source:
     def stages(self, stages: list[Stage]) -> list[str]:
         lines = []
         for stage in stages:
-            body = StagePrinter(stage, self.dialect, self.size, self.buffer, self.routine).lines()
+            c = Expressions(stage.lane_bits, self.size, self.buffer, self.dialect.has_atomics)
+            body = StagePrinter(stage, self.dialect, c, self.routine).lines()
             if any(isinstance(each, program.Let) for each in program.statements(stage.body)):
                 body = self.scoped(stage, body)
             lines += ["", f"/* {comment_text(stage.description)} */", *body]

@@ -33,13 +33,11 @@ class StagePrinter:
         self,
         stage: Stage,
         dialect: Dialect,
-        size: Callable[[Size], str],
-        buffer: Callable[[Buffer], str],
+        expressions: Expressions,
         routine: Callable[[Call], tuple[str, list[program.Argument]]],
     ) -> None:
-        self.stage, self.size, self.routine = stage, size, routine
-        self.dialect = dialect
-        self.c = Expressions(stage.lane_bits, size, buffer, dialect.has_atomics)
+        self.stage, self.dialect, self.routine = stage, dialect, routine
+        self.c, self.size = expressions, expressions.size
         every = program.statements(stage.body)
         self.uses = Counter(local for each in every for local in program.locals_read(each))
         self.named = 0
@@ -78,12 +76,13 @@ class StagePrinter:
 
     def _let(self, let: program.Let, is_used_once: bool) -> list[str]:
         local, expression, is_mutable = let
-        text = self.c.expression(expression, local.dtype)
         if isinstance(expression, program.Literal) and not is_mutable:
-            self.c.text[local] = text
+            literal = self.c.literal(expression.value, local.dtype)
+            self.c.text[local] = f"splat_{self.c.type(local.dtype)}({literal})"
             if local.dtype != BOOL:
-                self.c.literals[local] = number(expression.value, local.dtype)
+                self.c.literals[local] = literal
             return []
+        text = self.c.expression(expression, local.dtype)
         is_short = len(text) <= LONGEST_INLINE and not isinstance(expression, program.Load)
         if is_used_once and is_short and not is_mutable:
             self.c.text[local] = text
@@ -126,7 +125,7 @@ class StagePrinter:
         c.lanes = c.at_edge = "1"
         if bounds:
             inside = " && ".join(
-                f"fits({self.size(position)}, {c.width if along_lanes else 1}, {self.size(length)})"
+                f"fits({c.position(position)}, {c.width if along_lanes else 1}, {self.size(length)})"
                 for position, length, along_lanes in bounds
             )
             return [f"FOR_INNER_VECTORS({header}, {inside}, {{", *body, "})"]

@@ -25,6 +25,7 @@ def tangents(outputs: Sequence[Node], directions: Mapping[Node, Node]) -> list[N
     return [known.get(output) or ir.zeros_like(output) for output in outputs]
 
 
+@ir.collector_paused()
 def adjoints(
     outputs: Sequence[Node], seeds: Sequence[Node], variables: Sequence[Node]
 ) -> list[Node]:

@@ -6,6 +6,7 @@ The rules of one primitive use others, so modules here reach one another through
 from graphc.ir.axes import *
 from graphc.ir.blockwise import *
 from graphc.ir.closed_forms import *
+from graphc.ir.collector import collector_paused as collector_paused
 from graphc.ir.contraction import *
 from graphc.ir.custom import *
 from graphc.ir.determinants import *

@@ -233,7 +233,7 @@ def with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from with_bodies(ir.topological(node.params[0].outputs))
 
 
-def prune_loops(outputs: Sequence[Node]) -> list[Node]:
+def prune_loops(outputs: Sequence[Node], known: dict[object, Any]) -> list[Node]:
     """The same values from loops that carry, stack and take only what is needed, and whose bodies
     are finished."""
     order, needed = ir.topological(outputs), set(outputs)
@@ -243,7 +243,9 @@ def prune_loops(outputs: Sequence[Node]) -> list[Node]:
         if node.op is RESULT and node in needed:
             wanted[node.operands[0]].add(node.params[0])
         if node.op is LOOP and node in needed:
-            body, _, _, used = kept[node] = _needed_part(node, wanted[node])
+            key = (node.params, frozenset(wanted[node]))
+            known[key] = known.get(key) or _needed_part(node, wanted[node], known)
+            body, _, _, used = kept[node] = known[key]
             pairs = zip(node.operands, body.parameters, strict=True)
             needed.update(operand for operand, parameter in pairs if parameter in used)
         elif node in needed:
@@ -259,7 +261,7 @@ def prune_loops(outputs: Sequence[Node]) -> list[Node]:
     return [new[output] for output in outputs]
 
 
-def _needed_part(node: Node, wanted: set[int]) -> tuple[Body, list[Node], list[int], set[Node]]:
+def _needed_part(node: Node, wanted: set[int], known: dict[object, Any]) -> tuple[Body, list[Node], list[int], set[Node]]:
     """A loop's body on fresh variables, its finished outputs, the positions of the needed ones,
     and its used parameters."""
     body, course = node.params
@@ -268,7 +270,7 @@ def _needed_part(node: Node, wanted: set[int]) -> tuple[Body, list[Node], list[i
     positions: list[int] = []
     while more := (wanted | ({0} if course.guarded else set())).difference(positions):
         positions = sorted({*positions, *more})
-        outputs = ir.finish([body.outputs[position] for position in positions])
+        outputs = ir.finish([body.outputs[position] for position in positions], known)
         used = set(ir.topological(outputs))
         wanted = {position for position in range(body.carries) if body.parameters[position] in used}
     used |= {body.parameters[i] for i in positions if i < body.carries}

@@ -16,13 +16,15 @@ from typing import Any, TypeAlias
 
 from graphc import ir
 from graphc_runtime.dtypes import Data, DType, type_text
-from graphc_runtime.errors import Origin
+from graphc_runtime.errors import LimitError, Origin
 from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Shape, Size
 
 Params: TypeAlias = tuple[Any, ...]
 Axes: TypeAlias = tuple[int, ...]
 Type: TypeAlias = tuple[DType, Shape]
+
+MOST_AXES = 60  # NumPy allows 64, and evaluating a node may take a few more than it has
 
 PRIMITIVES: dict[str, Primitive] = {}
 _interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
@@ -56,11 +58,14 @@ class Node:
         self.operands = operands
         self.params = params
         self.dtype, self.shape = op.infer(operands, params)
+        if len(self.shape) > MOST_AXES:
+            raise LimitError(f"{op.name}: expected at most {MOST_AXES} axes, got {self.ndim}.")
         # Depth, then a hash of the structure: orders commutative operands the same way in every
         # process, whatever was built before.
         ranks = [operand.rank for operand in operands]
         code = zlib.crc32(repr(params).encode(errors="replace"), op.code) if params else op.code
         self.rank: tuple[int, int] = (max(ranks)[0] + 1 if ranks else 0, hash((code, *ranks)))
+        ir.check_size(self.rank[0])  # so that an endless Python loop is refused as it goes
         self.serial = next(_serials)  # a node cannot depend on one with a larger serial
         self.origin: Origin | None = None  # the user's line that first made it
         self.mask: tuple[Node | None] | None = None  # cache of `liveness.live`

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from graphc import ir
 from graphc.ir.node import Node
@@ -28,16 +29,15 @@ def topological(outputs: Iterable[Node], since: int = 0) -> list[Node]:
     """The outputs and all they depend on, operands first, but for nodes older than `since`."""
     order: list[Node] = []
     seen: set[Node] = set()
-    pending = [(node, False) for node in reversed(list(outputs))]
+    pending: list[Any] = list(outputs)[::-1]
     while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            order.append(node)
+        node = pending.pop()
+        if node is None:  # the operands of the node beneath it are done
+            order.append(pending.pop())
         elif node not in seen and node.serial >= since:
             seen.add(node)
-            check_size(len(seen))
-            pending.append((node, True))
-            pending += [(operand, False) for operand in node.operands if operand not in seen]
+            pending += (node, None, *node.operands)
+    check_size(len(order))
     return order
 
 
@@ -110,13 +110,16 @@ def rewrite(outputs: Sequence[Node], rule: Callable[[Node], Node | None]) -> lis
     return [new[node] for node in outputs]
 
 
-def finish(outputs: Sequence[Node]) -> list[Node]:
-    """The graph as targets run it, once no more derivatives will be taken."""
+def finish(outputs: Sequence[Node], known: dict[object, Any] | None = None) -> list[Node]:
+    """The graph as targets run it, once no more derivatives will be taken.
+
+    `known` remembers the bodies of loops, which nested derivatives hold many times over.
+    """
 
     dropped = ir.STOP_GRADIENT, ir.WITH_TRACE, ir.WITH_MASK, ir.CUSTOM_RULE, ir.SURROGATE
     outputs = rewrite(outputs, ir.guard_contraction)  # while the hints still give their masks
     outputs = rewrite(outputs, lambda node: node.operands[0] if node.op in dropped else None)
-    return ir.prune_loops(ir.expand_composites(outputs))
+    return ir.prune_loops(ir.expand_composites(outputs), {} if known is None else known)
 
 
 def assumptions(nodes: Iterable[Node]) -> list[Assumption]:

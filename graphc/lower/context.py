@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.lower.grain import Grain
 from graphc.lower.machines import Machine
 from graphc.lower.program import Access, Buffer, Call, Join, Kernel, Repeat, Space, Stage, Statement
 from graphc.lower.steps import Step
@@ -19,6 +20,7 @@ class Surroundings:
     """What a kernel needs to know of the whole program."""
 
     machine: Machine
+    grain: Grain
     stored: set[Node]
     leaving: set[Node]  # the nodes that outlive the kernel that writes them
     writers: Counter[Node]  # how many steps write each node

@@ -8,6 +8,7 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.lower import repeats, schedule, views
 from graphc.lower.context import Surroundings
+from graphc.lower.grain import COARSE, Grain, choose_grain
 from graphc.lower.homes import Homes, row_by_row
 from graphc.lower.kernels import build_kernel
 from graphc.lower.machines import Machine
@@ -34,14 +35,16 @@ from graphc_runtime.sizes import product
 MOST_NESTED = 8  # loops and branches
 
 
+@ir.collector_paused()
 def lower(
     inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, machine: Machine
 ) -> Program:
+    grain = choose_grain(outputs) if machine.shares_stages else COARSE
     outputs, windows = open_windows(outputs)
     outputs, accumulations = _rewritten(outputs)
     outputs = _distinct_arrays(outputs)
     homes = Homes(inputs, outputs, signature, windows)
-    block = _Block(outputs, accumulations, homes, machine)
+    block = _Block(outputs, accumulations, homes, machine, grain)
     order = block.build(0)
     return Program(
         arrays=homes.arrays,
@@ -51,6 +54,7 @@ def lower(
         temporary_bytes=plan_temporaries(order),
         check_sites=homes.sites,
         row_by_row=row_by_row(block.groups, homes),
+        shares_stages=grain.is_shared,
     )
 
 
@@ -64,10 +68,11 @@ class _Block:
     """The steps of a whole program, or of a loop's body, in the groups that become kernels."""
 
     def __init__(
-        self, outputs: list[Node], accumulations: set[Node], homes: Homes, machine: Machine
+        self, outputs: list[Node], accumulations: set[Node], homes: Homes, machine: Machine, grain: Grain
     ) -> None:
         self.outputs, self.homes, self.machine = outputs, homes, machine
-        self.found = Steps(outputs, accumulations)
+        self.grain = grain
+        self.found = Steps(outputs, accumulations, grain)
         steps = self.found.steps
         self.edges = schedule.find_edges(steps)
         large = set(filter(machine.is_alone, steps))
@@ -90,6 +95,7 @@ class _Block:
         writers, homes = Counter(step.node for step in self.found.steps), self.homes
         around = Surroundings(
             self.machine,
+            self.grain,
             self.found.stored,
             leaving,
             writers,
@@ -120,7 +126,7 @@ class _Block:
         rows = repeats.as_rows(values, turn.places)
         results = [ir.RESULT.apply([loop], (position,)) for position in range(len(rows))]
         homes.share((*turn.inputs, *rows), (*(x.node for x in step.operands), *results))
-        block = _Block(rows, accumulations, homes, self.machine)
+        block = _Block(rows, accumulations, homes, self.machine, self.grain)
         block.loops = (*self.loops, loop)
 
         count = product(body.parameters[0].shape) if course.guarded else 0

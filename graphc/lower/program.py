@@ -7,6 +7,7 @@ vector with one value for each lane. Offsets and bounds are sizes in which loop 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -31,6 +32,7 @@ class OwnName(str):
     __hash__ = str.__hash__
 
 
+@functools.cache
 def own(name: str) -> Polynomial:
     return named(OwnName(name))
 
@@ -281,6 +283,7 @@ class Program:
     temporary_bytes: Size
     check_sites: list[CheckSite]
     row_by_row: set[Buffer]  # the arrays of which each tile touches only its own first indices
+    shares_stages: bool = False  # whether those that are alike are to be one function
 
     @property
     def kernels(self) -> list[Kernel]:

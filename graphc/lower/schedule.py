@@ -19,8 +19,7 @@ from graphc.lower.views import Element, each
 from graphc_runtime.sizes import estimate
 
 FEWEST_ROWS = 16
-# C compilers take more than linear time in the length of a block and of a function.
-NEST_COST, KERNEL_COST = 2500, 5000
+KERNEL_COST = 5000  # C compilers take more than linear time in the length of a function
 
 
 class Edge(NamedTuple):
@@ -119,7 +118,7 @@ def kernels(
     return list(_grouped(levels, key, KERNEL_COST))
 
 
-def stages(steps: list[Step], edges: list[Edge], leaving: set[Node]) -> list[list[Step]]:
+def stages(steps: list[Step], edges: list[Edge], leaving: set[Node], nest_cost: int) -> list[list[Step]]:
     """The steps of each stage of one kernel, whose inner edges are given."""
     fused = set(filter(stays_in_register, edges))
     levels = _earliest(steps, edges, fused, {})
@@ -132,7 +131,7 @@ def stages(steps: list[Step], edges: list[Edge], leaving: set[Node]) -> list[lis
             return step
         return Kind.PRODUCT if step.kind is Kind.PRODUCT else (step.domain, step.row)
 
-    groups = list(_grouped(levels, key, NEST_COST))
+    groups = list(_grouped(levels, key, nest_cost))
     if not any(step.kind is Kind.PRODUCT for step in steps):
         return groups
     # Values go through scratch here anyway, and a processor overlaps short loops' turns best. So

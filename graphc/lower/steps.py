@@ -14,12 +14,12 @@ from typing import NamedTuple
 from graphc import ir
 from graphc.ir import Node
 from graphc.lower import views
+from graphc.lower.grain import Grain
 from graphc.lower.prepare import is_long_concatenation, masked_operands, oriented
 from graphc.lower.views import Element, Index, each
 from graphc_runtime.sizes import Shape, Size, estimate, product
 
-RECOMPUTE_COST = 16  # what an expression may cost and still be repeated rather than stored
-RECOMPUTE_SOURCES = 2  # and how many arrays it may read
+RECOMPUTE_SOURCES = 2  # the arrays that an expression may read and still be repeated, not stored
 RECOMPUTE_PADS = 3
 REPEAT_COST = 3  # the cost allowed under a broadcast, which repeats it many times
 ROUTINE_COST = 100  # for each element, beyond the multiplications of a matrix routine
@@ -116,8 +116,8 @@ def root(node: Node) -> Node:
 class Steps:
     """The steps that compute `outputs`, in an order that works, and the nodes that are stored."""
 
-    def __init__(self, outputs: Sequence[Node], accumulations: set[Node]) -> None:
-        self.accumulations = accumulations
+    def __init__(self, outputs: Sequence[Node], accumulations: set[Node], grain: Grain) -> None:
+        self.accumulations, self.budget = accumulations, grain.recompute_cost
         order = ir.topological(outputs)
         self.stored = self._choose_stored(order, outputs)
         needed, found = set(outputs), []
@@ -147,7 +147,7 @@ class Steps:
             for operand in node.operands:
                 if operand in inline and _must_be_stored(node, inline[operand]):
                     del inline[operand]
-            expression = None if node in stored else _expression(node, inline)
+            expression = None if node in stored else _expression(node, inline, self.budget)
             if expression is not None:
                 inline[node] = expression
         return {node for node in order if node not in inline}
@@ -265,7 +265,7 @@ def parts(element: Element) -> list[Element]:
     return [element.of(operand) for operand in node.operands]
 
 
-def _expression(node: Node, inline: dict[Node, Expression]) -> Expression | None:
+def _expression(node: Node, inline: dict[Node, Expression], budget: int) -> Expression | None:
     """What the node costs each user, or None if it is better stored."""
     is_arithmetic = isinstance(node.op, ir.Elementwise) and node.op is not ir.INDEX_CHECK
     if not node.operands:
@@ -285,7 +285,7 @@ def _expression(node: Node, inline: dict[Node, Expression]) -> Expression | None
         return None
     if is_arithmetic and any(map(is_long_concatenation, expression.sources)):
         return None
-    is_cheap = expression.cost <= RECOMPUTE_COST and len(expression.sources) <= RECOMPUTE_SOURCES
+    is_cheap = expression.cost <= budget and len(expression.sources) <= RECOMPUTE_SOURCES
     return expression if is_cheap and expression.depth <= LONGEST_CHAIN else None
 
 

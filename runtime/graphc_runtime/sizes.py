@@ -44,9 +44,13 @@ class Polynomial:
         return spell(self, str, "(({}) // ({}))")
 
     def __add__(self, other: Size) -> Size:
+        if isinstance(other, int) and not other:
+            return self
         return _collect([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return Polynomial({key: c * other for key, c in self.terms.items()}) if other else 0
         return _collect(
             (tuple(sorted(left + right, key=str)) if right else left, a * b)
             for left, a in self.terms.items()
@@ -91,8 +95,9 @@ def product(sizes: Iterable[Size]) -> Size:
 def names(size: Size) -> set[str]:
     """The names that a size depends on."""
     found: set[str] = set()
-    for factor in (factor for monomial in _terms(size) for factor in monomial):
-        found |= {factor} if isinstance(factor, str) else names(factor[0]) | names(factor[1])
+    for monomial in () if isinstance(size, int) else size.terms:
+        for factor in monomial:
+            found |= {factor} if isinstance(factor, str) else names(factor[0]) | names(factor[1])
     return found
 
 
@@ -140,6 +145,9 @@ def coefficient(size: Size, name: str) -> Size:
 
 def spell(size: Size, name: Callable[[str], str], quotient: str) -> str:
     """A size as an expression, given the spelling of names and the format of a division."""
+
+    if isinstance(size, int):
+        return str(size)
 
     def factor_text(factor: Factor) -> str:
         if isinstance(factor, str):

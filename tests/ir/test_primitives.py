@@ -160,7 +160,7 @@ def test_blockwise_cases(name):
 def test_batched_rows(target):
     def maker(row):
         if "f" not in row.kinds:
-            return lambda shape, seed: sample(shape, np.int32, seed)
+            return lambda shape, seed: sample(shape, np.int32 if "i" in row.kinds else bool, seed)
         return lambda shape, seed: np.random.default_rng(seed).uniform(*row.domain, shape)
 
     def reference(row):

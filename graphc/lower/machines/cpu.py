@@ -30,6 +30,7 @@ class Cpu:
     cache_bytes: int = 512 * 1024  # of the largest cache that a core has to itself
     tiling: bool = True
     has_atomics = False
+    shares_stages = True
     packs_operands = True
     widest_mirror = 8192
     routine_tile = TileShape(256, 256)

@@ -33,6 +33,7 @@ PRODUCT_TILE = 64  # the side of the square of a large product that a block form
 class Gpu:
     tiling: bool = True
     has_atomics = True
+    shares_stages = False
     packs_operands = False
     widest_mirror = 256
     routine_tile = TileShape(1, 1, 4 * WARP)

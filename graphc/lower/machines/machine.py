@@ -38,6 +38,7 @@ class NestFacts(NamedTuple):
 class Machine(Protocol):
     tiling: bool  # off only to test that results do not depend on it
     has_atomics: bool
+    shares_stages: bool  # whether the like stages of a long program become one function
     packs_operands: bool  # whether its products need their operands laid out for them
     widest_mirror: int  # bytes in a row of an array that is transposed through scratch
     routine_tile: TileShape  # of the matrices, or the vectors, that go through a routine

@@ -1,0 +1,87 @@
+"""Very long programs, and the limits beyond which a graph is refused."""
+
+import random
+import sys
+
+import numpy as np
+import pytest
+
+import graphc as gc
+from checks import same, sample
+from graphc import ir
+from graphc.codegen import source
+from graphc.lower import grain
+
+
+def test_a_chain_of_20000_operations_and_its_slope():
+    def chain(x):
+        for step in range(10_000):
+            x = np.sin(x) + 1e-6 * (step % 7)
+        return x
+
+    x = np.linspace(0.1, 1, 37)
+    assert sys.getrecursionlimit() < 10_000
+    compiled = gc.jit(chain).compile(gc.input("x", "n"))
+    same(compiled(x), chain(x))
+    same(gc.grad(chain, mode="reverse")(0.5), chain(0.5 + 1e-30j).imag * 1e30, rtol=1e-9)
+    assert compiled.source.count("sin_f64v(") < 100  # what the C compiler's time depends on
+
+
+def test_a_chain_that_does_not_repeat_has_few_kinds_of_stage():
+    functions = [np.sin, np.cos, np.tanh, np.arctan, np.negative, lambda x: x * 0.9, np.square]
+    chosen = random.Random(0).choices(functions, k=2000)
+
+    def chain(x):
+        for f in chosen:
+            x = f(x)
+        return x
+
+    compiled = gc.jit(chain).compile(sample(20))
+    same(compiled(sample(20)), chain(sample(20)))
+    assert compiled.source.count("void stage_") < 100
+
+
+@pytest.mark.parametrize("most_patterns", [0, 10**6])
+def test_shared_stages_of_every_kind(monkeypatch, most_patterns):
+    monkeypatch.setattr(grain, "LONG_CHAIN", 0)
+    monkeypatch.setattr(grain, "MOST_PATTERNS", most_patterns)
+
+    def f(x, w, index):
+        for step in range(3):
+            x = np.tanh(x @ w) + np.pad(x, ((step, 0), (0, 0)))[: x.shape[0]] * np.float32(step)
+            x = x - x.mean(0) + np.where(x > step, x[index[step]], 0.5) + np.cumsum(x, 1) / 9
+        last, stack = gc.scan(lambda c, row: (np.sin(c * row), c.max()), x[0], x)
+        return x, last, stack, np.linalg.solve(w, x.T), np.argsort(x, 0) + 2**40
+
+    w, index = sample((7, 7)) + 3 * np.eye(7), np.array([0, -1, 5])
+    compiled = gc.jit(f).compile(gc.input("x", ("n", 7)), w, index)
+    assert "stage_0(" in compiled.source
+    for rows in (6, 3001):
+        x = sample((rows, 7))
+        for got, want in zip(compiled(x, w, index), f(x, w, index), strict=True):
+            same(got, want, rtol=1e-8)
+    with pytest.raises(IndexError, match="5 is out of range"):
+        compiled(sample((5, 7)), w, index)
+
+
+def test_the_limit_on_axes(cpu_target):
+    x = sample((2, 3) + (1,) * 58)
+    same(gc.jit(gc.grad(lambda x: np.sum(np.sin(x).sum(0) * 2)), cpu_target)(x), 2 * np.cos(x))
+    for too_many in (lambda: gc.input("x", (1,) * 61), lambda: gc.hessian(np.sum)(x)):
+        with pytest.raises(gc.LimitError, match="at most 60 axes"):
+            too_many()
+
+
+def test_an_endless_python_loop_is_refused_as_it_goes(monkeypatch):
+    monkeypatch.setattr(ir.walk, "NODE_LIMIT", 500)
+    x = gc.input("x")
+    with pytest.raises(gc.LimitError, match="nodes"):
+        for _ in range(501):
+            x = np.sin(x)
+
+
+@pytest.mark.parametrize("target", ["c", "cuda"])
+def test_the_limit_on_source(monkeypatch, target):
+    monkeypatch.setattr(source, "MOST_CHARACTERS", 100)
+    with pytest.raises(gc.LimitError, match="characters of source"):
+        gc.jit(np.sin, target).compile(sample(9))
