@@ -32,9 +32,9 @@ class LongSource(CSource):
         return [*super().helpers(), *self._definitions, UNOPTIMISED]
 
     def stages(self, stages: list[Stage]) -> list[str]:
-        return [line for stage in stages for line in self._call(stage)]
+        return ["", *map(self._call, stages)] if stages else []
 
-    def _call(self, stage: Stage) -> list[str]:
+    def _call(self, stage: Stage) -> str:
         c = _Parameters(stage, self)
         body = StagePrinter(stage, self.dialect, c, self.routine).lines()
         header = f"({', '.join(['Call *call', *(' '.join(x) for x in c.arguments.values())])}) {{"
@@ -43,7 +43,7 @@ class LongSource(CSource):
             name = self._shared[text] = f"stage_{len(self._shared)}"
             note = f"/* {comment_text(stage.description)} */"
             self._definitions.append(f"{note}\nROUTINE void {name}{text}")
-        return [f"{self._shared[text]}({', '.join(['call', *(x for _, x in c.arguments)])});"]
+        return f"{self._shared[text]}({', '.join(['call', *(x for _, x in c.arguments)])});"
 
 
 class _Parameters(Expressions):
@@ -62,7 +62,9 @@ class _Parameters(Expressions):
 
     def _buffer(self, buffer: Buffer) -> str:
         constant = "const " if buffer.space in (Space.ARGUMENT, Space.CONSTANT) else ""
-        return self._parameter(f"{constant}{scalar_type(buffer.dtype)} *", self.source.buffer(buffer))
+        return self._parameter(
+            f"{constant}{scalar_type(buffer.dtype)} *", self.source.buffer(buffer)
+        )
 
     def _size(self, size: Size) -> str:
         def name_of(name: str) -> str:

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from graphc.codegen.expressions import Expressions, number, scalar_type
+from graphc.codegen.expressions import Expressions, scalar_type
 from graphc.lower import program
-from graphc.lower.program import Access, Buffer, Call, Loop, Role, Stage, Statement
+from graphc.lower.program import Access, Call, Loop, Role, Stage, Statement
 from graphc_runtime.dtypes import BOOL
-from graphc_runtime.sizes import Size
 
 LONGEST_INLINE = 48  # characters, up to which a value used once is written where it is used
 
@@ -125,8 +124,8 @@ class StagePrinter:
         c.lanes = c.at_edge = "1"
         if bounds:
             inside = " && ".join(
-                f"fits({c.position(position)}, {c.width if along_lanes else 1}, {self.size(length)})"
-                for position, length, along_lanes in bounds
+                f"fits({c.position(start)}, {c.width if along_lanes else 1}, {self.size(length)})"
+                for start, length, along_lanes in bounds
             )
             return [f"FOR_INNER_VECTORS({header}, {inside}, {{", *body, "})"]
         name = "FOR_VECTORS" if loop.role is Role.EXACT_LANES else "FOR_PADDED_VECTORS"

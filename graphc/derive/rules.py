@@ -73,7 +73,7 @@ def is_linear(slope: Node, directions: Sequence[Node]) -> bool:
             vanishing.add(node)
     others = {t: ir.variable("direction", t.dtype, t.shape) for t in directions}
     derivative = _along(slope, others) or ir.zeros_like(slope)
-    return slope in vanishing and not ir.dependents(ir.prune_loops([derivative]), directions)
+    return slope in vanishing and not ir.dependents(ir.prune_loops([derivative], {}), directions)
 
 
 def _along(slope: Node, directions: Mapping[Node, Node | None]) -> Node | None:

@@ -261,7 +261,9 @@ def prune_loops(outputs: Sequence[Node], known: dict[object, Any]) -> list[Node]
     return [new[output] for output in outputs]
 
 
-def _needed_part(node: Node, wanted: set[int], known: dict[object, Any]) -> tuple[Body, list[Node], list[int], set[Node]]:
+def _needed_part(
+    node: Node, wanted: set[int], known: dict[object, Any]
+) -> tuple[Body, list[Node], list[int], set[Node]]:
     """A loop's body on fresh variables, its finished outputs, the positions of the needed ones,
     and its used parameters."""
     body, course = node.params

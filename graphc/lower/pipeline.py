@@ -68,7 +68,12 @@ class _Block:
     """The steps of a whole program, or of a loop's body, in the groups that become kernels."""
 
     def __init__(
-        self, outputs: list[Node], accumulations: set[Node], homes: Homes, machine: Machine, grain: Grain
+        self,
+        outputs: list[Node],
+        accumulations: set[Node],
+        homes: Homes,
+        machine: Machine,
+        grain: Grain,
     ) -> None:
         self.outputs, self.homes, self.machine = outputs, homes, machine
         self.grain = grain

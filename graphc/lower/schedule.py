@@ -118,7 +118,9 @@ def kernels(
     return list(_grouped(levels, key, KERNEL_COST))
 
 
-def stages(steps: list[Step], edges: list[Edge], leaving: set[Node], nest_cost: int) -> list[list[Step]]:
+def stages(
+    steps: list[Step], edges: list[Edge], leaving: set[Node], nest_cost: int
+) -> list[list[Step]]:
     """The steps of each stage of one kernel, whose inner edges are given."""
     fused = set(filter(stays_in_register, edges))
     levels = _earliest(steps, edges, fused, {})
