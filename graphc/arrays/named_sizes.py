@@ -63,6 +63,7 @@ class NamedSize(Array):
         return self
 
     __copy__ = __deepcopy__
+    __str__ = __repr__  # not the listing that other Arrays print
     __add__ = __radd__ = __iadd__ = _size_operator("__add__", operator.add)
     __mul__ = __rmul__ = __imul__ = _size_operator("__mul__", operator.mul)
     __sub__ = __isub__ = _size_operator("__sub__", operator.sub)

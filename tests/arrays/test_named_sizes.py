@@ -107,3 +107,8 @@ def test_assumptions_are_checked_at_each_call(target, text, n, error):
     same(f(np.arange(6.0)), eval(text, {"v": np.arange(6.0)}))
     with pytest.raises(error):
         f(np.zeros(n))
+
+
+def test_a_size_prints_as_its_formula():
+    size = gc.input("x", "n").shape[0]
+    assert [str(size), f"{size}", str(size + 1)] == ["n", "n", "n + 1"]
