@@ -62,11 +62,21 @@ INLINE $V load_inside_$V(const $T *array, int64_t offset, int64_t stride, Span s
 
 typedef uint8_t flags_$I __attribute__((vector_size($LANES), aligned(1), may_alias));
 
+/* Each lane tests its own byte of a word, which is quicker than moving single bytes to lanes. */
+#define WORD_OF_LANE(lane, words) words[lane / 4]
+
+#define BYTE_OF_LANE(lane, unused) (int32_t)(255u << lane % 4 * 8)
+
 /* Booleans are bytes in memory and masks in registers. */
 INLINE $I load_flags_$I(const uint8_t *from, int64_t stride, int lanes) {
     $I x = {0};
-    if (stride == 1 && lanes == $LANES) x = ($I){EACH_$LANES(READ_LANE, from)};
-    else for (int lane = 0; lane < lanes; lane++) x[lane] = from[lane * stride];
+    if (stride == 1 && lanes == $LANES) {
+        int32_t words[($LANES + 3) / 4] = {0};
+        memcpy(words, from, $LANES);
+        x = ($I){EACH_$LANES(WORD_OF_LANE, words)} & ($I){EACH_$LANES(BYTE_OF_LANE, 0)};
+    } else {
+        for (int lane = 0; lane < lanes; lane++) x[lane] = from[lane * stride];
+    }
     return ($I)(x != 0);
 }
 

@@ -50,7 +50,7 @@ def test_shared_stages_of_every_kind(monkeypatch, most_patterns):
         for step in range(3):
             x = np.tanh(x @ w) + np.pad(x, ((step, 0), (0, 0)))[: x.shape[0]] * np.float32(step)
             x = x - x.mean(0) + np.where(x > step, x[index[step]], 0.5) + np.cumsum(x, 1) / 9
-        last, stack = gc.scan(lambda c, row: (np.sin(c * row), c.max()), x[0], x)
+        last, stack = gc.scan(lambda c, row: (np.sin(c / 2 + row), c.max()), x[0], x)
         return x, last, stack, np.linalg.solve(w, x.T), np.argsort(x, 0) + 2**40
 
     w, index = sample((7, 7)) + 3 * np.eye(7), np.array([0, -1, 5])
