@@ -1,33 +1,40 @@
-"""Runs a compiled function's source as a program of its own: under a sanitiser, or an emulator.
+"""Runs an exported function as a program of its own: under a sanitiser, or an emulator.
 
-Every array gets an allocation of exactly its size, and a kernel's tasks run one after another.
+Every array gets an allocation of exactly its size. So does the workspace, which is misaligned.
 """
 
 import subprocess
 
 import numpy as np
 
+from graphc.codegen.expressions import scalar_type
+from graphc_runtime.native import thread_count
 from graphc_runtime.sizes import resolve
 
 MAIN = r"""
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include "program.h"
 
-static void in_turn(Call *call, void (*kernel)(Call *, Task), int tasks) {
-    for (int number = tasks; number-- > 0;)
-        kernel(call, (Task){number, tasks, number % call->threads});
+static void *take(size_t bytes) {
+    void *memory = malloc(bytes);
+    if (fread(memory, 1, bytes, stdin) != bytes) exit(99);
+    return memory;
 }
 
 int main(void) {
-    int64_t header[5], sizes[8], bytes[200];  /* threads, workspace, sizes, arrays, first result */
-    void *arrays[200];
-    fread(header, 8, 5, stdin);
-    fread(sizes, 8, header[2], stdin), fread(bytes, 8, header[3], stdin);
-    for (int i = 0; i < header[3]; i++) fread(arrays[i] = malloc(bytes[i]), 1, bytes[i], stdin);
-    Call call = {arrays, sizes, aligned_alloc(64, header[1]), header[0], in_turn};
-    memset(call.workspace, 0xff, header[1]);  /* NaN, to show any use of what was never written */
-    int status = graphc_run(&call);
-    for (int i = header[4]; i < header[3]; i++) fwrite(arrays[i], 1, bytes[i], stdout);
+    int64_t *header = take(32), *sizes = take(8 * header[1]), *bytes = take(8 * header[2]);
+    int threads = header[0], count = header[2], first_result = header[3];
+    void **arrays = calloc(count + 1, sizeof *arrays);
+    for (int i = 0; i < count; i++) arrays[i] = take(bytes[i]);
+    size_t room = program_threaded_workspace_bytes(SIZES threads);
+    char *workspace = malloc(room + 1);
+    memset(workspace, 0xff, room + 1);  /* NaN, to show any use of what was never written */
+    program_status status = program_threaded(ARRAYS SIZES workspace + 1, room, threads);
+    for (int i = first_result; i < count; i++) fwrite(arrays[i], 1, bytes[i], stdout);
+    if (status) fputs(program_status_text(status), stderr);
+    (void)sizes;
     return status;
 }
 """
@@ -35,27 +42,41 @@ int main(void) {
 
 def run_standalone(compiled, arguments, folder, build, launcher=()):
     """The leaves of the results, from the executable that the command `build` makes."""
-    from graphc_runtime.native import thread_count
+    return build_standalone(compiled, folder, build, launcher)(*arguments)
 
-    signature, program = compiled._signature, compiled._target.program
+
+def build_standalone(compiled, folder, build, launcher=()):
+    """A function that runs the executable. Any status but success is an AssertionError."""
+    signature = compiled._signature
+    compiled.export(folder, "program")
+    arrays = [
+        f"arrays[{i}], " if slot.shape else f"*({scalar_type(slot.dtype)} *)arrays[{i}], "
+        for i, slot in enumerate(signature.arguments)
+    ]
+    arrays += [f"arrays[{len(arrays) + i}], " for i in range(len(signature.results))]
+    sizes = [f"sizes[{i}], " for i in range(len(signature.size_sources))]
+    main = MAIN.replace("ARRAYS ", "".join(arrays)).replace("SIZES ", "".join(sizes))
+    (folder / "main.c").write_text(main)
+    subprocess.run([*build, "main.c", "program.c", "-o", "main", "-lm"], cwd=folder, check=True)
+    return lambda *arguments: exchange(signature, arguments, [*launcher, folder / "main"])
+
+
+def exchange(signature, arguments, command, variables=None):
+    """Send the arguments to a program like `MAIN`, and read its results."""
     arrays, sizes = signature.bind(signature.leaves(arguments))
     results = [
         np.full([resolve(size, sizes) for size in slot.shape], 1, slot.dtype)
         for slot in signature.results
     ]
-    every = [*arrays, *results, *program.constants]
-    workspace = compiled._target.workspace_bytes(sizes)
-    words = [thread_count(), workspace, len(sizes), len(every), len(arrays)]
+    every = [*arrays, *results]
+    words = [thread_count(), len(sizes), len(every), len(arrays)]
     words += [*sizes.values(), *(array.nbytes for array in every)]
-    (folder / "main.c").write_text(compiled.source + MAIN)
-    flags = ["-std=gnu11", "-fwrapv", "-ffp-contract=fast", "-w"]
-    subprocess.run([*build, *flags, "main.c", "-o", "main", "-lm"], cwd=folder, check=True)
-    given = b"".join(array.tobytes() for array in [np.array(words, np.int64), *every])
     done = subprocess.run(
-        [*launcher, folder / "main"],
-        input=given,
+        command,
+        input=b"".join(array.tobytes() for array in [np.array(words, np.int64), *every]),
         capture_output=True,
-        env={"ASAN_OPTIONS": "detect_leaks=0"},
+        env={"ASAN_OPTIONS": "detect_leaks=0", **(variables or {})},
+        timeout=300,
     )
     assert done.returncode == 0, done.stderr.decode()
     starts = np.cumsum([0, *(result.nbytes for result in results)])

@@ -71,7 +71,7 @@ def _needs(loops: program.Program) -> Needs:
     every = (each for stage in stages for each in program.statements(stage.body))
     return Needs(
         loops.temporary_bytes,
-        tuple(k.scratch_bytes + k.partial_bytes * k.tasks_per_thread for k in loops.kernels),
+        tuple(kernel.bytes_per_thread for kernel in loops.kernels),
         any(isinstance(each, program.Call) and each.routine in BLAS_ROUTINES for each in every),
         any(map(_is_loop, loops.order)),
     )

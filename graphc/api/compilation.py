@@ -1,6 +1,8 @@
 """`compile`, and the `Compiled` function that it gives."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from graphc import ir
@@ -33,6 +35,7 @@ class Compiled(Function):
         outputs = _closed(results.nodes, inputs)
         signature = _signature(arguments, Tree(outputs, results.structure))
         outputs = ir.finish(outputs)
+        self._graph, self._is_cuda = (inputs, outputs), target.startswith("cuda")
         runner = build(inputs, outputs, signature)
         if find_nan:
             from graphc.report.nans import Watched
@@ -51,6 +54,12 @@ class Compiled(Function):
     def explain(self) -> str:
         """The graph, and the kernels that it became."""
         return self._target.explain()
+
+    def export(self, folder: str | os.PathLike[str], name: str) -> list[Path]:
+        """Write name.h, name.c (name.cu for CUDA) and CMakeLists.txt, and give their paths."""
+        from graphc.export import export
+
+        return export(*self._graph, self._signature, self._is_cuda, folder, name)
 
 
 def compile(

@@ -16,8 +16,8 @@ _OPENING = ("const Call *call = &parameters;",)
 _OUTSIDE = (Space.ARGUMENT, Space.RESULT, Space.CONSTANT)
 
 
-def cuda_source(loops: Program) -> str:
-    return _CudaSource(loops, CUDA, "cuda").text()
+def cuda_source(loops: Program, linkage: str = 'extern "C"') -> str:
+    return _CudaSource(loops, linkage).text()
 
 
 def launch_plan(loops: Program) -> Plan:
@@ -37,6 +37,10 @@ def launch_plan(loops: Program) -> Plan:
 
 
 class _CudaSource(Source):
+    def __init__(self, loops: Program, linkage: str) -> None:
+        super().__init__(loops, CUDA, "cuda")
+        self.linkage = linkage
+
     def text(self) -> str:
         functions = []
         for number, kernel in enumerate(self.program.kernels):
@@ -84,7 +88,7 @@ class _CudaSource(Source):
             ]
         if kernel.has_shared_partials:
             body.append(f"copy_bytes(saved, partials, {kernel.partial_bytes});")
-        header = _header(self.summary(kernel), f"kernel_{number}", kernel.threads)
+        header = self._header_of(self.summary(kernel), f"kernel_{number}", kernel.threads)
         return self.function(header, body, _OPENING)
 
     def _private_memory(self, kernel: Kernel) -> list[str]:
@@ -107,7 +111,7 @@ class _CudaSource(Source):
         fields = f"call->workspace + {start}, {stride}, call->blocks, blockIdx.x"
         body = [f"Partials partials = {{{fields}}};"]
         note = f"/* Joins the partial results of kernel_{number}'s blocks. */"
-        header = _header(note, f"join_{number}", JOIN_THREADS)
+        header = self._header_of(note, f"join_{number}", JOIN_THREADS)
         return self.function(header, [*body, *map(self.join_call, kernel.joins)], _OPENING)
 
     def while_running(self, repeat: program.Repeat) -> list[str]:
@@ -122,10 +126,9 @@ class _CudaSource(Source):
         # The lengths of the lists say how many outputs and terms there are.
         return name, [x for key, x in call.arguments.items() if key not in ("outputs", "terms")]
 
-
-def _header(note: str, name: str, threads: int) -> str:
-    kind = f'extern "C" __global__ void __launch_bounds__({threads})'
-    return f"{note}\n{kind}\n{name}(const __grid_constant__ Call parameters)"
+    def _header_of(self, note: str, name: str, threads: int) -> str:
+        kind = f"{self.linkage} __global__ void __launch_bounds__({threads})"
+        return f"{note}\n{kind}\n{name}(const __grid_constant__ Call parameters)"
 
 
 def _launch(kernel: Kernel, number: int) -> Launch:

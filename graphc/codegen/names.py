@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterable
 
-_KEYWORDS = """
+KEYWORDS = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else
     enum extern false float for goto if inline int long nullptr register restrict return short
     signed sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual
@@ -19,28 +19,43 @@ _OURS = """
     call task tasks worker scratch spill partials saved share shared first rows row block lanes
     at_edge parameters i j k l m f32v f64v i32v i64v
 """
+_MACROS = r"M_[A-Z0-9_]+[fl](\d+x?)?|[LP]_(tmp|cuser|cterm)\w+|cuda[A-Z]\w*"
 # Our locals and functions, the standard library's types, and whatever could be a macro.
 _PATTERN = re.compile(
     r"(v|i|step|slot)\d+|(kernel|join|stage)_\d+|graphc_\w*|\w*_t|\w*_[fi](32|64)v\w*"
-    r"|[A-Z][A-Z0-9_]+|M_[A-Z0-9_]+[fl](\d+x?)?|[LP]_(tmp|cuser|cterm)\w+|cuda[A-Z]\w*"
+    rf"|[A-Z][A-Z0-9_]+|{_MACROS}"
 )
 
 
 class Names:
     """Gives each thing one identifier that nothing else has."""
 
+    _ours, _pattern = _OURS, _PATTERN
+
     def __init__(self, reserved: Iterable[str]) -> None:
         self._given: dict[Hashable, str] = {}
-        self._taken = {*_KEYWORDS.split(), *_OURS.split(), *reserved}
+        self._taken = {*KEYWORDS.split(), *self._ours.split(), *reserved}
 
     def of(self, thing: Hashable, wish: str) -> str:
         if thing not in self._given:
             base, count = _identifier(wish), 1
-            while (name := _unreserved(f"{base}_{count}" if count > 1 else base)) in self._taken:
+            while (name := self._free(f"{base}_{count}" if count > 1 else base)) in self._taken:
                 count += 1
             self._taken.add(name)
             self._given[thing] = name
         return self._given[thing]
+
+    def _free(self, name: str) -> str:
+        return f"x_{name}_" if self._pattern.fullmatch(name) else name
+
+
+class ParameterNames(Names):
+    """For a public function, where no local of a kernel's is in the way of `m`, `v0` or `W1`."""
+
+    _ours = "I B0 PI complex imaginary noreturn"
+    _pattern = re.compile(
+        rf"graphc_\w*|(u?int\w*|size)_t|[A-Z][A-Z0-9_]{{2,}}(_[fi](32|64)v|_\w*_H)?|{_MACROS}"
+    )
 
 
 def comment_text(text: str) -> str:
@@ -52,10 +67,6 @@ def comment_text(text: str) -> str:
 def _identifier(text: str) -> str:
     name = re.sub(r"[\W_]+", "_", "".join(map(_in_ascii, text[:60])), flags=re.ASCII).strip("_")
     return name if name[:1].isalpha() else f"x_{name}".rstrip("_")
-
-
-def _unreserved(name: str) -> str:
-    return f"x_{name}_" if _PATTERN.fullmatch(name) else name
 
 
 def _in_ascii(character: str) -> str:

@@ -178,7 +178,8 @@ class _PackedProduct(_Product):
 
     def _choose(self, a: Matrix, b: Matrix, copies: list[Statement]) -> tuple[str, Matrix]:
         shortest, middle, _ = sorted(side.longest for side in (self.m, self.n, self.k))
-        is_big = shortest >= BLAS_SIDE // 2 and middle >= BLAS_SIDE
+        has_blas = self.context.around.machine.has_blas
+        is_big = has_blas and shortest >= BLAS_SIDE // 2 and middle >= BLAS_SIDE
         if is_big and self._suits_blas(a, self.m, self.k) and self._suits_blas(b, self.k, self.n):
             return "blas_product", b
         is_along_k = a.column == 1 and b.row == 1 and b.column != 1 and self.k.longest >= VECTOR

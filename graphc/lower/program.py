@@ -273,6 +273,11 @@ class Kernel:
     def all_stages(self) -> list[Stage]:
         return [*self.before, *self.stages]
 
+    @property
+    def bytes_per_thread(self) -> Size:
+        """Of the workspace, on a CPU."""
+        return self.scratch_bytes + self.partial_bytes * self.tasks_per_thread
+
 
 @dataclass
 class Program:

@@ -46,7 +46,8 @@ def routine_kernel(step: Step, around: Surroundings) -> Kernel:
         arguments |= {"first": FIRST if shares_vectors else 0}
         arguments |= {"count": tiles.extent(step, len(batch))}
         arguments |= dict(zip(ir.Triangle._fields, map(int, node.params), strict=True))
-    body: list[Statement] = [Call(op.name, node.operands[0].dtype, arguments)]
+    name = around.machine.routine_name(op)
+    body: list[Statement] = [Call(name, node.operands[0].dtype, arguments)]
     for axis in reversed(batch):
         stop = ROWS if axis == step.row else step.domain[axis]
         body = [Loop(loop_variable(step, axis), 0, (stop,), Role.SERIAL, body)]

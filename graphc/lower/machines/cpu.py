@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphc import ir
 from graphc.lower.machines.machine import (
     VECTOR,
     Lanes,
@@ -29,6 +30,7 @@ TASK_WORK = 300_000  # operations on 32-bit lanes that repay handing a task to a
 class Cpu:
     cache_bytes: int = 512 * 1024  # of the largest cache that a core has to itself
     tiling: bool = True
+    has_blas: bool = True  # and LAPACK
     has_atomics = False
     shares_stages = True
     packs_operands = True
@@ -37,6 +39,9 @@ class Cpu:
 
     def lane_count(self, lane_bits: int) -> int:
         return 256 // lane_bits
+
+    def routine_name(self, op: ir.Routine) -> str:
+        return op.name if self.has_blas or op is ir.ARGSORT else f"plain_{op.name}"
 
     def is_alone(self, step: Step) -> bool:
         if step.kind is Kind.ROUTINE:

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphc import ir
 from graphc.lower import program
 from graphc.lower.machines.machine import (
     Lanes,
@@ -32,6 +33,7 @@ PRODUCT_TILE = 64  # the side of the square of a large product that a block form
 @dataclass
 class Gpu:
     tiling: bool = True
+    has_blas = False
     has_atomics = True
     shares_stages = False
     packs_operands = False
@@ -40,6 +42,9 @@ class Gpu:
 
     def lane_count(self, lane_bits: int) -> int:
         return WARP
+
+    def routine_name(self, op: ir.Routine) -> str:
+        return op.name
 
     def is_alone(self, step: Step) -> bool:
         if step.kind is Kind.ROUTINE:

@@ -37,6 +37,7 @@ class NestFacts(NamedTuple):
 
 class Machine(Protocol):
     tiling: bool  # off only to test that results do not depend on it
+    has_blas: bool
     has_atomics: bool
     shares_stages: bool  # whether the like stages of a long program become one function
     packs_operands: bool  # whether its products need their operands laid out for them
@@ -45,6 +46,9 @@ class Machine(Protocol):
 
     def lane_count(self, lane_bits: int) -> int:
         """About how many lanes run together."""
+
+    def routine_name(self, op: ir.Routine) -> str:
+        """The template that computes it."""
 
     def is_alone(self, step: Step) -> bool:
         """Whether a step is a routine, or a product so large that it gets a kernel of its own."""

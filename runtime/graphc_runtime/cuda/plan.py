@@ -17,6 +17,10 @@ from typing import NamedTuple
 
 from graphc_runtime.sizes import Size
 
+WAVES = 4  # of resident blocks, which evens out the end of a kernel
+MOST_BYTES_FOR_BLOCKS = 256 << 20
+USUAL_RESIDENT_BLOCKS = 1024  # for when no device is known
+
 
 class Clear(NamedTuple):
     """Bytes that must be zero before a kernel: of an array, or of the workspace for None."""

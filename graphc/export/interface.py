@@ -1,0 +1,182 @@
+"""What the caller of an exported function sees: its parameters, their documentation, its statuses."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphc.codegen.expressions import scalar_type
+from graphc.codegen.names import ParameterNames
+from graphc.codegen.source import comment
+from graphc.export.text import WIDTH, filled, function, listed
+from graphc_runtime.dtypes import BOOL
+from graphc_runtime.layouts import Layout
+from graphc_runtime.signature import Signature, Slot
+from graphc_runtime.sizes import Polynomial, Size, is_never_negative, spell
+from graphc_runtime.trees import Labels
+
+STATUSES = {
+    "SUCCESS": "success",
+    "BAD_SIZE": "a size is negative, too large, or not one that the function allows",
+    "BAD_INDEX": "an index is out of range",
+    "SMALL_WORKSPACE": "the workspace is too small",
+}
+
+
+class Parameter(NamedTuple):
+    type: str  # which ends with a space or a star
+    name: str
+
+
+class Function(NamedTuple):
+    note: list[str]
+    returns: str
+    name: str
+    parameters: list[Parameter]
+    body: list[str]
+
+    def prototype(self) -> list[str]:
+        parameters = ["".join(parameter) for parameter in self.parameters]
+        return listed(f"{self.returns} {self.name}(", parameters or ["void"], ")")
+
+
+WORKSPACE = [Parameter("void *", "workspace"), Parameter("size_t ", "workspace_bytes")]
+
+
+class Interface:
+    """With `by_value`, an argument that has no axes is a number, not a pointer to one."""
+
+    def __init__(
+        self, name: str, signature: Signature, statuses: dict[str, str], by_value: bool
+    ) -> None:
+        self.name, self.signature, self.statuses = name, signature, statuses
+        self.status_type = f"{name}_status"
+        ours = (f"{name}_{x}" for x in ("status", "threaded", "threaded_workspace_bytes"))
+        self._names = ParameterNames([*ours, "workspace", "workspace_bytes", "threads", "stream"])
+        self.arrays = [
+            Parameter(f"{_c_type(x)} " if by_value and not x.shape else f"const {_c_type(x)} *", y)
+            for x, y in self._named(signature.arguments, "argument")
+        ]
+        self.sizes = [Parameter("int64_t ", self._size_name(x)) for x in signature.size_sources]
+        results = self._named(signature.results, "result")
+        self.arrays += [Parameter(f"{_c_type(slot)} *", name) for slot, name in results]
+
+    def requirements(self) -> dict[Size, str]:
+        """What must not be negative, besides the named sizes, and why."""
+        axes = {
+            size: f"an axis of {slot.name}"
+            for slot in self.signature.arguments
+            for size in slot.shape
+        }
+        every = axes | {x.size: x.need for x in self.signature.assumptions}
+        return {_reduced(size): why for size, why in every.items() if not is_never_negative(size)}
+
+    def array_table(self) -> list[str]:
+        """The lines that document each array, and then the sizes."""
+        signature, width = self.signature, max((len(x.name) for x in self.arrays), default=0)
+        roles = ["in "] * len(signature.arguments) + ["out"] * len(signature.results)
+        trees = [*(tree for _, tree in signature.trees), signature.result_tree]
+        labels = [each for tree in trees for each in tree.labels()]
+        slots, lines = (*signature.arguments, *signature.results), []
+        for (_, name), role, slot, parts in zip(self.arrays, roles, slots, labels, strict=True):
+            kind = _c_type(slot) + "".join(f"[{self._size(size)}]" for size in slot.shape)
+            alias = "" if name == slot.name else f"  ({slot.name})"
+            lines.append(f"  {role}  {name:{width}}  {kind}{alias}")
+            lines += [f"         {line}" for line in _parts(parts, len(slot.shape))]
+        if self.sizes:
+            lines += ["", f"Sizes, each 0 or more: {', '.join(x.name for x in self.sizes)}."]
+        return lines + [
+            f"  {self._inequality(x)}  ({why})" for x, why in self.requirements().items()
+        ]
+
+    def forwarding(self, constants: Sequence[str], last: str) -> list[str]:
+        """The body of a function that hands its parameters on, as arrays, to `graphc_start`."""
+        pointers = [
+            f"&{name}" if kind[-1] != "*" else f"(void *){name}" if "const" in kind else name
+            for kind, name in self.arrays
+        ]
+        pointers += [f"(void *){name}.values" for name in constants]
+        return [
+            *listed("void *const graphc_arrays[] = {", pointers or ["NULL"], "};"),
+            *self._size_array(),
+            f"return graphc_start(graphc_arrays, graphc_sizes, workspace, workspace_bytes, {last});",
+        ]
+
+    def measuring(self, *more: str) -> list[str]:
+        """The body of a function that gives the size of the workspace."""
+        return [
+            *self._size_array(),
+            f"int64_t graphc_bytes = graphc_workspace_bytes({', '.join(['graphc_sizes', *more])});",
+            "return graphc_bytes < 0 ? 0 : (size_t)graphc_bytes;",
+        ]
+
+    def header(self, functions: Sequence[Function], *preamble: str) -> str:
+        statuses = [f"    {self._status(key)}, /* {x} */" for key, x in self.statuses.items()]
+        statuses[0] = f"    {self._status('SUCCESS')} = 0,"
+        declarations = ["\n".join([comment(x.note), *x.prototype()]) + ";" for x in functions]
+        return filled(
+            "header.h",
+            name=self.name,
+            statuses="\n".join(statuses),
+            declarations="\n\n".join([*preamble, *declarations]),
+        )
+
+    def definitions(self, functions: Sequence[Function]) -> str:
+        cases = [f'case {self._status(key)}: return "{x}";' for key, x in self.statuses.items()]
+        text = function(
+            [f"const char *{self.name}_status_text({self.status_type} status)"],
+            ["switch (status) {", *cases, "}", 'return "not a status of this function";'],
+        )
+        return "\n\n".join([*(function(x.prototype(), x.body) for x in functions), text])
+
+    def _named(self, slots: Sequence[Slot], role: str) -> list[tuple[Slot, str]]:
+        return [(slot, self._names.of((role, i), slot.name)) for i, slot in enumerate(slots)]
+
+    def _size_name(self, name: str) -> str:
+        return self._names.of(("size", name), name)
+
+    def _size(self, size: Size) -> str:
+        return spell(size, self._size_name, "floor(({}) / ({}))")
+
+    def _inequality(self, size: Size) -> str:
+        terms = size.terms if isinstance(size, Polynomial) else {}
+        gains = {monomial: c for monomial, c in terms.items() if c > 0}
+        larger = Polynomial(gains) if any(gains) else gains.get((), 0)
+        return f"{self._size(larger)} >= {self._size(larger - size)}"
+
+    def _size_array(self) -> list[str]:
+        return listed(
+            "const int64_t graphc_sizes[] = {", [x.name for x in self.sizes] or ["0"], "};"
+        )
+
+    def _status(self, key: str) -> str:
+        return f"{self.name.upper()}_{key}"
+
+
+def paragraph(text: str) -> list[str]:
+    return textwrap.wrap(text, WIDTH - 6, break_long_words=False)
+
+
+def _reduced(size: Size) -> Size:
+    """Without a common factor, which does not change its sign."""
+    return size // math.gcd(*size.terms.values()) if isinstance(size, Polynomial) else size
+
+
+def _c_type(slot: Slot) -> str:
+    return "bool" if slot.dtype == BOOL else scalar_type(slot.dtype)
+
+
+def _parts(labels: Labels, axes: int) -> Iterator[str]:
+    """Where each part of a Components lies."""
+    is_square = len(labels) == axes and len(set(labels)) == 1
+    for axis, layout in enumerate(labels[:1] if is_square else labels):
+        if layout is not None and axes > 1:
+            yield "along each axis:" if is_square else f"along axis {axis}:"
+        for path, start, part in _leaves(layout) if layout else ():
+            shape = "".join(f"[{size}]" for size in part.shape)
+            yield f"{'  ' * (axes > 1)}from {start}: {path}{shape}"
+
+
+def _leaves(layout: Layout) -> list[tuple[str, int, Layout]]:
+    places = ((path, start, part) for path, (start, part) in layout.places.items() if not part.kind)
+    return sorted(places, key=lambda place: place[1])

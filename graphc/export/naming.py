@@ -1,0 +1,44 @@
+"""Which names an exported function may have."""
+
+import ctypes
+import re
+
+import graphc_templates
+from graphc.codegen.names import KEYWORDS
+from graphc_runtime.errors import ArgumentError, OptionError
+
+# With the folder on a compiler's path, a header of such a name would hide the system's.
+_HEADERS = """
+    alloca assert complex ctype cuda cuda_runtime endian errno features fenv float inttypes limits
+    locale math memory omp pthread sched setjmp signal stdalign stdarg stdatomic stdbool stddef
+    stdint stdio stdlib string strings tgmath threads time unistd wchar wctype
+"""
+_OURS = re.compile(
+    r"main|isnan|isinf|isfinite|signbit|NULL|Call|Index|size_t|ptrdiff_t|u?int\w*_t|graphc_\w*"
+    r"|(kernel|join)_\d+|(product|dot_products|copy_matrix)_(\d+|[mnk]|height|width)x\w+"
+)
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise ArgumentError(f"export: expected a string as the name, got {type(name).__name__}.")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,199}", name):
+        raise OptionError(
+            "export: expected a name that is a C identifier (a letter, then up to 199 letters, "
+            f"digits and underscores), got {name!r}."
+        )
+    if owner := _owner(name):
+        raise OptionError(f"export: the name {name!r} is taken by {owner}; try 'my_{name}'.")
+
+
+def _owner(name: str) -> str | None:
+    if name in KEYWORDS.split():
+        return "C or C++"
+    if _OURS.fullmatch(name) or any(
+        name in graphc_templates.defined_names(library) for library in ("", "cuda")
+    ):
+        return "the code around it"
+    # A function called `exp` or `read` would replace the C library's for the whole program.
+    if name in _HEADERS.split() or hasattr(ctypes.CDLL(None), name):
+        return "a library of the system"
+    return None
