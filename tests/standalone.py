@@ -3,14 +3,17 @@
 Every array gets an allocation of exactly its size. So does the workspace, which is misaligned.
 """
 
+import shutil
 import subprocess
 
 import numpy as np
+import pytest
 
 from graphc.codegen.expressions import scalar_type
 from graphc_runtime.native import thread_count
 from graphc_runtime.sizes import resolve
 
+STRICT = ["-std=c11", "-Wall", "-Wextra", "-Werror"]
 MAIN = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,6 +41,14 @@ int main(void) {
     return status;
 }
 """
+
+
+def require(*tools):
+    """The path of each, or else the test is skipped."""
+    paths = list(map(shutil.which, tools))
+    if not all(paths):
+        pytest.skip(f"needs {' and '.join(tools)}")
+    return paths
 
 
 def run_standalone(compiled, arguments, folder, build, launcher=()):

@@ -27,7 +27,7 @@ def files(
     per_thread = [kernel.bytes_per_thread for kernel in program.kernels]
     most_fixed = max((size for size in per_thread if isinstance(size, int)), default=0)
     varying = [size for size in per_thread if not isinstance(size, int)]
-    private = [own("threads") * size for size in (most_fixed, *varying)]
+    private = [own("threads") * most_fixed, *(own("threads") * size for size in varying)]
     functions = _functions(interface, list(constants))
     source = filled(
         "source.c",

@@ -1,4 +1,4 @@
-"""What the caller of an exported function sees: its parameters, their documentation, its statuses."""
+"""What the caller of an exported function sees: parameters, their documentation, and statuses."""
 
 import math
 import textwrap
@@ -96,10 +96,11 @@ class Interface:
             for kind, name in self.arrays
         ]
         pointers += [f"(void *){name}.values" for name in constants]
+        passed = ["graphc_arrays", "graphc_sizes", "workspace", "workspace_bytes", last]
         return [
             *listed("void *const graphc_arrays[] = {", pointers or ["NULL"], "};"),
             *self._size_array(),
-            f"return graphc_start(graphc_arrays, graphc_sizes, workspace, workspace_bytes, {last});",
+            f"return graphc_start({', '.join(passed)});",
         ]
 
     def measuring(self, *more: str) -> list[str]:
@@ -167,9 +168,9 @@ def _c_type(slot: Slot) -> str:
 
 
 def _parts(labels: Labels, axes: int) -> Iterator[str]:
-    """Where each part of a Components lies."""
+    """Where each part of a Components lies. The labels are those of its last axes."""
     is_square = len(labels) == axes and len(set(labels)) == 1
-    for axis, layout in enumerate(labels[:1] if is_square else labels):
+    for axis, layout in enumerate(labels[:1] if is_square else labels, axes - len(labels)):
         if layout is not None and axes > 1:
             yield "along each axis:" if is_square else f"along axis {axis}:"
         for path, start, part in _leaves(layout) if layout else ():

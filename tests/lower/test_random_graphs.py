@@ -2,7 +2,6 @@
 
 import functools
 import platform
-import shutil
 
 import pytest
 
@@ -11,7 +10,7 @@ from graphc.api import c_target
 from graphc.lower import checker, program
 from graphc.lower.machines import Cpu
 from random_graphs import assert_agree, random_case
-from standalone import run_standalone
+from standalone import require, run_standalone
 
 SANITISED = ["cc", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 BUILDS = {
@@ -55,9 +54,7 @@ def test_untiled_and_in_the_smallest_tiles(seed, options, monkeypatch):
 @pytest.mark.parametrize("seed", range(4))
 def test_other_builds(name, seed, tmp_path):
     build, launcher = BUILDS[name]
-    tools = [shutil.which(tool) for tool in (build[0], *launcher)]
-    if not all(tools):
-        pytest.skip(f"needs {' and '.join([build[0], *launcher])}")
+    tools = require(build[0], *launcher)
     case = random_case(10 * list(BUILDS).index(name) + seed)
     compiled = gc.compile(case.inputs, case.outputs)
     results = run_standalone(compiled, case.arguments, tmp_path, build, tools[1:])
