@@ -54,7 +54,7 @@ class ParameterNames(Names):
 
     _ours = "I B0 PI complex imaginary noreturn"
     _pattern = re.compile(
-        rf"graphc_\w*|(u?int\w*|size)_t|[A-Z][A-Z0-9_]{{2,}}(_[fi](32|64)v|_\w*_H)?|{_MACROS}"
+        rf"graphc_\w*|(u?int\w*|size)_t|[A-Z][A-Z0-9_]{{2,}}(_[fi](32|64)v)?|{_MACROS}"
     )
 
 

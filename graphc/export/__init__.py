@@ -22,6 +22,6 @@ def export(
     """Write a finished graph's header, source and CMakeLists.txt, and give their paths."""
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"export: expected the path of a folder, got {type(folder).__name__}.")
-    check_name(name)
+    check_name(name, is_cuda)
     files = (cuda if is_cuda else c).files(inputs, outputs, signature, name)
     return folders.write(Path(folder), name, files)

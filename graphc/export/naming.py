@@ -14,12 +14,16 @@ _HEADERS = """
     stdint stdio stdlib string strings tgmath threads time unistd wchar wctype
 """
 _OURS = re.compile(
-    r"main|isnan|isinf|isfinite|signbit|NULL|Call|Index|size_t|ptrdiff_t|u?int\w*_t|graphc_\w*"
-    r"|(kernel|join)_\d+|(product|dot_products|copy_matrix)_(\d+|[mnk]|height|width)x\w+"
+    r"main|isnan|isinf|isfinite|signbit|NULL|Call|Index|size_t|ptrdiff_t|u?int\w*_t|graphc(_\w*)?"
+    r"|(kernel|join|stage)_\d+|(product|dot_products|copy_matrix)_(\d+|[mnk]|height|width)x\w+"
+)
+_CUDA = re.compile(
+    r"cuda[A-Z]\w*|dim3|u?(char|short|int|long|float|double)[1-4]|min|max"
+    r"|(r?norm([34]d)?|r(sqrt|cbrt|hypot)|(sin|cos|sincos)pi|erf(c?inv|cx)|normcdf(inv)?)f?"
 )
 
 
-def check_name(name: object) -> None:
+def check_name(name: object, is_cuda: bool) -> None:
     if not isinstance(name, str):
         raise ArgumentError(f"export: expected a string as the name, got {type(name).__name__}.")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,199}", name):
@@ -27,17 +31,17 @@ def check_name(name: object) -> None:
             "export: expected a name that is a C identifier (a letter, then up to 199 letters, "
             f"digits and underscores), got {name!r}."
         )
-    if owner := _owner(name):
+    if owner := _owner(name, is_cuda):
         raise OptionError(f"export: the name {name!r} is taken by {owner}; try 'my_{name}'.")
 
 
-def _owner(name: str) -> str | None:
+def _owner(name: str, is_cuda: bool) -> str | None:
     if name in KEYWORDS.split():
         return "C or C++"
-    if _OURS.fullmatch(name) or any(
-        name in graphc_templates.defined_names(library) for library in ("", "cuda")
-    ):
+    if _OURS.fullmatch(name) or name in graphc_templates.defined_names("cuda" if is_cuda else ""):
         return "the code around it"
+    if is_cuda and _CUDA.fullmatch(name):
+        return "CUDA"
     # A function called `exp` or `read` would replace the C library's for the whole program.
     if name in _HEADERS.split() or hasattr(ctypes.CDLL(None), name):
         return "a library of the system"

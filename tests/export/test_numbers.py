@@ -92,6 +92,17 @@ def test_loops_and_branches(command, tmp_path):
     check(function, reference, [np.linspace(0.5, 2, 21)], tmp_path, command)
 
 
+@pytest.mark.parametrize("command", ["gcc -O2", "clang -O2"])
+def test_a_program_so_long_that_its_stages_are_shared(command, tmp_path):
+    def function(x):
+        for step in range(1, 300):
+            x = np.sin(x) / step + x[::-1]
+        return [x]
+
+    check(function, function, [sample(50)], tmp_path, command)
+    assert "stage_0" in (tmp_path / "program.c").read_text()
+
+
 def test_no_arguments_and_no_results(tmp_path):
     check(lambda: [gc.arange(5.0) ** 2], lambda: [np.arange(5.0) ** 2], [], tmp_path, "gcc")
     check(lambda: [], lambda: [], [], tmp_path, "gcc")

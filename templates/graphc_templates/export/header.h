@@ -1,6 +1,6 @@
 /* @mark@ */
-#ifndef GRAPHC_@name@_H
-#define GRAPHC_@name@_H
+#ifndef graphc_@name@_h
+#define graphc_@name@_h
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,0 +1,90 @@
+"""Exported CUDA: nvcc builds it cleanly, and its host code runs the kernels on the simulator."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphc as gc
+from checks import same, sample
+from gpu_simulator.toolkit import find_toolkit
+from graphc.codegen.cuda import launch_plan
+from standalone import exchange, require
+
+pytestmark = pytest.mark.cuda
+
+STRICT = ["-std=c++17", "-Werror", "all-warnings", "-Xcompiler", "-Wall,-Wextra,-Werror"]
+
+
+def simulated(compiled, folder, variables):
+    """A function that runs the exported host code, linked with a double of CUDA's runtime."""
+    toolkit, program = find_toolkit(), compiled._target.program
+    compiled.export(folder, "program")
+    (folder / "kernels.cu").write_text(compiled.source)
+    for number, data in enumerate(program.constants):
+        (folder / f"graphc_constant_{number}").write_bytes(data.tobytes())
+    arrays = [f"arrays[{i}]" for i in range(len(program.arrays) - len(program.constants))]
+    sizes = [f"sizes[{i}]" for i in range(len(program.size_names))]
+    words = len(program.arrays) + len(sizes) + 6 + launch_plan(program).depth
+    settings = {"SIZES": sizes, "PARAMETERS": arrays + sizes, "PARAMETER_BYTES": [str(8 * words)]}
+    simulator = Path(variables["GPU_SIMULATOR"])
+    commands = [
+        [toolkit.nvcc, *STRICT, "-arch=compute_90", "-c", "program.cu"],
+        [simulator / "bin/nvcc", "--cubin", "-arch=sm_90", "-w", "kernels.cu", "-o", "image"],
+        [
+            *("g++", "-std=c++17", "-I.", f"-I{toolkit.headers}", "-o", "main", "program.o"),
+            *(Path(__file__).with_name("cuda_runtime_double.cpp"), simulator / "lib/libcuda.so.1"),
+            *(f"-D{name}={', '.join(items)}" for name, items in settings.items()),
+        ],
+    ]
+    for command in commands:
+        subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)
+    command = ["env", "-C", folder, "./main"]
+    return lambda *arguments: exchange(compiled._signature, arguments, command, variables)
+
+
+def test_the_host_code_runs_every_kind_of_launch(tmp_path, simulator_variables):
+    weights = sample((5, 40))
+    x, picks = gc.input("x", ("n", 5)), gc.input("picks", "k", np.int32)
+    loss = gc.sum(gc.tanh(x @ weights)) + gc.sum(x[picks])
+    halved = gc.while_loop(lambda v: gc.sum(v * v) > 1, lambda v: v / 2, x)
+    centred, _ = gc.scan(lambda v, _: (v - gc.mean(v) / 2, None), x, gc.arange(3))
+    compiled = gc.compile([x, picks], [loss, gc.adjoint(loss, x), halved, centred], "cuda")
+    run = simulated(compiled, tmp_path, simulator_variables)
+
+    x, picks = sample((700, 5)), np.array([3, -1, 3], np.int32)
+    slope = np.cosh(x @ weights) ** -2 @ weights.T
+    np.add.at(slope, picks, 1)
+    halvings = np.ceil(np.log2(np.linalg.norm(x)))
+    loss = np.tanh(x @ weights).sum() + x[picks].sum()
+    expected = loss, slope, x / 2**halvings, x - x.mean() * 7 / 8
+    for got, want in zip(run(x, picks), expected, strict=True):
+        same(got, want)
+    assert run(x[:0], picks[:0])[0] == 0
+    with pytest.raises(AssertionError, match="an index is out of range"):
+        run(x, picks + 697)
+
+
+def test_cmake_links_two_exports_into_a_c_program(tmp_path):
+    (cmake,) = require("cmake")
+    x = gc.input("x", "n")
+    for name, result in {"first": gc.sum(x), "second": gc.sin(x)}.items():
+        gc.compile([x], result, "cuda").export(tmp_path / "exports", name)
+    (tmp_path / "main.c").write_text(
+        '#include "first.h"\n#include "second.h"\n'
+        "int main(void) {\n"
+        "    double *odd = (double *)8;\n"
+        "    return first(0, 0, -1, 0, 0, 0) != FIRST_BAD_SIZE\n"
+        "        || first(0, 0, 1000000, 0, 0, 0) != FIRST_SMALL_WORKSPACE\n"
+        "        || second(odd, 0, 1, 0, 0, 0) != SECOND_MISALIGNED;\n"
+        "}\n"
+    )
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.18)\nproject(user C CXX)\nadd_subdirectory(exports)\n"
+        "add_executable(main main.c)\ntarget_link_libraries(main graphc::first graphc::second)\n"
+    )
+    configure = [cmake, "-B", "build", f"-DCMAKE_CUDA_COMPILER={find_toolkit().nvcc}"]
+    for command in (configure, [cmake, "--build", "build"], ["build/main"]):
+        subprocess.run(command, cwd=tmp_path, check=True)
