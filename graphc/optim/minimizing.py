@@ -1,5 +1,6 @@
 """`minimize`: SciPy's solvers on a tree of parameters, with compiled exact derivatives."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -54,11 +55,13 @@ def minimize(
 
     from graphc.optim.self_scaled import self_scaled_bfgs
 
+    # A loss from `chunks.sum_rows` says what it sums, and how to sum that function's derivatives.
+    loss, build = getattr(loss, "_sum_of", (loss, functools.partial(jit, target=target)))
     method, loss = _method(method), checked_loss(loss, callback, "minimize")
     bounds = _bounds(lower, upper, params, method)
     options = {**_step_options(steps, method), **(options or {})}
     with Run("minimize", _start(params), steps, progress) as run:
-        problem = _Problem(loss, params, as_tuple(args), target, run, callback)
+        problem = _Problem(loss, params, as_tuple(args), build, run, callback)
         second = {name: getattr(problem, name) for name in [METHODS[method]] if name}
         found = None
         try:
@@ -91,7 +94,7 @@ class _Problem:
     """The loss as the functions of a float64 vector that SciPy calls."""
 
     def __init__(
-        self, loss: Any, params: Any, args: tuple[Any, ...], target: str, run: Run, callback: Any
+        self, loss: Any, params: Any, args: tuple[Any, ...], build: Any, run: Run, callback: Any
     ) -> None:
         flat, unravel = ravel_tree(params)
         self.tree: Callable[[Any], Any] = lambda x: unravel(x.astype(flat.dtype))
@@ -102,7 +105,7 @@ class _Problem:
             return loss(self.tree(x), *args)
 
         transforms: list[Any] = [value_and_grad, hvp, hessian]
-        self._functions = {f: jit(f(of_vector), target) for f in transforms}
+        self._functions = {f: build(f(of_vector)) for f in transforms}
         self._used: set[Any] = set()
         self._bad_trials, self._worst, self._is_stopped = 0, -math.inf, False
         self._complaint = ""

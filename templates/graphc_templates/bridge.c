@@ -18,7 +18,8 @@ typedef struct {
 enum { CONTIGUOUS = 0x1, ALIGNED = 0x100 };
 enum { DONE = 0, MISMATCH = -1, NO_MEMORY = -2 };
 
-/* A program bound to one value of each named size. All fields are words, so Python can fill it. */
+/* A program bound to one value of each named size. All fields are words, so Python can fill it.
+ * Saved functions carry this file as it was, so new fields go at the end. */
 typedef struct {
     int (*run)(Call *);
     intptr_t header_bytes, items_offset, array_type, threads, workspace_bytes, has_loops;
