@@ -2,15 +2,19 @@
 
 import contextlib
 import functools
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 import graphc_templates
+from graphc.api.targets import Timer
 from graphc.codegen.c import c_source
 from graphc.ir import Node
 from graphc.lower import program
 from graphc.lower.machines import Cpu
 from graphc.lower.pipeline import lower
-from graphc.report.explain import explain_graph, explain_program
+from graphc_runtime.dtypes import Data
 from graphc_runtime.executable import Needs
 from graphc_runtime.programs import CProgram
 from graphc_runtime.signature import Signature
@@ -55,8 +59,23 @@ class CTarget:
             self._program = lower(self.inputs, self.outputs, self._signature, self._options)
         return self._program
 
-    def explain(self) -> str:
-        return f"{explain_graph(self.outputs)}\n\n{explain_program(self.program)}"
+    def device(self) -> None:
+        return None
+
+    def timer(self) -> Timer:
+        """It runs a second library, so that ordinary calls read no clock."""
+        loops = replace(self.program, is_timed=True)
+        table = np.zeros((len(loops.kernels), 3))
+        parts = [*loops.constants, table], loops.check_sites, _needs(loops), len(table)
+        codes = Code(c_source(loops)), Code(_bridge_source(), is_bridge=True)
+        built = CProgram(self._signature, *parts, *codes)
+
+        def timed(arrays: list[Data], sizes: dict[str, int]) -> Data:
+            table[:] = 0
+            built.run(arrays, sizes)
+            return table.copy()
+
+        return timed
 
 
 @functools.cache

@@ -6,27 +6,27 @@ from pathlib import Path
 from typing import Any
 
 from graphc import ir
+from graphc.api.inspection import Graph, Inspectable
+from graphc.api.primals import Primal, primal_of
 from graphc.api.staging import Tree, flatten_inputs, to_tree
-from graphc.api.targets import Target, find_target
+from graphc.api.targets import find_target
 from graphc.arrays import Array
 from graphc.ir import Node
-from graphc_runtime.errors import ArgumentError, ShapeError
-from graphc_runtime.function import Function
+from graphc_runtime.errors import ArgumentError, ShapeError, user_line
 from graphc_runtime.shortcuts import always_miss
 from graphc_runtime.signature import Signature, Slot
 from graphc_runtime.sizes import Polynomial, names
 from graphc_runtime.trees import Structure
 
 
-class Compiled(Function):
+class Compiled(Inspectable):
     """A compiled graph. Call it with one array, or tree of them, for each of its inputs."""
-
-    _target: Target
 
     def __init__(
         self,
         arguments: Sequence[tuple[str, Tree]],
         results: Tree,
+        primal: Primal,
         target: str,
         find_nan: bool = False,
     ) -> None:
@@ -35,13 +35,14 @@ class Compiled(Function):
         outputs = _closed(results.nodes, inputs)
         signature = _signature(arguments, Tree(outputs, results.structure))
         outputs = ir.finish(outputs)
-        self._graph, self._is_cuda = (inputs, outputs), target.startswith("cuda")
+        origins = {node: node.origin for node in ir.topological(outputs)}
+        self._graph = Graph(inputs, outputs, origins, user_line(), target, primal)
         runner = build(inputs, outputs, signature)
         if find_nan:
             from graphc.report.nans import Watched
 
             runner = Watched(runner, inputs, outputs, signature)
-        super().__init__(signature, runner, len(list(ir.with_bodies(ir.topological(outputs)))))
+        super().__init__(signature, runner, len(list(ir.with_bodies(origins))))
 
     def __reduce__(self) -> Any:
         from graphc.api.pickling import reduction
@@ -51,15 +52,12 @@ class Compiled(Function):
     def _pickled_state(self, by_name: bool) -> dict[str, Any]:
         return vars(self) | {"_shortcuts": {}, "_shortcut": always_miss}
 
-    def explain(self) -> str:
-        """The graph, and the kernels that it became."""
-        return self._target.explain()
-
     def export(self, folder: str | os.PathLike[str], name: str) -> list[Path]:
         """Write name.h, name.c (name.cu for CUDA) and CMakeLists.txt, and give their paths."""
         from graphc.export import export
 
-        return export(*self._graph, self._signature, self._is_cuda, folder, name)
+        graph, is_cuda = self._graph, self._graph.target.startswith("cuda")
+        return export(graph.inputs, graph.outputs, self._signature, is_cuda, folder, name)
 
 
 def compile(
@@ -76,7 +74,8 @@ def compile(
     if len(set(nodes)) < len(nodes):
         twice = next(node for node in nodes if nodes.count(node) > 1)
         raise ArgumentError(f"compile: the input {twice.params[0].name} is listed twice.")
-    return Compiled(arguments, to_tree(outputs, "compile: outputs"), target, find_nan)
+    results = to_tree(outputs, "compile: outputs")
+    return Compiled(arguments, results, primal_of(outputs), target, find_nan)
 
 
 def _argument(entry: Any, position: int) -> tuple[str, Tree]:

@@ -1,13 +1,19 @@
 """The CUDA target. Making one needs nothing of CUDA: it is built when a device first runs it."""
 
+import functools
 from typing import Any
 
+import numpy as np
+
+from graphc.api.targets import Timer
 from graphc.codegen.cuda import cuda_source, launch_plan
 from graphc.ir import Node
 from graphc.lower.machines import GPU
 from graphc.lower.pipeline import lower
 from graphc.lower.program import Program
-from graphc.report.explain import explain_graph, explain_launches
+from graphc.report.subject import Device
+from graphc_runtime.cuda.timing import TimedCall
+from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import CompilerError
 from graphc_runtime.programs import CudaProgram
 from graphc_runtime.signature import Signature
@@ -43,10 +49,18 @@ class CudaTarget:
             self._program = lower(self.inputs, self.outputs, self._signature, GPU)
         return self._program
 
-    def explain(self) -> str:
+    def timer(self) -> Timer:
+        def timed(arrays: list[Any], sizes: dict[str, int]) -> Data:
+            table = np.zeros((len(self.plan.launches), 2))
+            self._built.load().run(arrays, sizes, functools.partial(TimedCall, table))
+            return table
+
+        return timed
+
+    def device(self) -> Device:
         architecture = self._built.architecture()
         try:
-            usage, note = nvcc.build(self.source, architecture).usage, f"Built for {architecture}"
+            usage, note = nvcc.build(self.source, architecture).usage, f"Built for {architecture}."
         except CompilerError as error:
             usage, note = {}, f"Registers and spills are not known without nvcc: {error.message}"
-        return "\n\n".join([explain_graph(self.outputs), explain_launches(self.plan, usage), note])
+        return Device(usage, note)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphc import derive, ir
+from graphc.api.primals import derived
 from graphc.api.staging import Tree, flatten_inputs, matching, require_float, scalar, to_tree
 from graphc.arrays import Array, to_node
 from graphc.arrays.operands import to_shape
@@ -53,7 +54,7 @@ def adjoint(y: Any, wrt: Any, seed: Any = None, mode: str = "auto") -> Any:
         outputs, seeds = tree.nodes, matching(tree, seed, "adjoint: seed")
     floating = [outputs[place] for place in seeds]
     results = derive.gradients(floating, list(seeds.values()), variables.nodes, mode)
-    return variables.structure.build(map(Array, results))
+    return derived(variables.structure.build(map(Array, results)), y)
 
 
 def tangent(y: Any, wrt: Any, direction: Any) -> Any:
@@ -63,7 +64,8 @@ def tangent(y: Any, wrt: Any, direction: Any) -> Any:
     for place, step in matching(variables, direction, "tangent: direction").items():
         x = variables.nodes[place]
         directions[x] = ir.ADD(directions[x], step) if x in directions else step
-    return outputs.structure.build(map(Array, derive.tangents(outputs.nodes, directions)))
+    slopes = derive.tangents(outputs.nodes, directions)
+    return derived(outputs.structure.build(map(Array, slopes)), y)
 
 
 def _variables(wrt: Any, name: str) -> Tree:

@@ -19,9 +19,11 @@ def hvp(fun: Function) -> Function:
         stage = Stage("hvp", (x, v, args, kwargs))
         x, variables = stage.fresh(x, "x")
         directions = _directions(stage, variables, v, "v")
-        y = scalar(stage.call(fun, (x, *args), kwargs)[0], "hvp")
+        result = stage.call(fun, (x, *args), kwargs)[0]
+        y = scalar(result, "hvp")
         gradients = derive.gradients([y], [ir.full_like(y, 1)], variables.nodes, "auto")
-        return stage.finish(variables.structure.build(derive.tangents(gradients, directions)))
+        slopes = derive.tangents(gradients, directions)
+        return stage.derivative(variables.structure.build(slopes), result)
 
     return product
 
@@ -48,11 +50,12 @@ def taylor(fun: Function, x: Any, direction: Any, order: int) -> list[Any]:
     stage = Stage("taylor", (x, direction))
     x, variables = stage.fresh(x, "x")
     directions = _directions(stage, variables, direction, "direction")
-    outputs = to_tree(stage.call(fun, (x,), {})[0], "taylor: result")
+    result = stage.call(fun, (x,), {})[0]
+    outputs = to_tree(result, "taylor: result")
     series = [outputs.nodes]
     for _ in range(order):
         series.append(derive.tangents(series[-1], directions))
-    derivatives: list[Any] = stage.finish(list(map(outputs.structure.build, series)))
+    derivatives: list[Any] = stage.derivative(list(map(outputs.structure.build, series)), result)
     return derivatives
 
 

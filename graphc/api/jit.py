@@ -12,6 +12,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.api.compilation import Compiled
+from graphc.api.primals import primal_of
 from graphc.api.staging import Function, Tree, passed, to_tree, wraps
 from graphc.api.targets import find_target
 from graphc.arrays import Array, is_weak, to_node, tracing
@@ -119,8 +120,9 @@ class Jitted:
                 given[place] = structure.build(map(Array, nodes, map(is_weak, leaves)))
                 arguments.append((name, Tree(nodes, structure)))
             positional = [given.pop(position) for position in range(len(args))]
-            results = to_tree(self._f(*positional, **given), "jit: result")
-        return Compiled(arguments, results, self._target, self._find_nan)
+            result = self._f(*positional, **given)
+            results, primal = to_tree(result, "jit: result"), primal_of(result)
+        return Compiled(arguments, results, primal, self._target, self._find_nan)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])

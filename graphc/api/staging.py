@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import derive, ir
+from graphc.api.primals import derived
 from graphc.arrays import Array, is_tracing, is_weak, to_node, tracing
 from graphc.arrays.indexing import Indexable
 from graphc.ir import Node
@@ -100,6 +101,10 @@ class Stage:
         for place, result in zip(places, results, strict=True):
             leaves[place] = result
         return structure.build(leaves)
+
+    def derivative(self, tree: Any, of: Any) -> Any:
+        """As `finish`, for a derivative of the function's result `of`."""
+        return derived(self.finish(tree), of, self.values)
 
 
 def _has_array(tree: Any) -> bool:

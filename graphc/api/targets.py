@@ -3,8 +3,11 @@
 import functools
 import re
 import sys
+import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
 
 from graphc import ir
 from graphc.ir import Node
@@ -16,21 +19,36 @@ from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product, resolve
 
 if TYPE_CHECKING:
+    from graphc.lower import program as loops
+    from graphc.report.subject import Device
     from graphc_runtime.programs import Program
+
+# Runs once on bound arguments. Each kernel's row of the result starts with its seconds and runs.
+Timer = Callable[[list[Any], dict[str, int]], Data]
 
 
 class Target(Runner, Protocol):
-    def explain(self) -> str: ...
+    @property
+    def program(self) -> "loops.Program | None": ...
+
+    def device(self) -> "Device | None": ...
+
+    def timer(self) -> Timer: ...
 
 
 class NumPyTarget:
     """One NumPy call for each node."""
 
+    program = None
+
     def __init__(self, inputs: list[Node], outputs: list[Node], signature: Signature) -> None:
         self.inputs, self.outputs, self.bind = inputs, outputs, signature.bind
         self._signature = signature
-        self.source = ir.listing(outputs)
         self.kernels = sum(bool(node.operands) for node in ir.topological(outputs))
+
+    @functools.cached_property
+    def source(self) -> str:
+        return ir.listing(self.outputs)
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
         try:
@@ -53,10 +71,20 @@ class NumPyTarget:
 
         return CTarget(self.inputs, self.outputs, self._signature, is_loaded=False).to_save()
 
-    def explain(self) -> str:
-        from graphc.report.explain import explain_graph
+    def device(self) -> None:
+        return None
 
-        return explain_graph(self.outputs)
+    def timer(self) -> Timer:
+        run = ir.evaluator_of(self.outputs)
+
+        def timed(arrays: list[Data], sizes: dict[str, int]) -> Data:
+            given = dict(zip(self.inputs, arrays, strict=True))
+            with np.errstate(all="ignore"):
+                moments = [time.perf_counter()]
+                run(given, sizes, lambda: moments.append(time.perf_counter()))
+            return np.stack([np.diff(moments), np.ones(self.kernels)], axis=1)
+
+        return timed
 
 
 def find_target(name: str) -> Callable[[list[Node], list[Node], Signature], Target]:

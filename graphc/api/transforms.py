@@ -35,7 +35,7 @@ def value_and_grad(
         result, aux = stage.call(fun, args, kwargs, has_aux)
         value = scalar(result, stage.name)
         gradient = _gradient(value, variables, mode, stage.name)
-        return stage.finish(((value, aux) if has_aux else value, gradient))
+        return stage.derivative(((value, aux) if has_aux else value, gradient), result)
 
     return both
 
@@ -80,7 +80,7 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> An
     outputs = to_tree(result, "jvp: result")
     slopes = derive.tangents(outputs.nodes, dict(zip(variables.nodes, steps.values(), strict=True)))
     pair = (outputs.structure.build(outputs.nodes), outputs.structure.build(slopes))
-    return stage.finish((*pair, aux) if has_aux else pair)
+    return stage.derivative((*pair, aux) if has_aux else pair, result)
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
@@ -99,7 +99,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
         seeds = matching(outputs, seed, "vjp: seed", later.hold)
         floating = [outputs.nodes[place] for place in seeds]
         gradients = derive.adjoints(floating, list(seeds.values()), variables.nodes)
-        return later.finish(variables.structure.build(gradients))
+        return later.derivative(variables.structure.build(gradients), result)
 
     value, aux = stage.finish((outputs.structure.build(outputs.nodes), aux))
     return (value, pullback, aux) if has_aux else (value, pullback)
@@ -128,7 +128,7 @@ def derivative_of(
         args, variables = _with_variables(stage, args, argnums)
         result, aux = stage.call(fun, args, kwargs, has_aux)
         derived = rule(result, variables)
-        return stage.finish((derived, aux) if has_aux else derived)
+        return stage.derivative((derived, aux) if has_aux else derived, result)
 
     return derivative
 

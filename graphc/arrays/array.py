@@ -96,8 +96,9 @@ def _located(node: Node) -> Node:
 class Array:
     """An array in a graph. It has a shape and a dtype, and never a value."""
 
-    __slots__ = ("_latest", "_selection", "_storage", "_weak")
+    __slots__ = ("_latest", "_primal", "_selection", "_storage", "_weak")
 
+    _primal: Any  # set only on a derivative: see `api.primals`
     device = "graph"  # the Array API asks for one; the target is chosen when compiling
 
     def __init__(self, node: Node, weak: bool = False) -> None:

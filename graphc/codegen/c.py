@@ -100,10 +100,17 @@ class CSource(Source):
                 tell = f"call->steps[{item.depth}] = step{item.depth};"
                 lines += self.repeated(item, [tell, *self._run_all(item.body)])
             else:
-                lines += self._run(item, f"kernel_{self.numbers[item]}")
+                number = self.numbers[item]
+                lines += self._timed(number, self._run(item, f"kernel_{number}"))
             if isinstance(item, Repeat) or item.repeat:  # a loop cut short leaves rows unwritten
                 lines.append("if (call->failed_check) return call->failed_check;")
         return lines
+
+    def _timed(self, number: int, lines: list[str]) -> list[str]:
+        if not self.program.is_timed:
+            return lines
+        row = f"call->arrays[{len(self.program.arrays)}], {number}"
+        return [f"start_timing({row});", *lines, f"stop_timing({row});"]
 
     def _run(self, kernel: Kernel, name: str) -> list[str]:
         if kernel.rows is None or (_is_one_tile(kernel) and not kernel.joins):

@@ -150,7 +150,6 @@ def _launch(kernel: Kernel, number: int) -> Launch:
         if results
         else None,
         arrays=_positions(touched),
-        bytes_moved=sum(buffer.count * buffer.dtype.itemsize for buffer in (*touched, *results)),
     )
 
 

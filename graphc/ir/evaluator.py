@@ -46,12 +46,18 @@ def evaluator_of(outputs: Sequence[Node]) -> Callable[..., list[Data]]:
     last_use = {operand: node for node in order for operand in node.operands}
     last_use.update((output, output) for output in outputs)
 
-    def run(arguments: Mapping[Node, Data], sizes: Mapping[str, int]) -> list[Data]:
+    def run(
+        arguments: Mapping[Node, Data],
+        sizes: Mapping[str, int],
+        after_each: Callable[[], None] | None = None,
+    ) -> list[Data]:
         values = dict(arguments)
         for node in order:
             if node not in values:
                 value = node.op.evaluate(node, [values[x] for x in node.operands], sizes)
                 values[node] = value if node.op.gives_several else np.asarray(value, node.dtype)
+                if after_each and node.operands:
+                    after_each()
             for operand in node.operands:
                 if last_use[operand] is node:
                     values.pop(operand, None)

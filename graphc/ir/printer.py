@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import string
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from graphc import ir
@@ -19,25 +19,24 @@ Note = Callable[[Node, Node | None], str]  # of a node, in the body of a loop or
 
 _WIDEST_ALIGNED = 68  # longer lines do not push the notes of the others to the right
 _MOST_OPERANDS = 12
+_MOST_DECLARED = 6  # inputs at the top; more are each declared where they are first used
 _INFIX = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"},
     **{"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="},
 }
 
 
-def listing(
-    outputs: Sequence[Node],
-    most: int | None = None,
-    note: Note | None = None,
-    names: Mapping[Node, str] | None = None,
-) -> str:
-    """At most `most` lines, each with its `note` as a comment. `names` renames variables."""
+def listing(outputs: Sequence[Node], most: int | None = None, note: Note | None = None) -> str:
+    """At most `most` lines, with a `note` as a comment wherever that changes."""
     known: Names = {}
-    lines = list(_Printer(note, names or {}).block(outputs, known, None))
+    lines = list(_Printer(note).block(outputs, known, None))
     lines.append((f"return {_joined([known[node] for node in outputs])}", ""))
     lines = [x if isinstance(x, tuple) else (x, "") for x in elided(lines, most)]
     width = max((len(text) for text, _ in lines if len(text) <= _WIDEST_ALIGNED), default=0)
-    return "\n".join(f"{text:{width}}  # {remark}" if remark else text for text, remark in lines)
+    return "\n".join(
+        f"{text:{width}}  # {remark}" if remark and remark != before else text
+        for (_, before), (text, remark) in itertools.pairwise([("", ""), *lines])
+    )
 
 
 def elided(lines: Sequence[Line], most: int | None) -> list[Line | str]:
@@ -56,8 +55,8 @@ def printable(text: str) -> str:
 
 
 class _Printer:
-    def __init__(self, note: Note | None, given: Mapping[Node, str]) -> None:
-        self._note, self._given = note, given
+    def __init__(self, note: Note | None) -> None:
+        self._note = note
         self._fresh = map("%{}".format, itertools.count())
         self._uses: Counter[str] = Counter()
 
@@ -65,28 +64,28 @@ class _Printer:
         self, outputs: Sequence[Node], names: Names, loop: Node | None
     ) -> Iterator[tuple[str, str]]:
         """The text and the note of each line. `names` gains what each node is called."""
-        previous = ""
-        for node in ir.topological(outputs):
+        order, results = ir.topological(outputs), set(outputs)
+        variables = [node for node in order if node.op is ir.VARIABLE]
+        variables.sort(key=lambda node: node.serial)
+        for node in [*(variables if len(variables) <= _MOST_DECLARED else []), *order]:
             if node in names:
                 continue
             if (value := ir.uniform_value(node)) is not None:
                 names[node] = str(value)
-                if node.shape and node in outputs:
+                if node.shape and node in results:
                     names[node] = f"full({printable(node.type)}, {value})"
                 continue
             names[node] = self._variable(node) if node.op is ir.VARIABLE else next(self._fresh)
-            note = self._note(node, loop) if self._note else ""
-            remark, previous = "" if note == previous else note, note or previous
+            remark = self._note(node, loop) if self._note else ""
             operands = [names[operand] for operand in node.operands]
             if node.op is ir.LOOP:
                 yield f"{names[node]} = {printable(_course(node.params[1]))}:", remark
                 yield from ((f"    {text}", note) for text, note in self._body(node, operands))
-                previous = ""
             else:
                 yield printable(f"{names[node]}: {node.type} = {_value(node, operands)}"), remark
 
     def _variable(self, node: Node) -> str:
-        name = printable(self._given.get(node, node.params[0].name))
+        name = printable(node.params[0].name)
         self._uses[name] += 1
         return name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
 

@@ -115,12 +115,14 @@ class _Block:
                 order += self._loop(steps[0], depth)
             elif steps[0].kind is not Kind.AFTER_LOOP:
                 kernel = build_kernel(steps, inner[count], around)
-                order.append(replace(kernel, depth=depth, region=self._region(count)))
+                order.append(replace(kernel, depth=depth, region=self._region(count, leaving)))
         return order
 
-    def _region(self, number: int) -> Region:
+    def _region(self, number: int, leaving: set[Node]) -> Region:
         stored, name = self.found.stored, self.homes.name
-        return Region(number, self.groups, self.edges, self.alone, stored, name, self.loops)
+        return Region(
+            number, self.groups, self.edges, self.alone, stored, leaving, name, self.loops
+        )
 
     def _loop(self, step: Step, depth: int) -> list[Kernel | Repeat]:
         if depth == MOST_NESTED:

@@ -289,6 +289,7 @@ class Program:
     check_sites: list[CheckSite]
     row_by_row: set[Buffer]  # the arrays of which each tile touches only its own first indices
     shares_stages: bool = False  # whether those that are alike are to be one function
+    is_timed: bool = False  # on a CPU: one array more than `arrays` takes each kernel's time
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -16,6 +16,7 @@ class Region(NamedTuple):
     edges: list[Edge]
     alone: set[Step]  # those that the machine gives a kernel to themselves
     stored: set[Node]
+    leaving: set[Node]  # the nodes that outlive the kernel that writes them
     name: Callable[[Node], str]
     loops: tuple[Node, ...]  # around it, the outermost first
 

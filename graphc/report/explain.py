@@ -1,61 +1,155 @@
-"""The text of `Compiled.explain`: the graph, then each kernel and its stages."""
+"""The text of `Compiled.explain`: the graph, the derived graph, regions, loops and source."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 
 from graphc import ir
-from graphc.lower.program import Program
-from graphc_runtime.cuda.plan import Launch, Plan
-from graphc_runtime.toolchain.nvcc import Usage
+from graphc.lower import program
+from graphc.report.kernels import Account, accounts, facts
+from graphc.report.lines import Lines
+from graphc.report.subject import Device, Subject
+from graphc.report.words import amount, counted, shortened, some
+from graphc_runtime.sizes import estimate
+
+PROGRAM_MARK = "/* ---- The program ---- */"
+NO_KERNELS = "The 'numpy' target generates no code: it makes one NumPy call for each operation."
+WIDTH, SOURCE_LINES = 100, 40
+# How much of each part is shown, unless all is asked for.
+MOST = {"listing": 24, "kernels": 8, "lines": 8, "stages": 9, "loops": 40}
 
 
-def explain_graph(outputs: Sequence[ir.Node]) -> str:
-    return f"Graph\n{_indented(ir.listing(outputs).splitlines())}"
+def explain(subject: Subject, device: Device | None, full: bool) -> str:
+    most: Mapping[str, int | None] = dict.fromkeys(MOST) if full else MOST
+    lines = Lines(subject)
+    sections = {title: text.splitlines() for title, text in graphs(subject, lines, most["listing"])}
+    if subject.program is None:
+        sections["Regions, loops and source"] = [NO_KERNELS]
+    else:
+        found = accounts(subject, lines)
+        texts = _regions(subject, found, facts(subject, found, device), most)
+        notes = [textwrap.fill(ir.printable(device.note), WIDTH)] if device else []
+        sections[f"Regions: {overview(subject)}"] = "\n\n".join([*texts, *notes]).splitlines()
+        outline = list(_order(subject.program.order, subject.program.kernels, most["stages"]))
+        sections["Loops"] = ir.elided(list(map(ir.printable, outline)), most["loops"])
+        helpers, own = (part.strip().splitlines() for part in split_source(subject.source))
+        title = f"Source: {counted(len(own), 'line')}, after {len(helpers):,} of helpers"
+        sections[title] = own if full else _excerpt(own)
+    parts = (
+        f"{number}. {title}\n\n" + textwrap.indent("\n".join(body), "  ")
+        for number, (title, body) in enumerate(sections.items(), 1)
+    )
+    opening = textwrap.fill(f"{heading(subject)}, for {subject.target!r}", WIDTH)
+    return "\n\n".join([opening, *parts])
 
 
-def explain_program(program: Program) -> str:
-    sections = []
-    for number, kernel in enumerate(program.kernels):
-        tiling = (
-            "runs once" if kernel.rows is None else f"{kernel.rows} rows, in tiles of {kernel.tile}"
+def heading(subject: Subject) -> str:
+    """The arguments and the results. A large tree is given by its number of arrays."""
+    signature, parts = subject.signature, []
+    slots = iter(signature.arguments)
+    for name, structure in signature.trees:
+        own = list(itertools.islice(slots, len(structure.paths(name))))
+        is_small = len(own) <= 2
+        parts += (
+            [f"{x.name}: {x.type}" for x in own] if is_small else [f"{name}: {len(own)} arrays"]
         )
-        facts = f"{tiling}; {kernel.scratch_bytes} bytes of scratch for each thread"
-        stages = [f"- {stage.description}" for stage in kernel.stages]
-        sections.append(f"Kernel {number}: {kernel.description}\n{_indented([facts, *stages])}")
-    return "\n\n".join([*sections, f"Between kernels: {program.temporary_bytes} bytes"])
+    results = [slot.type for slot in signature.results]
+    listed = ", ".join(results) if 0 < len(results) <= 4 else f"{len(results)} arrays"
+    return ir.printable(f"({some(parts, 8)}) -> {listed}")
 
 
-def explain_launches(plan: Plan, usage: Mapping[str, Usage]) -> str:
-    """A CUDA program's kernels, with what nvcc says of those that are in `usage`."""
-    sections = []
-    for launch in plan.launches:
-        facts = [*_launch_facts(launch), *_resources(usage.get(launch.name), launch.shared_bytes)]
-        sections.append(f"Kernel {launch.name}: {launch.description}\n{_indented(facts)}")
-        if join := launch.join:
-            facts = [f"launch: {join.blocks} blocks of {join.threads} threads"]
-            facts += _resources(usage.get(join.name), 0)
-            title = f"Kernel {join.name}: joins the partial results of {launch.name}"
-            sections.append(f"{title}\n{_indented(facts)}")
-    return "\n\n".join([*sections, f"Between kernels: {plan.temporary_bytes} bytes"])
+def overview(subject: Subject) -> str:
+    assert subject.program is not None
+    between = amount(subject.program.temporary_bytes, "B")
+    kernels = counted(len(subject.program.kernels), "kernel")
+    return f"{kernels}, {between} of temporary arrays"
 
 
-def _launch_facts(launch: Launch) -> list[str]:
-    rows = "" if launch.rows is None else f", over {launch.rows} rows"
-    return [
-        f"launch: up to {launch.blocks} blocks of {launch.threads} threads{rows}",
-        f"bytes moved: {launch.bytes_moved}",
-        f"workspace: {launch.bytes_per_block} bytes for each block",
-    ]
+def graphs(subject: Subject, lines: Lines, most: int | None) -> Iterator[tuple[str, str]]:
+    """The title and the listing of the graph, and of the derived graph."""
+    for title, outputs in ("Graph", subject.written), ("Derived graph", subject.outputs):
+        count = sum(bool(node.operands) for node in ir.with_bodies(ir.topological(outputs)))
+        is_repeat = title != "Graph" and list(outputs) == list(subject.written)
+        text = "The same." if is_repeat else ir.listing(outputs, most, lines.note)
+        yield f"{title}: {counted(count, 'operation')}", text
 
 
-def _resources(usage: Usage | None, dynamic_bytes: int) -> list[str]:
-    if usage is None:
-        return [f"shared memory: {dynamic_bytes} bytes, and any that is static"]
-    return [
-        f"shared memory: {dynamic_bytes + usage.shared_bytes} bytes",
-        f"registers: {usage.registers} for each thread, and {usage.stack_bytes} bytes of stack",
-        f"spills: {usage.spill_store_bytes} bytes stored, {usage.spill_load_bytes} bytes loaded",
-    ]
+def split_source(source: str) -> tuple[str, str]:
+    """The helpers, and the program that follows them."""
+    helpers, _, own = source.partition(f"\n{PROGRAM_MARK}\n")
+    return helpers, own
 
 
-def _indented(lines: list[str]) -> str:
-    return "\n".join(f"  {line}" for line in lines)
+def _excerpt(source: list[str]) -> list[str]:
+    """From the first kernel on, which follows the routines that it calls."""
+    starts = (number for number, line in enumerate(source) if line.startswith("/* Computes"))
+    start = next(starts, 0) if len(source) > SOURCE_LINES else 0
+    gap = [f"... {counted(start, 'line')} ..."] if start else []
+    return [*gap, *ir.elided(source[start:], SOURCE_LINES)]
+
+
+def _regions(
+    subject: Subject,
+    found: list[Account],
+    tables: list[dict[str, str]],
+    most: Mapping[str, int | None],
+) -> Iterator[str]:
+    """Of many kernels, those that do the most; each run of the others gets one line."""
+    ranked = sorted(found, key=lambda x: -estimate(x.arithmetic + x.read + x.written))
+    chosen = {account.number for account in ranked[: most["kernels"]]}
+    for is_chosen, group in itertools.groupby(found, lambda account: account.number in chosen):
+        run = list(group)
+        if is_chosen or len(run) == 1:
+            yield from (_kernel(x, tables[x.number], most["lines"]) for x in run)
+        else:
+            total = amount(sum(x.arithmetic for x in run))
+            title = f"Kernels {run[0].number} to {run[-1].number}"
+            yield f"{title}: {total} operations in all; explain(full=True) shows each"
+
+
+def _kernel(account: Account, table: dict[str, str], most_lines: int | None) -> str:
+    shown = sorted(account.lines[:most_lines])
+    width = max((len(str(line)) for line in shown), default=0)
+    rows = [shortened(f"{line!s:{width}}  {line.text}".rstrip(), WIDTH - 22) for line in shown]
+    if hidden := len(account.lines) - len(shown):
+        rows.append(f"and {hidden:,} more, with less work")
+    cells = {"lines": rows} | {key: textwrap.wrap(x, WIDTH - 22) for key, x in table.items()}
+    labelled = (
+        f"  {'' if position else label:17} {text}"
+        for label, texts in cells.items()
+        for position, text in enumerate(texts)
+    )
+    title = shortened(f"Kernel {account.number}: {account.description}", WIDTH - 2)
+    return "\n".join([title, *labelled])
+
+
+def _order(
+    order: Sequence[program.Kernel | program.Repeat],
+    kernels: list[program.Kernel],
+    most: int | None,
+) -> Iterator[str]:
+    """What runs inside what."""
+    for item in order:
+        if isinstance(item, program.Repeat):
+            yield from _nested(_repeat(item), list(_order(item.body, kernels, most)))
+            continue
+        runs = itertools.groupby(stage.description for stage in item.stages)
+        counts = [(text, len(list(same))) for text, same in runs]
+        body = ir.elided([text + f" ({n} stages)" * (n > 1) for text, n in counts], most)
+        body = _nested(_repeat(item.repeat), body) if item.repeat else body
+        tiles = "" if item.rows is None else f", for each tile of {counted(item.tile, 'row')}"
+        yield from _nested(f"Kernel {kernels.index(item)}{tiles}", body)
+        if item.joins:
+            yield f"Join the tasks' partial results for {counted(len(item.joins), 'array')}"
+
+
+def _repeat(repeat: program.Repeat) -> str:
+    if repeat.length is None:
+        return "While the condition holds"
+    if repeat.flags and repeat.length == 1:
+        return "If the condition holds"
+    return f"For {'up to ' * bool(repeat.flags)}{counted(repeat.length, 'step')}"
+
+
+def _nested(title: str, body: list[str]) -> list[str]:
+    return [f"{title}:", *(f"    {line}" for line in body)]

@@ -214,7 +214,6 @@ def _launch_data(launch: Launch) -> dict[str, Any]:
         "clears": [[x.array, _size_data(x.offset), _size_data(x.size)] for x in launch.clears],
         "join": join and [join.name, join.threads, _size_data(join.blocks), sorted(join.arrays)],
         "arrays": sorted(launch.arrays),
-        "bytes_moved": _size_data(launch.bytes_moved),
     }
 
 
@@ -231,7 +230,6 @@ def _launch(data: Any) -> Launch:
         clears=tuple(Clear(x, _size(offset), _size(size)) for x, offset, size in data["clears"]),
         join=join and JoinLaunch(join[0], join[1], _size(join[2]), frozenset(join[3])),
         arrays=frozenset(data["arrays"]),
-        bytes_moved=_size(data["bytes_moved"]),
     )
 
 

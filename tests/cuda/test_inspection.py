@@ -31,15 +31,15 @@ def test_source_and_stats_need_nothing_of_cuda(monkeypatch):
 def test_explain_without_nvcc(monkeypatch):
     monkeypatch.setenv("NVCC", "no-such-nvcc")
     text = sum_and_sines().explain()
-    assert "bytes moved: 800004\n" in text
-    assert len(re.findall(r"\d+ blocks of \d+ threads", text)) == 2
-    assert "registers:" not in text and "not known without nvcc" in text
+    assert "400 kB read, 400 kB written" in text
+    assert len(re.findall(r"\d+ blocks? of \d+ threads", text)) == 2
+    assert not re.search(r"\d registers", text) and "not known without nvcc" in text
 
 
 @pytest.mark.cuda
 def test_explain_with_nvcc():
     text = sum_and_sines().explain()
-    for fact in [r"registers: [1-9]", r"shared memory: \d+ bytes\n", "spills: 0 bytes stored"]:
+    for fact in [r"[1-9]\d*\s+registers", r"B\s+of\s+shared\s+memory", r"\s0\s+B\s+spilled"]:
         assert len(re.findall(fact, text)) == 2
     assert re.search(r"Built for sm_\d+", text)
 

@@ -63,7 +63,9 @@ class CudaExecutable:
         arrays = list(map(bind, leaves, self._signature.arguments))
         return arrays, self._signature.sizes(arrays)
 
-    def run(self, arrays: Sequence[Argument], sizes: dict[str, int]) -> list[Any]:
+    def run(
+        self, arrays: Sequence[Argument], sizes: dict[str, int], kind: Callable[..., Call] = Call
+    ) -> list[Any]:
         """The results, which are on the device if any argument is."""
         number = choose_device(arrays, self._signature.arguments, self._chosen)
         values = list(sizes.values())
@@ -74,7 +76,7 @@ class CudaExecutable:
             arguments = [
                 Operand(x, name, False) for x, name in zip(arrays, self._names, strict=True)
             ]
-            failure = self._call(prepared, [*arguments, *results], values).run()
+            failure = self._call(kind, prepared, [*arguments, *results], values).run()
         if failure:
             check, index, size = failure
             raise index_error(index, size, self._check_sites[check - 1])
@@ -142,9 +144,15 @@ class CudaExecutable:
             results.append(Operand(array, slot.name, True))
         return results
 
-    def _call(self, prepared: Prepared, operands: list[Operand], sizes: list[int]) -> Call:
+    def _call(
+        self,
+        kind: Callable[..., Call],
+        prepared: Prepared,
+        operands: list[Operand],
+        sizes: list[int],
+    ) -> Call:
         """A call with everything on the device, or else with as little as the program allows."""
-        make = functools.partial(Call, prepared.kernels, prepared.schedule, operands, sizes)
+        make = functools.partial(kind, prepared.kernels, prepared.schedule, operands, sizes)
         try:
             return make(frozenset(), bool(self._check_sites))
         except OutOfMemoryError:

@@ -51,7 +51,6 @@ class Launch:
     clears: tuple[Clear, ...]
     join: JoinLaunch | None
     arrays: frozenset[int]  # those that it touches
-    bytes_moved: Size  # to and from device memory, if each array that it touches moves once
 
 
 class Repeat(NamedTuple):

@@ -1,0 +1,158 @@
+"""Why a kernel was not fused with the one before it, read off the edges of the schedule."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from graphc import ir
+from graphc.ir import Node
+from graphc.lower.regions import Region
+from graphc.lower.schedule import FEWEST_ROWS, Edge, stays_in_row
+from graphc.lower.steps import Kind, Step
+from graphc.report.lines import Lines
+from graphc.report.words import counted
+from graphc.report.work import step_name
+from graphc_runtime.sizes import Size
+
+_LOOPS = (Kind.LOOP, Kind.AFTER_LOOP)
+_SMALL = f"has no axis of {FEWEST_ROWS} or more"
+
+
+class Reasons:
+    """For the regions of one schedule."""
+
+    def __init__(self, region: Region, lines: Lines) -> None:
+        self._lines, self._alone = lines, region.alone
+        self._edges: dict[Step, list[Edge]] = defaultdict(list)
+        for edge in region.edges:
+            self._edges[edge.reader].append(edge)
+            self._edges[edge.writer].append(edge)
+
+    def why_apart(self, region: Region) -> str:
+        """Empty for the program's first kernel."""
+        if region.number == 0:
+            if not region.loops:
+                return ""
+            return f"It starts the body of {self.loop(region.loops[-1])}, which runs by itself."
+        before, after = region.groups[region.number - 1], region.steps
+        first, second = before[0], after[0]
+        if first.kind in _LOOPS:
+            return f"It is outside {self._step(first)}, which runs by itself."
+        for step in (second, first):
+            if step in self._alone:
+                return self._why_alone(step)
+        members = set(before)
+        for step in after:
+            for edge in self._edges[step]:
+                if edge.writer in members and not self._is_fused(edge):
+                    return f"It {self._need(edge)}"
+        if _rows(first) != _rows(second):
+            return self._other_rows(first, second)
+        if first.level == second.level:
+            return "Together they would take too long to compile; arrays make less code than loops."
+        for edge in self._needs_of_region(after):
+            if edge.writer.level >= first.level:
+                subject = "It" if edge.reader in after else "It shares its rows with work that"
+                return f"{subject} {self._need(edge)}"
+        return "It is put off until the first kernel that reads it, which waits for other work."
+
+    def loop(self, node: Node) -> str:
+        return self._at(f"the {'branch' if node.params[1].is_branch else 'loop'}", node)
+
+    def _is_fused(self, edge: Edge) -> bool:
+        return stays_in_row(edge) and self._alone.isdisjoint((edge.writer, edge.reader))
+
+    def _needs_of_region(self, steps: list[Step]) -> Iterator[Edge]:
+        """The unfused edges into these steps, then into all that pass rows to or from them."""
+        pending, seen = list(steps), set(steps)
+        for step in pending:
+            for edge in self._edges[step]:
+                other = edge.writer if edge.reader is step else edge.reader
+                if not self._is_fused(edge):
+                    yield from [edge] if edge.reader is step else []
+                elif other not in seen:
+                    seen.add(other)
+                    pending.append(other)
+
+    def _why_alone(self, step: Step) -> str:
+        what = self._step(step)
+        what = what[0].upper() + what[1:]
+        if step.kind is Kind.PRODUCT:
+            return f"{what} is large enough to be faster in a kernel of its own."
+        if step.node.op is ir.ARGSORT:
+            return f"{what} needs whole rows, so it has a kernel to itself."
+        return (
+            f"{what} needs whole matrices, so it has a kernel to itself. "
+            "Only small matrices of a fixed size are fused."
+        )
+
+    def _other_rows(self, first: Step, second: Step) -> str:
+        if first.row is None or second.row is None:
+            which, tiled = ("That one", second) if first.row is None else ("This one", first)
+            rows = counted(_rows(tiled) or 0, "row")
+            return f"{which} is not tiled, and runs once; the other goes through {rows}."
+        return (
+            f"It goes through {counted(_rows(second) or 0, 'row')}, and that one through "
+            f"{counted(_rows(first) or 0, 'row')}. Only work on equally many rows shares a kernel."
+        )
+
+    def _need(self, edge: Edge) -> str:
+        """What the reader needs that a tile of the writer's cannot give, as a predicate."""
+        writer, reader, read = edge
+        what = self._step(writer)
+        if writer in self._alone:
+            return f"needs {what}, which runs by itself."
+        for step in (writer, reader):
+            if step.row is None and step.kind is Kind.RECURRENCE:
+                needs = f"needs {what}" if step is writer else f"holds {self._step(reader)}"
+                return f"{needs}, which runs in order along its axis and so cannot be tiled."
+        if writer.row is None:
+            return f"needs {what}, which {_SMALL} and is computed once, not for each tile."
+        rows = counted(writer.domain[writer.row], "row")
+        if writer.row in writer.summed_axes:
+            is_second_pass = writer.kind is Kind.REDUCE and _rows(reader) == _rows(writer)
+            advice = " To save a pass, use it only on the results of sums." * is_second_pass
+            return f"needs {what}, which is not finished until all {rows} have been seen.{advice}"
+        if reader.row is None:
+            return f"{_SMALL}, so it runs once, when all {rows} of {what} are ready."
+        if writer.target.spans(writer.row, writer.domain) is None:
+            return (
+                f"needs {what}, which is put together from parts along its rows. "
+                "To fuse them, work on the parts and join the results."
+            )
+        axis = (
+            read.at[writer.target.at.index((writer.row, 1, 0))]
+            if read.node is writer.node
+            else None
+        )
+        if axis and axis.axis is not None and axis.axis < 0:
+            return (
+                f"picks rows of {what} by index, so it may need any of them. "
+                "To fuse them, index first and compute afterwards."
+            )
+        if axis and axis.axis == reader.row:
+            return (
+                f"reads a shifted or sliced part of {what}, so a tile would need rows of other "
+                "tiles. To fuse them, slice first and compute afterwards."
+            )
+        if axis is None:
+            return f"reads {what} through a reshape that regroups its {rows}."
+        if axis.axis is None:
+            return f"uses one row of {what} for all of its own, so that row must be ready first."
+        return (
+            f"is tiled along another axis than {what}, so each of its tiles needs all {rows} of "
+            "that. Look for a transpose, a broadcast or a product along those rows."
+        )
+
+    def _step(self, step: Step) -> str:
+        if step.kind in _LOOPS:
+            return self.loop(step.node if step.kind is Kind.LOOP else step.node.operands[0])
+        name = step_name(step)
+        return self._at(f"the {name}" if " " in name else f"the `{name}`", step.node)
+
+    def _at(self, what: str, node: Node) -> str:
+        line = self._lines.of(node)
+        return f"{what} at {line}" if line else what
+
+
+def _rows(step: Step) -> Size | None:
+    return None if step.row is None else step.domain[step.row]

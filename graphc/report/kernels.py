@@ -1,0 +1,133 @@
+"""What every report says of a kernel: its lines, tile, work, and why it stands apart."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.codegen.cuda import launch_plan
+from graphc.lower import program
+from graphc.lower.regions import Region
+from graphc.lower.steps import Kind
+from graphc.report import work
+from graphc.report.fusion import Reasons
+from graphc.report.lines import Line, Lines
+from graphc.report.subject import Device, Subject
+from graphc.report.words import amount, counted, some
+from graphc_runtime.cuda.plan import Launch
+from graphc_runtime.sizes import Size, estimate, product
+
+
+class Account(NamedTuple):
+    """The figures are for one run, or for one step of a loop that the kernel holds."""
+
+    number: int
+    kernel: program.Kernel
+    region: Region
+    operations: list[work.Operation]
+    lines: list[Line]  # those with the most arithmetic first
+    arithmetic: Size
+    read: Size
+    written: Size
+    loops: list[str]  # around it, the outermost first
+    apart: str  # why it is not fused with the kernel before
+
+    @property
+    def description(self) -> str:
+        return ir.printable(self.kernel.description)
+
+
+def accounts(subject: Subject, lines: Lines) -> list[Account]:
+    found, reasons = [], {}
+    for number, kernel in enumerate(subject.program.kernels if subject.program else []):
+        region = kernel.region
+        assert region is not None
+        if id(region.edges) not in reasons:
+            reasons[id(region.edges)] = Reasons(region, lines)
+        why, operations = reasons[id(region.edges)], work.operations(region)
+        weights: Counter[Line] = Counter()
+        for operation in operations:
+            if line := lines.of(operation.node):
+                weights[line] += estimate(operation.arithmetic)
+        ranked = [line for line, _ in weights.most_common()]
+        total: Size = sum(operation.arithmetic for operation in operations)
+        loops, apart = list(map(why.loop, region.loops)), why.why_apart(region)
+        read, written = work.traffic(region)
+        found.append(
+            Account(number, kernel, region, operations, ranked, total, read, written, loops, apart)
+        )
+    return found
+
+
+def facts(subject: Subject, found: list[Account], device: Device | None) -> list[dict[str, str]]:
+    """For each kernel, a phrase under each label."""
+    tables = [_facts(account, device is not None) for account in found]
+    if device and subject.program:
+        for table, launch in zip(tables, launch_plan(subject.program).launches, strict=True):
+            table |= _launch_facts(launch, device)
+    for table, account in zip(tables, found, strict=True):
+        if account.apart:
+            table[f"not fused with {account.number - 1}"] = account.apart
+    return tables
+
+
+def _facts(account: Account, is_gpu: bool) -> dict[str, str]:
+    kernel, table = account.kernel, {}
+    if account.loops:
+        how = "each tile runs all of" if kernel.repeat else "once for each step of"
+        table["runs"] = f"{how} {', in '.join(reversed(account.loops))}; figures are for one step"
+    table["tile"] = _tile(account, is_gpu)
+    kinds = work.arithmetic(account.operations)
+    parts = some([f"{name} {amount(count)}" for name, count in kinds.items()], 4)
+    table["operations"] = f"{amount(account.arithmetic)} ({parts})" if kinds else "copies"
+    if (step := account.region.steps[0]).kind is Kind.ROUTINE:
+        table["operations"] = ir.printable(f"{step.node.op.name} of {step.node.operands[-1].type}")
+    read, written = (amount(x, "B") for x in (account.read, account.written))
+    table["bytes moved"] = f"{read} read, {written} written"
+    return table
+
+
+def _tile(account: Account, is_gpu: bool) -> str:
+    kernel, parts = account.kernel, ["none; it runs whole"]
+    if kernel.rows is not None:
+        is_whole = isinstance(kernel.rows, int) and kernel.rows <= kernel.tile
+        rows = counted(kernel.rows, "row")
+        parts = [f"{rows} at once" if is_whole else f"{kernel.tile:,} of {rows} at a time"]
+        parts[0] += _row_axis(account.region)
+        parts += ["a row in each lane"] * kernel.rows_last
+    if kernel.scratch_bytes != 0:
+        scratch = amount(kernel.scratch_bytes, "B")
+        parts.append(f"{scratch} of scratch for each {'block' if is_gpu else 'thread'}")
+    return ", ".join(parts)
+
+
+def _row_axis(region: Region) -> str:
+    """Where the rows are, if that is not the first axis of the kernel's largest array."""
+    places = [
+        (step.node, axis)
+        for step in region.steps
+        for axis, index in enumerate(step.target.at)
+        if index.axis is not None and index.axis == step.row
+    ]
+    node, axis = max(places, key=lambda x: estimate(product(x[0].shape)), default=(None, 0))
+    return ir.printable(f" (axis {axis} of {node.type})") if node and axis else ""
+
+
+def _launch_facts(launch: Launch, device: Device) -> dict[str, str]:
+    table = {"launch": f"up to {counted(launch.blocks, 'block')} of {launch.threads} threads"}
+    if launch.bytes_per_block != 0:
+        table["launch"] += f", each with {amount(launch.bytes_per_block, 'B')} of workspace"
+    table["resources"] = _resources(device, launch.name, launch.shared_bytes)
+    if join := launch.join:
+        blocks = f"{counted(join.blocks, 'block')} of {join.threads} threads"
+        table[f"then {join.name}"] = f"{blocks}; {_resources(device, join.name, 0)}"
+    return table
+
+
+def _resources(device: Device, name: str, dynamic_bytes: int) -> str:
+    if (usage := device.usage.get(name)) is None:
+        return f"{amount(dynamic_bytes, 'B')} of shared memory, and any that is static"
+    return (
+        f"{amount(dynamic_bytes + usage.shared_bytes, 'B')} of shared memory, "
+        f"{usage.registers} registers, {usage.stack_bytes} B of stack, "
+        f"{usage.spill_store_bytes} B spilled and {usage.spill_load_bytes} B reloaded"
+    )

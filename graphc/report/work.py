@@ -1,0 +1,92 @@
+"""The operations in a kernel and the bytes that it moves, counted from its steps."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.ir import Node
+from graphc.lower.regions import Region
+from graphc.lower.steps import Kind, Step, root
+from graphc.lower.views import Element
+from graphc_runtime.sizes import Size, estimate, product
+
+_NAMES = {"contract": "matrix product", "combination": "weighted sum", "row": "copy"}
+
+
+class Operation(NamedTuple):
+    node: Node
+    name: str
+    operands: tuple[Node, ...]
+    arithmetic: Size  # one for each element of a function or a sum; two for a multiply-add
+
+
+def name_of(node: Node) -> str:
+    name = "copy" if node.op is ir.RESULT else node.op.name
+    return _NAMES.get(name, name)
+
+
+def step_name(step: Step) -> str:
+    """An accumulation of products or scatters is called after its terms."""
+    known = {Kind.PRODUCT: _NAMES["contract"], Kind.SCATTER: ir.SCATTER_ADD.name}
+    return known.get(step.kind) or name_of(step.node)
+
+
+def operations(region: Region) -> list[Operation]:
+    """Each step, and once each the cheap operations that steps repeat rather than store."""
+    found, seen = [], set(region.stored)
+    for step in region.steps:
+        operands = tuple(element.node for element in step.operands)
+        pending = list(operands)
+        while pending:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                pending += node.operands
+                if node.operands:
+                    count = product(node.shape) * _arithmetic(node)
+                    found.append(Operation(node, name_of(node), node.operands, count))
+        each = {
+            Kind.MAP: _arithmetic(step.node),
+            Kind.PRODUCT: 2 * step.terms,
+            Kind.REDUCE: 1,
+            Kind.SCATTER: step.terms,
+            Kind.RECURRENCE: 2,
+        }.get(step.kind, 0)
+        found.append(Operation(step.node, step_name(step), operands, product(step.domain) * each))
+    return found
+
+
+def arithmetic(found: Iterable[Operation]) -> dict[str, Size]:
+    """How much there is of each kind, the most first."""
+    totals: dict[str, Size] = defaultdict(int)
+    for operation in found:
+        if operation.arithmetic != 0:
+            totals[operation.name] += operation.arithmetic
+    return dict(sorted(totals.items(), key=lambda item: -estimate(item[1])))
+
+
+def traffic(region: Region) -> tuple[Size, Size]:
+    """The bytes read and written, if no element moves twice. Scratch, in cache, does not count."""
+    own = {step.node for step in region.steps}
+    reads = [(x, step) for step in region.steps for x in step.reads if root(x.node) not in own]
+    writes = [(step.target, step) for step in region.steps if step.node in region.leaving]
+    return _bytes(reads), _bytes(writes)
+
+
+def _arithmetic(node: Node) -> int:
+    if not isinstance(node.op, ir.Elementwise):
+        return 0
+    if node.op is ir.COMBINATION:
+        return len(node.params) - 1 + sum(abs(weight) != 1 for weight in node.params)
+    return int(node.op is not ir.CAST or node.dtype != node.operands[0].dtype)
+
+
+def _bytes(uses: list[tuple[Element, Step]]) -> Size:
+    touched: dict[Node, Size] = defaultdict(int)
+    for element, step in {(x, step.domain): (x, step) for x, step in uses}.values():
+        axes = {index.axis for index in element.at if index.axis is not None}
+        is_gathered = any(axis < 0 for axis in axes)
+        lengths = step.domain if is_gathered else [step.domain[axis] for axis in axes]
+        touched[root(element.node)] += product(lengths)
+    counts = {x: min(product(x.shape), count, key=estimate) for x, count in touched.items()}
+    return sum(count * node.dtype.itemsize for node, count in counts.items())
