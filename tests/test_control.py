@@ -262,3 +262,15 @@ def test_mistakes(call, kind, text):
     with pytest.raises(kind, match=text) as error:
         call(gc.input("x", 3))
     assert isinstance(error.value, gc.GraphcError)
+
+
+def test_a_scan_whose_steps_are_all_the_same(target):
+    def f(x):
+        ones = gc.scan(lambda c, row: (c + row, gc.ones(2)), 0.0, x)[1]
+        copies = gc.scan(lambda c, _: (c, 2 * x), (), length=3)[1]
+        return ones * x[:, None], copies
+
+    x = np.arange(4.0)
+    wanted = np.outer(x, [1, 1]), np.outer([2, 2, 2], x)
+    for got, want in zip(gc.jit(f, target=target)(x), wanted, strict=True):
+        np.testing.assert_array_equal(got, want)

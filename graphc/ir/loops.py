@@ -186,6 +186,11 @@ def loop(
         x: array for x, array in zip(rows, arrays, strict=True) if not ir.is_repeated(array, 0)
     }
     own = [*carries, *taken]
+    if not own:  # every step is the same, and a node without operands would pass for a leaf
+        assert course.length is not None
+        return [], [
+            ir.broadcast(y, (course.length, *y.shape), ir.shifted(range(y.ndim))) for y in outputs
+        ]
     whole = _taken_whole(outputs, own, {*ir.dependents(outputs, [*own, *kept]), *kept})
     parameters = [PARAMETER.apply((), (i, x.dtype, x.shape)) for i, x in enumerate((*own, *whole))]
     values = dict(zip((*own, *whole), parameters, strict=True))
