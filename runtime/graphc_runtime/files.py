@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import BinaryIO
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` if the block ends without an error."""
     target = Path(os.path.realpath(path))  # a link stays a link
-    draft = target.with_name(f".graphc-{secrets.token_hex(8)}")
+    draft = target.with_name(f".graphc-{os.urandom(8).hex()}")
     try:
         with open(draft, "xb") as file:
             yield file
