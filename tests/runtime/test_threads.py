@@ -112,11 +112,11 @@ def test_a_fork_while_another_thread_compiles(run_python):
 
     thread = threading.Thread(target=f, args=(2.0,))
     thread.start(), tracing.wait()
-    if os.fork() == 0:
+    if (child := os.fork()) == 0:
         signal.alarm(60)
         os._exit(int(f(2.0)))
     forked.set()
-    print(os.waitstatus_to_exitcode(os.wait()[1]), f(2.0))
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), f(2.0))
     """
     assert run_python(script) == "6 6.0"
 
