@@ -147,6 +147,11 @@ def _options(node: Node) -> list[str]:
     if op is ir.SLICE or op is ir.PAD:
         axis, start, _, step = params
         return [f"axis={axis}", f"start={start}", *([f"step={step}"] if step != 1 else [])]
+    if op is ir.TRIANGULAR:
+        usual = ir.Triangle()._asdict().items()
+        return [
+            f"{key}={x}" for (key, default), x in zip(usual, params, strict=True) if x != default
+        ]
     if op is ir.INDEX_CHECK:
         return [f"size={params[0]}"]
     return [str(getattr(x, "name", x)) for x in params if x is not None]

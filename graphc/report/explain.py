@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from graphc import ir
 from graphc.lower import program
-from graphc.report.kernels import Account, accounts, facts
+from graphc.report.kernels import Account, accounts, facts, is_tiled
 from graphc.report.lines import Lines
 from graphc.report.subject import Device, Subject
 from graphc.report.words import amount, counted, shortened, some
-from graphc_runtime.sizes import estimate
+from graphc_runtime.sizes import estimate, names, resolve
 
 PROGRAM_MARK = "/* ---- The program ---- */"
 NO_KERNELS = "The 'numpy' target generates no code: it makes one NumPy call for each operation."
-WIDTH, SOURCE_LINES = 100, 40
+WIDTH, SOURCE_LINES, EXAMPLE_SIZE = 100, 40, 1000
 # How much of each part is shown, unless all is asked for.
 MOST = {"listing": 24, "kernels": 8, "lines": 8, "stages": 9, "loops": 40}
 
@@ -60,9 +60,11 @@ def heading(subject: Subject) -> str:
 
 def overview(subject: Subject) -> str:
     assert subject.program is not None
-    between = amount(subject.program.temporary_bytes, "B")
+    size = subject.program.temporary_bytes  # padding makes its formula unreadable
+    sizes = dict.fromkeys(sorted(names(size)), EXAMPLE_SIZE)
+    example = ir.printable(f" at {' = '.join(sizes)} = {EXAMPLE_SIZE:,}") if sizes else ""
     kernels = counted(len(subject.program.kernels), "kernel")
-    return f"{kernels}, {between} of temporary arrays"
+    return f"{kernels}, {amount(resolve(size, sizes), 'B')} of temporary arrays{example}"
 
 
 def graphs(subject: Subject, lines: Lines, most: int | None) -> Iterator[tuple[str, str]]:
@@ -137,7 +139,8 @@ def _order(
         counts = [(text, len(list(same))) for text, same in runs]
         body = ir.elided([text + f" ({n} stages)" * (n > 1) for text, n in counts], most)
         body = _nested(_repeat(item.repeat), body) if item.repeat else body
-        tiles = "" if item.rows is None else f", for each tile of {counted(item.tile, 'row')}"
+        length = min(item.tile, item.rows) if isinstance(item.rows, int) else item.tile
+        tiles = f", for each tile of {counted(length, 'row')}" if is_tiled(item) else ""
         yield from _nested(f"Kernel {kernels.index(item)}{tiles}", body)
         if item.joins:
             yield f"Join the tasks' partial results for {counted(len(item.joins), 'array')}"

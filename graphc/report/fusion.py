@@ -28,10 +28,8 @@ class Reasons:
             self._edges[edge.writer].append(edge)
 
     def why_apart(self, region: Region) -> str:
-        """Empty for the program's first kernel."""
+        """For any kernel but the program's first."""
         if region.number == 0:
-            if not region.loops:
-                return ""
             return f"It starts the body of {self.loop(region.loops[-1])}, which runs by itself."
         before, after = region.groups[region.number - 1], region.steps
         first, second = before[0], after[0]
@@ -87,9 +85,9 @@ class Reasons:
 
     def _other_rows(self, first: Step, second: Step) -> str:
         if first.row is None or second.row is None:
-            which, tiled = ("That one", second) if first.row is None else ("This one", first)
-            rows = counted(_rows(tiled) or 0, "row")
-            return f"{which} is not tiled, and runs once; the other goes through {rows}."
+            whole, tiled = ("That", "this") if first.row is None else ("This", "that")
+            rows = counted(_rows(first) or _rows(second) or 0, "row")
+            return f"{whole} one is not tiled, and runs once; {tiled} one goes through {rows}."
         return (
             f"It goes through {counted(_rows(second) or 0, 'row')}, and that one through "
             f"{counted(_rows(first) or 0, 'row')}. Only work on equally many rows shares a kernel."
@@ -150,7 +148,7 @@ class Reasons:
         return self._at(f"the {name}" if " " in name else f"the `{name}`", step.node)
 
     def _at(self, what: str, node: Node) -> str:
-        line = self._lines.of(node)
+        line = self._lines.near(node)
         return f"{what} at {line}" if line else what
 
 

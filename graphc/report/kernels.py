@@ -44,18 +44,28 @@ def accounts(subject: Subject, lines: Lines) -> list[Account]:
         if id(region.edges) not in reasons:
             reasons[id(region.edges)] = Reasons(region, lines)
         why, operations = reasons[id(region.edges)], work.operations(region)
-        weights: Counter[Line] = Counter()
-        for operation in operations:
-            if line := lines.of(operation.node):
-                weights[line] += estimate(operation.arithmetic)
-        ranked = [line for line, _ in weights.most_common()]
+        ranked = _ranked_lines(operations, region, lines)
         total: Size = sum(operation.arithmetic for operation in operations)
-        loops, apart = list(map(why.loop, region.loops)), why.why_apart(region)
+        loops, apart = list(map(why.loop, region.loops)), why.why_apart(region) if number else ""
         read, written = work.traffic(region)
         found.append(
             Account(number, kernel, region, operations, ranked, total, read, written, loops, apart)
         )
     return found
+
+
+def _ranked_lines(operations: list[work.Operation], region: Region, lines: Lines) -> list[Line]:
+    weights: Counter[Line] = Counter()
+    for operation in operations:
+        if line := lines.near(operation.node):
+            weights[line._replace(function="")] += estimate(operation.arithmetic)  # lambdas too
+    own = [line for line, _ in weights.most_common()]
+    return own or [line for loop in region.loops[-1:] if (line := lines.of(loop))]
+
+
+def is_tiled(kernel: program.Kernel) -> bool:
+    """A routine on one matrix counts as one row, but has no rows to speak of."""
+    return kernel.region is not None and kernel.region.steps[0].row is not None
 
 
 def facts(subject: Subject, found: list[Account], device: Device | None) -> list[dict[str, str]]:
@@ -71,24 +81,33 @@ def facts(subject: Subject, found: list[Account], device: Device | None) -> list
 
 
 def _facts(account: Account, is_gpu: bool) -> dict[str, str]:
-    kernel, table = account.kernel, {}
+    table = {}
     if account.loops:
-        how = "each tile runs all of" if kernel.repeat else "once for each step of"
-        table["runs"] = f"{how} {', in '.join(reversed(account.loops))}; figures are for one step"
+        table["runs"] = _runs(account)
     table["tile"] = _tile(account, is_gpu)
     kinds = work.arithmetic(account.operations)
     parts = some([f"{name} {amount(count)}" for name, count in kinds.items()], 4)
     table["operations"] = f"{amount(account.arithmetic)} ({parts})" if kinds else "copies"
     if (step := account.region.steps[0]).kind is Kind.ROUTINE:
-        table["operations"] = ir.printable(f"{step.node.op.name} of {step.node.operands[-1].type}")
+        count = f"about {amount(account.arithmetic)}" if kinds else "not counted"
+        what = ir.printable(f"{step.node.op.name} of {step.node.operands[-1].type}")
+        table["operations"] = f"{count} ({what})"
     read, written = (amount(x, "B") for x in (account.read, account.written))
     table["bytes moved"] = f"{read} read, {written} written"
     return table
 
 
+def _runs(account: Account) -> str:
+    where = ", in ".join(reversed(account.loops))
+    if account.region.loops[-1].params[1].is_branch:
+        return f"only when it takes {where}"
+    how = "each tile runs all of" if account.kernel.repeat else "once for each step of"
+    return f"{how} {where}; figures are for one step"
+
+
 def _tile(account: Account, is_gpu: bool) -> str:
     kernel, parts = account.kernel, ["none; it runs whole"]
-    if kernel.rows is not None:
+    if kernel.rows is not None and is_tiled(kernel):
         is_whole = isinstance(kernel.rows, int) and kernel.rows <= kernel.tile
         rows = counted(kernel.rows, "row")
         parts = [f"{rows} at once" if is_whole else f"{kernel.tile:,} of {rows} at a time"]

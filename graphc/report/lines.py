@@ -16,6 +16,8 @@ from graphc.ir import Node
 from graphc.report.subject import Subject
 from graphc_runtime.errors import Origin
 
+_REACH = 8  # operations, along which a line is looked for
+
 
 class Line(NamedTuple):
     file: str
@@ -62,6 +64,14 @@ class Lines:
         """The line of a node, which may be in the body of a loop."""
         origin = (loop.params[0].origins if loop else self._origins).get(node, node.origin)
         return self._shown.get(_line(origin)) if origin else None
+
+    def near(self, node: Node) -> Line | None:
+        """What only adds up or moves derivatives has no line, and goes by that of its operands."""
+        for _ in range(_REACH):
+            if (line := self.of(node)) or not node.operands:
+                return line
+            node = max(node.operands, key=lambda operand: operand.rank)
+        return None
 
     def note(self, node: Node, loop: Node | None) -> str:
         return str(self.of(node, loop) or "")

@@ -123,4 +123,4 @@ def _colours(account: Account) -> str:
 
 
 def _prose(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(ir.printable(text)))
+    return escape(ir.printable(text))

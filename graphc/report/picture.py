@@ -125,11 +125,8 @@ def _kernel_flow(subject: Subject, found: list[Account], lines: Lines) -> _Flow:
         for node, name, operands, count in account.operations:
             if node in region.stored or not isinstance(node.op, ir.Layout):
                 takes = list(map(value, operands))
-                items.append(
-                    _Item(
-                        account.number, name, node.type, lines.of(node), takes, value(node), count
-                    )
-                )
+                about = account.number, name, node.type, lines.near(node)
+                items.append(_Item(*about, takes, value(node), count))
         for read in (root(x.node) for step in region.steps for x in step.reads):
             is_constant = read.op is ir.CONSTANT
             sources[value(read)] = "constant" if is_constant else region.name(read), read.type
@@ -147,7 +144,7 @@ def _value(account: Account, node: Node) -> Hashable:
 
 def _node_flow(subject: Subject, lines: Lines) -> _Flow:
     items = [
-        _Item(None, name_of(x), "" if x.op is ir.LOOP else x.type, lines.of(x), [*x.operands], x)
+        _Item(None, name_of(x), "" if x.op is ir.LOOP else x.type, lines.near(x), [*x.operands], x)
         for x in ir.topological(subject.outputs)
         if x.operands and ir.uniform_value(x) is None
     ]
@@ -174,7 +171,7 @@ def _details(kernels: int, items: int) -> Iterator[_Detail]:
 
 def _line_label(items: list[_Item]) -> list[str]:
     line = items[0].line
-    place = [f"{line}, in {line.function}", shortened(line.text, 44)] if line else []
+    place = [f"{line}, in {line.function}", shortened(line.text, 36)] if line else []
     return [*place, *_summary(items)]
 
 
@@ -260,9 +257,8 @@ def _ends(ends: list[tuple[Hashable, str, str]]) -> list[tuple[list[str], list[H
     stems = [re.sub(r"(?<=.)([\[.].*|_\d+$)", "", name, flags=re.DOTALL) for _, name, _ in ends]
     kept = list(dict.fromkeys(stems))[:MOST_ENDS]
     for position, (end, stem) in enumerate(zip(ends, stems, strict=True)):
-        groups[position if len(ends) <= MOST_ENDS else stem if stem in kept else "others"].append(
-            end
-        )
+        name = stem if stem in kept else "others"
+        groups[position if len(ends) <= MOST_ENDS else name].append(end)
     return [
         (
             [shortened(group[0][1], 32), group[0][2]]

@@ -1,5 +1,6 @@
 """Numbers and lists, as reports spell them."""
 
+import re
 from collections.abc import Sequence
 
 from graphc import ir
@@ -19,13 +20,19 @@ def amount(size: Size, unit: str = "") -> str:
     """A quantity, or a formula in named sizes."""
     if isinstance(size, int):
         return quantity(size, unit)
-    text = ir.printable(str(size)).replace(" * ", "*")
+    text = _formula(size)
     return f"({text}) {unit}" if unit and len(size.terms) > 1 else f"{text} {unit}".strip()
 
 
 def counted(count: Size, noun: str) -> str:
-    number = f"{count:,}" if isinstance(count, int) else ir.printable(str(count))
+    number = f"{count:,}" if isinstance(count, int) else _formula(count)
     return f"{number} {noun}{'s' * (count != 1)}"
+
+
+def _formula(size: Size) -> str:
+    """Without the spaces and the brackets that a reader does not need."""
+    text = re.sub(r"// \((\d+)\)", r"// \1", str(size).replace(" * ", "*"))
+    return ir.printable(text)
 
 
 def some(items: Sequence[str], most: int) -> str:

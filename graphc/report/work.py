@@ -1,7 +1,8 @@
 """The operations in a kernel and the bytes that it moves, counted from its steps."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from graphc import ir
@@ -52,7 +53,8 @@ def operations(region: Region) -> list[Operation]:
             Kind.SCATTER: step.terms,
             Kind.RECURRENCE: 2,
         }.get(step.kind, 0)
-        found.append(Operation(step.node, step_name(step), operands, product(step.domain) * each))
+        count = _of_routine(step.node) if step.kind is Kind.ROUTINE else product(step.domain) * each
+        found.append(Operation(step.node, step_name(step), operands, count))
     return found
 
 
@@ -81,12 +83,28 @@ def _arithmetic(node: Node) -> int:
     return int(node.op is not ir.CAST or node.dtype != node.operands[0].dtype)
 
 
+def _of_routine(node: Node) -> Size:
+    """The leading term of the textbook count, or zero if there is no simple one."""
+    cube: Size = product(node.operands[-1].shape) * node.operands[0].shape[-1]
+    if node.op is ir.TRIANGULAR:
+        return 0 if ir.Triangle(*node.params).part else cube
+    return {ir.CHOLESKY.name: 1, ir.LU.name: 2}.get(node.op.name, 0) * cube // 3
+
+
 def _bytes(uses: list[tuple[Element, Step]]) -> Size:
     touched: dict[Node, Size] = defaultdict(int)
-    for element, step in {(x, step.domain): (x, step) for x, step in uses}.values():
-        axes = {index.axis for index in element.at if index.axis is not None}
-        is_gathered = any(axis < 0 for axis in axes)
-        lengths = step.domain if is_gathered else [step.domain[axis] for axis in axes]
-        touched[root(element.node)] += product(lengths)
+    for node, _, count in dict.fromkeys(itertools.starmap(_part, uses)):
+        touched[root(node)] += count
     counts = {x: min(product(x.shape), count, key=estimate) for x, count in touched.items()}
     return sum(count * node.dtype.itemsize for node, count in counts.items())
+
+
+def _part(element: Element, step: Step) -> tuple[Node, Hashable, Size]:
+    """Which elements a step touches, in a form that any step would give them, and how many."""
+    node, axes = element.node, {index.axis for index in element.at if index.axis is not None}
+    if step.kind is Kind.ROUTINE or (step.kind is Kind.SCATTER and element is step.target):
+        return node, "all", product(node.shape)
+    if any(axis < 0 for axis in axes):  # gathered
+        return node, (element, step.domain), product(step.domain)
+    ranges = tuple((x.axis is None or step.domain[x.axis], *x[1:]) for x in element.at)
+    return node, ranges, product(step.domain[axis] for axis in axes)
