@@ -202,6 +202,16 @@ def test_why_kernels_stand_apart(after, shape, reason):
     assert any(reason in x[f"not fused with {number}"] for number, x in enumerate(found[1:]))
 
 
+def test_a_long_chain_is_cut_only_for_the_compiler():
+    def chain(x):
+        for _ in range(500):
+            x = np.sin(x)
+        return x
+
+    _, second = kernels(compiled(chain, (100,)))
+    assert "too long to compile" in second["not fused with 0"]
+
+
 def test_independent_work_on_other_rows():
     function = compiled(lambda x, y: (np.sin(x), np.sin(y)), (100,), (200,))
     assert "Only work on equally many rows" in kernels(function)[1]["not fused with 0"]
