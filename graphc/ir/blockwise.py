@@ -52,9 +52,9 @@ class Blockwise(Primitive):
     def unless_discarded(self, node: Node, derivative: Node, value: Node) -> Node:
         """`value`, but zero in the blocks where all of `derivative` was discarded."""
         free, mask = self.free_axes(node), ir.live(derivative)
-        if mask is None or (not self.batch_axes(node) and not _depends_on_data(mask)):
-            return value  # a triangle or a diagonal, which is not worth a pass
-        reached = ir.ANY(mask, range(free, mask.ndim))
+        reached = mask and ir.ANY(mask, range(free, mask.ndim))
+        if reached is None or _is_surely_true(reached):
+            return value
         return ir.keep(ir.broadcast(reached, value.shape, range(free)), value)
 
 
@@ -107,8 +107,12 @@ def expand_composites(outputs: list[Node]) -> list[Node]:
     return outputs
 
 
-def _depends_on_data(mask: Node) -> bool:
-    return any(node.op is ir.VARIABLE for node in ir.topological([mask]))
+def _is_surely_true(mask: Node) -> bool:
+    """As it is for the rows of a triangle or a diagonal, which are not worth a pass."""
+    if ir.is_computable([mask]):
+        return bool(ir.compute([mask])[0].all())
+    choosers = ir.VARIABLE, ir.PAD, ir.SCATTER_ADD
+    return not any(node.op in choosers for node in ir.topological([mask]))
 
 
 def repeat_along(x: Node, shape: Sequence[Size], axis: int) -> Node:

@@ -8,7 +8,7 @@ Where repeating one would lose accuracy, it starts a series of `closed_forms`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,14 @@ class Multiplication(Elementwise):
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         return scale(cotangent, node.operands[1 - position])
+
+    def mask_sources(self, node: Node) -> Sequence[Node]:
+        # A sum of copies of a derivative is simplified to a multiple of it.
+        a, b = node.operands
+        return [x for x, other in ((a, b), (b, a)) if np.isfinite(uniform_value(other) or np.nan)]
+
+    def live(self, node: Node, masks: list[Node | None]) -> Node | None:
+        return masks[0] if masks else None
 
 
 class IntegerPower(Elementwise):

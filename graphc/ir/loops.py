@@ -163,6 +163,7 @@ def loop(
     arrays: Sequence[Node] = (),
     bind: Mapping[Node, Node] | None = None,
     made: Collection[Node] = (),
+    is_finished: bool = False,
 ) -> tuple[list[Node], list[Node]]:
     """The last carries and the stacks. `step` is called once, and may use any other node.
 
@@ -191,7 +192,10 @@ def loop(
         return [], [
             ir.broadcast(y, (course.length, *y.shape), ir.shifted(range(y.ndim))) for y in outputs
         ]
-    whole = _taken_whole(outputs, own, {*ir.dependents(outputs, [*own, *kept]), *kept})
+    staying = {*ir.dependents(outputs, [*own, *kept]), *kept}
+    if not is_finished:
+        outputs, staying = ir.keep_masks_inside(outputs, staying)
+    whole = _taken_whole(outputs, own, staying)
     parameters = [PARAMETER.apply((), (i, x.dtype, x.shape)) for i, x in enumerate((*own, *whole))]
     values = dict(zip((*own, *whole), parameters, strict=True))
     inside = ir.dependents(outputs, values)[::-1]
@@ -304,6 +308,7 @@ def _pruned(
         return results[: len(carries)], results[len(carries) :]
 
     bind = {stand_ins[x]: value for x, value in whole.items()}
-    last, stacks = loop(course, step, list(carries.values()), list(arrays.values()), bind)
+    initial, sliced = list(carries.values()), list(arrays.values())
+    last, stacks = loop(course, step, initial, sliced, bind, is_finished=True)
     found = dict(zip(positions, (*last, *stacks), strict=True))
     return PACK.apply([found.get(i, found[positions[0]]) for i in range(len(body.outputs))])

@@ -35,8 +35,10 @@ def contract_derivative(
     """Contract the derivative `t` with `x`. A result that only discarded terms reach is zero."""
     weight, t = ir.split_weight(t)
     value = contract(t, own, x, other, result, (Factor.DERIVATIVE, kind))
-    reached = _free_projection(ir.live(t), own, result, value.shape)
-    return ir.times(weight, ir.keep(reached, value) if reached else value)
+    for factor, labels in [(t, own)] if kind is Factor.VALUE else [(t, own), (x, other)]:
+        if reached := _free_projection(ir.live(factor), labels, result, value.shape):
+            value = ir.keep(reached, value)
+    return ir.times(weight, value)
 
 
 def reached_by_live_terms(node: Node, masks: list[Node | None]) -> Node | None:
@@ -71,9 +73,35 @@ def guard_contraction(node: Node) -> Node | None:
     return contract(operands[0], labels[0], operands[1], labels[1], result, kinds)
 
 
+def keep_masks_inside(outputs: list[Node], body: set[Node]) -> tuple[list[Node], set[Node]]:
+    """A loop's outputs and the nodes of its body, in which each contraction can still read its
+    masks: a derivative that is the same at every step would otherwise be a bare parameter."""
+    new: dict[Node, Node] = {}
+    hints: list[Node] = []
+    for node in sorted(body, key=lambda node: node.serial):
+        operands = [new.get(x, x) for x in node.operands]
+        for side, kind in enumerate(node.params[3] if node.op is ir.CONTRACTION else ()):
+            x = node.operands[side]
+            if kind is not Factor.VALUE and x not in body and x.operands and (mask := _followed(x)):
+                operands[side] = ir.WITH_MASK.apply([x, mask])
+                hints.append(operands[side])
+        new[node] = ir.rebuild(node, operands)
+    if not hints:
+        return outputs, body
+    outputs, staying = [new.get(y, y) for y in outputs], [*new.values(), *hints]
+    return outputs, {*ir.dependents(outputs, staying), *staying}
+
+
 def masked_sides(node: Node) -> list[int]:
     """The positions of the operands whose zeros must not meet NaN or infinity."""
     return [side for side, kind in enumerate(node.params[3]) if kind is Factor.MASKED]
+
+
+def _followed(derivative: Node) -> Node | None:
+    """The part of its mask that a contraction pays to follow."""
+    axes = range(derivative.ndim)
+    conditions = [x for x in _conditions(ir.live(derivative), axes) if x[0].op is not ir.UNLESS]
+    return _projection(conditions, axes, derivative.shape)
 
 
 def _free_projection(mask: Node | None, own: Labels, onto: Labels, shape: Shape) -> Node | None:

@@ -11,6 +11,9 @@ from scipy import special
 import graphc as gc
 from checks import MODES, mode_stacks, same, sample, stacked
 
+# NumPy's own determinants, which give the expected values, warn of the spoilt row.
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in (slog)?det")
+
 ROWS, WIDTH = 19, 5
 A, B = sample((WIDTH, WIDTH), seed=1), sample((ROWS, WIDTH), seed=2)
 ORDER = np.arange(ROWS)[::-1].copy()
