@@ -1,5 +1,6 @@
 """Rewrites that leave only the forms of each primitive that kernels are good at."""
 
+import functools
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -20,7 +21,11 @@ Window = tuple[int, int]  # the start and the stop of a stretch along one axis
 
 
 def prepare(outputs: Sequence[Node]) -> list[Node]:
-    return ir.rewrite(outputs, _rule)
+    """Simplification can hide a node from a pass, under a broadcast, so there may be several."""
+    rule, outputs = functools.cache(_rule), list(outputs)
+    while (rewritten := ir.rewrite(outputs, rule)) != outputs:
+        outputs = rewritten
+    return outputs
 
 
 def _rule(node: Node) -> Node | None:

@@ -23,6 +23,15 @@ def test_empty_arrays_need_no_scratch(name, width):
     np.testing.assert_array_equal(gc.jit(f)(x), f(x), strict=True)
 
 
+def test_a_product_that_simplifies_once_its_empty_operand_is_known():
+    def f(x, weight):
+        return np.tanh(np.sin(x) @ weight)
+
+    x, weight = gc.input("x", (2000, 0)), gc.input("weight", (0, "n"))
+    result = gc.compile([x, weight], f(x, weight))(np.ones((2000, 0)), np.ones((0, 7)))
+    np.testing.assert_array_equal(result, np.zeros((2000, 7)), strict=True)
+
+
 @pytest.mark.parametrize("size", [300, "n"])
 def test_the_adjoint_of_a_loop_over_elements_tests_no_bounds_for_each_term(size):
     def f(x):
