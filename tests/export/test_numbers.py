@@ -9,7 +9,8 @@ import scipy.special
 
 import graphc as gc
 from checks import same, sample
-from random_graphs import assert_agree, random_case
+from random_graphs.comparison import Case
+from random_graphs.runs import as_results, compile_together, draw
 from standalone import STRICT, build_standalone, require, run_standalone
 
 MATRIX = [
@@ -35,10 +36,11 @@ def check(function, reference, arguments, folder, command):
 
 @pytest.mark.parametrize("command", MATRIX)
 def test_random_graphs(command, tmp_path):
-    case = random_case(200 + MATRIX.index(command))
-    compiled = gc.compile(case.inputs, case.outputs, "numpy")
-    results = built(compiled, tmp_path, command)(*case.arguments)
-    assert_agree(results, compiled(*case.arguments), case.arguments)
+    cases = list(map(Case, draw(200 + MATRIX.index(command), 2)))
+    run = built(compile_together(cases, "numpy"), tmp_path, command)
+    leaves = run(*(case.arguments for case in cases))
+    for case, results in zip(cases, as_results(cases, leaves), strict=True):
+        case.check_target(results)
 
 
 def assorted(special, x, rate, counts, flags, empty):

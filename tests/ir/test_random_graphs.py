@@ -1,85 +1,73 @@
-"""Random chains of the operations that simplification rewrites, against NumPy.
+"""Random programs on the "numpy" target, against NumPy and its finite differences.
 
-Each chain is linear, so its Jacobian is NumPy's result for each unit array.
+Also tests of the generator and of the comparison. `random_graphs/__main__.py` runs many more.
 """
+
+import re
 
 import numpy as np
 import pytest
 
-import graphc as gc
-from checks import MODES, same, sample
+from graphc import ir
+from random_graphs import libraries
+from random_graphs.comparison import Case
+from random_graphs.programs import Input, Program
+from random_graphs.runs import check, check_seed, draw, named
+
+NUMPY = named("numpy")
 
 
-def random_step(rng, shape):
-    """A linear function, in NumPy, of an array of this shape."""
-    ndim, size = len(shape), int(np.prod(shape))
-    axis, place = rng.integers(max(ndim, 1)), rng.integers(ndim + 1)
-    order, mask, weights = rng.permutation(ndim), rng.random(shape) < 0.6, rng.normal(size=shape)
-    steps = [
-        lambda x: np.expand_dims(x, place),
-        lambda x: np.transpose(x, order),
-        lambda x: np.squeeze(x),
-        lambda x: np.reshape(x, np.array(shape, int)[order]),
-        lambda x: np.where(mask, x, 0),
-        lambda x: x * weights - x,
-    ]
-    if size <= 16:
-        repeated = (*shape[:place], rng.integers(1, 4), *shape[place:])
-        steps += [lambda x: np.broadcast_to(np.expand_dims(x, place), repeated)] * 2
-        steps += [lambda x: np.stack([x, 2 * x], place)]
-    if ndim:
-        before, length = (slice(None),) * axis, shape[axis]
-        window = slice(rng.choice([None, 1, -1, -2]), None, rng.choice([1, -1, 2]))
-        matrix = rng.normal(size=(length, 2))
-        steps += [
-            lambda x: np.sum(x, axis),
-            lambda x: x[(*before, window)],
-            lambda x: np.concatenate([x[(*before, window)], x], axis),
-            lambda x: np.moveaxis(x, axis, -1) @ matrix,
-        ]
-        if length:
-            indices = rng.integers(-length, length, [(), (2,), (2, 1)][rng.integers(3)])
-            steps += [lambda x: x[(*before, indices)]]
-    return steps[rng.integers(len(steps))]
+@pytest.mark.parametrize("seed", range(2))
+def test_against_numpy(seed):
+    excuses = check_seed(seed, 40, NUMPY)
+    assert excuses.total() <= 4
 
 
-def random_chain(seed):
-    rng = np.random.default_rng(seed)
-    x = value = sample(rng.integers(1, 4, rng.integers(3)), seed=seed)
-    steps = []
-    for _ in range(6):
-        steps.append(random_step(rng, value.shape))
-        value = steps[-1](value)
-
-    def chain(x):
-        for step in steps:
-            x = step(x)
-        return x
-
-    return chain, x
-
-
-def check_chains(target, seeds):
-    chains, points = zip(*map(random_chain, seeds), strict=True)
-
-    def everything(points):
-        return [
-            [f(x), *(gc.jacobian(f, mode=mode)(x) for mode in MODES)]
-            for f, x in zip(chains, points, strict=True)
-        ]
-
-    results = gc.jit(everything, target=target)(points)
-    for seed, f, x, (value, *jacobians) in zip(seeds, chains, points, results, strict=True):
-        same(value, f(x), f"seed {seed}")
-        columns = np.stack([f(unit.reshape(x.shape)) for unit in np.eye(x.size)], -1)
-        for jacobian in jacobians:
-            same(jacobian, columns.reshape(value.shape + x.shape), f"seed {seed}")
+def test_the_programs_reach_every_primitive():
+    missing = set(ir.PRIMITIVES.values()) - {ir.PACK, ir.SLOTTED_LOOP}  # which are in no graph
+    words = set()
+    for program in (program for seed in range(10) for program in draw(seed, 100)):
+        # To save time, only those that use something new are derived.
+        if words >= (used := set(re.findall(r"xp\.[\w.]+|[-~^&|%<>=!*/]+", program.body))):
+            continue
+        words |= used
+        case = Case(program, is_first_order="def " in program.body)
+        nodes = [y._node for results in case.outputs.values() for y in results]
+        for graph in (nodes, ir.finish(nodes)):
+            missing -= {node.op for node in ir.with_bodies(ir.topological(graph))}
+        if not missing:
+            break
+    assert not missing
 
 
-@pytest.mark.parametrize("first", range(0, 40, 10))
-def test_random_chains(target, first):
-    check_chains(target, range(first, first + 10))
+def test_a_seed_gives_the_same_programs():
+    assert draw(0, 5) == draw(0, 5) != draw(1, 5)
 
 
-def test_many_random_chains_on_the_reference_target():
-    check_chains("numpy", range(40, 400))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ("xp.sin(x) * 1.01", "value"),
+        ("1.01 * xp.sin(x) - 0.01 * xp.sin(still)", "forward, against finite"),
+        ("xp.sin(x) + 0.01 * (x - still) ** 2", "forward of forward, against finite"),
+    ],
+)
+def test_a_planted_error_is_caught_at_each_order(wrong, message, dtype, monkeypatch):
+    def sine(xp, x):
+        return eval(wrong, {"xp": xp, "x": x, "still": xp.stop_gradient(x)})
+
+    monkeypatch.setattr(libraries.Graphc, "sine", sine, raising=False)
+    monkeypatch.setattr(libraries.NumPy, "sine", np.sin, raising=False)
+    program = Program((Input("x", (17,), dtype),), "return [xp.sine(x)]", (), 0)
+    with pytest.raises(AssertionError, match=message):
+        check([program], NUMPY)
+
+
+def test_a_failure_shrinks_to_a_short_program(monkeypatch):
+    monkeypatch.setattr(libraries.NumPy, "tanh", np.arctan, raising=False)
+    with pytest.raises(AssertionError) as caught:
+        check_seed(0, 20, NUMPY)
+    report = "\n".join(caught.value.__notes__)
+    assert "xp.tanh(" in report
+    assert report.count(" = ") == 1

@@ -1,73 +1,76 @@
-"""Random graphs against the NumPy target: on each target, untiled, and at each vector width."""
+"""Random programs on each compiled target, in each way of tiling, and at each vector width.
 
-import functools
+`random_graphs/__main__.py` runs many more.
+"""
+
 import platform
+import zlib
 
 import pytest
 
 import graphc as gc
 from graphc.api import c_target
+from graphc.codegen.c import c_source
+from graphc.export import c as c_export
 from graphc.lower import checker, program
-from graphc.lower.machines import Cpu
-from random_graphs import assert_agree, random_case
-from standalone import require, run_standalone
+from random_graphs.comparison import Case
+from random_graphs.programs import Input, Program
+from random_graphs.runs import check, check_seed, compile_together, draw, named
+from standalone import require
 
-SANITISED = ["cc", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-BUILDS = {
-    "sanitised": (SANITISED, []),
-    "sanitised, 64 bytes": ([*SANITISED, "-DVECTOR_BYTES=64"], []),
-    "baseline": (["cc", "-O2"], []),
-    "clang": (["clang", "-O2", "-march=native"], []),
-    "neon": (["aarch64-linux-gnu-gcc", "-O2", "-static"], ["qemu-aarch64"]),
-}
-
-
-def reference(case):
-    return gc.compile(case.inputs, case.outputs, "numpy")(*case.arguments)
-
-
-def check_case(case, target="c"):
-    compiled = gc.compile(case.inputs, case.outputs, target)
-    assert_agree(compiled(*case.arguments), reference(case), case.arguments)
-    checker.check(compiled._target.program, compiled._sizes)
+ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
+OTHERS = [
+    "untiled",
+    "smallest-tiles",
+    "fine",
+    "finest",
+    "clang",
+    "neon",
+    "sanitised+unoptimised",
+    "sanitised-64-bytes+unoptimised+clang",
+    pytest.param("x86-64", marks=ON_X86),
+]
+TANH = Program((Input("x", (17,), "float64"),), "return [xp.tanh(x)]", (), 0)
 
 
-@pytest.mark.parametrize("seed", range(80))
-def test_tiled(seed):
-    check_case(random_case(seed))
+def test_in_c():
+    assert check_seed(10, 8, named("c")).total() <= 2
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("seed", range(16))
-def test_on_cuda(seed):
-    check_case(random_case(seed), "cuda")
+def test_on_cuda():
+    assert check_seed(20, 4, named("cuda+short+plain+first-order")).total() <= 1
 
 
-@pytest.mark.parametrize("options", [Cpu(tiling=False), Cpu(cache_bytes=1024)])
-@pytest.mark.parametrize("seed", range(100, 115))
-def test_untiled_and_in_the_smallest_tiles(seed, options, monkeypatch):
-    monkeypatch.setattr(c_target, "CTarget", functools.partial(c_target.CTarget, options=options))
-    check_case(random_case(seed))
+@pytest.mark.parametrize("names", OTHERS)
+def test_in_other_settings(names):
+    setting = named(f"{names}+short+plain+first-order")
+    require(setting.compiler, *setting.launcher)
+    assert check_seed(zlib.crc32(names.encode()), 4, setting).total() <= 1
 
 
-@pytest.mark.parametrize("name", BUILDS)
-@pytest.mark.parametrize("seed", range(4))
-def test_other_builds(name, seed, tmp_path):
-    build, launcher = BUILDS[name]
-    tools = require(build[0], *launcher)
-    case = random_case(10 * list(BUILDS).index(name) + seed)
-    compiled = gc.compile(case.inputs, case.outputs)
-    results = run_standalone(compiled, case.arguments, tmp_path, build, tools[1:])
-    assert_agree(results, reference(case), case.arguments)
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a compiler for x86")
-@pytest.mark.parametrize("seed", range(3))
-def test_builds_for_avx512(seed, monkeypatch):
+@ON_X86
+def test_builds_for_avx512(monkeypatch):
     """Only built, since most machines cannot run it; the 64-byte build runs the same logic."""
     monkeypatch.setenv("CC", "cc -march=skylake-avx512")
-    case = random_case(seed)
-    assert "graphc_run" in gc.compile(case.inputs, case.outputs).source
+    assert (
+        "graphc_run" in compile_together(list(map(Case, draw(50, 4, named("short")))), "c").source
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "right", "wrong", "message"),
+    [
+        ("c", "tanh_f64v(v0)", "tanh_f64v(v0 + 1e-9)", "value.*against NumPy"),
+        ("sanitised", "rows = 17", "rows = 32", "AddressSanitizer: heap-buffer-overflow"),
+        ("sanitised", "(void)first,", "volatile int far = 32; far = 1 << far;", "shift exponent"),
+    ],
+)
+def test_wrong_c_is_caught(names, right, wrong, message, monkeypatch):
+    for module in (c_target, c_export):
+        monkeypatch.setattr(module, "c_source", lambda x: c_source(x).replace(right, wrong))
+    with pytest.raises(AssertionError, match=message):
+        check([TANH], named(f"{names}+unoptimised"))
 
 
 def test_the_checker_catches_a_planted_overrun():
