@@ -23,15 +23,18 @@ class _Terms:
         self._shape, self._kept = x.shape, ir.other_axes(x.ndim, axes)
         largest = ir.MAX(x, axes)
         self.is_impossible = ir.EQUAL(largest, ir.full_like(largest, -math.inf))
-        shift, one = _finite_or_zero(largest), ir.full_like(largest, 1)
+        shift, one = ir.keep(ir.NOT(self.is_impossible), largest), ir.full_like(largest, 1)
+        is_top = ir.EQUAL(x, self.spread(shift))
+        # The largest terms are counted, since their exponent would be NaN if they were infinite.
         # These exponentials and those below are the same nodes once the surrogate is dropped.
-        total = ir.SUM(ir.EXP(ir.SUBTRACT(x, self.spread(shift))), axes)
-        has_leader = ir.AND(ir.LESS_EQUAL(one, total), ir.LESS(total, ir.full_like(total, 2)))
-        self.is_leader = ir.AND(ir.EQUAL(x, self.spread(shift)), self.spread(has_leader))
+        lesser = ir.SUM(ir.keep(ir.NOT(is_top), ir.EXP(ir.SUBTRACT(x, self.spread(shift)))), axes)
+        excess = ir.ADD(ir.SUBTRACT(ir.SUM(ir.cast(is_top, x.dtype), axes), one), lesser)
+        has_leader = ir.AND(ir.NOT(self.is_impossible), ir.LESS(excess, one))
+        self.is_leader = ir.AND(is_top, self.spread(has_leader))
         self.shift = ir.SURROGATE(shift, ir.SUM(ir.keep(self.is_leader, x), axes))
         self.exponents = ir.SUBTRACT(x, self.spread(self.shift))
         others = ir.SUM(ir.keep(ir.NOT(self.is_leader), ir.EXP(self.exponents)), axes)
-        self.excess = ir.SUBTRACT(others, ir.keep(ir.NOT(has_leader), one))  # the sum, less 1
+        self.excess = ir.SURROGATE(excess, others)  # the sum, less 1
 
     def spread(self, of_rows: Node) -> Node:
         return ir.broadcast(of_rows, self._shape, self._kept)
@@ -59,15 +62,15 @@ def softmax(x: Any, axis: Any = None) -> Node:
     """`exp(x)` over its sum along the axes, or over the sum of everything."""
     terms = _rows(x, axis, "softmax")
     one = ir.full_like(terms.exponents, 1)
-    total = ir.ADD(terms.spread(terms.excess), one)
-    return ir.DIVIDE(ir.SELECT(terms.is_leader, one, ir.EXP(terms.exponents)), total)
+    total, powers = ir.ADD(terms.spread(terms.excess), one), ir.EXP(terms.exponents)
+    return ir.DIVIDE(ir.SURROGATE(powers, ir.SELECT(terms.is_leader, one, powers)), total)
 
 
 @operation
 def log_softmax(x: Any, axis: Any = None) -> Node:
     """The logarithm of `softmax`, accurate also where that is close to 0 or 1."""
     terms = _rows(x, axis, "log_softmax")
-    exponents = ir.keep(ir.NOT(terms.is_leader), terms.exponents)
+    exponents = ir.SURROGATE(terms.exponents, ir.keep(ir.NOT(terms.is_leader), terms.exponents))
     return ir.SUBTRACT(exponents, terms.spread(ir.LOG1P(terms.excess)))
 
 
