@@ -33,13 +33,22 @@ def _smooth_square(x: Node, reach: int) -> Node | None:
         return ir.combine(
             [(1, _smooth_square(y, reach - 1) or ir.MULTIPLY(y, y)) for y in x.operands]
         )
-    if x.op in (ir.BROADCAST, ir.RESHAPE, ir.TRANSPOSE, ir.SLICE, ir.CAST):
-        inner = _smooth_square(x.operands[0], reach - 1)
-        return inner and x.op.apply([inner], x.params)
+    if isinstance(x.op, ir.Layout) or x.op in (ir.CAST, ir.GATHER, ir.SELECT):
+        return _moved_squares(x, reach - 1)
     for factor, other in _factors(x):
         if inner := _smooth_square(factor, reach - 1):
             return x.op.apply([x.op.apply([inner, *other]), *other])
     return None
+
+
+def _moved_squares(x: Node, reach: int) -> Node | None:
+    """`x` only moves or chooses its floating operands' elements, as it can their squares."""
+    squares = [_smooth_square(y, reach) for y in x.operands]
+    if not any(squares):
+        return None
+    pairs = zip(squares, x.operands, strict=True)
+    operands = [square or (ir.MULTIPLY(y, y) if y.dtype.kind == "f" else y) for square, y in pairs]
+    return x.op.apply(operands, x.params)
 
 
 def _factors(x: Node) -> list[tuple[Node, tuple[Node, ...]]]:

@@ -65,6 +65,11 @@ CURVES = {
                       lambda t: squared(t) / (t + 2) ** 2),
     "norms of rows": (lambda t, z: gc.sum(norm(gc.outer(V, curve(t)), axis=1, keepdims=True) ** 2),
                       lambda t: 9 * squared(t)),
+    "norms by index": (lambda t, z: gc.sum(norm(gc.outer(V, curve(t)), axis=1)[[1, 1, 0]] ** 2),
+                       lambda t: 9 * squared(t)),
+    "stacked lengths": (lambda t, z: gc.sum(gc.stack([norm(curve(t)), abs(t), t + 1]) ** 2),
+                        lambda t: squared(t) + t * t + (t + 1) ** 2),
+    "a chosen norm": (lambda t, z: gc.where(z < 1, norm(curve(t)), gc.log(t - 1)) ** 2, squared),
     "a norm of sizes": (lambda t, z: norm(abs(curve(t))) ** 2, squared),
     "a matrix norm": (lambda t, z: norm(gc.outer(V, curve(t))) ** 2, lambda t: 9 * squared(t)),
     "hypot squared": (lambda t, z: gc.hypot(gc.hypot(*curve(t)[:2]), curve(t)[2]) ** 2, squared),
@@ -76,6 +81,8 @@ CURVES = {
                 lambda t: mp.sigmoid(t - t * t)),
     "log_softmax": (lambda t, z: S.log_softmax(with_impossible(t))[0],
                     lambda t: t - log_sum(t, t * t)),
+    "an infinite term": (lambda t, z: gc.exp(-S.logsumexp(gc.stack([t, t + INF]))) + t,
+                         lambda t: t),
     "logaddexp": (lambda t, z: gc.logaddexp(gc.logaddexp(t - INF, t - INF), gc.logaddexp(t, -t)),
                   lambda t: log_sum(t, -t)),
     "arctan2 on an axis": (lambda t, z: gc.arctan2(t + 1, t), lambda t: mp.atan2(t + 1, t)),
@@ -114,6 +121,12 @@ def test_infinite_slopes_are_not_hidden(mode):
     same(gc.grad(lambda x: x**x, mode=mode)(0.0), -INF)
     same(gc.grad(gc.power, mode=mode)(0.0, np.array(0.5)), INF)
     assert math.isnan(gc.grad(gc.power, 1, mode=mode)(-2.0, 2.0))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_infinite_term_takes_the_whole_slope(target, mode):
+    rows = np.array([[1, INF, -INF], [INF, 800, 0]])
+    same(gc.jit(gc.vmap(gc.grad(S.logsumexp, mode=mode)), target)(rows), np.eye(3)[[1, 0]])
 
 
 def test_a_custom_rule_may_multiply_its_tangent_by_a_length_twice():
