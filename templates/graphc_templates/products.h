@@ -140,6 +140,26 @@ INLINE void dot_step_$F($F sums[3][4], int lanes, const $T *a, int64_t a_row, in
     }
 }
 
+/* The sums of `dot_block` again, leaving out the terms of masked zeros. */
+ROUTINE void masked_dots_$F($F sums[3][4], int masked, int64_t height, int64_t width, int terms, int64_t k,
+                            const $T **a, int64_t a_start, int64_t a_row,
+                            const $T **b, int64_t b_start, int64_t b_column) {
+    $M a_counts = splat_$M(masked & 1 ? 0 : -1), b_counts = splat_$M(masked & 2 ? 0 : -1);
+    for (int i = 0; i < 3; i++) {
+        $F row[4] = {0};
+        for (int term = 0; term < terms; term++)
+            FOR_VECTORS(p, 0, k, $LANES, {
+                $F left = load_$F(a[term] + a_start + least(i, height - 1) * a_row + p, lanes);
+                UNROLLED(j, 4) {
+                    $F right = load_$F(b[term] + b_start + least(j, width - 1) * b_column + p, lanes);
+                    $M is_live = (a_counts | ($M)(left != 0)) & (b_counts | ($M)(right != 0));
+                    row[j] += ($F)(($M)(left * right) & is_live);
+                }
+            })
+        UNROLLED(j, 4) sums[i][j] = row[j];
+    }
+}
+
 /* Holds 3 by 4 elements of c in registers, a vector for each. */
 INLINE void dot_block_$F(int64_t height, int64_t width, int terms, int64_t k,
                          const $T **a, int64_t a_start, int64_t a_row,
@@ -161,9 +181,9 @@ INLINE void dot_block_$F(int64_t height, int64_t width, int terms, int64_t k,
         $M is_nan = splat_$M(0);
         UNROLLED(i, 3) UNROLLED(j, 4) is_nan |= ($M)(sums[i][j] != sums[i][j]);
         if (any_$M(is_nan)) {
-            masked_product_$F(masked, terms, least(3, height), least(4, width), k, a, a_start, a_row, 1,
-                              b, b_start, 1, b_column, c, c_row, accumulates);
-            return;
+            $F again[3][4];
+            masked_dots_$F(again, masked, height, width, terms, k, a, a_start, a_row, b, b_start, b_column);
+            UNROLLED(i, 3) UNROLLED(j, 4) sums[i][j] = again[i][j];
         }
     }
     UNROLLED(i, 3) if (i < height) store_sums_$F(c + i * c_row, width, sums[i], accumulates);
