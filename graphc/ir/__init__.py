@@ -19,6 +19,8 @@ from graphc.ir.indexing import *
 from graphc.ir.layout import *
 from graphc.ir.leaves import *
 from graphc.ir.liveness import *
+from graphc.ir.loop_merging import *
+from graphc.ir.loop_pruning import *
 from graphc.ir.loops import *
 from graphc.ir.masked_products import *
 from graphc.ir.matrices import *
