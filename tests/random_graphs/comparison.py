@@ -4,7 +4,8 @@ Values must be NumPy's. On the "numpy" target the modes must agree with each oth
 differences of NumPy's values; on the others, derivatives must be those of the "numpy" target.
 
 A difference is excused only if the reference itself moves as far: when the arguments change by a
-few rounding errors, or when the step of a finite difference doubles. Each excuse is counted.
+few rounding errors, when float32 becomes float64, or when the step of a finite difference doubles.
+Each excuse is counted.
 """
 
 import functools
@@ -112,6 +113,20 @@ class Case:
         pairs = (pair for x in self._nearby for pair in zip(x[name], centre, strict=True))
         return max(_largest(_difference(*pair)) for pair in pairs)
 
+    def _loss_to_float32(self, name):
+        """How far the reference is from itself in float64, as NumPy's long products are."""
+        inputs = [
+            x._replace(dtype=x.dtype.replace("float32", "float64")) for x in self.program.inputs
+        ]
+        body = self.program.body.replace("float32", "float64")
+        wide = Case(self.program._replace(inputs=tuple(inputs), body=body), self.is_first_order)
+        arguments = [x.astype(y.dtype) for x, y in zip(self.arguments, wide.arguments, strict=True)]
+        if name == "value":
+            pairs = zip(wide.on_numpy(arguments[: len(inputs)]), self.expected, strict=True)
+        else:
+            pairs = zip(wide._evaluate(*arguments)[name], self.reference[name], strict=True)
+        return max(_largest(_difference(*pair)) for pair in pairs)
+
     def _agree(self, got, want, name, against):
         tolerance = 2e-4 if self.is_single else 1e-11
         for place, (ours, theirs) in enumerate(zip(got, want, strict=True)):
@@ -120,7 +135,9 @@ class Case:
             error = _largest(_difference(ours, theirs))
             allowed = tolerance * (_largest(theirs) + 0.01) * (theirs.dtype.kind == "f")
             if not error <= allowed:
-                assert error <= 8 * self._noise(name), f"{note}: off by {error}\n{ours}\n{theirs}"
+                assert error <= 8 * self._noise(name) or error <= 2 * self._loss_to_float32(name), (
+                    f"{note}: off by {error}\n{ours}\n{theirs}"
+                )
                 self.excuses.add(ILL_CONDITIONED)
 
     def check_target(self, results):

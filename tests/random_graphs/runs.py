@@ -39,7 +39,7 @@ class Setting(NamedTuple):
     machine: Cpu | None = None
     grain: Grain | None = None
     compiler: str = "cc"
-    level: str = "-O2"
+    level: tuple = ("-O2",)
     processor: str = (
         "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
     )
@@ -61,7 +61,7 @@ CHANGES = {
     "fine": {"grain": FINE},
     "finest": {"grain": FINEST},
     "clang": {"compiler": "clang"},
-    "unoptimised": {"level": "-O0"},
+    "unoptimised": {"level": ("-O0", "-Dalways_inline=unused")},  # several times as quick to build
     "x86-64": {"processor": "-march=x86-64"},
     "sanitised": {"export_flags": SANITISERS},
     "sanitised-64-bytes": {"export_flags": (*SANITISERS, "-DVECTOR_BYTES=64", "-Wno-psabi")},
@@ -112,7 +112,7 @@ def draw(seed, count, setting=USUAL):
 
 @contextlib.contextmanager
 def _applied(setting):
-    flags = [setting.level if flag == "-O2" else flag for flag in compiler.FLAGS]
+    flags = [*compiler.FLAGS, *setting.level]
     with contextlib.ExitStack() as patches:
         enter = patches.enter_context
         enter(mock.patch.dict(os.environ, CC=f"{setting.compiler} {setting.processor}"))
@@ -142,7 +142,7 @@ def _run(cases, setting):
         compiled = compile_together(cases, setting.target)
         checker.check(compiled._target.program, _sizes(compiled, arguments))
         return compiled(*arguments)
-    build = [setting.compiler, setting.level, setting.processor, *setting.export_flags]
+    build = [setting.compiler, *setting.level, setting.processor, *setting.export_flags]
     launcher = list(map(shutil.which, setting.launcher))
     with tempfile.TemporaryDirectory() as folder:
         compiled = compile_together(cases, "numpy")
