@@ -145,7 +145,7 @@ def test_multi_dot_starts_from_the_vector():
     a, v = sample((9, 9)), sample(9)
     compiled = gc.jit(f, target="numpy").compile(a, v)
     compare(compiled(a, v), f(a, v), 1e-11)
-    products = [line for line in compiled.source.splitlines() if "contract" in line]
+    products = [line for line in compiled.source.splitlines() if "einsum" in line]
     assert products and not any("[9,9] =" in line for line in products)
 
 
