@@ -16,7 +16,7 @@ from graphc_runtime.errors import ArgumentError
 from graphc_runtime.trees import Labelled
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-_REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
+_REDUCTIONS |= {"logical_or": "any", "logical_and": "all", "logaddexp": "_logsumexp"}
 _ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
 _IDEMPOTENT = {"maximum", "minimum", "fmax", "fmin"}
 

@@ -106,7 +106,7 @@ def _signed(a: Any, axis: Any, b: Any, keepdims: bool) -> list[Node]:
     return [ir.reshape(part, shape) for part in parts]
 
 
-def _real(a: Any, axis: Any, b: Any, keepdims: bool) -> Node:
+def _real(a: Any, axis: Any, b: Any = None, keepdims: bool = False) -> Node:
     value, sign = _signed(a, axis, b, keepdims)
     # By a product: a select would give a negative sum the derivative zero.
     is_negative = ir.LESS(sign, ir.zeros_like(sign))

@@ -46,6 +46,7 @@ EXPRESSIONS = {
         "np.amin(i, 0)", "b.max(0)", "b.min()", "z.max(1)", "np.max(z, 0, initial=-1)",
         "m.max(initial=1.9)", "m.sum(0, where=b, initial=2)", "m.mean(1, where=m < 1)",
         "m.min(0, where=b, initial=9)", "m.any(0)", "np.all(b, 1)", "z.all()", "np.add.reduce(m)",
+        "np.logaddexp.reduce(m)", "np.logaddexp.reduce(m, axis=None, keepdims=True)",
         "np.maximum.reduce(t, axis=2)", "np.trace(q)", "i.trace(1)", "np.trace(t, -1, 2, 1)",
         "np.sum(s)",
     ],
