@@ -18,6 +18,8 @@ from graphc_runtime.signature import Signature, Slot
 from graphc_runtime.sizes import Polynomial, names
 from graphc_runtime.trees import Structure
 
+__all__ = ["Compiled", "compile"]
+
 
 class Compiled(Inspectable):
     """A compiled graph. Call it with one array, or tree of them, for each of its inputs."""

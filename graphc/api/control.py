@@ -14,6 +14,8 @@ from graphc_runtime.dtypes import BOOL, DType
 from graphc_runtime.errors import ArgumentError, DTypeError, ShapeError
 from graphc_runtime.trees import flatten
 
+__all__ = ["cond", "scan", "while_loop"]
+
 Pair = tuple[Sequence[Node], Sequence[Node]]
 
 

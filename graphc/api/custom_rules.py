@@ -24,6 +24,8 @@ from graphc.ir import Node
 from graphc_runtime.errors import ArgumentError, UnsupportedError
 from graphc_runtime.trees import flatten, tree_map
 
+__all__ = ["custom_jvp"]
+
 # While a rule is traced, the variables that it may close over.
 _ENCLOSING: ContextVar[Sequence[Node] | None] = ContextVar("enclosing", default=None)
 

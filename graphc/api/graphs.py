@@ -14,6 +14,8 @@ from graphc_runtime.components import Components
 from graphc_runtime.dtypes import as_data, widen
 from graphc_runtime.errors import ArgumentError
 
+__all__ = ["adjoint", "constant", "input", "tangent", "variable"]
+
 
 def input(name: str, shape: Any = (), dtype: Any = np.float64) -> Array:
     """An array that is passed at each call. A string in `shape` names a size chosen then."""

@@ -8,6 +8,8 @@ from graphc.api.transforms import Argnums, derivative_of
 from graphc.arrays.operands import to_int
 from graphc_runtime.errors import LimitError, OptionError
 
+__all__ = ["hvp", "laplacian", "taylor"]
+
 HIGHEST_ORDER = 100  # a graph grows with the square of the order, and its values with the factorial
 
 

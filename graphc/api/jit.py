@@ -24,6 +24,8 @@ from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
 from graphc_runtime.signature import Slot
 from graphc_runtime.trees import Structure, flatten
 
+__all__ = ["jit"]
+
 Place = int | str  # of an argument: its position, or its keyword
 _trace_depth = DEPTH.get
 

@@ -12,6 +12,8 @@ from graphc_runtime.errors import ShapeError
 from graphc_runtime.sizes import Size
 from graphc_runtime.trees import Labels, Structure, flatten
 
+__all__ = ["vmap"]
+
 
 def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any = None) -> Function:
     """The function that applies `fun` to each slice of its arguments, and stacks the results.

@@ -11,6 +11,8 @@ from graphc_runtime.components import labelled
 from graphc_runtime.errors import ArgumentError
 from graphc_runtime.trees import Labels, flatten
 
+__all__ = ["grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp"]
+
 Argnums = int | Sequence[int]
 
 

@@ -7,8 +7,7 @@ from graphc import ir
 from graphc.api.control import while_loop
 from graphc.api.mapping import vmap
 from graphc.api.transforms import stop_gradient
-from graphc.arrays import Array, tracing
-from graphc.arrays import elementwise as xp
+from graphc.arrays import Array, elementwise as xp, tracing
 from graphc.arrays.operands import to_node
 from graphc.ir import Node
 from graphc.linalg.norms import matrix_norm

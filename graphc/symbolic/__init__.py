@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+__all__ = ["from_sympy", "to_sympy"]
+
 
 def from_sympy(symbols: Any, expression: Any) -> Callable[..., Any]:
     """The function of arrays that gives `expression`, as `sympy.lambdify` does.

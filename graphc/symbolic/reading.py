@@ -16,8 +16,7 @@ import sympy
 
 from graphc import ir, linalg, special
 from graphc.api.staging import Stage
-from graphc.arrays import Array, is_weak, tracing
-from graphc.arrays import elementwise as xp
+from graphc.arrays import Array, elementwise as xp, is_weak, tracing
 from graphc.arrays.formulas import sinc
 from graphc.arrays.operands import broadcast_together, promotion_types, to_node
 from graphc_runtime.dtypes import BOOL, FLOAT64

@@ -9,6 +9,30 @@ import sys
 from types import FrameType
 from typing import Any, NamedTuple
 
+# fmt: off
+__all__ = [
+    "ArgumentError",
+    "AxisError",
+    "CompilerError",
+    "DTypeError",
+    "DeviceError",
+    "FormatError",
+    "GraphcError",
+    "IndexingError",
+    "LimitError",
+    "NaNError",
+    "NotScalarError",
+    "OptionError",
+    "OutOfMemoryError",
+    "PartError",
+    "RangeError",
+    "ShapeError",
+    "TracingError",
+    "TreeError",
+    "UnsupportedError",
+]
+# fmt: on
+
 _LIBRARIES = frozenset({"graphc", "graphc_runtime", "numpy", "scipy", "opt_einsum", "contextlib"})
 
 
