@@ -11,6 +11,11 @@ from typing import BinaryIO
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` if the block ends without an error."""
+    if os.fspath(path).endswith(os.sep) or (os.path.exists(path) and not os.path.isfile(path)):
+        # A pipe or a device is written to, never replaced. For a folder this raises the error.
+        with open(path, "wb") as file:
+            yield file
+        return
     target = Path(os.path.realpath(path))  # a link stays a link
     draft = target.with_name(f".graphc-{os.urandom(8).hex()}")
     try:

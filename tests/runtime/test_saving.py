@@ -313,6 +313,22 @@ def test_a_save_that_fails_keeps_the_older_file(original, tmp_path, monkeypatch)
     assert [x.read_bytes() for x in tmp_path.iterdir()] == [b"older"]
 
 
+def test_a_pipe_is_written_to_and_a_folder_is_refused(original, saved, tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    with open(tmp_path / "copy", "wb") as file:
+        reader = subprocess.Popen(["cat", pipe], stdout=file)
+    try:
+        original.save(pipe)
+        assert pipe.is_fifo() and reader.wait(60) == 0
+    finally:
+        reader.kill()
+    assert (tmp_path / "copy").read_bytes() == saved.read_bytes()
+    with pytest.raises(OSError, match="absent"):
+        original.save(f"{tmp_path}/absent/")
+    assert not (tmp_path / "absent").exists()
+
+
 def test_a_file_names_no_folder(saved):
     for folder in (HERE, Path(graphc_runtime.__file__).parent, os.environ["GRAPHC_CACHE_DIR"]):
         assert os.fsencode(folder) not in saved.read_bytes()
