@@ -9,6 +9,8 @@ import dataclasses
 import functools
 from typing import Any
 
+import numpy as np
+
 from graphc_runtime.components import Components
 from graphc_runtime.errors import TreeError
 from graphc_runtime.layouts import Layout
@@ -75,8 +77,10 @@ def _record(kind: str, name: str, fields: tuple[str, ...], values: list[Any]) ->
 
 
 def _plain_key(key: Any) -> Any:
-    if type(key) is tuple:
+    if isinstance(key, tuple):
         return list(map(_plain_key, key))
+    if isinstance(key, np.integer | np.bool_ | np.float16 | np.float32):
+        return key.item()
     if key is None or isinstance(key, str | int | float):
         return key
     raise TreeError(f"save: expected strings, numbers or tuples of them as keys, got {key!r}.")

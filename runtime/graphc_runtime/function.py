@@ -1,12 +1,12 @@
 """`Function`: a program behind its signature, which is what `load` gives and `Compiled` extends."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
-from graphc_runtime.errors import ArgumentError
+from graphc_runtime.errors import ArgumentError, TracingError
 from graphc_runtime.files import replacing
 from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
 from graphc_runtime.signature import Signature, as_result
@@ -38,24 +38,13 @@ class Runner(Protocol):
         """The program that a file holds, built as far as this machine can."""
 
 
-class Stats(Mapping[str, int]):
+class Stats(dict[str, int]):
     """Figures of a compiled function, by key or by attribute."""
 
-    def __init__(self, nodes: int, kernels: int, workspace_bytes: int) -> None:
-        self.nodes, self.kernels, self.workspace_bytes = nodes, kernels, workspace_bytes
-
-    def __getitem__(self, key: str) -> int:
-        value: int = vars(self)[key]
-        return value
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))
-
-    def __repr__(self) -> str:
-        return repr(vars(self))
+    def __getattr__(self, name: str) -> int:
+        if name not in self:
+            raise AttributeError(f"stats: expected one of {', '.join(self)}, got {name!r}.")
+        return self[name]
 
 
 class Function:
@@ -98,7 +87,7 @@ class Function:
     def stats(self) -> Stats:
         """`nodes`, `kernels`, and `workspace_bytes` at the named sizes of the latest call."""
         workspace = max(0, self._target.workspace_bytes(self._sizes))
-        return Stats(self._nodes, self._target.kernels, workspace)
+        return Stats(nodes=self._nodes, kernels=self._target.kernels, workspace_bytes=workspace)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `graphc_runtime.load`. If that fails, an older file stays as it is."""
@@ -112,7 +101,13 @@ class Function:
     def _call(self, arguments: Sequence[Any]) -> Any:
         """The general way, which checks and converts; it also prepares the quick one."""
         leaves = self._signature.leaves(arguments)
-        arrays, sizes = self._target.bind(leaves)
+        try:
+            arrays, sizes = self._target.bind(leaves)
+        except TracingError:
+            raise TracingError(
+                "call: a compiled or loaded function needs values, so it cannot be traced. "
+                "Transform the Python function, or `gc.jit` of it, and compile afterwards."
+            ) from None
         results = self._target.run(arrays, sizes)
         self._sizes = sizes
         kinds = [type(x) if isinstance(x, float | int | np.generic) else np.ndarray for x in leaves]

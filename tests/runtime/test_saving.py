@@ -329,6 +329,31 @@ def test_a_pipe_is_written_to_and_a_folder_is_refused(original, saved, tmp_path)
     assert not (tmp_path / "absent").exists()
 
 
+def test_keys_that_equal_plain_ones_are_saved_as_those(tmp_path):
+    tree = {np.int64(1): 1.0, np.float32(2.5): 2.0, Pair("a", np.False_): 3.0}
+    gc.jit(lambda x: x).compile(tree).save(tmp_path / "f.gc")
+    assert load(tmp_path / "f.gc")(tree) == {1: 1.0, 2.5: 2.0, ("a", False): 3.0}
+
+
+def test_tracing_built_code_says_what_to_do(original, saved):
+    p, x, *rest = arguments()
+    for f in (original, load(saved)):
+        with pytest.raises(gc.TracingError, match="Transform the Python function"):
+            f(p, gc.input("x", x.shape), *rest)
+
+
+def test_stats_are_plain_data(original):
+    stats = original.stats
+    assert json.loads(json.dumps(stats)) == pickle.loads(pickle.dumps(stats)) == stats
+    assert not hasattr(stats, "seconds")
+
+
+def test_the_runtime_s_public_names():
+    names = ["CompilerError", "Components", "FormatError", "Function", "GraphcError", "load"]
+    assert graphc_runtime.__all__ == names
+    assert {x for x in dir(graphc_runtime.Function) if x[0] != "_"} == {"save", "source", "stats"}
+
+
 def test_a_file_names_no_folder(saved):
     for folder in (HERE, Path(graphc_runtime.__file__).parent, os.environ["GRAPHC_CACHE_DIR"]):
         assert os.fsencode(folder) not in saved.read_bytes()
