@@ -17,13 +17,13 @@ import cloudpickle
 import numpy as np
 
 from graphc import ir
-from graphc.api.compilation import Compiled
 from graphc.api.jit import Jitted, jit
 from graphc.api.staging import Function, wraps
 from graphc.arrays import Array, is_weak
 from graphc_runtime import native
 from graphc_runtime.dtypes import Data, as_data, type_text, widen
 from graphc_runtime.errors import ArgumentError, ShapeError, TracingError
+from graphc_runtime.function import Function as Compiled  # which a loaded function is too
 from graphc_runtime.signature import Slot, as_result, convert, mismatch
 from graphc_runtime.sizes import Size, named, resolve
 from graphc_runtime.trees import Structure, flatten
@@ -102,7 +102,7 @@ class _Chunked:
         ], signature.result_tree
 
     def _lengths(self, arguments: tuple[Any, ...]) -> tuple[int, ...]:
-        """Of the chunks, as the first Dask array has them."""
+        """Of the first Dask array's chunks, but for empty ones, on which a `max` would fail."""
         leaves = flatten(arguments)[0]
         if any(isinstance(leaf, Array) for leaf in leaves):
             raise TracingError(
@@ -119,7 +119,7 @@ class _Chunked:
             )
         if any(not x.ndim or x.shape[0] != arrays[0].shape[0] for x in arrays):
             raise ShapeError(f"{self._name}: expected Dask arrays with as many rows, got {types}.")
-        return tuple(map(int, arrays[0].chunks[0]))
+        return tuple(int(rows) for rows in arrays[0].chunks[0] if rows) or (0,)
 
     def _compile(self, arguments: tuple[Any, ...], rows: int) -> _Shipped:
         """For any number of rows; or for this one, if `f` cannot do without knowing it."""
@@ -159,10 +159,11 @@ class _Sum(_Chunked):
         for chunk in chunks:
             _require(chunk.results, chunks[0].results, "sum_rows", "the same shape for each chunk")
         terms = [chunk.task for chunk in chunks]
-        while len(terms) > 1:
+        while len(terms) > _ADDED_AT_ONCE:
             starts = range(0, len(terms), _ADDED_AT_ONCE)
             terms = [dask.delayed(_add)(*terms[i : i + _ADDED_AT_ONCE]) for i in starts]
-        return tree.build(map(as_result, terms[0].compute()))
+        # A single term is summed too, so that the dtypes do not depend on the number of chunks.
+        return tree.build(map(as_result, dask.delayed(_add)(*terms).compute()))
 
     @property
     def _sum_of(self) -> tuple[Function, Callable[[Function], Function]]:

@@ -11,6 +11,7 @@ import scipy.optimize
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc as gc
+import graphc_runtime
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -73,6 +74,25 @@ def test_a_compiled_function_is_used_as_it_is(data):
     check_value_and_gradient(total(PARAMS, *data))
     with pytest.raises(gc.ShapeError, match=r"argument x: expected float64\[n,3\]"):
         total(PARAMS, data[1], data[1])
+
+
+def test_so_is_a_loaded_one(data, tmp_path):
+    gc.jit(np.sin).compile(gc.input("y", "n")).save(tmp_path / "sin.gc")
+    assert_allclose(map_rows(graphc_runtime.load(tmp_path / "sin.gc"))(data[1]), np.sin(Y))
+
+
+def test_empty_chunks_are_passed_over(data):
+    assert sum_rows(lambda x: np.max(x * x) * 0 + x.shape[0], "numpy")(data[0]) == len(X)
+    assert sum_rows(np.sum, "numpy")(data[0][:0]) == 0
+
+
+@pytest.mark.parametrize("rows", [1000, 100])
+def test_a_sum_has_numpy_s_dtypes_for_any_number_of_chunks(rows):
+    def f(y):
+        return np.any(y > 0), np.sum(y > 0, dtype=np.int32), np.sum(y, dtype=np.float32)
+
+    got = sum_rows(f, "numpy")(da.from_array(Y, rows))
+    assert [x.dtype for x in got] == [np.int64, np.int64, np.float32]
 
 
 @pytest.mark.parametrize("method", ["scipy", "L-BFGS-B", "trust-ncg", "trust-exact"])
