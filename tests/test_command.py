@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import graphc as gc
 from graphc.cli.main import main
 
 COMMAND = [sys.executable, "-m", "graphc"]
@@ -78,6 +79,10 @@ def test_help(run, command):
     assert out.startswith(f"usage: graphc {command}") and "exit status" in out
 
 
+def test_the_version(run):
+    assert run("--version") == (0, f"graphc {gc.__version__}\n", "")
+
+
 @pytest.mark.parametrize(
     ("options", "results"),
     [
@@ -141,6 +146,9 @@ def test_an_exported_hessian_runs(run):
         ("show model.py:cubes complex128[3]", 2, "expected one of float32"),
         ("show model.py:cubes 3 --order one", 2, "expected a number"),
         ("show model.py:cubes 3 --target gpu", 2, "expected 'c', 'numpy', 'cuda'"),
+        ("show model.py:cubes 3 --ord 1", 2, "unrecognized arguments: --ord"),
+        ("show model.py:cubes 2 --order 70", 1, r"2\^70 entries"),
+        ("export model.py:loss 1 n,1 --order 50 --wrt x", 1, r"2\^50 entries"),
         ("show absent.py:f", 1, "absent.py: No such file"),
         ("show .:f", 1, "Is a directory"),
         ("show broken.py:f", 1, r"SyntaxError.*broken.py, line 2"),

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import inspect
+import math
 import operator
 import os
 import re
@@ -22,6 +23,7 @@ from graphc_runtime.errors import GraphcError, Origin
 
 _MODULE = "__graphc_file__"  # not `__main__`, so that a script's own work is left undone
 _DTYPES = ("float32", "float64", "int32", "int64", "bool")
+_MOST_ENTRIES = 2**40  # of a derivative of one number
 _OURS = ("graphc", "graphc_runtime", "numpy", "scipy", "contextlib", "importlib")
 
 
@@ -73,6 +75,8 @@ def compiled(options: argparse.Namespace) -> Compiled:
             return f
         parameters = _parameters(f, name, len(shapes))
         position = 0 if options.wrt is None else _position(options.wrt, parameters)
+        if options.order > 1 and shapes:
+            _check_entries(shapes[position], options.order)
         with _reported(f"cannot compile {name}"):
             examples = [graphs.input("example", *each) for each in shapes]
             derivative = _derivative(f, options.order, position)
@@ -126,6 +130,16 @@ def _position(wrt: str, parameters: list[str]) -> int:
             return position
     choices = ", ".join(name or str(position) for position, name in enumerate(parameters))
     raise UserError(f"--wrt: expected one of the arguments ({choices}), got {wrt!r}.")
+
+
+def _check_entries(argument: Type, order: int) -> None:
+    """Before deriving, which would take minutes to reach a limit. A named size counts as 2."""
+    size = math.prod(2 if isinstance(size, str) else size for size in argument.shape)
+    if size**order > _MOST_ENTRIES:
+        raise UserError(
+            f"--order: the derivative would have {size}^{order} entries or more, which no memory "
+            "holds. For high derivatives along one direction, use `gc.taylor` in the file."
+        )
 
 
 def _derivative(f: Callable[..., Any], order: int, position: int) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from graphc import ir
+from graphc import __version__, ir
 from graphc.api.targets import find_target
 from graphc.cli import doctor, functions
 from graphc.report.words import quantity
@@ -94,14 +94,17 @@ def _cache(options: argparse.Namespace) -> int:
 
 def _parsed(arguments: Sequence[str]) -> argparse.Namespace:
     about = "Look into what graphc generates, export it, and check this machine."
-    parser = argparse.ArgumentParser(prog="graphc", description=about, epilog=_STATUS)
+    # No abbreviations: a new option would change what a script's `--t` means.
+    parser = argparse.ArgumentParser("graphc", description=about, allow_abbrev=False)
+    parser.epilog = _STATUS
+    parser.add_argument("--version", action="version", version=f"graphc {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(
         name: str, run: Callable[[argparse.Namespace], int | None], about: str, more: str = ""
     ) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=about, description=about, epilog=more + _STATUS)
-        added.formatter_class = argparse.RawDescriptionHelpFormatter
+        added = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        added.epilog, added.formatter_class = more + _STATUS, argparse.RawDescriptionHelpFormatter
         added.set_defaults(run=run)
         return added
 
