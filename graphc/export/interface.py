@@ -85,9 +85,7 @@ class Interface:
             lines += [f"         {line}" for line in _parts(parts, len(slot.shape))]
         if self.sizes:
             lines += ["", f"Sizes, each 0 or more: {', '.join(x.name for x in self.sizes)}."]
-        return lines + [
-            f"  {self._inequality(x)}  ({why})" for x, why in self.requirements().items()
-        ]
+        return lines + list(self._conditions())
 
     def forwarding(self, constants: Sequence[str], last: str) -> list[str]:
         """The body of a function that hands its parameters on, as arrays, to `graphc_start`."""
@@ -137,13 +135,21 @@ class Interface:
         return self._names.of(("size", name), name)
 
     def _size(self, size: Size) -> str:
-        return spell(size, self._size_name, "floor(({}) / ({}))")
+        return spell(size, self._size_name, "floor({2} / {3})")
 
-    def _inequality(self, size: Size) -> str:
+    def _conditions(self) -> Iterator[str]:
+        """A size that is bounded from both sides gets one line."""
+        pending = self.requirements()
+        while pending:
+            size = next(iter(pending))
+            why, relation = pending.pop(size), "==" if pending.pop(-size, None) else ">="
+            yield f"  {self._compared(size, relation)}  ({why})"
+
+    def _compared(self, size: Size, relation: str) -> str:
         terms = size.terms if isinstance(size, Polynomial) else {}
         gains = {monomial: c for monomial, c in terms.items() if c > 0}
         larger = Polynomial(gains) if any(gains) else gains.get((), 0)
-        return f"{self._size(larger)} >= {self._size(larger - size)}"
+        return f"{self._size(larger)} {relation} {self._size(larger - size)}"
 
     def _size_array(self) -> list[str]:
         return listed(

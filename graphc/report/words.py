@@ -1,6 +1,5 @@
 """Numbers and lists, as reports spell them."""
 
-import re
 from collections.abc import Sequence
 
 from graphc import ir
@@ -30,9 +29,7 @@ def counted(count: Size, noun: str) -> str:
 
 
 def _formula(size: Size) -> str:
-    """Without the spaces and the brackets that a reader does not need."""
-    text = re.sub(r"// \((\d+)\)", r"// \1", str(size).replace(" * ", "*"))
-    return ir.printable(text)
+    return ir.printable(str(size).replace(" * ", "*"))
 
 
 def some(items: Sequence[str], most: int) -> str:

@@ -41,7 +41,7 @@ class Polynomial:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __repr__(self) -> str:
-        return spell(self, str, "(({}) // ({}))")
+        return spell(self, str, "({2} // {3})")
 
     def __add__(self, other: Size) -> Size:
         if isinstance(other, int) and not other:
@@ -144,15 +144,21 @@ def coefficient(size: Size, name: str) -> Size:
 
 
 def spell(size: Size, name: Callable[[str], str], quotient: str) -> str:
-    """A size as an expression, given the spelling of names and the format of a division."""
+    """A size as an expression, given the spelling of names and the format of a division.
 
+    That is given its two parts, and then both again as an operator needs them: in brackets, unless
+    they are one name or number.
+    """
     if isinstance(size, int):
         return str(size)
 
     def factor_text(factor: Factor) -> str:
         if isinstance(factor, str):
             return name(factor)
-        return quotient.format(*(spell(part, name, quotient) for part in factor))
+        parts = [spell(part, name, quotient) for part in factor]
+        return quotient.format(
+            *parts, *(x if x.isalnum() or x.isidentifier() else f"({x})" for x in parts)
+        )
 
     text = ""
     for monomial, c in sorted(_terms(size).items(), key=_reading_order):

@@ -107,6 +107,15 @@ def test_the_header_documents_each_argument(tmp_path):
     ) in header
 
 
+def test_the_header_spells_sizes_plainly(tmp_path):
+    x = gc.input("x", "n")
+    gc.compile([x], [x.reshape(-1, 3), x[::2]], "numpy").export(tmp_path, "parts")
+    header = (tmp_path / "parts.h").read_text()
+    assert "double[floor(n / 3)][3]" in header and "double[floor((n + 1) / 2)]" in header
+    assert "n == 3 * floor(n / 3)  (reshape" in header and ">=" not in header
+    assert "float64[(n // 3),3]" in header
+
+
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_any_text_is_a_name(compiler, tmp_path):
     names = ["*/ #error /*", "a\n#error", "\\", "??/", "@name@", "", " ", "é", "θ", "1", "\ud800"]
