@@ -112,7 +112,7 @@ def test_the_header_spells_sizes_plainly(tmp_path):
     gc.compile([x], [x.reshape(-1, 3), x[::2]], "numpy").export(tmp_path, "parts")
     header = (tmp_path / "parts.h").read_text()
     assert "double[floor(n / 3)][3]" in header and "double[floor((n + 1) / 2)]" in header
-    assert "n == 3 * floor(n / 3)  (reshape" in header and ">=" not in header
+    assert "n == 3 * floor(n / 3)  (reshape" in header and header.count("(reshape") == 1
     assert "float64[(n // 3),3]" in header
 
 
