@@ -71,9 +71,16 @@ def graphs(subject: Subject, lines: Lines, most: int | None) -> Iterator[tuple[s
     """The title and the listing of the graph, and of the derived graph."""
     for title, outputs in ("Graph", subject.written), ("Derived graph", subject.outputs):
         count = sum(bool(node.operands) for node in ir.with_bodies(ir.topological(outputs)))
-        is_repeat = title != "Graph" and list(outputs) == list(subject.written)
+        is_repeat = title != "Graph" and _read_alike(outputs, subject.written)
         text = "The same." if is_repeat else ir.listing(outputs, most, lines.note)
         yield f"{title}: {counted(count, 'operation')}", text
+
+
+def _read_alike(first: Sequence[ir.Node], second: Sequence[ir.Node]) -> bool:
+    """Finishing a graph makes its loops anew, even where it changes nothing that is listed."""
+    if len(ir.topological(first)) != len(ir.topological(second)):
+        return False
+    return list(first) == list(second) or ir.listing(first) == ir.listing(second)
 
 
 def split_source(source: str) -> tuple[str, str]:

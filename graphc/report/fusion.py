@@ -47,11 +47,10 @@ class Reasons:
             return self._other_rows(first, second)
         if first.level == second.level:
             return "Together they would take too long to compile; arrays make less code than loops."
-        for edge in self._needs_of_region(after):
-            if edge.writer.level >= first.level:
-                subject = "It" if edge.reader in after else "It shares its rows with work that"
-                return f"{subject} {self._need(edge)}"
-        return "It is put off until the first kernel that reads it, which waits for other work."
+        # A level is only ever reached through an unfused edge from the level before it.
+        edge = next(x for x in self._needs_of_region(after) if x.writer.level >= first.level)
+        subject = "It" if edge.reader in after else "It shares its rows with work that"
+        return f"{subject} {self._need(edge)}"
 
     def loop(self, node: Node) -> str:
         return self._at(f"the {'branch' if node.params[1].is_branch else 'loop'}", node)

@@ -101,7 +101,8 @@ def _runs(account: Account) -> str:
     where = ", in ".join(reversed(account.loops))
     if account.region.loops[-1].params[1].is_branch:
         return f"only when it takes {where}"
-    how = "each tile runs all of" if account.kernel.repeat else "once for each step of"
+    whole = "each tile runs all of" if is_tiled(account.kernel) else "once, for all of"
+    how = whole if account.kernel.repeat else "once for each step of"
     return f"{how} {where}; figures are for one step"
 
 

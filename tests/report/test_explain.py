@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import graphc as gc
-from random_graphs import random_case
+from random_graphs.comparison import Case
+from random_graphs.runs import compile_together, draw
 
 
 @pytest.fixture(autouse=True)
@@ -134,6 +135,20 @@ def test_a_loop_is_counted_for_one_step():
     assert body["bytes moved"] == "(64*n + 512) B read, 128*n B written"
 
 
+def test_a_loop_without_rows_speaks_of_no_tiles():
+    function = compiled(lambda x: gc.scan(lambda c, v: (np.sin(c) + v, c), 0.0, x), ("n",))
+    (body,) = (x for x in kernels(function) if "runs" in x)
+    assert body["runs"].startswith("once, for all of the loop")
+
+
+def test_a_graph_with_no_derivative_is_listed_once():
+    def choose(x):
+        return gc.cond(x.sum() > 0, np.sin, np.exp, x)
+
+    assert "The same." in compiled(choose, (100,)).explain()
+    assert "The same." not in compiled(gc.grad(lambda x: choose(x).sum()), (100,)).explain()
+
+
 def test_a_branch():
     def choose(x):
         return gc.cond(x.sum() > 0, np.sin, np.exp, x)
@@ -240,8 +255,7 @@ def test_the_advice_works(apart, advice, together):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_every_kernel_of_a_random_graph_is_explained(seed):
-    case = random_case(seed)
-    function = gc.compile(case.inputs, case.outputs, "cuda")
+    function = compile_together(list(map(Case, draw(seed, 1))), "cuda")
     found = kernels(function)
     assert len(found) == len(re.findall(r"(?m)^kernel_\d+\(", function.source))
     for number, kernel in enumerate(found):
