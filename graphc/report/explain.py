@@ -77,7 +77,7 @@ def graphs(subject: Subject, lines: Lines, most: int | None) -> Iterator[tuple[s
 
 
 def _read_alike(first: Sequence[ir.Node], second: Sequence[ir.Node]) -> bool:
-    """Finishing a graph makes its loops anew, even where it changes nothing that is listed."""
+    """Finishing a graph may reorder what a loop captures, which no listing shows."""
     if len(ir.topological(first)) != len(ir.topological(second)):
         return False
     return list(first) == list(second) or ir.listing(first) == ir.listing(second)

@@ -142,11 +142,13 @@ def test_a_loop_without_rows_speaks_of_no_tiles():
 
 
 def test_a_graph_with_no_derivative_is_listed_once():
-    def choose(x):
-        return gc.cond(x.sum() > 0, np.sin, np.exp, x)
+    def choose(x, b, k):
+        total, partial = gc.scan(lambda c, v: (c + v, c), 0.0, x)
+        return gc.cond(b, lambda: total * k, lambda: -total) + partial
 
-    assert "The same." in compiled(choose, (100,)).explain()
-    assert "The same." not in compiled(gc.grad(lambda x: choose(x).sum()), (100,)).explain()
+    examples = np.ones(2), True, 3
+    assert "The same." in gc.jit(choose, "numpy").compile(*examples).explain()
+    assert "The same." not in gc.jit(gc.jacobian(choose), "numpy").compile(*examples).explain()
 
 
 def test_a_branch():
