@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from graphc.codegen.c import c_source
 from graphc.codegen.expressions import scalar_type
 from graphc.export.interface import STATUSES, WORKSPACE, Function, Interface, Parameter, paragraph
+from graphc.export.naming import renaming
 from graphc.export.sizes import MOST_THREADS, Sizes
 from graphc.export.text import embedded, filled, listed
 from graphc.ir import Node
@@ -29,12 +30,14 @@ def files(
     varying = [size for size in per_thread if not isinstance(size, int)]
     private = [own("threads") * most_fixed, *(own("threads") * size for size in varying)]
     functions = _functions(interface, list(constants))
+    text = c_source(program)
     source = filled(
         "source.c",
         name=name,
         NAME=name.upper(),
         alignment=ALIGNMENT,
-        program=c_source(program),
+        program=text,
+        **renaming(name, text, ""),
         constants="".join(
             embedded("static const", key, scalar_type(x.dtype), x) for key, x in constants.items()
         ),

@@ -6,6 +6,7 @@ from graphc.codegen.cuda import cuda_source, launch_plan
 from graphc.codegen.expressions import scalar_type
 from graphc.codegen.statements import indented
 from graphc.export.interface import STATUSES, WORKSPACE, Function, Interface, Parameter, paragraph
+from graphc.export.naming import renaming
 from graphc.export.sizes import Sizes
 from graphc.export.text import embedded, filled, function
 from graphc.ir import Node
@@ -43,6 +44,7 @@ def files(
     ]
     largest = [USUAL_RESIDENT_BLOCKS * x.bytes_per_block for x in private]
     functions = _functions(interface, waits=has_checks or _reads_flags(plan.order))
+    text = cuda_source(program, linkage="static")
     source = filled(
         "source.cu",
         name=name,
@@ -53,7 +55,8 @@ def files(
         waves=WAVES,
         array_count=len(interface.arrays),
         has_checks=str(has_checks).lower(),
-        program=cuda_source(program, linkage="static"),
+        program=text,
+        **renaming(name, text, "cuda"),
         constants="".join(
             embedded("__device__ const", key, scalar_type(x.dtype), x)
             for key, x in constants.items()

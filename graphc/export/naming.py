@@ -1,4 +1,4 @@
-"""Which names an exported function may have."""
+"""Which names an exported function may have, and how the code around it makes way."""
 
 import ctypes
 import re
@@ -35,10 +35,22 @@ def check_name(name: object, is_cuda: bool) -> None:
         raise OptionError(f"export: the name {name!r} is taken by {owner}; try 'my_{name}'.")
 
 
+def renaming(name: str, program: str, library: str) -> dict[str, str]:
+    """The lines before and after a program that leave a helper's name to the exported function.
+
+    So a helper that is added later cannot take a name that someone has used.
+    """
+    if name not in graphc_templates.defined_names(library):
+        return {"rename": "", "restore": ""}
+    is_macro = re.search(rf"(?m)^#\s*define {name}\b", program)
+    rename = f"#define {name} graphc_helper /* a helper has the function's name */\n\n"
+    return {"rename": "" if is_macro else rename, "restore": f"#undef {name}\n\n"}
+
+
 def _owner(name: str, is_cuda: bool) -> str | None:
     if name in KEYWORDS.split():
         return "C or C++"
-    if _OURS.fullmatch(name) or name in graphc_templates.defined_names("cuda" if is_cuda else ""):
+    if _OURS.fullmatch(name):
         return "the code around it"
     if is_cuda and _CUDA.fullmatch(name):
         return "CUDA"

@@ -20,7 +20,7 @@ def contents(folder):
     "name",
     [
         *("", "a b", "../up", "1st", "é", "f\n", "_f", "f" * 300),
-        *("int", "class", "main", "exp", "read", "features", "least", "kernel_0", "graphc_run"),
+        *("int", "class", "main", "exp", "read", "features", "kernel_0", "graphc_run"),
     ],
 )
 def test_a_name_that_c_cannot_have(name, tmp_path):

@@ -116,6 +116,18 @@ def test_the_header_spells_sizes_plainly(tmp_path):
     assert "float64[(n // 3),3]" in header
 
 
+@pytest.mark.parametrize("name", ["least", "Task", "INLINE"])
+def test_a_function_may_have_the_name_of_a_helper(name, tmp_path):
+    x = gc.input("x", "n")
+    gc.compile([x], 2 * x, "numpy").export(tmp_path, name)
+    (tmp_path / "main.c").write_text(
+        f'#include "{name}.h"\n'
+        f"int main(void) {{ double x = 21, y; return {name}(&x, &y, 1, NULL, 0) ? 0 : (int)y; }}"
+    )
+    subprocess.run(["cc", *STRICT, "main.c", f"{name}.c", "-lm"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == 42
+
+
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_any_text_is_a_name(compiler, tmp_path):
     names = ["*/ #error /*", "a\n#error", "\\", "??/", "@name@", "", " ", "é", "θ", "1", "\ud800"]

@@ -30,7 +30,7 @@ float __builtin_sqrtf(float) __attribute__((const));
 #include <omp.h>
 #endif
 
-struct Call;
+@rename@struct Call;
 static int graphc_run(struct Call *call);
 
 @program@
@@ -60,4 +60,4 @@ static @name@_status graphc_start(
     return graphc_run(&call) ? @NAME@_BAD_INDEX : @NAME@_SUCCESS;
 }
 
-@definitions@
+@restore@@definitions@

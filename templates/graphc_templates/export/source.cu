@@ -9,7 +9,7 @@
 /* Every kernel of a kind opens with the same declarations, and a program uses only some helpers. */
 #pragma nv_diag_suppress declared_but_not_referenced, set_but_not_used
 
-namespace {
+@rename@namespace {
 
 @program@
 /* ---- The interface ---- */
@@ -111,4 +111,4 @@ struct graphc_queue {
 
 } /* namespace */
 
-@definitions@
+@restore@@definitions@
