@@ -42,6 +42,12 @@ def _eigenvalues(x):
     return np.array([(a + c) / 2 - radius, (a + c) / 2 + radius])
 
 
+def _resolvent(x, rows):
+    (a, _), (b, c) = x
+    low, high = eigenvalues = _eigenvalues(x)
+    return (eigenvalues[:, None] * rows - rows @ np.array([[a, b], [b, c]])) / (high - low) ** 2
+
+
 def _ordered(x):
     return x[0] * np.argsort(-abs(x[0])).astype(x.dtype)
 
@@ -62,6 +68,7 @@ BLOCKWISE = {
     "cholesky": (lambda x: ir.CHOLESKY(_shift(x)), _cholesky, [SQUARE], "f"),
     "lu": (lambda x: ir.MULTIPLY(ir.pick(x, 0, 0), ir.lu_parts(x)[1]), _ordered, [SQUARE], "f"),
     "eigh": (lambda x: ir.pick(ir.EIGH(x), 0, 2), _eigenvalues, [SQUARE], "f"),
+    "resolvent": (ir.RESOLVENT, _resolvent, [SQUARE] * 2, "f"),
     "triangular": (_triangular_nodes, _triangular, [SQUARE] * 2, "f"),
     "solve": (lambda a, b: ir.solve(_shift(a), b),
               lambda a, b: _solve(_shifted(a), b), [SQUARE, (1, 2)], "f"),

@@ -10,6 +10,7 @@ from graphc.ir.collector import collector_paused as collector_paused
 from graphc.ir.contraction import *
 from graphc.ir.custom import *
 from graphc.ir.determinants import *
+from graphc.ir.eigenpairs import *
 from graphc.ir.elementwise import *
 from graphc.ir.evaluator import *
 from graphc.ir.factorisations import *

@@ -49,14 +49,6 @@ class Blockwise(Primitive):
     def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
         return self.apply(operands, node.params)
 
-    def unless_discarded(self, node: Node, derivative: Node, value: Node) -> Node:
-        """`value`, but zero in the blocks where all of `derivative` was discarded."""
-        free, mask = self.free_axes(node), ir.live(derivative)
-        reached = mask and ir.ANY(mask, range(free, mask.ndim))
-        if reached is None or _is_surely_true(reached):
-            return value
-        return ir.keep(ir.broadcast(reached, value.shape, range(free)), value)
-
 
 class Routine(Blockwise):
     """Compiled code calls the template of this name on each block, with `params` as integers."""
@@ -105,6 +97,15 @@ def expand_composites(outputs: list[Node]) -> list[Node]:
             outputs, lambda node: node.op.expand(node) if isinstance(node.op, kinds) else None
         )
     return outputs
+
+
+def unless_discarded(derivative: Node, value: Node, free: int) -> Node:
+    """`value`, but zero wherever along the first `free` axes all of `derivative` was discarded."""
+    mask = ir.live(derivative)
+    reached = mask and ir.ANY(mask, range(free, mask.ndim))
+    if reached is None or _is_surely_true(reached):
+        return value
+    return ir.keep(ir.broadcast(reached, value.shape, range(free)), value)
 
 
 def _is_surely_true(mask: Node) -> bool:

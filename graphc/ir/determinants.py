@@ -48,7 +48,7 @@ class Cofactors(Composite):
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         others = [x for i, x in enumerate(node.operands) if i == 0 or i != position]
-        return self.unless_discarded(node, cotangent, self(*others, cotangent))
+        return ir.unless_discarded(cotangent, self(*others, cotangent), self.free_axes(node))
 
 
 DETERMINANT = Determinant("determinant")

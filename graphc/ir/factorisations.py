@@ -1,4 +1,4 @@
-"""The factorisations: Cholesky, LU and the symmetric eigenproblem.
+"""The factorisations: Cholesky and LU, and what `eigenpairs` shares with them.
 
 A node has one value, so those with several results pack them as the rows of one matrix.
 """
@@ -31,7 +31,7 @@ class Cholesky(Factorisation):
     """The lower factor, from the lower triangle. All NaN unless the matrix is positive definite."""
 
     def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
-        factor = _or_nan(np.linalg.cholesky, values[0], values[0].shape)
+        factor = or_nan(np.linalg.cholesky, values[0], values[0].shape)
         is_definite = np.asarray((np.diagonal(factor, 0, -2, -1) > 0).all(-1))
         return np.where(is_definite[..., None, None], factor, np.nan)
 
@@ -81,43 +81,8 @@ class Lu(Factorisation):
         return 0, n
 
 
-class Eigh(Factorisation):
-    """From the lower triangle: an eigenvector in each of n rows, then the ascending values."""
-
-    extra_rows = 1
-
-    def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
-        def packed(a: Data) -> Data:
-            eigenvalues, vectors = np.linalg.eigh(a)
-            return np.concatenate([vectors.swapaxes(-1, -2), eigenvalues[..., None, :]], -2)
-
-        *batch, n, _ = values[0].shape
-        is_finite = np.isfinite(np.tril(values[0])).all((-2, -1), keepdims=True)
-        result = _or_nan(packed, np.where(is_finite, values[0], 0), (*batch, n + 1, n))
-        return np.where(is_finite, result, np.nan)
-
-    def tangent(self, node: Node, tangents: list[Node | None]) -> Node | None:
-        (t,), axis, n = tangents, node.ndim - 2, node.shape[-1]
-        assert t is not None
-        vectors, eigenvalues = ir.slice_axis(node, axis, 0, n), ir.pick(node, axis, n)
-        half = ir.times_matrix(ir.from_lower(t), "pq", vectors, "ip", "iq")
-        mixing = ir.times_matrix(half, "iq", vectors, "jq", "ij")
-        is_own = ir.on_diagonal(t.shape)
-        gaps = ir.SUBTRACT(*(ir.repeat_along(eigenvalues, t.shape, a) for a in (-1, -2)))
-        turns = ir.divide(
-            ir.keep(ir.NOT(is_own), mixing), ir.SELECT(is_own, ir.full_like(t, 1), gaps)
-        )
-        for_vectors = ir.times_matrix(turns, "ij", vectors, "jp", "ip")
-        for_values = ir.times_matrix(half, "iq", vectors, "iq", "i")
-        return ir.concatenate([for_vectors, ir.stack([for_values], axis)], axis)
-
-    def scratch(self, n: Size) -> tuple[Size, Size]:
-        return 2 * n * n + 6 * n + 1, 5 * n + 3  # as LAPACK's syevd asks
-
-
 CHOLESKY = Cholesky("cholesky")
 LU = Lu("lu")
-EIGH = Eigh("eigh")
 
 
 def lu_parts(a: Node) -> tuple[Node, Node, Node]:
@@ -127,7 +92,7 @@ def lu_parts(a: Node) -> tuple[Node, Node, Node]:
     return ir.slice_axis(packed, axis, 0, n), ir.pick(packed, axis, n), sign
 
 
-def _or_nan(factorise: Callable[[Data], Data], a: Data, shape: tuple[int, ...]) -> Data:
+def or_nan(factorise: Callable[[Data], Data], a: Data, shape: tuple[int, ...]) -> Data:
     """The result for each matrix, with NaN for those that NumPy refuses."""
     with contextlib.suppress(np.linalg.LinAlgError):
         return factorise(a)

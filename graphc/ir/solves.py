@@ -62,7 +62,7 @@ class OnVectors(Blockwise):
         operands = (a, derivative)
         value = self.apply(operands, tuple(params))
         like = Node(self, operands, tuple(params))  # `value` may have been simplified
-        return ir.times(weight, self.unless_discarded(like, derivative, value))
+        return ir.times(weight, ir.unless_discarded(derivative, value, self.free_axes(like)))
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         transposed, *rest = node.params

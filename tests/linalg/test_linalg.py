@@ -189,6 +189,29 @@ def test_derivatives_to_third_order(target, n):
     compare(gc.jit(derivatives, target=target)(0.0), [x @ weights for x in want] * 2, 1e-7)
 
 
+@pytest.mark.parametrize("is_turned", [False, True])
+@pytest.mark.parametrize(("target", "n"), [("numpy", 5), ("c", 3)])
+def test_a_simple_eigenpair_is_smooth_though_others_repeat(target, n, is_turned):
+    """Turned, they are a rounding error apart, which must not cost digits either."""
+    turn = np.linalg.qr(sample((n, n)))[0] if is_turned else np.eye(n)
+    start, change = turn @ np.diag([1.0] * (n - 1) + [3]) @ turn.T, definite((n, n), seed=2)
+    start = (start + start.T) / 2
+
+    def exact(t):
+        values, vectors = mp.eigsy(mp.matrix(start) + t * mp.matrix(change))
+        return values[n - 1] + vectors[0, n - 1] * vectors[1, n - 1]
+
+    def f(t):
+        values, vectors = np.linalg.eigh(start + t * change)
+        return values[-1] + vectors[0, -1] * vectors[1, -1]
+
+    with mp.workdps(40):
+        want = [float(x) for x in mp.diffs(exact, 0, 3)]
+    stacks = [*STACKS, ("reverse", "forward"), ("forward", "reverse")]
+    got = gc.jit(lambda t: [stacked(f, modes, gc.grad)(t) for modes in stacks], target=target)(0.0)
+    np.testing.assert_allclose(got, [want[len(modes)] for modes in stacks], rtol=1e-10)
+
+
 def test_derivatives_through_routines(target):
     """Of log det(s + t d), by two factorisations, and the gradient in a whole matrix."""
     n = 8 if target == "cuda" else 200  # enough for tasks to share out the vectors
