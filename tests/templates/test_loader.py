@@ -53,4 +53,5 @@ def test_defined_names_cover_the_preamble_and_every_kind_of_definition():
 def test_all_definitions_compile_together():
     source = support_code(" ".join(sorted(defined_names())))
     command = ["cc", "-std=c11", "-fsyntax-only", "-Werror=implicit-function-declaration"]
+    command.append("-D_POSIX_C_SOURCE=199309L")  # for the profile's clock, which no export holds
     subprocess.run([*command, "-x", "c", "-"], input=source, text=True, check=True)
