@@ -17,10 +17,12 @@ import graphc as gc
 from random_graphs.libraries import Graphc, NumPy
 
 STEP, SHORT_STEP = 2.0**-14, 2.0**-20
+JUMP = 0.05  # in values of order one, far more than any rounding
 FEW = 24  # entries, up to which whole Jacobians and Hessians are taken
 MODES = ("forward", "reverse")
 HESSIAN_PRODUCTS = ("forward of reverse", "reverse of forward", "reverse of reverse")
 ILL_CONDITIONED, NEAR_A_KINK, AMONG_KINKS = "ill-conditioned", "near a kink", "among kinks"
+TURNS_ON_ROUNDING = "no finite differences: turns on rounding"
 
 
 class Case:
@@ -156,7 +158,12 @@ class Case:
             self._agree(found[second], found[first], second, first)
         try:
             self._check_differences(found, STEP)
-        except AssertionError:  # a step can cross so many kinks, as in a long sort, that none shows
+        except AssertionError:
+            if self._loss_to_float32("value") > JUMP:
+                # Such as `x != float32(x)`. Differences are in float64, so of another function.
+                self.excuses.add(TURNS_ON_ROUNDING)
+                return
+            # A step can cross so many kinks, as in a long sort, that none shows.
             self._check_differences(found, SHORT_STEP)
             self.excuses.add(AMONG_KINKS)
 
