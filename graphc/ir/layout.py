@@ -15,7 +15,7 @@ from graphc import ir
 from graphc.ir.node import Axes, Node, Params, Primitive, Type, other_axes, shifted, with_size
 from graphc_runtime.dtypes import BOOL, Data
 from graphc_runtime.signature import Assumption
-from graphc_runtime.sizes import Shape, Size, is_never_negative, product, resolve
+from graphc_runtime.sizes import Shape, Size, is_never_negative, needs_no_check, product, resolve
 
 
 class Layout(Primitive):
@@ -316,9 +316,9 @@ def _window_fits(node: Node, part: Node, whole: Node) -> list[Assumption]:
     need = f"slice: {length} elements from index {start} must lie in axis {axis} of {whole.type}"
     if length == 1:
         need = f"index: {start} must lie in axis {axis} of {whole.type}"
-    rooms = [room for room in (low, total - 1 - high) if not is_never_negative(room)]
     # Scaled by the length, since an empty window fits anywhere.
-    return [Assumption(room * length, need, node.origin, length == 1) for room in rooms]
+    rooms = [room * length for room in (low, total - 1 - high) if not is_never_negative(room)]
+    return [Assumption(x, need, node.origin, length == 1) for x in rooms if not needs_no_check(x)]
 
 
 def _may_fail(node: Node) -> bool:

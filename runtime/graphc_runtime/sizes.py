@@ -134,6 +134,17 @@ def is_never_negative(size: Size) -> bool:
     )
 
 
+def needs_no_check(size: Size) -> bool:
+    """As `is_never_negative`, but it tries each remainder of a name that is divided."""
+    quotients = {f for monomial in _terms(size) for f in monomial if not isinstance(f, str)}
+    period = math.lcm(*(x if isinstance(x, int) else 0 for _, x in quotients))
+    if len(names(size)) != 1 or not 1 < period <= 64:
+        return is_never_negative(size)
+    (name,) = names(size)
+    cases = ({name: named(name) * period + remainder} for remainder in range(period))
+    return all(is_never_negative(substitute(size, case)) for case in cases)
+
+
 def coefficient(size: Size, name: str) -> Size:
     """How much a size that is linear in `name` grows with it."""
     return _collect(

@@ -57,6 +57,16 @@ def test_what_a_graph_assumes_is_checked(target, function, bad, kind):
         assert_array_equal(f(np.arange(4.0)), function(np.arange(4.0)))
 
 
+def test_what_holds_for_every_size_is_not_assumed():
+    x = gc.input("x", ("n",))
+    strided = [x[::2], x[1::3], x[::-2], x[: x.shape[0] // 2]]
+    assert not gc.compile([x], strided, "numpy")._signature.assumptions
+    pairs = gc.compile([x], x.reshape(-1, 2), "numpy")
+    assert pairs(np.ones(4)).shape == (2, 2)
+    with pytest.raises(gc.ShapeError):
+        pairs(np.ones(5))
+
+
 def test_a_size_that_no_input_tells(target):
     x, y = gc.input("x", ("n",)), gc.input("y", ("m",))
     with pytest.raises(gc.ShapeError, match="size m"):
