@@ -138,6 +138,8 @@ class Steps:
                 stored.add(node.operands[0])
             elif isinstance(node.op, ir.Routine):
                 stored.update(block.node for block in _blocks(node, node.op))
+            elif node.op is ir.EQUAL:
+                stored.update(_searched_for_extremum(node))
             elif node.op is ir.CONTRACTION or node.op is ir.GATHER:
                 stored.update(
                     map(_beneath_strides, node.operands[: 1 + (node.op is not ir.GATHER)])
@@ -294,6 +296,14 @@ def _must_be_stored(user: Node, operand: Expression) -> bool:
         is_worth_packing = _skips_elements(user.operands[0]) and bool(operand.sources)
         return is_worth_packing or (operand.cost > REPEAT_COST and bool(operand.sources))
     return user.op is ir.SLICE and user.params[3] != 1 and operand.pads > 0
+
+
+def _searched_for_extremum(comparison: Node) -> list[Node]:
+    """The floats whose own maximum or minimum is compared with. If they were computed twice, a
+    product might fuse with a sum in only one place, and then none would equal it."""
+    sides = map(_beneath_strides, comparison.operands)
+    extrema = [x for x in sides if x.op in (ir.MAX, ir.MIN) and x.dtype.kind == "f"]
+    return [_beneath_strides(x.operands[0]) for x in extrema]
 
 
 def _skips_elements(node: Node) -> bool:

@@ -73,6 +73,15 @@ def test_wrong_c_is_caught(names, right, wrong, message, monkeypatch):
         check([TANH], named(f"{names}+unoptimised"))
 
 
+def test_a_minimum_is_found_again_however_products_fuse_with_sums():
+    require("clang")
+    shapes = {"x": (33, 16), "weight": (16, 32), "scale": (32,)}
+    inputs = tuple(Input(name, shape, "float32") for name, shape in shapes.items())
+    body = "h = xp.tanh(x @ weight / 4)\nreturn [xp.min(h * scale + h, axis=1)]"
+    for seed in range(8):
+        assert not check([Program(inputs, body, (), seed)], named("first-order+clang+unoptimised"))
+
+
 def test_the_checker_catches_a_planted_overrun():
     x = gc.input("x", 100)
     loops = gc.compile([x], x[1:] * 2)._target.program
