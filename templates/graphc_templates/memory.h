@@ -143,6 +143,10 @@ INLINE void copy_matrix_$V($T *restrict to, int64_t to_row, const $T *restrict f
         for (int64_t top = 0; top < height; top += $LANES)
             for (int64_t left = 0; left < width; left += $LANES) {
                 int64_t i = least(top, height - $LANES), j = least(left, width - $LANES);
+                /* Memory serves one stream faster than several, so fetch the next rows in order. */
+                if (to_row == width && width * sizeof($T) >= 256)
+                    for (int k = 0; k < $LANES * $LANES; k += 64 / sizeof($T))
+                        __builtin_prefetch(to + (i + $LANES) * to_row + j * $LANES + k, 1);
                 transpose_square_$V(to + i * to_row + j, to_row, from + i + j * from_column, from_column);
             }
     } else if (height < width) {
