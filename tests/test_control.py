@@ -231,6 +231,18 @@ def test_each_instance_of_a_batch_stays_in_one_kernel(f, machine):
     assert sum(kernel.repeat is not None for kernel in program.kernels) == 1
 
 
+def test_four_directions_of_a_small_loop_are_the_lanes_of_one_vector():
+    def f(p):
+        return gc.scan(lambda y, _: (y * p[0] * p[1] + p[2] * p[3], None), 1.0, length=3)[0]
+
+    p = np.array([2.0, 1.0, 3.0, 1.0])
+    gradient = gc.jit(gc.grad(f, mode="forward")).compile(p)
+    assert "#define FEW_LANES" in gradient.source
+    assert "#define FEW_LANES" not in gc.jit(gc.vmap(f)).compile(np.ones((9, 4))).source
+    assert "over float64[4]" in gradient.source.partition("for (int64_t step0")[2]
+    assert_allclose(gradient(p), [27, 54, 7, 21])  # of a**3 + b * (a**2 + a + 1)
+
+
 def test_liveness_masks_stay_in_their_instance_s_kernel():
     def f(x):
         return gc.scan(lambda c, _: (c + x / (1 + c * c), None), 1.0, length=9)[0]

@@ -1,5 +1,7 @@
 """A C source: a function for each kernel, and the entry point that runs them."""
 
+from collections.abc import Iterator
+
 from graphc import ir
 from graphc.codegen.expressions import scalar_type
 from graphc.codegen.source import Source
@@ -29,10 +31,15 @@ class CSource(Source):
 
     def text(self) -> str:
         kernels = [self._kernel(kernel, n) for n, kernel in enumerate(self.program.kernels)]
+        return self.assemble(list(self._switches()), [*self.helpers(), *kernels, self._entry()])
+
+    def _switches(self) -> Iterator[str]:
+        """The macros that adapt the templates to this program."""
         stages = (stage for kernel in self.program.kernels for stage in kernel.stages)
-        is_huge = sum(map(_elementary_calls, stages)) > MOST_INLINED
-        maths = ["#define MATHS static __attribute__((noinline, const, unused))"] if is_huge else []
-        return self.assemble(maths, [*self.helpers(), *kernels, self._entry()])
+        if sum(map(_elementary_calls, stages)) > MOST_INLINED:
+            yield "#define MATHS static __attribute__((noinline, const, unused))"
+        if program.widest_lanes(self.program) <= 32:
+            yield "#define FEW_LANES /* no loop would fill a vector of more than 32 bytes */"
 
     def helpers(self) -> list[str]:
         """The functions that the kernels have asked for."""

@@ -58,10 +58,10 @@ def lower(
     )
 
 
-def _rewritten(outputs: Sequence[Node]) -> tuple[list[Node], set[Node]]:
+def _rewritten(outputs: Sequence[Node], is_body: bool = False) -> tuple[list[Node], set[Node]]:
     """The passes that go from graph to graph. Also gives the sums that accumulate in place."""
     outputs = expand_small_matrices(repeats.with_slots(outputs))
-    return gather_like_terms(prepare(unroll_small_axes(outputs)))
+    return gather_like_terms(prepare(unroll_small_axes(outputs, is_body)))
 
 
 class _Block:
@@ -129,7 +129,7 @@ class _Block:
             raise LimitError(f"compile: loops and branches nest more than {MOST_NESTED} deep.")
         loop, homes, (body, course) = step.node, self.homes, step.node.params
         turn = repeats.turn(loop, depth)
-        values, accumulations = _rewritten(turn.values)
+        values, accumulations = _rewritten(turn.values, is_body=True)
         rows = repeats.as_rows(values, turn.places)
         results = [ir.RESULT.apply([loop], (position,)) for position in range(len(rows))]
         homes.share((*turn.inputs, *rows), (*(x.node for x in step.operands), *results))

@@ -8,6 +8,7 @@ vector with one value for each lane. Offsets and bounds are sizes in which loop 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -312,6 +313,20 @@ def statements(body: Iterable[Statement]) -> Iterator[Statement]:
         yield statement
         if isinstance(statement, Loop):
             yield from statements(statement.body)
+
+
+def widest_lanes(loops: Program) -> float:
+    """The most bytes that any loop over lanes has. A wider vector would only be partly used."""
+    widest = 0.0
+    for stage in (stage for kernel in loops.kernels for stage in kernel.all_stages):
+        for each in statements(stage.body):
+            is_lanes = isinstance(each, Loop) and each.role in (Role.LANES, Role.EXACT_LANES)
+            if isinstance(each, Call):
+                return math.inf
+            if isinstance(each, Loop) and is_lanes:
+                count = min((x for x in each.stops if isinstance(x, int)), default=math.inf)
+                widest = max(widest, count * stage.lane_bits / 8)
+    return widest
 
 
 def accesses(statement: Statement) -> list[Access]:

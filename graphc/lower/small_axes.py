@@ -23,10 +23,10 @@ ATTEMPT = 30_000  # what may be built before folding: this bounds our own
 Axis = tuple[Node, int]
 
 
-def unroll_small_axes(outputs: Sequence[Node]) -> list[Node]:
+def unroll_small_axes(outputs: Sequence[Node], is_body: bool) -> list[Node]:
     """The same values, with as many families unrolled as fit. Axes of size one always go."""
     order = ir.topological(outputs)
-    limits = _family_sizes(order)
+    limits = _family_sizes(order, is_body)
     budget = max(STATEMENTS, _statements(order))
     for limit in sorted({1, *limits.values()}, reverse=True):
         axes = {
@@ -44,7 +44,7 @@ def unroll_small_axes(outputs: Sequence[Node]) -> list[Node]:
     return unrolled
 
 
-def _family_sizes(order: list[Node]) -> dict[Axis, int]:
+def _family_sizes(order: list[Node], is_body: bool) -> dict[Axis, int]:
     """For each axis that is worth unrolling, the size of the longest in its family."""
     sizes = {
         (node, axis): size
@@ -52,19 +52,21 @@ def _family_sizes(order: list[Node]) -> dict[Axis, int]:
         for axis, size in enumerate(node.shape)
         if isinstance(size, int) and 1 < size <= LONGEST
     }
+    # With no longer axis to run along, lanes are best left one that fills a vector. In a loop that
+    # holds even for the axis of a basis, whose zeros the carries soon fill in.
+    computed = (node for node in order if node.operands and not isinstance(node.op, ir.Layout))
+    has_longer = any(estimate(size) > ALWAYS for node in computed for size in node.shape)
     families, picked = Groups(), []
     for node in order if sizes else ():
         for tie in _ties(node):
             members = [axis for axis in tie if axis in sizes]
             for member in members[1:]:
                 families.join(members[0], member)
-        picked += _picked_apart(node)
+        is_basis_in_lanes = is_body and not has_longer and not node.operands
+        picked += [] if is_basis_in_lanes else _picked_apart(node)
     longest: dict[Hashable, int] = {}
     for axis, size in sizes.items():
         longest[families.find(axis)] = max(size, longest.get(families.find(axis), 0))
-    # With no longer axis to run along, lanes are best left one that fills a vector.
-    computed = (node for node in order if node.operands and not isinstance(node.op, ir.Layout))
-    has_longer = any(estimate(size) > ALWAYS for node in computed for size in node.shape)
     worthwhile = {family for family, size in longest.items() if size < ALWAYS + has_longer}
     worthwhile.update(map(families.find, picked))
     # A routine would only have the pieces put together again.

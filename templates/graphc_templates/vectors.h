@@ -4,7 +4,7 @@
 #include <string.h>
 
 #ifndef VECTOR_BYTES
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) && !defined(FEW_LANES)
 #define VECTOR_BYTES 64
 #elif defined(__AVX2__)
 #define VECTOR_BYTES 32
