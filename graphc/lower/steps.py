@@ -17,6 +17,7 @@ from graphc.lower import views
 from graphc.lower.grain import Grain
 from graphc.lower.prepare import is_long_concatenation, masked_operands, oriented
 from graphc.lower.views import Element, Index, each
+from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import Shape, Size, estimate, product
 
 RECOMPUTE_SOURCES = 2  # the arrays that an expression may read and still be repeated, not stored
@@ -294,7 +295,9 @@ def _expression(node: Node, inline: dict[Node, Expression], budget: int) -> Expr
 def _must_be_stored(user: Node, operand: Expression) -> bool:
     if user.op is ir.BROADCAST and not views.only_adds_or_drops_ones(user):
         is_worth_packing = _skips_elements(user.operands[0]) and bool(operand.sources)
-        return is_worth_packing or (operand.cost > REPEAT_COST and bool(operand.sources))
+        # A boolean takes several operations to load, so a mask made of several is made only once.
+        repeat_cost = 1 if user.dtype == BOOL else REPEAT_COST
+        return is_worth_packing or (operand.cost > repeat_cost and bool(operand.sources))
     return user.op is ir.SLICE and user.params[3] != 1 and operand.pads > 0
 
 

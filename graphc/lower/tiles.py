@@ -16,7 +16,6 @@ from graphc.lower.machines.machine import TileShape
 from graphc.lower.program import FIRST, ROWS, Access, Buffer, Call, Space
 from graphc.lower.steps import Kind, Step, root
 from graphc.lower.views import Element
-from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import Shape, Size, estimate, product
 
 WIDE_ROW_BYTES = 224  # from here on, a row's own elements fill vectors well
@@ -140,7 +139,7 @@ def wants_mirror(element: Element, step: Step, widest: int) -> bool:
     home."""
     node, width = element.node, product(element.node.shape[1:])
     is_narrow = isinstance(width, int) and 1 < width <= widest // node.dtype.itemsize
-    return is_narrow and node.dtype != BOOL and _row_axis(element, step) == 0
+    return is_narrow and _row_axis(element, step) == 0
 
 
 def _row_axis(element: Element, step: Step) -> int | None:

@@ -157,3 +157,10 @@ INLINE void copy_matrix_$V($T *restrict to, int64_t to_row, const $T *restrict f
             for (int64_t i = 0; i < height; i++) to[i * to_row + j] = from[i * from_row + j * from_column];
     }
 }
+
+/* The same for booleans. */
+INLINE void copy_matrix_b8v(uint8_t *restrict to, int64_t to_row, const uint8_t *restrict from,
+                            int64_t from_row, int64_t from_column, int64_t height, int64_t width) {
+    for (int64_t i = 0; i < height; i++)
+        for (int64_t j = 0; j < width; j++) to[i * to_row + j] = from[i * from_row + j * from_column];
+}

@@ -114,3 +114,18 @@ def test_threaded_sums_and_scatters_repeat_their_bits():
     first = f(*arguments)
     for _ in range(20):
         gc.tree_map(assert_array_equal, f(*arguments), first)
+
+
+@pytest.mark.parametrize("width", [3, 7])
+def test_narrow_masks_go_in_and_out_at_any_row_count(width, target):
+    def f(x, mask):
+        kept = np.where(mask, x, 0)
+        return kept.sum(0), mask & (kept > kept.mean(1, keepdims=True))
+
+    shape = ("n", width)
+    compiled = gc.jit(f, target=target).compile(gc.input("x", shape), gc.input("m", shape, bool))
+    for rows in (0, 1, 17, 1001):
+        x, mask = RNG.normal(size=(rows, width)), RNG.random((rows, width)) > 0.3
+        (total, flags), expected = compiled(x, mask), f(x, mask)
+        assert_allclose(total, expected[0], atol=1e-12)
+        assert_array_equal(flags, expected[1])

@@ -129,3 +129,14 @@ def test_the_source_bears_the_users_names():
     source = gc.jit(lambda mass, speed: mass * speed**2).compile(np.ones(99), np.ones(99)).source
     assert "const double *mass = " in source
     assert "/* Computes result: float64[99]" in source
+
+
+def test_a_narrow_mask_is_transposed_like_the_data():
+    def loss(w, x, mask):
+        return gc.sum(gc.where(mask, gc.tanh(gc.tanh(x @ w) @ w.T) ** 2, 0))
+
+    x, mask = gc.input("x", (10_000, 4), np.float32), gc.input("mask", (10_000, 4), bool)
+    source = gc.jit(gc.grad(loss)).compile(np.ones((4, 32), np.float32), x, mask).source
+    kernels = source[source.index("KERNEL kernel_0") :]
+    assert "mask_tile" in kernels
+    assert "strided" not in kernels

@@ -62,8 +62,9 @@ INLINE void scatter_add_i64v(int64_t *to, Index stride, Vector<int64_t, N> shift
 
 /* The whole block copies a matrix. Threads run along whichever side is in device memory, which the
  * stride of the other, being odd, leaves free of bank conflicts. */
-INLINE void copy_matrix_$V($T *to, Index to_row, const $T *from, Index from_row, Index from_column,
-                           Index height, Index width) {
+template <class T>
+INLINE void copy_any_matrix(T *to, Index to_row, const T *from, Index from_row, Index from_column,
+                            Index height, Index width) {
     bool is_inward = from_column == height;
     FOR_ELEMENTS(element, height * width) {
         Index i = is_inward ? element % height : element / width;
@@ -71,6 +72,10 @@ INLINE void copy_matrix_$V($T *to, Index to_row, const $T *from, Index from_row,
         to[i * to_row + j] = from[i * from_row + j * from_column];
     }
 }
+
+#define copy_matrix_$V copy_any_matrix
+
+#define copy_matrix_b8v copy_any_matrix
 
 /* The whole block copies a multiple of 16 aligned bytes. */
 INLINE void copy_bytes(char *to, const char *from, int64_t bytes) {
