@@ -51,6 +51,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs nvcc; runs on a GPU, or else on the simulator")
+    config.addinivalue_line("markers", "slow: takes too long for every run; select it with -m slow")
 
 
 def pytest_generate_tests(metafunc):
@@ -78,9 +79,9 @@ def provide_gpu():
     return None
 
 
-def pytest_collectstart(collector):
-    if collector.path == TESTS / "cuda" and find_nvcc():  # its modules may import PyCUDA
-        provide_gpu()
+def pytest_collection_modifyitems(items):
+    """CUDA tests go last, so that the others can run while PyCUDA is being built."""
+    items.sort(key=lambda item: item.get_closest_marker("cuda") is not None)
 
 
 @pytest.hookimpl(tryfirst=True)

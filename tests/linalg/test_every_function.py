@@ -99,7 +99,7 @@ def test_derivatives_to_third_order(name, mode):
 
 @pytest.mark.parametrize(
     ("target", "first"),
-    [("c", "reverse"), pytest.param("cuda", "forward", marks=pytest.mark.cuda)],
+    [("c", "reverse"), pytest.param("cuda", "forward", marks=[pytest.mark.cuda, pytest.mark.slow])],
 )
 def test_compiled_derivatives_to_third_order(target, first):
     """Of the sum of the cases, so that one program serves. The test above tells them apart."""
