@@ -140,3 +140,11 @@ def test_a_narrow_mask_is_transposed_like_the_data():
     kernels = source[source.index("KERNEL kernel_0") :]
     assert "mask_tile" in kernels
     assert "strided" not in kernels
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x, m: m.any(1), lambda x, m: m.mean(1), lambda x, m: m & (x > 0)]
+)
+def test_booleans_that_mask_no_floats_are_not_transposed(f):
+    x, m = gc.input("x", (10_000, 8), np.float32), gc.input("m", (10_000, 8), bool)
+    assert "copy_matrix_b8v" not in gc.jit(f).compile(x, m).source
