@@ -63,7 +63,7 @@ void spoil_shared_memory() {
   if (is_device_address(address))
     fault(CUDA_ERROR_ILLEGAL_ADDRESS, "%p is freed, or far out of bounds", address);
   // Shared memory lies among the host's own, so a host array may be just as near.
-  const char* kind = "shared memory, unless the pointer is not device memory at all";
+  const char* kind = "shared memory, or in a host array near it";
   for (Region* region : {&dynamic_shared, &static_shared})
     if (is_near(region)) report_overrun(*region, kind, address, size, use);
   fault(CUDA_ERROR_ILLEGAL_ADDRESS, "%p is not device memory", address);

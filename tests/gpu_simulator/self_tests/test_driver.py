@@ -13,10 +13,11 @@ def test_the_host_cannot_read_device_memory(simulate):
 
 
 @pytest.mark.parametrize(
-    ("pointer", "cause"), [("x.ctypes.data", "not device memory"), ("freed", "is freed")]
+    ("pointer", "cause"), [("host.ctypes.data", "not device memory"), ("freed", "is freed")]
 )
 def test_a_bad_pointer_is_a_lasting_fault(simulate, pointer, cause):
     assert cause in simulate(f"""
+        host = np.zeros(2**20)[2**19 :]  # megabytes from any memory that it could be an overrun of
         freed, vectors = int(cuda.to_device(x)), kernel("vectors")
         vectors.prepared_call((1, 1), (1, 1, 1), {pointer}, {pointer}, 4)
         print(attempt(lambda: cuda.mem_alloc(4)))
