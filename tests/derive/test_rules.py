@@ -45,14 +45,21 @@ def test_row(target, name):
     check_row(target, name)
 
 
-@pytest.mark.parametrize(
-    ("target", "order"), [("numpy", 4), ("c", 3), pytest.param("c", 4, marks=pytest.mark.slow)]
-)
-@pytest.mark.parametrize("name", FLOATING_CASES)
-def test_case(target, order, name):
+def check_cases(target, name, order):
     for case in CASES[name]:
         if "f" in case.kinds:
             check_case(target, case, order)
+
+
+@pytest.mark.parametrize("name", FLOATING_CASES)
+def test_case(target, name):
+    check_cases(target, name, order=4 if target == "numpy" else 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FLOATING_CASES)
+def test_case_to_fourth_order(target, name):
+    check_cases(target, name, order=4)
 
 
 @pytest.mark.parametrize("name", [name for name in BLOCKWISE if CASES[name][0].kinds == "f"])
