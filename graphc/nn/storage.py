@@ -3,11 +3,11 @@
 import json
 import os
 import re
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from graphc_runtime.descriptions import describe, structure_from
+from graphc_runtime.descriptions import describe, json_bytes, structure_from
 from graphc_runtime.dtypes import Data, as_data
 from graphc_runtime.errors import ArgumentError, FormatError, ShapeError
 from graphc_runtime.files import replacing
@@ -15,6 +15,9 @@ from graphc_runtime.trees import flatten
 
 VERSION = 1
 TREE = "__tree__"
+_LONGEST_NAME = 200  # a zip file limits the length of a name, and so do systems that unpack it
+_END_RECORD_BYTES = 22  # of a zip file, before its comment
+_MANY_ENTRIES = 0xFFFF  # what that record says if it cannot hold their number
 Path = str | os.PathLike[str]
 
 
@@ -27,9 +30,9 @@ def save(path: Path, params: Any) -> None:
     for leaf, name in zip(leaves, structure.paths("save: params"), strict=True):
         as_data(leaf, name)  # only numbers can be stored without pickle
     names = _entry_names(structure.paths(""))
-    header = json.dumps({"version": VERSION, "entries": names, "tree": describe(structure)})
+    header = json_bytes({"version": VERSION, "entries": names, "tree": describe(structure)})
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, leaf in zip([TREE, *names], [header.encode(), *leaves], strict=True):
+        for name, leaf in zip([TREE, *names], [header, *leaves], strict=True):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, np.asarray(leaf), allow_pickle=False)
 
@@ -58,33 +61,57 @@ def _check_path(path: Any, name: str) -> None:
 
 
 def _read(path: Path) -> Any:
-    import zipfile
-    import zlib
-
     name = f"load: {os.fspath(path)}"
     with open(path, "rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                arrays: dict[str, Data] = dict(archive)
+            arrays = _arrays(file)
             if TREE not in arrays:
                 return arrays
             header = json.loads(arrays[TREE].item())
             if header["version"] <= VERSION:
                 return structure_from(header["tree"]).build([arrays[x] for x in header["entries"]])
-        except (
-            *(zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError),
-            *(LookupError, StopIteration, TypeError, ValueError),
-        ) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile and each decompressor have many kinds of their own
             raise FormatError(f"{name} is not a whole .npz file of numbers: {error}") from None
     raise FormatError(f"{name} has the format {header['version']}, which needs a newer graphc.")
+
+
+def _arrays(file: BinaryIO) -> dict[str, Data]:
+    """Not through `np.load`, which takes `w.npy` for `w`, and can stop short of a checksum."""
+    import zipfile
+
+    with zipfile.ZipFile(file) as archive:
+        entries = {x.filename.removesuffix(".npy"): x for x in archive.infolist()}
+        _check_directory(file, [x.header_offset for x in entries.values()], archive.comment)
+        if damaged := archive.testzip():  # first, or a damaged shape could ask for any memory
+            raise ValueError(f"its entry {damaged!r} is damaged.")
+        arrays = {}
+        for name, place in entries.items():
+            with archive.open(place) as entry:
+                arrays[name] = np.lib.format.read_array(entry, allow_pickle=False)
+                if entry.read(1):
+                    raise ValueError(f"its entry {place.filename!r} is longer than its array.")
+    return arrays
+
+
+def _check_directory(file: BinaryIO, offsets: list[int], comment: bytes) -> None:
+    """A zip file's list of entries has no checksum, and zipfile does not notice one that is lost.
+
+    In a truncated file it would also accept the list of an archive that is part of the data.
+    """
+    end = file.seek(-_END_RECORD_BYTES - len(comment), os.SEEK_END)
+    count = int.from_bytes(file.read(12)[10:], "little")
+    if count not in (len(offsets), _MANY_ENTRIES) or min(offsets, default=end) != 0:
+        raise ValueError("its list of entries is damaged.")
 
 
 def _entry_names(paths: list[str]) -> list[str]:
     """Such as `0.weight`, for whoever opens the file with NumPy alone."""
     names = {TREE: None}
     for place, path in enumerate(paths):
-        name = ".".join(re.findall(r"\w+", path)) or "array"
-        while name in names:
+        name = ".".join(re.findall(r"\w+", path))[:_LONGEST_NAME] or "array"
+        while name in names or name.endswith(".npy"):
             name += f"_{place}"
         names[name] = None
     return list(names)[1:]

@@ -4,10 +4,10 @@ docs/shipping.md describes it. No later version may change the form of the first
 """
 
 import hashlib
-import json
 import re
 from typing import Any, BinaryIO
 
+from graphc_runtime.descriptions import json_bytes
 from graphc_runtime.errors import FormatError
 
 VERSION = 1
@@ -30,7 +30,7 @@ class Attachments:
 
 def pack(description: Any, attachments: Attachments) -> list[bytes | memoryview]:
     """The parts of a file, which are not joined, since constants may be large."""
-    body: list[bytes | memoryview] = [json.dumps(description).encode() + b"\n", *attachments.pieces]
+    body: list[bytes | memoryview] = [json_bytes(description) + b"\n", *attachments.pieces]
     checksum = hashlib.sha256()
     for part in body:
         checksum.update(part)

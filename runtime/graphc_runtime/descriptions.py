@@ -7,6 +7,7 @@ the same name and fields, which matches the original as a tree.
 import collections
 import dataclasses
 import functools
+import json
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ from graphc_runtime.trees import LEAF, Structure, assemble
 
 _KINDS: dict[str, type] = {"list": list, "tuple": tuple, "dict": dict, "None": type(None)}
 _KINDS |= {"OrderedDict": collections.OrderedDict, "defaultdict": collections.defaultdict}
+
+
+def json_bytes(data: Any) -> bytes:
+    """One line for `json.loads`. Escapes would join two surrogates into one other character."""
+    return json.dumps(data, ensure_ascii=False).encode(errors="surrogatepass")
 
 
 def describe(tree: Structure | Layout) -> Any:
