@@ -67,7 +67,8 @@ class Function:
     def __reduce__(self) -> Any:
         from graphc_runtime import saved
 
-        parts = saved.encode(self._signature, self._target.to_save(), self._nodes)
+        program = self._target.to_save()
+        parts = saved.encode(self._signature, program, self._nodes, quote_source=True)
         return _unpickle, (b"".join(parts),)
 
     def __deepcopy__(self, memo: Any = None) -> Self:
@@ -89,12 +90,15 @@ class Function:
         workspace = max(0, self._target.workspace_bytes(self._sizes))
         return Stats(nodes=self._nodes, kernels=self._target.kernels, workspace_bytes=workspace)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file for `graphc_runtime.load`. If that fails, an older file stays as it is."""
+    def save(self, path: str | os.PathLike[str], *, quote_source: bool = False) -> None:
+        """Write one file for `graphc_runtime.load`. If that fails, an older file stays as it is.
+
+        With `quote_source`, it holds the text of those lines of yours that an error can name.
+        """
         from graphc_runtime import saved
 
         _check_path(path, "save")
-        parts = saved.encode(self._signature, self._target.to_save(), self._nodes)
+        parts = saved.encode(self._signature, self._target.to_save(), self._nodes, quote_source)
         with replacing(path) as file:
             file.writelines(parts)
 

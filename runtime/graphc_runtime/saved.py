@@ -25,8 +25,10 @@ from graphc_runtime.toolchain.code import Binary, Code
 _DTYPES = {dtype.name: dtype for dtype in DTYPES}
 
 
-def encode(signature: Signature, program: Program, nodes: int) -> list[bytes | memoryview]:
-    """The parts of the file."""
+def encode(
+    signature: Signature, program: Program, nodes: int, quote_source: bool
+) -> list[bytes | memoryview]:
+    """The parts of the file. Only with `quote_source` do they hold any of the user's text."""
     attachments = Attachments()
     own = (
         _c_data(program, attachments)
@@ -34,9 +36,9 @@ def encode(signature: Signature, program: Program, nodes: int) -> list[bytes | m
         else _cuda_data(program, attachments)
     )
     description = {
-        **_signature_data(signature),
+        **_signature_data(signature, quote_source),
         "nodes": nodes,
-        "checks": [[_origin_data(x.origin), x.label_of] for x in _sites(program)],
+        "checks": [[_origin_data(x.origin, quote_source), x.label_of] for x in _sites(program)],
         "constants": [_constant_data(x, attachments) for x in program.constants],
         **own,
     }
@@ -86,16 +88,19 @@ def _factor(data: Any) -> Any:
     return sizes.named(data) if isinstance(data, str) else _size(data[0]) // _size(data[1])
 
 
-def _origin_data(origin: Origin | None) -> Any:
-    """With the line's text, since the user's file stays behind, and without that file's folder."""
-    return origin and [os.path.basename(origin.file), origin.line, origin.function, origin.text]
+def _origin_data(origin: Origin | None, quote_source: bool) -> Any:
+    """Without the folder of the user's file."""
+    if origin is None:
+        return None
+    text = origin.text if quote_source else ""
+    return [os.path.basename(origin.file), origin.line, origin.function, text]
 
 
 def _origin(data: Any) -> Origin | None:
     return Origin(data[0], data[1], data[2], saved_text=data[3]) if data else None
 
 
-def _signature_data(signature: Signature) -> dict[str, Any]:
+def _signature_data(signature: Signature, quote_source: bool) -> dict[str, Any]:
     def slots(each: tuple[Slot, ...]) -> Any:
         return [[x.name, x.dtype.name, list(map(_size_data, x.shape))] for x in each]
 
@@ -105,7 +110,7 @@ def _signature_data(signature: Signature) -> dict[str, Any]:
         "result_tree": describe(signature.result_tree),
         "results": slots(signature.results),
         "assumptions": [
-            [_size_data(x.size), x.need, _origin_data(x.origin), x.is_index]
+            [_size_data(x.size), x.need, _origin_data(x.origin, quote_source), x.is_index]
             for x in signature.assumptions
         ],
     }

@@ -77,7 +77,7 @@ def original():
 @pytest.fixture(scope="module")
 def saved(original, tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "model.gc"
-    original.save(path)
+    original.save(path, quote_source=True)
     return path
 
 
@@ -154,7 +154,7 @@ def test_it_has_the_same_errors(original, saved, given):
 
 def test_a_loaded_function_saves_pickles_and_copies(saved, tmp_path, no_compiler):
     f = load(saved)
-    f.save(tmp_path / "again.gc")
+    f.save(tmp_path / "again.gc", quote_source=True)
     assert (tmp_path / "again.gc").read_bytes() == saved.read_bytes()
     check(copy.deepcopy(f))
     check(lambda *given: pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(f))(*given))))
@@ -239,7 +239,7 @@ def test_a_numpy_function_is_saved_as_c(tmp_path, monkeypatch):
 @pytest.mark.cuda
 def test_a_cuda_function_needs_no_nvcc(tmp_path, monkeypatch):
     original = compiled("cuda")
-    original.save(tmp_path / "f.gc")
+    original.save(tmp_path / "f.gc", quote_source=True)
     contents = pickle.dumps(original)
     monkeypatch.setenv("NVCC", "no-such-nvcc")
     check(pickle.loads(contents))
@@ -319,7 +319,7 @@ def test_a_pipe_is_written_to_and_a_folder_is_refused(original, saved, tmp_path)
     with open(tmp_path / "copy", "wb") as file:
         reader = subprocess.Popen(["cat", pipe], stdout=file)
     try:
-        original.save(pipe)
+        original.save(pipe, quote_source=True)
         assert pipe.is_fifo() and reader.wait(60) == 0
     finally:
         reader.kill()
@@ -357,6 +357,23 @@ def test_the_runtime_s_public_names():
 def test_a_file_names_no_folder(saved):
     for folder in (HERE, Path(graphc_runtime.__file__).parent, os.environ["GRAPHC_CACHE_DIR"]):
         assert os.fsencode(folder) not in saved.read_bytes()
+
+
+def test_a_file_quotes_no_source_unless_asked(original, saved, tmp_path):
+    quotes = [b"x[where]", b"x[::2]"]  # of an index check, and of a condition on a size
+    assert all(text in saved.read_bytes() for text in quotes)
+    for f in (original, load(saved)):
+        f.save(tmp_path / "f.gc")
+        assert not any(text in (tmp_path / "f.gc").read_bytes() for text in quotes)
+    for given in (arguments(where=[7]), arguments(n=3)):
+        with pytest.raises(gc.IndexingError, match=r"at test_saving\.py:\d+, in model$"):
+            load(tmp_path / "f.gc")(*given)
+
+
+def test_surrogates_in_keys_stay_apart(tmp_path):
+    tree = {"\ud83d\ude00": 1.0, "\U0001f600": 2.0}
+    gc.jit(lambda x: x).compile(tree).save(tmp_path / "f.gc")
+    assert load(tmp_path / "f.gc")(tree) == tree
 
 
 # The files hold `version_1` as an early release saved it. Never write them again.
