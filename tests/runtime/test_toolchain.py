@@ -1,8 +1,12 @@
 """A compiler that is missing, fails, or is no longer needed."""
 
+import subprocess
+import sys
+
 import pytest
 
 import graphc as gc
+from graphc_runtime.toolchain import nvcc
 from graphc_runtime.toolchain.compiler import Build
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -47,6 +51,13 @@ def test_a_missing_compiler(monkeypatch, setting, message):
         ("#!/bin/sh\n", "status 0"),
         ("#!/bin/sh\necho nonsense > program.so", "cannot load"),
         ("not a program", "cannot run"),
+        ("#!/bin/sh\necho ld: Disk quota exceeded; exit 1", "is full, or your quota"),
+        ("#!/bin/sh\n: > program.so", "only a part of its output.* is full"),
+        pytest.param(
+            '#!/bin/sh\ncc "$@" && truncate -s -1 program.so',
+            "only a part of its output.* is full",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="cuts an ELF file short"),
+        ),
     ],
 )
 def test_a_failing_compiler_leaves_nothing_behind(cache, set_compiler, script, message):
@@ -54,6 +65,55 @@ def test_a_failing_compiler_leaves_nothing_behind(cache, set_compiler, script, m
     with pytest.raises(gc.CompilerError, match=message):
         triple()
     assert not list(cache.iterdir())
+
+
+def test_flags_that_would_change_values_are_refused(monkeypatch):
+    for flag in ("-ffast-math", "-Ofast", "-ffinite-math-only"):
+        monkeypatch.setenv("CC", f"cc {flag}")
+        with pytest.raises(gc.CompilerError, match=f"CC: .*IEEE arithmetic, got {flag}"):
+            triple()
+    monkeypatch.setenv("NVCC", "true")
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-O3 --use_fast_math")
+    with pytest.raises(gc.CompilerError, match=r"NVCC_APPEND_FLAGS: .*got --use_fast_math"):
+        nvcc.build("", "sm_90")
+
+
+ON_A_BAD_DISK = """
+import os, subprocess, sys
+import numpy as np, graphc as gc, graphc_runtime
+
+f = gc.jit(lambda x: 3 * x).compile(2.0)
+f.save("f.gc")
+os.environ["GRAPHC_CACHE_DIR"] = "disk"
+
+def check(options, words, *actions):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"mode=700,{options}", "x", "disk"], check=True)
+    for action in actions:
+        try:
+            action()
+        except (gc.CompilerError, OSError) as error:
+            assert words in str(error).splitlines()[0], error
+        else:
+            sys.exit(f"it worked with {options}")
+    assert all(name.endswith(".so") for name in os.listdir("disk"))
+
+build, load = lambda: gc.jit(lambda x: 5 * x)(2.0), lambda: graphc_runtime.load("f.gc")
+saves = lambda: f.save("disk/f"), lambda: f.export("disk", "thrice")
+check("noexec", "is mounted noexec", build, load)
+check("size=4k", "No space left", build, load, *saves, lambda: gc.nn.save("disk/p", np.ones(999)))
+check("size=16k", "No space left", build)  # room for the source, but not for the compiler
+os.environ["CC"] = "false"
+check("size=1m", "No space left", build)
+"""
+
+
+def test_a_noexec_or_full_disk_is_named_as_the_cause(tmp_path):
+    (tmp_path / "disk").mkdir()
+    mount = "unshare -rm mount -t tmpfs x disk"
+    if subprocess.run(mount, shell=True, cwd=tmp_path, capture_output=True).returncode:
+        pytest.skip("cannot mount a tmpfs")
+    command = ["unshare", "-rm", sys.executable, "-c", ON_A_BAD_DISK]
+    subprocess.run(command, cwd=tmp_path, check=True)
 
 
 def test_a_process_recovers_from_a_failure_at_its_first_build(run_python):

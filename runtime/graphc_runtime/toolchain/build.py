@@ -6,9 +6,11 @@ An entry holds what was built, what the compiler said, and the length of that.
 import contextlib
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import signal
+import struct
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +19,15 @@ from typing import NamedTuple, Self
 from graphc_runtime.errors import CompilerError
 from graphc_runtime.toolchain import cache
 
-_MESSAGES = "messages.txt"
+# In the words of the C library, and of Zig.
+_NO_ROOM = re.compile("No space left on device|quota exceeded|NoSpaceLeft|DiskQuota", re.IGNORECASE)
+_SPARE_BYTES, _SPARE_FILES = 16 << 20, 32  # about what a compiler needs for its own files
+_ELF = b"\x7fELF\x02\x01"  # of 64 bits, little-endian
+_ELF_TABLES = struct.Struct("<32x2Q6x4H")
+_FAST_MATH = re.compile(
+    r"-Ofast|-f(fast-math|finite-math-only|unsafe-math-optimizations|(associative|reciprocal)-math"
+    r"|no-signed-zeros|fp-model=(fast|aggressive))|--?use_fast_math"
+)
 
 
 class Recipe(NamedTuple):
@@ -52,7 +62,7 @@ class CachedBuild:
             self.entry = self.folder.parent / name
             self._built = _unpacked(cache.read(self.entry))
             if self._built is None:
-                self.write(recipe.source, source.encode())
+                cache.put(self.folder / recipe.source, source.encode())
                 self._run = cleanup.enter_context(_running(recipe, self.folder))
             self._cleanup = cleanup.pop_all()
 
@@ -68,27 +78,30 @@ class CachedBuild:
             cache.write(self.entry, _packed(self._built), self.folder, self._room)
         return self._built
 
-    def write(self, name: str, contents: bytes) -> Path:
-        """Put a file in this build's folder."""
-        try:
-            (self.folder / name).write_bytes(contents)
-        except OSError as error:
-            raise CompilerError(
-                f"compile: cannot write to {self.folder.parent}: {error.strerror}. "
-                "Make room there, or set GRAPHC_CACHE_DIR to another folder."
-            ) from None
-        return self.folder / name
-
     def _finish(self) -> Built:
+        assert self._run.stdout
+        messages = self._run.stdout.read().decode(errors="replace")
         status, product = self._run.wait(), self.folder / self.recipe.product
-        log = self.folder / _MESSAGES
-        messages = log.read_text("utf-8", "replace") if log.exists() else "Its folder was removed."
         if status or not product.exists():
-            raise CompilerError(
-                f"{self.recipe.command[0]} failed with status {status}. {self.recipe.advice}\n"
-                + messages[:2000]
-            )
-        return Built(product.read_bytes(), messages)
+            raise CompilerError(f"{self._failure(status, messages)}\n{messages[:2000]}")
+        contents = product.read_bytes()
+        if _is_cut_short(contents):  # as nvcc leaves it, without a word, when the disk fills
+            raise CompilerError(self._lack_of_room("wrote only a part of its output"))
+        return Built(contents, messages)
+
+    def _failure(self, status: int, messages: str) -> str:
+        compiler = self.recipe.command[0]
+        if not self.folder.exists():
+            return f"{compiler} failed, since its folder was removed from the cache."
+        if _NO_ROOM.search(messages) or _is_nearly_full(self.folder):
+            return self._lack_of_room(f"failed with status {status}")
+        return f"{compiler} failed with status {status}. {self.recipe.advice}"
+
+    def _lack_of_room(self, what: str) -> str:
+        return (
+            f"{self.recipe.command[0]} {what}. No space left, it seems: the disk that holds "
+            f"{self.folder.parent} is full, or your quota is. {cache.MAKE_ROOM}"
+        )
 
 
 def find_compiler(
@@ -102,12 +115,21 @@ def find_compiler(
         name, *extra = shlex.split(setting) or [next(filter(shutil.which, usual), usual[0])]
     except ValueError as error:
         raise CompilerError(f"{variable}: cannot read {setting!r}: {error}.") from None
+    refuse_fast_math(variable, extra)
     path = shutil.which(name)
     if path is None:
         raise CompilerError(f"compile: there is no compiler called {name!r}. {advice}")
     real = os.path.realpath(path)
     status = os.stat(real)
     return [os.path.abspath(path), *extra], f"{real} {status.st_size} {status.st_mtime_ns}"
+
+
+def refuse_fast_math(variable: str, flags: Sequence[str]) -> None:
+    """Such flags would silently undo compensated sums, range reductions and tests for NaN."""
+    if flag := next(filter(_FAST_MATH.fullmatch, flags), None):
+        raise CompilerError(
+            f"{variable}: expected flags that keep IEEE arithmetic, got {flag}. Remove it."
+        )
 
 
 def output_of(command: Sequence[str], advice: str) -> str:
@@ -123,26 +145,41 @@ def output_of(command: Sequence[str], advice: str) -> str:
 def _running(recipe: Recipe, folder: Path) -> Iterator["subprocess.Popen[bytes]"]:
     """A compiler, which is killed on leaving, with all the programs that it has started."""
     try:
-        with open(folder / _MESSAGES, "wb") as messages:
-            process = subprocess.Popen(
-                recipe.command,
-                cwd=folder,
-                # A killed compiler cannot remove its own files, and zig keeps a copy of each.
-                env=os.environ | {"TMPDIR": ".", "ZIG_LOCAL_CACHE_DIR": "."},
-                stdin=subprocess.DEVNULL,
-                stdout=messages,
-                stderr=messages,
-                process_group=0,
-            )
+        process = subprocess.Popen(
+            recipe.command,
+            cwd=folder,
+            # A killed compiler cannot remove its own files, and zig keeps a copy of each.
+            env=os.environ | {"TMPDIR": ".", "ZIG_LOCAL_CACHE_DIR": ".", "LC_ALL": "C"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,  # a file could not tell of a full disk
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
     except OSError as error:
         raise _cannot_run(recipe.command, error, recipe.advice) from None
-    try:
-        yield process
-    finally:
-        if process.returncode is None:  # until it is waited for, no other group can get its number
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+    with process:
+        try:
+            yield process
+        finally:
+            if process.returncode is None:  # until it is waited for, no other group has its number
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+
+def _is_nearly_full(folder: Path) -> bool:
+    """Some compilers die without a word, after giving back what they had written."""
+    disk = os.statvfs(folder)  # one that has no limit on bytes or on files gives a total of 0
+    lacks_bytes = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _SPARE_BYTES
+    return lacks_bytes or (disk.f_files > 0 and disk.f_favail < _SPARE_FILES)
+
+
+def _is_cut_short(product: bytes) -> bool:
+    """An ELF file ends with its tables of segments and sections, which its header locates."""
+    if not product.startswith(_ELF) or len(product) < _ELF_TABLES.size:
+        return _ELF.startswith(product[: len(_ELF)])
+    segments, sections, size, count, section_size, section_count = _ELF_TABLES.unpack_from(product)
+    return len(product) < max(segments + size * count, sections + section_size * section_count)
 
 
 def _cannot_run(command: Sequence[str], error: OSError, advice: str) -> CompilerError:

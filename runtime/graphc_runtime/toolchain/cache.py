@@ -19,8 +19,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graphc_runtime.errors import CompilerError, OptionError
+from graphc_runtime.native import Library
 
 USUAL_LIMIT = 256 << 20
+MAKE_ROOM = "Make room there, or set GRAPHC_CACHE_DIR to another folder."
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 # The folder may hold the user's own files too. Only names like these are ever removed.
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(so|cubin)")
@@ -104,6 +106,30 @@ def workplace() -> Iterator[Path]:
         yield Path(path)
     finally:
         shutil.rmtree(path, ignore_errors=True)
+
+
+def put(path: Path, contents: bytes) -> None:
+    """Write a file in a workplace."""
+    try:
+        path.write_bytes(contents)
+    except OSError as error:
+        raise CompilerError(
+            f"compile: cannot write to {path.parent.parent}: {error.strerror}. {MAKE_ROOM}"
+        ) from None
+
+
+def load(path: Path, contents: bytes, stays: bool) -> Library:
+    """A library, through a file in a workplace. An OSError says what is wrong with its contents."""
+    put(path, contents)
+    try:
+        return Library(str(path), stays)
+    except OSError:  # the loader says only that it failed to map a segment
+        if os.statvfs(path).f_flag & getattr(os, "ST_NOEXEC", 0):
+            raise CompilerError(
+                f"compile: cannot run code from {path.parent.parent}, which is mounted noexec. "
+                "Set GRAPHC_CACHE_DIR to a folder on another file system."
+            ) from None
+        raise
 
 
 def _checksum(path: Path, contents: bytes) -> bytes:

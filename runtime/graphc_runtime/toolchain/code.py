@@ -88,5 +88,4 @@ def _load(binary: Binary, stays: bool) -> _Loaded:
     if lacking := sorted(set(binary.needs) - processor.features()):
         raise OSError(f"its binary needs {', '.join(lacking)}, which this machine lacks")
     with cache.workplace() as folder:
-        (folder / "program.so").write_bytes(binary.contents)
-        return _Loaded(Library(str(folder / "program.so"), stays), lambda: binary)
+        return _Loaded(cache.load(folder / "program.so", binary.contents, stays), lambda: binary)

@@ -9,7 +9,7 @@ import shutil
 
 from graphc_runtime.errors import CompilerError
 from graphc_runtime.native import Library
-from graphc_runtime.toolchain import processor
+from graphc_runtime.toolchain import cache, processor
 from graphc_runtime.toolchain.build import CachedBuild, Recipe, find_compiler, output_of
 
 # No fast-math. Products may fuse with sums, and integers wrap, as in NumPy.
@@ -34,9 +34,9 @@ class Build(CachedBuild):
 
     def library(self) -> Library:
         """Loaded from a copy, so that nothing done to the cache later can reach the process."""
-        copy = self.write(self.entry.name, self.wait().contents)
+        contents = self.wait().contents
         try:
-            return Library(str(copy), self._stays)
+            return cache.load(self.folder / self.entry.name, contents, self._stays)
         except OSError as error:
             self.entry.unlink(missing_ok=True)  # or it would fail for good
             compiler = self.recipe.command[0]

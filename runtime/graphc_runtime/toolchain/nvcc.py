@@ -5,7 +5,13 @@ import os
 import re
 from typing import NamedTuple
 
-from graphc_runtime.toolchain.build import CachedBuild, Recipe, find_compiler, output_of
+from graphc_runtime.toolchain.build import (
+    CachedBuild,
+    Recipe,
+    find_compiler,
+    output_of,
+    refuse_fast_math,
+)
 
 # No fast-math: nvcc's defaults keep subnormals, and round divisions and roots correctly.
 FLAGS = ("--cubin", "-std=c++17", "-Xptxas", "-v", "-w")
@@ -31,6 +37,8 @@ class Cubin(NamedTuple):
 def build(source: str, architecture: str) -> Cubin:
     """Every kernel of `source` for an architecture such as "sm_90", from one run or the cache."""
     compiler, version = _nvcc(os.environ.get("NVCC", ""), os.environ.get("PATH", ""))
+    for name in _SETTINGS:
+        refuse_fast_math(name, os.environ.get(name, "").split())
     command = (*compiler, *FLAGS, f"-arch={architecture}", "program.cu", "-o", "program.cubin")
     identity = "\0".join([version, *(os.environ.get(name, "") for name in _SETTINGS)])
     recipe = Recipe(command, "program.cu", "program.cubin", identity, ADVICE)
