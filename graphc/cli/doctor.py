@@ -13,7 +13,7 @@ import graphc_templates
 from graphc import ir
 from graphc.report import picture
 from graphc.report.words import counted, quantity
-from graphc_runtime import native
+from graphc_runtime import native, openblas
 from graphc_runtime.cuda import driver
 from graphc_runtime.errors import CompilerError, GraphcError
 from graphc_runtime.programs import USUAL_ARCHITECTURE
@@ -82,10 +82,10 @@ def _threads() -> str:
 
 def _blas() -> str:
     try:
-        native.blas()
+        most = openblas.load().most_threads
     except OSError as error:
         raise CompilerError(f"{error}. Reinstall the package scipy-openblas64.") from None
-    return "OpenBLAS, from the package scipy-openblas64."
+    return f"OpenBLAS, from the package scipy-openblas64, for up to {most} threads at once."
 
 
 def _cache() -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc_runtime import native
+from graphc_runtime import native, openblas
 from graphc_runtime.dtypes import Data, type_text
 from graphc_runtime.errors import OutOfMemoryError
 from graphc_runtime.shortcuts import MISS, Shortcut, make_shortcut
@@ -49,6 +49,17 @@ class Executable:
         self._call = self.bridge.function("graphc_call", "int", "intptr_t, intptr_t")
         if self.needs.has_loops:
             native.watch_signals(self.bridge)
+        self._most_threads = native.MOST_THREADS
+        if not openblas.has_gate(self.bridge):
+            self._do_without_gate()
+        elif self.needs.uses_blas:
+            openblas.load().use_gate_of(self.bridge)
+
+    def _do_without_gate(self) -> None:
+        # With or without the BLAS, since all programs of one pool must ask for the same number.
+        self._most_threads = min(native.thread_count(), openblas.USUAL_MOST_THREADS)
+        if self.needs.uses_blas:
+            self._call = openblas.in_turns(self._call, self._most_threads)
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
         """The results for arguments that the signature has bound."""
@@ -94,10 +105,11 @@ class Executable:
             np.array([_address(constant) for constant in self.constants], np.intp),
             np.array(expected, np.intp),
         ]
-        blas = _address(native.blas()) if self.needs.uses_blas else 0
+        blas = _address(openblas.load().table) if self.needs.uses_blas else 0
+        threads = min(native.call_threads(), self._most_threads)
         words = [
             *(self._entry, _HEADER_BYTES, _ITEMS_OFFSET, id(np.ndarray)),
-            *(native.call_threads(), workspace, self.needs.has_loops, blas),
+            *(threads, workspace, self.needs.has_loops, blas),
             *(len(signature.arguments), len(signature.results), len(self.constants)),
             *map(_address, tables),
         ]

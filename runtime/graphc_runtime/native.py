@@ -1,28 +1,19 @@
-"""Built code in this process: the bridge that calls it, its threads, and the BLAS."""
+"""Built code in this process: the bridge that calls it, and its threads."""
 
 import contextlib
 import ctypes
 import functools
-import importlib.util
 import os
 import threading
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import CompilerError, OptionError
+from graphc_runtime.quota import quotas
 
 MOST_THREADS = 256
-# In the order of the table that `Call.blas` points to. Saved functions rely on it: only append.
-_BLAS_NAMES = [
-    *(f"scipy_cblas_{kind}{name}64_" for name in ("gemm", "trsm", "trmm") for kind in "sd"),
-    *(f"scipy_{kind}{name}_64_" for name in ("potrf", "getrf", "syevd") for kind in "sd"),
-]
 # In the order of the fields of `Python`, in signals.c.
 _PYTHON_NAMES = [
     "GILState_Ensure",
@@ -68,6 +59,9 @@ class Library:
         """A function with these C types, whose calls release the GIL."""
         return _ffi().cast(f"{result} (*)({parameters})", self.address(name))
 
+    def has(self, name: str) -> bool:
+        return bool(_loader().dlsym(self._handle, name.encode()))
+
     def address(self, name: str) -> int:
         address: int | None = _loader().dlsym(self._handle, name.encode())
         if not address:
@@ -92,14 +86,22 @@ def raise_interruption(bridge: Library) -> None:
 
 @functools.cache
 def thread_count() -> int:
-    """GRAPHC_NUM_THREADS, else the processors that this process may use. It is read once."""
+    """GRAPHC_NUM_THREADS, else the most that this process should use. It is read once."""
     text = os.environ.get("GRAPHC_NUM_THREADS", "").strip()
     if not text:
-        available = getattr(os, "sched_getaffinity", None)
-        return min(MOST_THREADS, len(available(0)) if available else os.cpu_count() or 1)
+        return min(_thread_limits())
     if not text.isdecimal() or not 1 <= int(text) <= MOST_THREADS:
         raise OptionError(f"GRAPHC_NUM_THREADS: expected 1 to {MOST_THREADS}, got {text!r}.")
     return int(text)
+
+
+def _thread_limits() -> Iterator[int]:
+    available = getattr(os, "sched_getaffinity", None)
+    yield from (MOST_THREADS, len(available(0)) if available else os.cpu_count() or 1, *quotas())
+    # A number for each level of nesting. Like OpenMP, we pass over a value that makes no sense.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal() and int(outermost) > 0:
+        yield int(outermost)
 
 
 def call_threads() -> int:
@@ -115,34 +117,3 @@ def without_pool() -> Iterator[None]:
         yield
     finally:
         _IS_ALONE.reset(token)
-
-
-@functools.cache
-def blas() -> Data:
-    """The addresses of the routines that programs call, in a copy of OpenBLAS that is ours alone.
-
-    It runs on one thread, inside our tasks, so that two pools never compete.
-    """
-    # Found, not imported: importing it would offer its symbols to every later library.
-    spec = importlib.util.find_spec("scipy_openblas64")
-    folders = (spec and spec.submodule_search_locations) or []
-    paths = [path for folder in folders for path in Path(folder).glob("lib/libscipy_openblas*")]
-    if not paths:
-        raise CompilerError("large matrices need a BLAS: pip install scipy-openblas64.")
-    with _environment("OPENBLAS_NUM_THREADS", "1"):  # or it starts a pool as it loads
-        library = Library(str(paths[0]), stays=True)
-    library.function("scipy_openblas_set_num_threads64_", "void", "int")(1)
-    return np.array(list(map(library.address, _BLAS_NAMES)), np.intp)
-
-
-@contextlib.contextmanager
-def _environment(name: str, value: str) -> Iterator[None]:
-    before = os.environ.get(name)
-    os.environ[name] = value
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = before

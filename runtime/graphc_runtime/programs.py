@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from graphc_runtime import native
+from graphc_runtime import openblas
 from graphc_runtime.cuda import driver
 from graphc_runtime.cuda.plan import Plan
 from graphc_runtime.dtypes import Data
@@ -51,7 +51,7 @@ class CProgram(_Program):
         if self._executable is None:
             with self.bridge.loading() as bridge, self.code.loading() as library:
                 if self.needs.uses_blas:
-                    native.blas()  # loaded while the compiler runs
+                    openblas.load()  # loaded while the compiler runs
                 parts = bridge(), library(), self.constants, self.check_sites, self.needs
             self._executable = Executable(self.signature, *parts)
         return self._executable

@@ -1,4 +1,5 @@
-/* A pool of threads that run a kernel's tasks beside the thread that called.
+/* A pool of threads that run a kernel's tasks beside the thread that called, and a gate that limits
+ * how many threads are in the BLAS.
  *
  * Tasks are claimed from a counter, and the caller claims too, so it never waits for a thread that
  * has yet to wake. One call at a time has the pool; another runs the same tasks by itself. */
@@ -105,6 +106,64 @@ static void in_parallel(Call *call, void (*kernel)(Call *, Task), int tasks) {
     pthread_mutex_unlock(&pool.in_use);
 }
 
+/* OpenBLAS has buffers for a fixed number of threads. Programs reach it through a table, so the
+ * functions below can stand in for its own, also for a program that has another bridge. */
+typedef void (*Routine)(void);
+
+enum { GATE_NANOSECONDS = 50000 };
+
+static struct {
+    const Routine *routines;
+    int most;
+    _Alignas(64) atomic_int inside;
+} gate;
+
+static __attribute__((noinline)) void enter_blas(void) {
+    for (int inside = gate.inside;; inside = gate.inside)
+        if (inside >= gate.most) nanosleep(&(struct timespec){0, GATE_NANOSECONDS}, NULL);
+        else if (atomic_compare_exchange_weak(&gate.inside, &inside, inside + 1)) return;
+}
+
+#define GATED(number, parameters, arguments)                    \
+    static void gated_##number parameters {                     \
+        enter_blas();                                           \
+        ((void (*) parameters)gate.routines[number]) arguments; \
+        gate.inside--;                                          \
+    }
+#define GATED_GEMM(number, T)                                                                    \
+    GATED(number, (int order, int ta, int tb, int64_t m, int64_t n, int64_t k, T alpha, void *a, \
+                   int64_t lda, void *b, int64_t ldb, T beta, void *c, int64_t ldc),             \
+          (order, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc))
+#define GATED_TRIANGULAR(number, T)                                                              \
+    GATED(number, (int order, int side, int part, int ta, int unit, int64_t m, int64_t n,        \
+                   T alpha, void *a, int64_t lda, void *b, int64_t ldb),                         \
+          (order, side, part, ta, unit, m, n, alpha, a, lda, b, ldb))
+#define GATED_POTRF(number)                                                                      \
+    GATED(number, (void *part, void *n, void *a, void *lda, void *info, size_t part_length),     \
+          (part, n, a, lda, info, part_length))
+#define GATED_GETRF(number)                                                                      \
+    GATED(number, (void *m, void *n, void *a, void *lda, void *pivots, void *info),              \
+          (m, n, a, lda, pivots, info))
+#define GATED_SYEVD(number)                                                                      \
+    GATED(number, (void *job, void *part, void *n, void *a, void *lda, void *w, void *work,      \
+                   void *lwork, void *iwork, void *liwork, void *info, size_t job_length,        \
+                   size_t part_length),                                                          \
+          (job, part, n, a, lda, w, work, lwork, iwork, liwork, info, job_length, part_length))
+
+GATED_GEMM(0, float) GATED_GEMM(1, double)
+GATED_TRIANGULAR(2, float) GATED_TRIANGULAR(3, double)
+GATED_TRIANGULAR(4, float) GATED_TRIANGULAR(5, double)
+GATED_POTRF(6) GATED_POTRF(7) GATED_GETRF(8) GATED_GETRF(9) GATED_SYEVD(10) GATED_SYEVD(11)
+
+/* Fills the table that `Call.blas` points to with gated forms of `routines`, which must last. */
+void graphc_gate(Routine *table, const Routine *routines, int most) {
+    void *const gated[] = {gated_0, gated_1, gated_2, gated_3, gated_4,  gated_5,
+                           gated_6, gated_7, gated_8, gated_9, gated_10, gated_11};
+    gate.routines = routines, gate.most = most;
+    for (size_t i = 0; i < sizeof gated / sizeof *gated; i++)
+        __atomic_store_n(&table[i], (Routine)gated[i], __ATOMIC_RELEASE);
+}
+
 /* A forked child has none of its parent's threads, and starts its own. */
 static void forget_threads(void) {
     pthread_mutex_init(&pool.in_use, NULL);
@@ -114,6 +173,7 @@ static void forget_threads(void) {
     pool.sleepers = 0;
     pool.unclaimed = 0;
     pool.unfinished = 0;
+    gate.inside = 0;
 }
 
 __attribute__((constructor)) static void prepare_for_fork(void) {

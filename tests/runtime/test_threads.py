@@ -4,13 +4,14 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import graphc as gc
-from graphc_runtime import native
+from graphc_runtime import native, openblas, quota
 
 THREADED = """
     import os
@@ -39,6 +40,95 @@ def test_a_count_that_makes_no_sense(monkeypatch, text):
     monkeypatch.setenv("GRAPHC_NUM_THREADS", text)
     with pytest.raises(gc.OptionError, match=f"GRAPHC_NUM_THREADS: .*{text}"):
         native.thread_count.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("own", "openmp", "quotas", "expected"),
+    [
+        *(("", text, [], 16) for text in ("", "0", "-2", "many", "99")),
+        *(("", "3", [], 3), ("", " 4,2", [], 4), ("", "", [6, 5], 5), ("", "8", [2], 2)),
+        ("7", "1", [2], 7),
+    ],
+)
+def test_the_default_count(monkeypatch, own, openmp, quotas, expected):
+    monkeypatch.setenv("GRAPHC_NUM_THREADS", own)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr(native, "quotas", lambda: quotas)
+    assert native.thread_count.__wrapped__() == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "root", "limits", "expected"),
+    [
+        ("0::/", "/", {".": 150_000}, [2]),
+        ("0::/a/b", "/", {"a/b": None, "a": 300_000, "other": 1}, [3]),
+        ("0::/a/b", "/", {"a/b": 400_000, "a": 10_000}, [4, 1]),
+        ("3:cpu,cpuacct:/a/b", "/", {"a/b": None, "a": 200_000, ".": None}, [2]),
+        ("3:cpu:/docker/1f/job", "/docker/1f", {"job": 500_000, ".": 250_000}, [5, 3]),
+        ("3:cpu:/", "/docker/1f", {".": 200_000}, [2]),
+        ("3:cpuset:/a", "/", {"a": 200_000}, []),
+    ],
+)
+def test_the_quotas_of_control_groups(tmp_path, line, root, limits, expected):
+    assert quota.quotas(tmp_path) == []
+    kind = "cgroup2" if line.startswith("0") else "cgroup"
+    (tmp_path / "cgroup").write_text(f"9:name=systemd:/\n{line}\n")
+    mount = f"37 36 0:33 {root} {tmp_path}/a\\040mount rw shared:4 - {kind} cgroup rw\n"
+    (tmp_path / "mountinfo").write_text(f"1 0 8:1 / / rw - ext4 /dev/sda rw\n{mount}")
+    for group, limit in limits.items():
+        files = {"cpu.cfs_quota_us": limit or -1, "cpu.cfs_period_us": 100_000}
+        if kind == "cgroup2":
+            files = {"cpu.max": f"{limit or 'max'} 100000"}
+        (folder := tmp_path / "a mount" / group).mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (folder / name).write_text(f"{text}\n")
+    assert quota.quotas(tmp_path) == expected
+
+
+def test_openblas_tells_how_many_threads_it_was_built_for(run_python):
+    config = run_python("import scipy_openblas64 as s; print(s.get_openblas_config())")
+    assert f"MAX_THREADS={openblas.load().most_threads} " in config + " "
+
+
+# Counts the threads in dpotrf, each of which stays long enough for the others to come.
+COUNTED_BLAS = """
+    import ctypes, os, time, graphc_runtime
+    from concurrent.futures import ThreadPoolExecutor
+    from graphc_runtime import openblas
+
+    blas, inside, counts = openblas.load(), [], []
+    Potrf = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6)
+    potrf = Potrf(int(blas.routines[7]))
+
+    @Potrf
+    def counted(*arguments):
+        inside.append(1), counts.append(len(inside)), time.sleep(0.01)
+        potrf(*arguments), inside.pop()
+
+    blas.routines[7] = blas.table[7] = ctypes.cast(counted, ctypes.c_void_p).value
+    blas.most_threads = openblas.USUAL_MOST_THREADS = 3
+
+    def early(_):
+        got = saved(graphc_runtime.Components(scale=4.0, shift=3.0), np.ones(5), [0])
+        np.testing.assert_allclose(got["factor"], 2 * np.diag(np.arange(1, 9) ** 0.5))
+
+    def batch(_):
+        np.testing.assert_array_equal(f(4 * eyes), 2 * eyes)
+
+    saved, eyes = graphc_runtime.load(os.environ["EARLY"]), np.tile(np.eye(200), (8, 1, 1))
+    f = gc.jit(np.linalg.cholesky)
+    with ThreadPoolExecutor(8) as pool:
+        for works in ([early] * 8, [batch], [batch, early] * 4):
+            list(pool.map(lambda work: work(0), works))
+            print(max(counts)), counts.clear()
+"""
+
+
+def test_no_more_threads_are_in_the_blas_than_it_was_built_for(run_python):
+    early = str(Path(__file__).with_name("version_1.gc"))
+    counts = run_python(COUNTED_BLAS, GRAPHC_NUM_THREADS="8", EARLY=early).split()
+    assert len(counts) == 3 and max(map(int, counts)) == 3
 
 
 @needs_proc

@@ -179,7 +179,8 @@ def _is_cut_short(product: bytes) -> bool:
     if not product.startswith(_ELF) or len(product) < _ELF_TABLES.size:
         return _ELF.startswith(product[: len(_ELF)])
     segments, sections, size, count, section_size, section_count = _ELF_TABLES.unpack_from(product)
-    return len(product) < max(segments + size * count, sections + section_size * section_count)
+    end: int = max(segments + size * count, sections + section_size * section_count)
+    return len(product) < end
 
 
 def _cannot_run(command: Sequence[str], error: OSError, advice: str) -> CompilerError:
