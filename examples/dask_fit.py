@@ -17,9 +17,9 @@ def logits(params, x):
 
 
 def loss(params, x, labels):
-    """A sum over the rows, so that the losses of chunks add up to the whole's."""
+    """Written for all the rows at once: graphc finds what each chunk has to compute."""
     z = logits(params, x)
-    return np.sum(np.logaddexp(0, z) - labels * z)
+    return np.mean(np.logaddexp(0, z) - labels * z) + 1e-6 * np.sum(params["weight"] ** 2)
 
 
 def main():
@@ -31,7 +31,7 @@ def main():
     labels = (rng.random(len(x), chunks=150_000) < probability(truth, x)).persist()
 
     start = {"weight": np.zeros(4), "bias": 0.0}
-    fit = gc.optim.minimize(sum_rows(loss), start, (x, labels), "trust-exact", tol=1e-3)
+    fit = gc.optim.minimize(sum_rows(loss), start, (x, labels), "trust-exact")
     accuracy = ((probability(fit.params, x) > 0.5) == labels).mean().compute()
     print(f"weight {fit.params['weight'].round(3)}, bias {fit.params['bias']:.3f}")
     print(f"{accuracy:.1%} of the labels are predicted")

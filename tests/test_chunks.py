@@ -63,12 +63,12 @@ def test_a_map_gives_a_lazy_tree(data):
     assert_array_equal(got["up"].compute(), Y > 0)
 
 
-def test_a_function_that_needs_the_number_of_rows_is_compiled_for_each(data):
+def test_len_is_the_number_of_all_rows(data):
     total = sum_rows(lambda y: (len(y), np.sum(y > 0)), "numpy")
     assert total(data[1]) == (1000, np.sum(Y > 0))
 
 
-def test_a_compiled_function_is_used_as_it_is(data):
+def test_a_compiled_function_is_split_by_its_graph(data):
     inputs = gc.input("x", ("n", 3)), gc.input("y", "n")
     total = sum_rows(gc.jit(gc.value_and_grad(squares)).compile(PARAMS, *inputs))
     check_value_and_gradient(total(PARAMS, *data))
@@ -76,9 +76,13 @@ def test_a_compiled_function_is_used_as_it_is(data):
         total(PARAMS, data[1], data[1])
 
 
-def test_so_is_a_loaded_one(data, tmp_path):
-    gc.jit(np.sin).compile(gc.input("y", "n")).save(tmp_path / "sin.gc")
-    assert_allclose(map_rows(graphc_runtime.load(tmp_path / "sin.gc"))(data[1]), np.sin(Y))
+def test_a_loaded_function_takes_all_the_rows_at_once(data, tmp_path):
+    gc.jit(lambda y: (np.sin(y), y.mean())).compile(gc.input("y", "n")).save(tmp_path / "f.gc")
+    loaded = graphc_runtime.load(tmp_path / "f.gc")
+    assert_allclose(map_rows(loaded)(data[1])[0], np.sin(Y))
+    assert_allclose(sum_rows(loaded)(data[1])[1], Y.mean())
+    with pytest.raises(gc.LimitError, match="no graph to split"):
+        sum_rows(loaded)(da.ones(10**9, chunks=10**8))
 
 
 def test_empty_chunks_are_passed_over(data):
@@ -92,7 +96,7 @@ def test_a_sum_has_numpy_s_dtypes_for_any_number_of_chunks(rows):
         return np.any(y > 0), np.sum(y > 0, dtype=np.int32), np.sum(y, dtype=np.float32)
 
     got = sum_rows(f, "numpy")(da.from_array(Y, rows))
-    assert [x.dtype for x in got] == [np.int64, np.int64, np.float32]
+    assert [x.dtype for x in got] == [np.bool_, np.int32, np.float32]
 
 
 @pytest.mark.parametrize("method", ["scipy", "L-BFGS-B", "trust-ncg", "trust-exact"])
