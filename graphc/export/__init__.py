@@ -18,10 +18,11 @@ def export(
     is_cuda: bool,
     folder: str | os.PathLike[str],
     name: str,
+    quote_source: bool = False,
 ) -> list[Path]:
     """Write a finished graph's header, source and CMakeLists.txt, and give their paths."""
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"export: expected the path of a folder, got {type(folder).__name__}.")
     check_name(name, is_cuda)
-    files = (cuda if is_cuda else c).files(inputs, outputs, signature, name)
+    files = (cuda if is_cuda else c).files(inputs, outputs, signature, name, quote_source)
     return folders.write(Path(folder), name, files)

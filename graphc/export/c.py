@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 from graphc.codegen.c import c_source
 from graphc.codegen.expressions import scalar_type
-from graphc.export.interface import STATUSES, WORKSPACE, Function, Interface, Parameter, paragraph
+from graphc.export.interface import (
+    OVERLAP,
+    STATUSES,
+    WORKSPACE,
+    Function,
+    Interface,
+    Parameter,
+    paragraph,
+)
 from graphc.export.naming import renaming
 from graphc.export.sizes import MOST_THREADS, Sizes
 from graphc.export.text import embedded, filled, listed
@@ -19,10 +27,14 @@ THREADS = Parameter("int ", "threads")
 
 
 def files(
-    inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, name: str
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    signature: Signature,
+    name: str,
+    quote_source: bool,
 ) -> dict[str, str]:
     program = lower(inputs, outputs, signature, Cpu(has_blas=False))
-    interface = Interface(name, signature, STATUSES, by_value=True)
+    interface = Interface(name, signature, STATUSES | OVERLAP, by_value=True)
     sizes = Sizes(interface, program, "")
     constants = {f"graphc_constant_{i}": data for i, data in enumerate(program.constants)}
     per_thread = [kernel.bytes_per_thread for kernel in program.kernels]
@@ -42,11 +54,13 @@ def files(
             embedded("static const", key, scalar_type(x.dtype), x) for key, x in constants.items()
         ),
         sizes=sizes.workspace_function(True, list(map(sizes, private)), private, ALIGNMENT - 1),
+        overlaps=sizes.overlap_function(),
         definitions=interface.definitions(functions),
     )
     total = program.temporary_bytes + most_fixed + ALIGNMENT - 1
     macros = [_fixed_workspace(name, total)] if isinstance(total, int) and not varying else []
-    return {".h": interface.header(functions, *macros), ".c": source}
+    quotes = interface.quotes(program.check_sites) if quote_source else []
+    return {".h": interface.header(functions, *macros, *quotes), ".c": source}
 
 
 def _fixed_workspace(name: str, total: int) -> str:

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from graphc.codegen.cuda import cuda_source, launch_plan
 from graphc.codegen.expressions import scalar_type
 from graphc.codegen.statements import indented
-from graphc.export.interface import STATUSES, WORKSPACE, Function, Interface, Parameter, paragraph
+from graphc.export.interface import (
+    OVERLAP,
+    STATUSES,
+    WORKSPACE,
+    Function,
+    Interface,
+    Parameter,
+    paragraph,
+)
 from graphc.export.naming import renaming
 from graphc.export.sizes import Sizes
 from graphc.export.text import embedded, filled, function
@@ -27,11 +35,16 @@ ALIGNMENT = 256
 CUDA_STATUSES = STATUSES | {
     "MISALIGNED": "an array does not start at a multiple of 16 bytes",
     "CUDA_ERROR": "a call to CUDA failed; cudaGetLastError says why",
+    **OVERLAP,
 }
 
 
 def files(
-    inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, name: str
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    signature: Signature,
+    name: str,
+    quote_source: bool,
 ) -> dict[str, str]:
     program = lower(inputs, outputs, signature, GPU)
     plan, has_checks = launch_plan(program), bool(program.check_sites)
@@ -65,11 +78,13 @@ def files(
         sizes=sizes.workspace_function(
             False, choices, largest, ALIGNMENT - 1, ALIGNMENT * has_checks
         ),
+        overlaps=sizes.overlap_function(),
         launches=_run_function(program, plan, sizes, list(constants)),
         definitions=interface.definitions(functions),
     )
     stream = "struct CUstream_st; /* a cudaStream_t points to one */"
-    return {".h": interface.header(functions, stream), ".cu": source}
+    quotes = interface.quotes(program.check_sites) if quote_source else []
+    return {".h": interface.header(functions, stream, *quotes), ".cu": source}
 
 
 def _functions(interface: Interface, waits: bool) -> list[Function]:

@@ -11,7 +11,7 @@ from graphc.codegen.source import comment
 from graphc.export.text import WIDTH, filled, function, listed
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.layouts import Layout
-from graphc_runtime.signature import Signature, Slot
+from graphc_runtime.signature import CheckSite, Signature, Slot
 from graphc_runtime.sizes import Polynomial, Size, is_never_negative, spell
 from graphc_runtime.trees import Labels
 
@@ -21,6 +21,7 @@ STATUSES = {
     "BAD_INDEX": "an index is out of range",
     "SMALL_WORKSPACE": "the workspace is too small",
 }
+OVERLAP = {"OVERLAP": "a result or the workspace overlaps another array"}  # each target's last
 
 
 class Parameter(NamedTuple):
@@ -86,6 +87,18 @@ class Interface:
         if self.sizes:
             lines += ["", f"Sizes, each 0 or more: {', '.join(x.name for x in self.sizes)}."]
         return lines + list(self._conditions())
+
+    def quotes(self, sites: Sequence[CheckSite]) -> list[str]:
+        """For each status that a line of the user's can cause, a comment that quotes them."""
+        causes = {
+            "BAD_SIZE": [x.origin for x in self.signature.assumptions if x.origin],
+            "BAD_INDEX": [x.origin for x in sites if x and x.origin],
+        }
+        return [
+            comment([f"{self._status(key)} can arise", *dict.fromkeys(f"  {x}" for x in origins)])
+            for key, origins in causes.items()
+            if origins
+        ]
 
     def forwarding(self, constants: Sequence[str], last: str) -> list[str]:
         """The body of a function that hands its parameters on, as arrays, to `graphc_start`."""

@@ -1,11 +1,11 @@
-"""The C that checks a call's named sizes, and finds how much workspace they need."""
+"""The C that checks a call's named sizes, and finds what memory they need."""
 
 from collections.abc import Iterable, Sequence
 
 import graphc_templates
 from graphc.codegen.names import Names, comment_text
 from graphc.export.interface import Interface
-from graphc.export.text import function
+from graphc.export.text import function, listed
 from graphc.lower.program import OwnName, Program
 from graphc_runtime.sizes import Monomial, Polynomial, Size, named, names, product, spell
 
@@ -21,13 +21,26 @@ static inline __attribute__((unused)) int64_t graphc_quotient(int64_t a, int64_t
     return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }"""
 
+_ANY_MEET = """\
+/* Whether one of the arrays from `first` on shares a byte with an earlier one. */
+static inline bool graphc_any_meet(
+    const void *const *starts, const int64_t *bytes, int first, int count) {
+    bool any = false;
+    for (int i = first; i < count; i++)
+        for (int j = 0; j < i && bytes[i] > 0; j++) {
+            uintptr_t distance = (uintptr_t)starts[i] + bytes[i] - 1 - (uintptr_t)starts[j];
+            any |= bytes[j] > 0 && distance < (uintptr_t)(bytes[i] + bytes[j] - 1);
+        }
+    return any;
+}"""
+
 
 class Sizes:
     """Spells sizes in functions that are given the named ones as the array `sizes`."""
 
     def __init__(self, interface: Interface, program: Program, library: str) -> None:
         self._interface, self._program = interface, program
-        ours = ["sizes", "threads", "bytes", "most", "queue", "arrays"]
+        ours = ["sizes", "threads", "bytes", "most", "queue", "arrays", "workspace", "room"]
         self._names = Names([*ours, *graphc_templates.defined_names(library)])
 
     def __call__(self, size: Size) -> str:
@@ -69,6 +82,25 @@ class Sizes:
         ]
         text = function(header, body)
         return f"{_HELPERS}\n\n{text}"
+
+    def overlap_function(self) -> str:
+        """A kernel that wrote over its own operands would give wrong values without a sign."""
+        signature = self._interface.signature
+        slots, first_written = (*signature.arguments, *signature.results), len(signature.arguments)
+        starts = [f"arrays[{position}]" for position in range(len(slots))]
+        lengths = [self(product(slot.shape) * slot.dtype.itemsize) for slot in slots]
+        body = [
+            *self.declarations(),
+            *["(void)arrays;"] * (not slots),
+            *listed("const void *const graphc_starts[] = {", [*starts, "workspace"], "};"),
+            *listed("const int64_t bytes[] = {", [*lengths, "room"], "};"),
+            f"return graphc_any_meet(graphc_starts, bytes, {first_written}, {len(slots) + 1});",
+        ]
+        header = [
+            "static bool graphc_overlaps(",
+            "    void *const *arrays, const int64_t *sizes, const void *workspace, int64_t room)",
+        ]
+        return f"{_ANY_MEET}\n\n{function(header, body)}"
 
     def _overflow_check(self, largest: Iterable[Size]) -> list[str]:
         """One sum, in floating point, that no count of the program's exceeds."""

@@ -78,6 +78,7 @@ def test_cmake_links_two_exports_into_a_c_program(tmp_path):
         "    double *odd = (double *)8;\n"
         "    return first(0, 0, -1, 0, 0, 0) != FIRST_BAD_SIZE\n"
         "        || first(0, 0, 1000000, 0, 0, 0) != FIRST_SMALL_WORKSPACE\n"
+        "        || second(odd + 1, odd + 3, 3, 0, 0, 0) != SECOND_OVERLAP\n"
         "        || second(odd, 0, 1, 0, 0, 0) != SECOND_MISALIGNED;\n"
         "}\n"
     )

@@ -43,6 +43,13 @@ int main() {
     char room[TOTAL_WORKSPACE_BYTES];
     assert(pick(x, at, out, flags, 4, room, sizeof room) == PICK_SUCCESS);
     assert(out[0] == 4 + 3 && out[1] == 1 + 3 && flags[0] && !flags[1]);
+    double y[8] = {0};
+    for (int start = 0; start <= 6; start++) /* the result's two beside or among x's four */
+        assert(pick(y + 2, at, y + start, flags, 4, room, sizeof room)
+               == (start == 0 || start == 6 ? PICK_SUCCESS : PICK_OVERLAP));
+    assert(pick(x, at, out, (bool *)out + 15, 4, room, sizeof room) == PICK_OVERLAP);
+    assert(total(x, 1, out, 4, x, sizeof room) == TOTAL_OVERLAP);
+    assert(total(out, 1, out, 0, room, sizeof room) == TOTAL_SUCCESS);
     at[1] = 4;
     assert(pick(x, at, out, flags, 4, room, sizeof room) == PICK_BAD_INDEX);
     for (int64_t n : {INT64_MIN, int64_t(-1), int64_t(2), INT64_MAX / 8, INT64_MAX}) {
@@ -135,6 +142,7 @@ def test_any_text_is_a_name(compiler, tmp_path):
     names += ["workspace", "workspace_bytes", "threads", "sizes", "result", "graphc_sizes", "call"]
     names += ["program", "program_threaded", "program_status", "PROGRAM_SUCCESS", "least", "x", "x"]
     names += ["graphc_program_h", "UINT8_MAX", "omp_get_thread_num", "__LINE__", "most", "bytes"]
+    names += ["room", "arrays", "graphc_starts", "PROGRAM_OVERLAP"]
     inputs = [gc.input(name, (name or "n",)) for name in names]
     compiled = gc.compile(inputs, {"*/": [x[1:] * 2 for x in inputs]}, "numpy")
     arguments = [sample(3, seed=seed) for seed in range(len(names))]

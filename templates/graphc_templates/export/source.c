@@ -38,6 +38,8 @@ static int graphc_run(struct Call *call);
 
 @constants@@sizes@
 
+@overlaps@
+
 /* Which tasks there are does not depend on who runs them, and so neither do the results. */
 static void graphc_in_parallel(Call *call, void (*kernel)(Call *, Task), int tasks) {
 #ifdef _OPENMP
@@ -55,6 +57,7 @@ static @name@_status graphc_start(
     int64_t needed = graphc_workspace_bytes(sizes, threads);
     if (needed < 0) return @NAME@_BAD_SIZE;
     if (needed > 0 && (!workspace || workspace_bytes < (size_t)needed)) return @NAME@_SMALL_WORKSPACE;
+    if (graphc_overlaps(arrays, sizes, workspace, needed)) return @NAME@_OVERLAP;
     Call call = {.arrays = arrays, .sizes = sizes, .threads = threads, .in_parallel = graphc_in_parallel};
     if (needed > 0) call.workspace = (char *)workspace + -(uintptr_t)workspace % @alignment@;
     return graphc_run(&call) ? @NAME@_BAD_INDEX : @NAME@_SUCCESS;

@@ -24,6 +24,8 @@ inline int64_t graphc_blocks(int64_t useful, int64_t bytes_each) {
 
 @sizes@
 
+@overlaps@
+
 /* Queues a call's work on a stream. After an error it does nothing more. */
 struct graphc_queue {
     Call call;
@@ -97,6 +99,7 @@ struct graphc_queue {
     if (needed > 0 && (!workspace || workspace_bytes < (size_t)needed)) return @NAME@_SMALL_WORKSPACE;
     for (int i = 0; i < @array_count@; i++)
         if ((uintptr_t)arrays[i] % 16 != 0) return @NAME@_MISALIGNED;
+    if (graphc_overlaps(arrays, sizes, workspace, needed)) return @NAME@_OVERLAP;
     graphc_queue queue = {{}, stream, @has_checks@, false};
     if (needed > 0) queue.call.workspace = (char *)workspace + -(uintptr_t)workspace % @alignment@;
     if (queue.has_checks) {
