@@ -54,12 +54,19 @@ class Compiled(Inspectable):
     def _pickled_state(self, by_name: bool) -> dict[str, Any]:
         return vars(self) | {"_shortcuts": {}, "_shortcut": always_miss}
 
-    def export(self, folder: str | os.PathLike[str], name: str) -> list[Path]:
-        """Write name.h, name.c (name.cu for CUDA) and CMakeLists.txt, and give their paths."""
+    def export(
+        self, folder: str | os.PathLike[str], name: str, *, quote_source: bool = False
+    ) -> list[Path]:
+        """Write name.h, name.c (name.cu for CUDA) and CMakeLists.txt, and give their paths.
+
+        With `quote_source`, the header quotes the lines of yours that a status can come from.
+        """
         from graphc.export import export
 
         graph, is_cuda = self._graph, self._graph.target.startswith("cuda")
-        return export(graph.inputs, graph.outputs, self._signature, is_cuda, folder, name)
+        return export(
+            graph.inputs, graph.outputs, self._signature, is_cuda, folder, name, quote_source
+        )
 
 
 def compile(
