@@ -77,7 +77,8 @@ def _show(options: argparse.Namespace) -> None:
 
 def _export(options: argparse.Namespace) -> None:
     name = options.function.name.rpartition(".")[2] if options.name is None else options.name
-    print(*functions.compiled(options).export(options.folder, name), sep="\n")
+    compiled = functions.compiled(options)
+    print(*compiled.export(options.folder, name, quote_source=options.quote_source), sep="\n")
 
 
 def _cache(options: argparse.Namespace) -> int:
@@ -121,6 +122,8 @@ def _parsed(arguments: Sequence[str]) -> argparse.Namespace:
     _add_function(export)
     export.add_argument("--folder", default="exported", help="where to (default: exported)")
     export.add_argument("--name", help="of the files and the C function (default: FUNCTION)")
+    quoting = "quote in the header the lines of FILE.py that a bad size or index can come from"
+    export.add_argument("--quote-source", action="store_true", help=quoting)
 
     command("doctor", lambda options: doctor.examine(), "check the compiler, BLAS, CUDA and more")
     caching = command("cache", _cache, "give the size of the cache of built code, or clear it")

@@ -1,6 +1,7 @@
 """The files that an export writes, and the names and folders that it refuses."""
 
 import os
+import re
 
 import pytest
 
@@ -47,6 +48,25 @@ def test_numpy_and_c_give_the_same_files(tmp_path):
     assert [path.name for path in paths] == ["twice.h", "twice.c", "CMakeLists.txt"]
     doubling("c").export(tmp_path / "c", "twice")
     assert contents(tmp_path / "a" / "b") == contents(tmp_path / "c")
+
+
+@pytest.mark.parametrize("target", ["numpy", "cuda"])
+def test_an_export_quotes_no_source_unless_asked(tmp_path, target):
+    def lookup(x, i):
+        """A private story."""
+        private_name = x[3]  # one remark */
+        return x[i] * private_name  # another remark
+
+    f = gc.jit(lookup, target).compile(gc.input("x", "n"), 0)
+    plain = "".join(path.read_text() for path in f.export(tmp_path, "lookup"))
+    words = ["story", "private_name", "remark", "test_files", os.path.dirname(gc.__file__)]
+    assert [word for word in words if word in plain] == []
+    header = f.export(tmp_path, "lookup", quote_source=True)[0].read_text()
+    assert re.search(
+        r"BAD_SIZE can arise\n.* at test_files.py:\d+, in lookup: .* # one remark", header
+    )
+    assert re.search(r"BAD_INDEX can arise\n.* # another remark", header)
+    assert header.count("/*") == header.count("*/") and os.path.dirname(__file__) not in header
 
 
 def test_a_folder_lists_all_its_exports(tmp_path):
