@@ -151,6 +151,42 @@ def test_a_stream_is_honoured_both_ways(scaled):
         del stream
 
 
+@pytest.mark.parametrize("changes", [{"version": 2}, {"version": 3}, {"stream": None}])
+@pytest.mark.parametrize("is_queued", [True, False])
+def test_an_array_that_names_no_stream_is_waited_for(scaled, changes, is_queued):
+    x, late = gc.to_device(np.zeros_like(X)), gc.to_device(X)
+    foreign = Foreign(x)
+    del foreign.__cuda_array_interface__["stream"]
+    foreign.__cuda_array_interface__ |= changes
+    scaled(late, W)  # loading its code might wait by itself
+    with own_context() as pycuda:
+        stream = pycuda.Stream(flags=1)
+        fill = [address(x), address(late), X.nbytes, stream]
+        if is_queued:
+            pycuda.memcpy_dtod_async(*fill)
+        else:  # as JAX's may be
+            foreign.block_until_ready = lambda: pycuda.memcpy_dtod_async(*fill)
+        results = scaled(foreign, W)
+        pycuda.memset_d8_async(address(x), 0, X.nbytes, stream)
+        stream.synchronize()
+        assert_scaled(results, X, gc.DeviceArray)
+        del stream, fill[:]
+
+
+def test_an_array_of_another_context_is_refused(scaled):
+    x = gc.to_device(X)
+    open_device(0)
+    context = driver.card(0).make_context()
+    try:
+        memory = driver.pycuda().mem_alloc(X.nbytes)
+        with pytest.raises(gc.ArgumentError, match=r"argument x: .*pycuda\.autoprimaryctx"):
+            scaled(Foreign(x, data=(int(memory), False)), W)
+        memory.free()
+    finally:
+        context.detach()
+    assert_scaled(scaled(Foreign(x), W), X, gc.DeviceArray)
+
+
 def test_an_owner_is_kept_until_the_work_is_done(scaled, monkeypatch):
     x = Foreign(gc.to_device(X))
     with monkeypatch.context() as patch:

@@ -23,7 +23,7 @@ class Borrowed(NamedTuple):
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None
-    stream: int | None  # on which it may still be being written
+    stream: int | None  # on which it may still be being written; None if that may be any
 
 
 Argument: TypeAlias = Data | DeviceArray | Borrowed
@@ -43,7 +43,8 @@ def on_device(value: Any, name: str) -> DeviceArray | Borrowed | None:
         raise ArgumentError(f"{name}: its __cuda_array_interface__ is wrong: {error!r}.") from None
     if interface.get("mask") is not None:
         raise DTypeError(f"{name}: a masked array would lose its mask; pass its values.")
-    return Borrowed(value, address, dtype, shape, interface.get("strides"), interface.get("stream"))
+    stream = interface.get("stream") or None  # the interface forbids 0, as ambiguous
+    return Borrowed(value, address, dtype, shape, interface.get("strides"), stream)
 
 
 def bind(value: Any, slot: Slot) -> Argument:
@@ -80,6 +81,16 @@ def choose_device(arguments: Sequence[Argument], slots: Sequence[Slot], chosen: 
                 "Copy it there first."
             )
     return chosen or 0
+
+
+def check_contexts(arguments: Sequence[Argument], slots: Sequence[Slot]) -> None:
+    """Nothing that we wait for would cover the work of another context. Ours must be current."""
+    for array, slot in zip(arguments, slots, strict=True):
+        if isinstance(array, Borrowed) and driver.is_in_another_context(array.address):
+            raise ArgumentError(
+                f"argument {slot.name}: expected an array in its device's primary context, got one "
+                "in another. With PyCUDA, import pycuda.autoprimaryctx, not pycuda.autoinit."
+            )
 
 
 def _device_of(array: Argument, slot: Slot) -> int | None:

@@ -89,11 +89,15 @@ class Device:
         self._in_use.append((event, owners))
         event.record()
 
+    def wait(self) -> None:
+        """Until the work on every stream of the context is done, other libraries' too."""
+        self._context.synchronize()
+
     def _tidy(self) -> None:
         while self._in_use and self._in_use[0][0].query():
             self._in_use.popleft()
         if self._unused_modules:
-            self._context.synchronize()  # their kernels may still be queued
+            self.wait()  # their kernels may still be queued
         while self._unused_modules:
             del self._modules[self._unused_modules.pop()]
 

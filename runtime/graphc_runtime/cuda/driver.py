@@ -10,6 +10,7 @@ from graphc_runtime.errors import DeviceError
 
 LEGACY_STREAM = 1  # the default stream, on which all our work runs
 _LIBRARY = "libcuda.so.1"
+_CONTEXT = 1  # CU_POINTER_ATTRIBUTE_CONTEXT
 _DEVICE_ORDINAL = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _DISABLE_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 _INSTEAD = "or use target='c'"
@@ -53,6 +54,14 @@ def device_at(address: int) -> int | None:
     query = _library().cuPointerGetAttribute
     failed = query(ctypes.byref(number), _DEVICE_ORDINAL, ctypes.c_uint64(address))
     return None if failed else number.value
+
+
+def is_in_another_context(address: int) -> bool:
+    """Than the current one. Memory from a pool or a virtual range belongs to none."""
+    owner, current = ctypes.c_void_p(), ctypes.c_void_p()
+    _library().cuPointerGetAttribute(ctypes.byref(owner), _CONTEXT, ctypes.c_uint64(address))
+    _library().cuCtxGetCurrent(ctypes.byref(current))
+    return owner.value not in (None, current.value)
 
 
 def order(first: int, then: int) -> None:

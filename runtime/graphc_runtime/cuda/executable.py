@@ -13,6 +13,7 @@ from graphc_runtime.cuda.arguments import (
     Argument,
     Borrowed,
     bind,
+    check_contexts,
     checked,
     choose_device,
     on_device,
@@ -72,6 +73,7 @@ class CudaExecutable:
         prepared = self._prepared.get((number, *values)) or self._prepare(number, sizes)
         self.latest_device, device = number, prepared.kernels.device
         with device, _borrowing(device, [x for x in arrays if isinstance(x, Borrowed)]):
+            check_contexts(arrays, self._signature.arguments)
             results = self._results(prepared, all(isinstance(x, np.ndarray) for x in arrays))
             arguments = [
                 Operand(x, name, False) for x, name in zip(arrays, self._names, strict=True)
@@ -173,10 +175,18 @@ def _streamable(plan: Plan) -> frozenset[int]:
 
 @contextlib.contextmanager
 def _borrowing(device: Device, arrays: list[Borrowed]) -> Iterator[None]:
-    """Order our work after what their owners have queued, and before what they queue next."""
+    """Order our work after what their owners have queued, and before what they queue next.
+
+    An owner that names no stream may use any, so then the host waits, both before and after.
+    """
     streams = {x.stream for x in arrays if x.stream and x.stream != driver.LEGACY_STREAM}
     for stream in streams:
         driver.order(stream, driver.LEGACY_STREAM)
+    if unordered := [x.owner for x in arrays if x.stream is None]:
+        for owner in unordered:
+            if hasattr(owner, "block_until_ready"):  # JAX may not even have queued its work yet
+                owner.block_until_ready()
+        device.wait()
     try:
         yield
     finally:
@@ -184,3 +194,5 @@ def _borrowing(device: Device, arrays: list[Borrowed]) -> Iterator[None]:
             device.keep_until_done(arrays)
         for stream in streams:
             driver.order(driver.LEGACY_STREAM, stream)
+        if unordered:
+            device.wait()

@@ -1,4 +1,4 @@
-// Each device's primary context, and each thread's stack of current ones.
+// Each device's primary context, any others, and each thread's stack of current ones.
 #include <map>
 
 #include "calls.h"
@@ -21,6 +21,17 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
     require(primary_contexts.count(device), CUDA_ERROR_INVALID_CONTEXT);
     require(primary_contexts[device].references > 0, CUDA_ERROR_INVALID_CONTEXT);
     primary_contexts[device].references--;
+  });
+}
+
+#if CUDA_VERSION >= 13000
+CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
+#else
+CUresult cuCtxCreate(CUcontext* context, unsigned, CUdevice device) {
+#endif
+  return in_driver([&] {
+    require(device >= 0 && device < device_count(), CUDA_ERROR_INVALID_DEVICE);
+    context_stack.push_back(*context = new CUctx_st{device, 1});
   });
 }
 
