@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint lowest
 .NOTPARALLEL:
 
 demo: $(VENV)/has-package
@@ -18,6 +18,13 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests, on the oldest releases that pyproject.toml allows. PYTEST_FLAGS can name a part of them.
+lowest: $(VENV)/has-python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip install --python $(VENV)/lowest --resolution lowest-direct --editable '.[test]'
+	$(VENV)/lowest/bin/python -m pytest -q -n auto $(PYTEST_FLAGS)
 
 $(VENV)/has-python:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and \
