@@ -100,13 +100,15 @@ def alternating_peaks(errors: list[Real], count: int) -> list[int]:
 
 def statements(literals: list[str], vector: str) -> list[str]:
     """Horner's rule, over pairs of terms where there are enough of them."""
-    if len(literals) == 2:
-        return [f"return {literals[0]} + x * {literals[1]};"]
-    if len(literals) == 3:
-        return [f"return {literals[0]} + x * ({literals[1]} + x * {literals[2]});"]
-    *pairs, last = [" + x * ".join(literals[i : i + 2]) for i in range(0, len(literals), 2)]
+
+    def horner(lowest: str, *higher: str) -> str:
+        return f"muladd_{vector}(x, {horner(*higher)}, {lowest})" if higher else lowest
+
+    if len(literals) <= 3:
+        return [f"return {horner(*literals)};"]
+    *pairs, last = [horner(*literals[i : i + 2]) for i in range(0, len(literals), 2)]
     first = last if len(literals) % 2 == 0 else f"splat_{vector}({last})"
-    steps = [f"sum = sum * square + ({pair});" for pair in reversed(pairs)]
+    steps = [f"sum = muladd_{vector}(sum, square, {pair});" for pair in reversed(pairs)]
     return [f"{vector} square = x * x, sum = {first};", *steps, "return sum;"]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from graphc import ir
 from graphc.lower import program
 from graphc.lower.program import Access, Bound, Buffer, Expression, Local
+from graphc.lower.sums import MULADD
 from graphc_runtime.dtypes import BOOL, FLOAT32, DType
 from graphc_runtime.sizes import Size
 
@@ -185,8 +186,11 @@ class Expressions:
             return self._cast(texts[0], operands[0].dtype, dtype)
         if op is ir.SELECT:
             return f"select_{vector}({_convert(texts[0], self.mask, mask)}, {texts[1]}, {texts[2]})"
-        if op is ir.COMBINATION:
+        if isinstance(op, ir.Combination):
             return _combination(texts, params, dtype)
+        if op is MULADD:
+            first = self.literals.get(operands[0], texts[0])
+            texts[0] = first if params[0] > 0 else f"-{grouped(first)}"
         if "(" not in op.spelling:  # an operator, to which C lets one operand be a scalar
             numbers = [place for place, x in enumerate(operands) if x in self.literals]
             if numbers and len(operands) == 2:

@@ -93,11 +93,13 @@ class Primitive:
     linear = False  # in its floating operands; such a primitive needs `transpose`, not `tangent`
 
     gives_several = False  # arrays, as a loop does
+    is_listed = True  # in `PRIMITIVES`, as all are but those that only lowering makes
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.code = zlib.crc32(name.encode())
-        PRIMITIVES[name] = self
+        if self.is_listed:
+            PRIMITIVES[name] = self
 
     def __repr__(self) -> str:
         return self.name

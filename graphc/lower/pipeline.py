@@ -27,6 +27,7 @@ from graphc.lower.regions import Region
 from graphc.lower.small_axes import unroll_small_axes
 from graphc.lower.small_matrices import expand_small_matrices
 from graphc.lower.steps import Kind, Step, Steps
+from graphc.lower.sums import fuse_products
 from graphc.lower.windows import open_windows
 from graphc_runtime.errors import LimitError
 from graphc_runtime.signature import Signature
@@ -61,7 +62,7 @@ def lower(
 def _rewritten(outputs: Sequence[Node], is_body: bool = False) -> tuple[list[Node], set[Node]]:
     """The passes that go from graph to graph. Also gives the sums that accumulate in place."""
     outputs = expand_small_matrices(repeats.with_slots(outputs))
-    return gather_like_terms(prepare(unroll_small_axes(outputs, is_body)))
+    return fuse_products(*gather_like_terms(prepare(unroll_small_axes(outputs, is_body))))
 
 
 class _Block:

@@ -42,14 +42,13 @@ class Kind(Enum):
 class Row(ir.Primitive):
     """An array of `params[1]` rows, of which only row `params[0]` is written: with the operand."""
 
-    def __init__(self) -> None:
-        self.name, self.code = "row", 0  # no graph of a user's holds one, so it is not listed
+    is_listed = False
 
     def infer(self, operands: tuple[Node, ...], params: tuple[Size, ...]) -> ir.Type:
         return operands[0].dtype, (params[1], *operands[0].shape)
 
 
-ROW = Row()
+ROW = Row("row")
 
 
 @dataclass(eq=False)
@@ -139,8 +138,6 @@ class Steps:
                 stored.add(node.operands[0])
             elif isinstance(node.op, ir.Routine):
                 stored.update(block.node for block in _blocks(node, node.op))
-            elif node.op is ir.EQUAL:
-                stored.update(_searched_for_extremum(node))
             elif node.op is ir.CONTRACTION or node.op is ir.GATHER:
                 stored.update(
                     map(_beneath_strides, node.operands[: 1 + (node.op is not ir.GATHER)])
@@ -299,14 +296,6 @@ def _must_be_stored(user: Node, operand: Expression) -> bool:
         repeat_cost = 1 if user.dtype == BOOL else REPEAT_COST
         return is_worth_packing or (operand.cost > repeat_cost and bool(operand.sources))
     return user.op is ir.SLICE and user.params[3] != 1 and operand.pads > 0
-
-
-def _searched_for_extremum(comparison: Node) -> list[Node]:
-    """The floats whose own maximum or minimum is compared with. If they were computed twice, a
-    product might fuse with a sum in only one place, and then none would equal it."""
-    sides = map(_beneath_strides, comparison.operands)
-    extrema = [x for x in sides if x.op in (ir.MAX, ir.MIN) and x.dtype.kind == "f"]
-    return [_beneath_strides(x.operands[0]) for x in extrema]
 
 
 def _skips_elements(node: Node) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.ir import Axes, Node
+from graphc.lower.sums import ordered_sum
 from graphc_runtime.dtypes import Data
 from graphc_runtime.sizes import Shape, Size, product
 
@@ -202,7 +203,8 @@ def _contraction(node: Node, operands: list[Grid], axes: Axes) -> Grid:
         for inner in itertools.product(*(range(sizes[label]) for label in summed)):
             index = dict(zip((*unrolled[2], *summed), (*at, *inner), strict=True))
             terms.append(term(*(operands[i].pieces[_at(index, unrolled[i])] for i in (0, 1))))
-        return _joined(ir.ADD, terms)
+        is_real = node.dtype.kind == "f"
+        return ir.combine([(1.0, x) for x in terms]) if is_real else _joined(ir.ADD, terms)
 
     return Grid(_tabulate(_sizes(node, axes), piece), axes)
 
@@ -282,7 +284,7 @@ def _is_fixed_pad(pad: Node, axis: int) -> bool:
 
 def _joined(join: ir.Elementwise, pieces: list[Node]) -> Node:
     if join is ir.ADD and pieces[0].dtype.kind == "f":
-        return ir.combine([(1.0, piece) for piece in pieces])
+        return ordered_sum(pieces)
     return functools.reduce(join, pieces)
 
 

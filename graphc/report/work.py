@@ -9,10 +9,12 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.lower.regions import Region
 from graphc.lower.steps import Kind, Step, root
+from graphc.lower.sums import MULADD
 from graphc.lower.views import Element
 from graphc_runtime.sizes import Size, estimate, product
 
 _NAMES = {"contract": "matrix product", "combination": "weighted sum", "row": "copy"}
+_NAMES |= {"muladd": "multiply-add", "ordered_sum": "sum"}
 
 
 class Operation(NamedTuple):
@@ -78,7 +80,9 @@ def traffic(region: Region) -> tuple[Size, Size]:
 def _arithmetic(node: Node) -> int:
     if not isinstance(node.op, ir.Elementwise):
         return 0
-    if node.op is ir.COMBINATION:
+    if node.op is MULADD:
+        return 2
+    if isinstance(node.op, ir.Combination):
         return len(node.params) - 1 + sum(abs(weight) != 1 for weight in node.params)
     return int(node.op is not ir.CAST or node.dtype != node.operands[0].dtype)
 

@@ -6,6 +6,10 @@
 /* The first constant for float32, the second for float64. */
 #define PICK_f64v(for_float, for_double) ((double)(for_double))
 
+#define PICK_NAME_f32v(for_float, for_double) for_float
+
+#define PICK_NAME_f64v(for_float, for_double) for_double
+
 #define MANTISSA_BITS_$F (sizeof($T) == 4 ? 23 : 52)
 
 #define EXPONENT_BIAS_$F (sizeof($T) == 4 ? 127 : 1023)
@@ -126,6 +130,8 @@ INLINE $F leading_half_$F($F x) {
 INLINE $F fused_$F($F a, $F b, $F c) {
 #if HAS_FMA && X86_BITS
     return X86_$F(vfmadd, a, b, c);
+#elif defined(__aarch64__) && !defined(__clang__) && VECTOR_BYTES == 16
+    return PICK_NAME_$F(__builtin_aarch64_fmav4sf, __builtin_aarch64_fmav2df)(a, b, c);
 #elif HAS_FMA
     return ($F){EACH_$LANES(FMA_IN_LANE, a, b, c)};
 #else
@@ -136,6 +142,19 @@ INLINE $F fused_$F($F a, $F b, $F c) {
     return (product + c) + error;
 #endif
 }
+
+/* The quickest a * b + c. From the plain form, Clang makes one instruction wherever there is one. */
+INLINE $F quickly_fused_$F($F a, $F b, $F c) {
+#ifdef __clang__
+#pragma clang fp contract(on)
+#elif HAS_FMA
+    return fused_$F(a, b, c);
+#endif
+    return a * b + c;
+}
+
+/* a * b + c, rounded once if the processor can, and else twice. Any of them may be a scalar. */
+#define muladd_$F(a, b, c) quickly_fused_$F((a) - ($F){0}, (b) - ($F){0}, (c) - ($F){0})
 
 /* A number held to about twice the precision, as the sum of its two parts. */
 typedef struct { $F high, low; } pair_$F;

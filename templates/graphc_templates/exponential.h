@@ -23,9 +23,9 @@
 typedef struct { $U exponent; $F r; } reduced_$F;
 
 INLINE reduced_$F reduce_by_ln2_$F($F x, $T bias) {
-    $F shifted = x * LOG2_E_$F + (ROUNDER_$F + bias);
+    $F shifted = muladd_$F(x, LOG2_E_$F, ROUNDER_$F + bias);
     $F n = shifted - (ROUNDER_$F + bias);
-    return (reduced_$F){($U)shifted, x - n * LN2_HIGH_$F - n * LN2_LOW_$F};
+    return (reduced_$F){($U)shifted, muladd_$F(n, -LN2_LOW_$F, muladd_$F(n, -LN2_HIGH_$F, x))};
 }
 
 /* (1 + excess) * first * second. Two powers of two reach the subnormals and infinity. */
@@ -35,7 +35,7 @@ typedef struct { $F excess, first, second; } exponential_$F;
 INLINE exponential_$F exponential_of_reduced_$F($U exponent, $F r) {
     $U half = exponent >> 1;
     return (exponential_$F){
-        .excess = r + r * r * exp_polynomial_$F(r),
+        .excess = muladd_$F(r * r, exp_polynomial_$F(r), r),
         .first = ($F)(half << MANTISSA_BITS_$F),
         .second = ($F)((exponent - half) << MANTISSA_BITS_$F),
     };
@@ -50,7 +50,7 @@ INLINE exponential_$F exponential_of_$F($F x, $F correction) {
 
 /* The value times `factor`, which acts before anything can overflow. */
 INLINE $F scaled_exponential_$F(exponential_$F e, $T factor) {
-    return (e.excess * e.first + e.first) * (e.second * factor);
+    return muladd_$F(e.excess, e.first, e.first) * (e.second * factor);
 }
 
 /* 1 / x for a power of two. */
@@ -76,7 +76,7 @@ MATHS $F exp2_$F($F x) {
 MATHS $F expm1_$F($F x) {
     exponential_$F e = exponential_of_$F(x, NO_CORRECTION_$F);
     $F offset = e.first - invert_power_of_two_$F(e.second);
-    return copysign_$F((e.excess * e.first + offset) * e.second, x);
+    return copysign_$F(muladd_$F(e.excess, e.first, offset) * e.second, x);
 }
 
 INLINE $F half_exp_$F($F x) {
@@ -107,14 +107,14 @@ INLINE decay_$F decay_of_$F($F x) {
     $F bounded = larger_$F(splat_$F(-EXP_LIMIT_$F - 1), negative);
     reduced_$F reduced = reduce_by_ln2_$F(bounded, EXPONENT_BIAS_$F + 64);
     $F r = reduced.r, square = r * r;
-    $F even = 2 + square * coth_polynomial_$F(square);
+    $F even = muladd_$F(square, coth_polynomial_$F(square), 2);
     $F scale = ($F)(reduced.exponent << MANTISSA_BITS_$F);
     return (decay_$F){scale * (even + r), even - r, r, scale};
 }
 
 /* exp(-|x|) + offset, in the units in which exp(-|x|) is `top`. */
 INLINE $F decay_plus_$F(decay_$F decay, $T offset) {
-    return decay.bottom * (offset * HEADROOM_$F) + decay.top;
+    return muladd_$F(decay.bottom, offset * HEADROOM_$F, decay.top);
 }
 
 /* sigmoid(-|x|). It is at most a half, so its complement loses nothing. */
@@ -134,22 +134,24 @@ MATHS $F cosigmoid_$F($F x) {
     return select_by_sign_$F(x, 1 - tail, tail);
 }
 
-/* log(1 + e) for e = exp(-|x|), as 2 atanh(t / 2) with t = 2 e / (2 + e): t and the rest. */
-INLINE pair_$F softplus_tail_$F($F x) {
+/* log(1 + e) for e = exp(-|x|), as 2 atanh(t / 2) with t = 2 e / (2 + e): that is t + cube * series. */
+typedef struct { $F t, cube, series; } tail_$F;
+
+INLINE tail_$F softplus_tail_$F($F x) {
     decay_$F decay = decay_of_$F(x);
     $F t = (decay.top + decay.top) / decay_plus_$F(decay, 2);
     $F square = t * t;
-    return (pair_$F){t, t * square * softplus_polynomial_$F(square)};
+    return (tail_$F){t, t * square, softplus_polynomial_$F(square)};
 }
 
 MATHS $F softplus_$F($F x) {
-    pair_$F tail = softplus_tail_$F(x);
-    return (larger_$F(x, splat_$F(0)) + tail.high) + tail.low;
+    tail_$F tail = softplus_tail_$F(x);
+    return muladd_$F(tail.cube, tail.series, larger_$F(x, splat_$F(0)) + tail.t);
 }
 
 MATHS $F log_sigmoid_$F($F x) {
-    pair_$F tail = softplus_tail_$F(x);
-    return (smaller_$F(x, splat_$F(-0.0)) - tail.high) - tail.low;
+    tail_$F tail = softplus_tail_$F(x);
+    return muladd_$F(-tail.cube, tail.series, smaller_$F(x, splat_$F(-0.0)) - tail.t);
 }
 
 /* tanh |x| and its distance from 1, each with full relative accuracy. */
@@ -160,7 +162,7 @@ typedef struct { $F value, gap; } saturation_$F;
 INLINE saturation_$F saturation_of_$F($F x) {
     decay_$F decay = decay_of_$F(x + x);
     /* 1 - e, regrouped so that nothing cancels near zero. */
-    $F value = decay.bottom * (HEADROOM_$F - decay.scale) - (decay.r + decay.r) * decay.scale;
+    $F value = muladd_$F(decay.bottom, HEADROOM_$F - decay.scale, -(decay.r + decay.r) * decay.scale);
     $F gap = decay.top + decay.top;
     $F small = smaller_$F(value, gap) / decay_plus_$F(decay, 1), large = 1 - small;
     $F order = value - gap;
@@ -177,5 +179,5 @@ MATHS $F tanh_$F($F x) {
 /* The slope of tanh, as (1 - tanh)(1 + tanh). */
 MATHS $F sech_squared_$F($F x) {
     saturation_$F saturation = saturation_of_$F(x);
-    return saturation.gap + saturation.gap * saturation.value;
+    return muladd_$F(saturation.gap, saturation.value, saturation.gap);
 }

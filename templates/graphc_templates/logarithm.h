@@ -27,7 +27,7 @@ INLINE factored_$F factor_$F($F x) {
 INLINE $F log_near_one_$F($F f) {
     $F half = 0.5 * f;
     $F t = f / (1 + half), square = t * t;
-    return f - t * (half - square * log_polynomial_$F(square));
+    return muladd_$F(-t, muladd_$F(-square, log_polynomial_$F(square), half), f);
 }
 
 /* Gives `usual`, or the logarithm of an x that is zero, negative, infinite or NaN. It is enough to
@@ -39,12 +39,12 @@ INLINE $F special_log_$F($F x, $F usual) {
 
 MATHS $F log_$F($F x) {
     factored_$F factored = factor_$F(x);
-    return special_log_$F(x, factored.k) * LN2_$F + log_near_one_$F(factored.f);
+    return muladd_$F(special_log_$F(x, factored.k), LN2_$F, log_near_one_$F(factored.f));
 }
 
 MATHS $F log2_$F($F x) {
     factored_$F factored = factor_$F(x);
-    return special_log_$F(x, factored.k) + log_near_one_$F(factored.f) * LOG2_E_$F;
+    return muladd_$F(log_near_one_$F(factored.f), LOG2_E_$F, special_log_$F(x, factored.k));
 }
 
 /* What rounding took from 1 + x goes back into f, unless the sum is too large to notice. */
@@ -54,7 +54,7 @@ MATHS $F log1p_$F($F x) {
     $F inverse_scale = ($F)(($U)(factored.f + 1) - ($U)sum + ($U)splat_$F(1));
     $F lost = (x - (sum - 1)) * inverse_scale;
     $F f = factored.f + ($F)(($M)lost & (sum < 0x1p64));
-    return copysign_$F(special_log_$F(sum, factored.k * LN2_$F + log_near_one_$F(f)), x);
+    return copysign_$F(special_log_$F(sum, muladd_$F(factored.k, LN2_$F, log_near_one_$F(f))), x);
 }
 
 /* log(1 + f) with some twelve more bits: t and t^3 / 12 are carried as pairs. */
@@ -66,11 +66,11 @@ INLINE pair_$F precise_log_near_one_$F($F f) {
     pair_$F square = exact_product_$F(t, t);
     pair_$F cube = exact_product_$F(square.high, t);
     $F z = square.high;
-    $F sum = t + cube.high * twelfth;
-    $F cube_left = fused_$F(sum - t, splat_$F(-12), cube.high) + (cube.low + square.low * t);
-    $F slope = 1 + z * (0.25 + z * 0.0625);
+    $F sum = muladd_$F(cube.high, twelfth, t);
+    $F cube_left = fused_$F(sum - t, splat_$F(-12), cube.high) + muladd_$F(square.low, t, cube.low);
+    $F slope = muladd_$F(z, muladd_$F(z, 0.0625, 0.25), 1);
     $F tail = cube.high * z * precise_log_polynomial_$F(z);
-    return (pair_$F){sum, cube_left * twelfth + t_low * slope + tail};
+    return (pair_$F){sum, muladd_$F(cube_left, twelfth, muladd_$F(t_low, slope, tail))};
 }
 
 /* The logarithm of a positive finite number, with some twelve more bits. */
@@ -78,14 +78,14 @@ INLINE pair_$F precise_log_$F($F x) {
     factored_$F factored = factor_$F(x);
     pair_$F near_one = precise_log_near_one_$F(factored.f);
     pair_$F sum = exact_sum_$F(factored.k * LN2_HIGH_$F, near_one.high);
-    return exact_sum_$F(sum.high, sum.low + factored.k * LN2_LOW_$F + near_one.low);
+    return exact_sum_$F(sum.high, muladd_$F(factored.k, LN2_LOW_$F, sum.low) + near_one.low);
 }
 
 /* The extra bits make it exact at powers of ten, where people take its floor. */
 MATHS $F log10_$F($F x) {
     $T high = 0.43429448190325182765, low = PICK_$F(-1.010305e-8, 1.098319650216765e-17);
     pair_$F natural = precise_log_$F(x);
-    $F small_terms = natural.low * high + natural.high * low;
+    $F small_terms = muladd_$F(natural.low, high, natural.high * low);
     pair_$F product = exact_product_$F(natural.high, splat_$F(high));
     return special_log_$F(x, product.high + (product.low + small_terms));
 }
@@ -104,7 +104,7 @@ MATHS $F arcsinh_$F($F x) {
 
 MATHS $F arccosh_$F($F x) {
     $F above = x - 1;
-    $F excess = above + sqrt_$F(above * above + (above + above));
+    $F excess = above + sqrt_$F(muladd_$F(above, above, above + above));
     return nan_where_$F(x < 1, log1p_or_log_of_twice_$F(excess, x));
 }
 

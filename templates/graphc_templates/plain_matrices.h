@@ -3,21 +3,23 @@
 
 ROUTINE $T row_dot_$F(const $T *a, const $T *b, int64_t count) {
     $F sums = splat_$F(0);
-    FOR_VECTORS(i, 0, count, $LANES, { sums += load_$F(a + i, lanes) * load_$F(b + i, lanes); })
+    FOR_VECTORS(i, 0, count, $LANES, {
+        sums = muladd_$F(load_$F(a + i, lanes), load_$F(b + i, lanes), sums);
+    })
     return across_$F(ADD, sums)[0];
 }
 
 ROUTINE void add_multiple_$F($T *to, $T factor, const $T *row, int64_t count) {
     FOR_VECTORS(i, 0, count, $LANES, {
-        store_$F(to + i, lanes, load_$F(to + i, lanes) + factor * load_$F(row + i, lanes));
+        store_$F(to + i, lanes, muladd_$F(factor, load_$F(row + i, lanes), load_$F(to + i, lanes)));
     })
 }
 
 ROUTINE void rotate_rows_$F($T *a, $T *b, $T cosine, $T sine, int64_t count) {
     FOR_VECTORS(i, 0, count, $LANES, {
         $F x = load_$F(a + i, lanes), y = load_$F(b + i, lanes);
-        store_$F(a + i, lanes, cosine * x + sine * y);
-        store_$F(b + i, lanes, cosine * y - sine * x);
+        store_$F(a + i, lanes, muladd_$F(cosine, x, sine * y));
+        store_$F(b + i, lanes, muladd_$F(cosine, y, -sine * x));
     })
 }
 

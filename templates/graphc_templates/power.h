@@ -6,7 +6,7 @@ INLINE $F power_of_size_$F($F x, $F y) {
     pair_$F logarithm = precise_log_$F(x);
     pair_$F product = exact_product_$F(y, special_log_$F(x, logarithm.high));
     $M in_range = absolute_$F(product.high) < EXP_LIMIT_$F;
-    $F correction = ($F)(($M)(product.low + y * logarithm.low) & in_range);
+    $F correction = ($F)(($M)muladd_$F(y, logarithm.low, product.low) & in_range);
     $F result = scaled_exponential_$F(exponential_of_$F(product.high, correction), 1);
     return select_$F((x == 1) | (y == 0), splat_$F(1), result);
 }
@@ -39,10 +39,10 @@ INLINE pair_$F pair_reciprocal_$F($F x) {
 INLINE pair_$F power_step_$F(pair_$F power, pair_$F base, int digits) {
     if (digits < 2) return base;
     pair_$F square = exact_product_$F(power.high, power.high);
-    square.low += (power.high + power.high) * power.low;
+    square.low = muladd_$F(power.high + power.high, power.low, square.low);
     if (digits % 2 == 0) return square;
     pair_$F product = exact_product_$F(square.high, base.high);
-    product.low = product.low + square.high * base.low + square.low * base.high;
+    product.low = muladd_$F(square.low, base.high, muladd_$F(square.high, base.low, product.low));
     return product;
 }
 
@@ -78,7 +78,7 @@ MATHS $F cbrt_$F($F x) {
     $F size = absolute_$F(x) * select_$F(large, splat_$F(0x1p-60), splat_$F(0x1p60));
     $F guess = exp_$F(log_$F(size) * ($T)(1.0 / 3));
     pair_$F square = exact_product_$F(guess, guess);
-    $F residual = fused_$F(-square.high, guess, size) - square.low * guess;
+    $F residual = muladd_$F(-square.low, guess, fused_$F(-square.high, guess, size));
     $F root = guess + residual / (3 * square.high);
     root *= select_$F(large, splat_$F(0x1p20), splat_$F(0x1p-20));
     return select_$F((size > 0) & (size < INFINITY_$F), flip_sign_$F(root, x), x);
@@ -92,5 +92,5 @@ MATHS $F hypot_$F($F x, $F y) {
     $F scale = ($F)(($M)bounded & ($M)splat_$F(INFINITY_$F));
     $F a = width * invert_power_of_two_$F(scale), b = height * invert_power_of_two_$F(scale);
     $M infinite = (width == INFINITY_$F) | (height == INFINITY_$F);
-    return select_$F(infinite, splat_$F(INFINITY_$F), sqrt_$F(a * a + b * b) * scale);
+    return select_$F(infinite, splat_$F(INFINITY_$F), sqrt_$F(muladd_$F(a, a, b * b)) * scale);
 }

@@ -50,7 +50,8 @@ INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, 
         _Pragma("GCC unroll 2") for (int64_t p = 0; p < k; p++, left += a_column, right += b_row)
             UNROLLED(i, block) {
                 $T factor = left[least(i, height - 1) * a_row];
-                UNROLLED(v, vectors) sums[i][v] += factor * load_$F(right + v * $LANES, $LANES);
+                UNROLLED(v, vectors)
+                    sums[i][v] = muladd_$F(factor, load_$F(right + v * $LANES, $LANES), sums[i][v]);
             }
     }
     if (masked) {
@@ -136,7 +137,7 @@ INLINE void dot_step_$F($F sums[3][4], int lanes, const $T *a, int64_t a_row, in
     UNROLLED(j, 4) {
         $F right = load_$F(b + least(j, width - 1) * b_column, lanes);
         IN_REGISTER(right);
-        UNROLLED(i, 3) sums[i][j] += left[i] * right;
+        UNROLLED(i, 3) sums[i][j] = muladd_$F(left[i], right, sums[i][j]);
     }
 }
 

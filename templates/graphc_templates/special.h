@@ -20,7 +20,7 @@ INLINE $F bell_$F($F x, $T rate) {
 
 /* For |x| <= 1. */
 INLINE $F small_erf_$F($F x) {
-    return x + x * erf_polynomial_$F(x * x);
+    return muladd_$F(x, erf_polynomial_$F(x * x), x);
 }
 
 /* erfc |x| */
@@ -53,7 +53,7 @@ MATHS $F ndtr_$F($F x) {
 }
 
 MATHS $F log_ndtr_$F($F x) {
-    $F left = log_$F(scaled_normal_tail_$F(x)) - 0.5 * x * x;
+    $F left = muladd_$F(-x, 0.5 * x, log_$F(scaled_normal_tail_$F(x)));
     return select_$F(x < 0, left, log1p_$F(-normal_tail_$F(x)));
 }
 
@@ -70,7 +70,7 @@ MATHS $F tail_fraction_$F($F x, int k) {
     $F inverse = -1 / smaller_$F(splat_$F(-3), x), square = inverse * inverse;
     $F top = splat_$F(0x1p-60), bottom = top;
     for (int numerator = k + (int)PICK_$F(24, 72); numerator > k; numerator--) {
-        $F next = bottom + ($T)numerator * square * top;
+        $F next = muladd_$F(($T)numerator * square, top, bottom);
         top = bottom, bottom = next;
     }
     return ($T)k * inverse * (top / bottom);
@@ -84,7 +84,7 @@ INLINE $F bernoulli_series_$F($F r, int k) {
     };
     $F sum = splat_$F(0);
     _Pragma("GCC unroll 9") for (int j = (int)PICK_$F(5, 9); j > 0; j--)
-        sum = terms[j - 1] + sum * (r * r * ($T)((k + 2 * j) * (k + 2 * j + 1)));
+        sum = muladd_$F(sum, r * r * ($T)((k + 2 * j) * (k + 2 * j + 1)), terms[j - 1]);
     return sum;
 }
 
@@ -94,11 +94,11 @@ INLINE $F positive_gammaln_$F($F x) {
     $M below = x - t < 2, large = x > 8;
     _Pragma("GCC unroll 6") for (int j = 1; j <= 6; j++)
         product *= select_$F(x - t >= ($T)(j + 2), x - ($T)j, splat_$F(1));
-    product = select_$F(x == t, x + x * x, select_$F(below | large, x, product));
+    product = select_$F(x == t, muladd_$F(x, x, x), select_$F(below | large, x, product));
     $F logarithm = log_$F(product), r = 1 / x;
-    $F rest = ($T)0.41893853320467274178 + r * bernoulli_series_$F(r, -1);
-    $F near_two = t * gammaln_polynomial_$F(t) + select_$F(below, -logarithm, logarithm);
-    return select_$F(large, (x - 0.5) * (logarithm - 1) + rest, near_two);
+    $F rest = muladd_$F(r, bernoulli_series_$F(r, -1), ($T)0.41893853320467274178);
+    $F near_two = muladd_$F(t, gammaln_polynomial_$F(t), select_$F(below, -logarithm, logarithm));
+    return select_$F(large, muladd_$F(x - 0.5, logarithm - 1, rest), near_two);
 }
 
 /* gammaln(x) + gammaln(1 - x) has period 1. At minus infinity, as SciPy. */
@@ -122,7 +122,7 @@ INLINE $F positive_digamma_$F($F x) {
     $T root = 1.4616321449683623413, far_root = root + GAMMA_STEPS_$F;
     $F offset = (x - root) - PICK_$F(-1.2438215e-8, 9.549995429965697e-17), sum = offset / x / root;
     _Pragma("GCC unroll 9") for (int j = 1; j < GAMMA_STEPS_$F; j++)
-        sum += offset / (x + ($T)j) * (1 / (root + ($T)j));
+        sum = muladd_$F(offset / (x + ($T)j), 1 / (root + ($T)j), sum);
     $F r = 1 / (x + ($T)GAMMA_STEPS_$F), at_root = splat_$F(1 / far_root);
     $F series_at_root = at_root * at_root * bernoulli_series_$F(at_root, 0);
     sum += offset * r * (0.5 * at_root) + (series_at_root - r * r * bernoulli_series_$F(r, 0));

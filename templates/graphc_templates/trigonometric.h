@@ -20,14 +20,14 @@ typedef struct { $F sine, cosine; $U quadrant; } rotation_$F;
 
 INLINE rotation_$F rotation_of_$F($F x) {
     $F size = absolute_$F(x);
-    $F shifted = size * ($T)0.63661977236758134308 + ROUNDER_$F;
+    $F shifted = muladd_$F(size, ($T)0.63661977236758134308, ROUNDER_$F);
     $F n = shifted - ROUNDER_$F;
     $F r = fused_$F(n, splat_$F(-HALF_PI_$F), size);
-    r = fused_$F(n, splat_$F(-HALF_PI_MIDDLE_$F), r) - n * HALF_PI_LOW_$F;
+    r = muladd_$F(n, -HALF_PI_LOW_$F, fused_$F(n, splat_$F(-HALF_PI_MIDDLE_$F), r));
     $F square = r * r;
     return (rotation_$F){
-        .sine = r + r * square * sin_polynomial_$F(square),
-        .cosine = 1 + square * (square * cos_polynomial_$F(square) - 0.5),
+        .sine = muladd_$F(r * square, sin_polynomial_$F(square), r),
+        .cosine = muladd_$F(square, muladd_$F(square, cos_polynomial_$F(square), ($T)-0.5), 1),
         .quadrant = ($U)shifted,
     };
 }
@@ -82,9 +82,9 @@ MATHS $F tan_$F($F x) {
 /* arcsin |x| up to a half. Beyond that, arccos |x| / 2 = arcsin sqrt((1 - |x|) / 2). */
 INLINE $F small_arcsin_$F($F x) {
     $F size = absolute_$F(x);
-    $F square = select_$F(size > 0.5, 0.5 - 0.5 * size, x * x);
+    $F square = select_$F(size > 0.5, muladd_$F(-size, 0.5, 0.5), x * x);
     $F sine = select_$F(size > 0.5, sqrt_$F(square), size);
-    return sine + sine * square * arcsin_polynomial_$F(square);
+    return muladd_$F(sine * square, arcsin_polynomial_$F(square), sine);
 }
 
 MATHS $F arcsin_$F($F x) {
@@ -102,7 +102,7 @@ MATHS $F arccos_$F($F x) {
 /* The angle in the first quadrant, from the ratio of the shorter side to the longer. */
 INLINE $F acute_angle_$F($F ratio, $M steep) {
     $F square = ratio * ratio;
-    $F angle = ratio + ratio * square * arctan_polynomial_$F(square);
+    $F angle = muladd_$F(ratio * square, arctan_polynomial_$F(square), ratio);
     return select_$F(steep, HALF_PI_$F - angle, angle);
 }
 

@@ -164,7 +164,7 @@ def test_the_source_chooses_its_own_arithmetic(compiler, tmp_path):
     for flag in ("-ffast-math", "-Ofast", "-ffinite-math-only"):
         assert "it relies on IEEE arithmetic" in build(flag).stderr
     assembly = build(*["-mfma"] * ("x86_64" in build("-dumpmachine").stdout)).stdout
-    assert re.search("fmadd|fmla", assembly) and not re.search(r"(call|bl)q?\s+_?sqrt", assembly)
+    assert not re.search(r"fmadd|fmla|(call|bl)q?\s+_?sqrt", assembly)
 
 
 def test_the_example_builds_with_cmake_and_finds_the_minimum(tmp_path, monkeypatch):

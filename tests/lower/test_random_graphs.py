@@ -4,6 +4,7 @@
 """
 
 import platform
+import subprocess
 import zlib
 
 import pytest
@@ -20,6 +21,7 @@ from standalone import require
 
 ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
 OTHERS = [
+    "one-value",
     "untiled",
     "smallest-tiles",
     "fine",
@@ -30,6 +32,7 @@ OTHERS = [
     "sanitised-64-bytes+unoptimised+clang",
     pytest.param("x86-64", marks=ON_X86),
 ]
+NATIVE_MACROS = subprocess.getoutput("cc -march=native -dM -E -x c /dev/null")
 TANH = Program((Input("x", (17,), "float64"),), "return [xp.tanh(x)]", (), 0)
 
 
@@ -73,7 +76,16 @@ def test_wrong_c_is_caught(names, right, wrong, message, monkeypatch):
         check([TANH], named(f"{names}+unoptimised"))
 
 
-def test_a_minimum_is_found_again_however_products_fuse_with_sums():
+@pytest.mark.skipif("__FP_FAST_FMA" not in NATIVE_MACROS, reason="needs a fused multiply-add")
+@pytest.mark.parametrize(("names", "message"), [("one-value", "two values"), ("c", "bit for bit")])
+def test_a_compiler_that_fuses_as_it_likes_is_caught(names, message):
+    inputs = (Input("x", (40,), "float64"), Input("y", (40,), "float64"))
+    program = Program(inputs, "return [x * y, x * x + y]", (), 0)
+    with pytest.raises(AssertionError, match=message):
+        check([program], named(names)._replace(level=("-O2", "-ffp-contract=fast")))
+
+
+def test_a_minimum_is_found_again_among_sums_of_products():
     require("clang")
     shapes = {"x": (33, 16), "weight": (16, 32), "scale": (32,)}
     inputs = tuple(Input(name, shape, "float32") for name, shape in shapes.items())

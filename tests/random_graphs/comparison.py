@@ -5,7 +5,8 @@ differences of NumPy's values; on the others, derivatives must be those of the "
 
 A difference is excused only if the reference itself moves as far: when the arguments change by a
 few rounding errors, when float32 becomes float64, or when the step of a finite difference doubles.
-Each excuse is counted.
+Each excuse is counted. None serves for a result that only correctly rounded operations make, whose
+bits must be the "numpy" target's, or for two readers that see different values of one node.
 """
 
 import functools
@@ -14,6 +15,7 @@ import itertools
 import numpy as np
 
 import graphc as gc
+from graphc import ir
 from random_graphs.libraries import Graphc, NumPy
 
 STEP, SHORT_STEP = 2.0**-14, 2.0**-20
@@ -23,6 +25,9 @@ MODES = ("forward", "reverse")
 HESSIAN_PRODUCTS = ("forward of reverse", "reverse of forward", "reverse of reverse")
 ILL_CONDITIONED, NEAR_A_KINK, AMONG_KINKS = "ill-conditioned", "near a kink", "among kinks"
 TURNS_ON_ROUNDING = "no finite differences: turns on rounding"
+CORRECTLY_ROUNDED = {ir.ADD, ir.SUBTRACT, ir.MULTIPLY, ir.DIVIDE, ir.SQRT, ir.NEGATIVE, ir.ABSOLUTE}
+CORRECTLY_ROUNDED |= {ir.CAST, ir.SELECT, ir.MAXIMUM, ir.MINIMUM, ir.MAX, ir.MIN, ir.GATHER}
+CORRECTLY_ROUNDED |= {ir.LOOP, ir.RESULT}
 
 
 class Case:
@@ -143,6 +148,11 @@ class Case:
                 self.excuses.add(ILL_CONDITIONED)
 
     def check_target(self, results):
+        for y, got, want in zip(
+            self.outputs["value"], results["value"], self.reference["value"], strict=True
+        ):
+            if _is_correctly_rounded(y):
+                np.testing.assert_array_equal(got, want, "value, bit for bit")
         for name, got in results.items():
             if name == "value":
                 self._agree(got, self.expected, name, "NumPy")
@@ -229,6 +239,28 @@ class Case:
         doubt = sum(np.sum(doubt * abs(w)) for (_, doubt, _), w in pairs)
         size = sum((size + _largest(estimate)) * w.size**0.5 for (estimate, _, size), w in pairs)
         self._near(sum(map(np.sum, terms)), total, doubt, size, name)
+
+
+def _is_correctly_rounded(y):
+    return all(
+        x.dtype.kind != "f"
+        or not x.operands
+        or isinstance(x.op, ir.Layout)
+        or x.op in CORRECTLY_ROUNDED
+        for x in ir.with_bodies(ir.topological(ir.finish([y._node])))
+    )
+
+
+def check_one_value(cases, target):
+    """Several readers take each real result and derivative, which is itself not returned, so that
+    each may compute it anew. They must all have seen the same bits."""
+    one = gc.input("one", (), np.float32)
+    found = [y for x in cases for ys in x.wanted.values() for y in ys if y.dtype.kind == "f"]
+    readers = [(y * one, y + one, one - gc.flip(y), gc.stack([y, y]) - one) for y in found]
+    compiled = gc.compile([[x.inputs for x in cases], one], readers, target)
+    for y, *others in compiled([x.arguments for x in cases], 1.0):
+        for got, want in zip(others, (y + 1, 1 - np.flip(y), np.stack([y, y]) - 1), strict=True):
+            np.testing.assert_array_equal(got, want, "one node has two values")
 
 
 def _like(x, rng):

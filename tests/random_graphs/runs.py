@@ -21,7 +21,7 @@ from graphc.lower.grain import FINE, FINEST, Grain
 from graphc.lower.machines import Cpu
 from graphc_runtime.toolchain import compiler
 from graphc_runtime.trees import flatten
-from random_graphs.comparison import Case
+from random_graphs.comparison import Case, check_one_value
 from random_graphs.moves import MOST_MOVES, SLOW_TO_BUILD, programs
 from standalone import run_standalone
 
@@ -35,6 +35,7 @@ class Setting(NamedTuple):
     most_moves: int = MOST_MOVES
     left_out: tuple = ()  # moves
     is_first_order: bool = False  # both modes, in place of the program's own derivatives
+    has_many_readers: bool = False  # of each result, in place of the usual comparisons
     batch: int = 4  # programs in one compiled function
     machine: Cpu | None = None
     grain: Grain | None = None
@@ -56,6 +57,7 @@ CHANGES = {
     "short": {"most_moves": 3, "batch": 20},
     "plain": {"left_out": SLOW_TO_BUILD},
     "first-order": {"is_first_order": True},
+    "one-value": {"has_many_readers": True},
     "untiled": {"machine": Cpu(tiling=False)},
     "smallest-tiles": {"machine": Cpu(cache_bytes=1024)},
     "fine": {"grain": FINE},
@@ -161,6 +163,10 @@ def _sizes(compiled, arguments):
 def check(batch, setting):
     """Check some programs, and give the number of them that needed each excuse."""
     cases = [Case(program, setting.is_first_order) for program in batch]
+    if setting.has_many_readers:
+        with _applied(setting):
+            check_one_value(cases, setting.target)
+        return Counter()
     for case in cases:
         case.check_reference()
     if setting.target != "numpy":

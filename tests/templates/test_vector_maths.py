@@ -25,7 +25,7 @@ INTEGERS = {"i32v": np.int32, "i64v": np.int64}
 DTYPES = FLOATS | INTEGERS
 WIDER = {np.float32: np.float64, np.float64: np.longdouble}
 
-FLAGS = ["-O2", "-std=c11", "-ffp-contract=fast", "-fwrapv", "-fno-math-errno"]
+FLAGS = ["-O2", "-std=c11", "-ffp-contract=off", "-fwrapv", "-fno-math-errno"]
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 IS_X86 = platform.machine() in ("x86_64", "AMD64")
 COMMANDS = {

@@ -12,9 +12,9 @@ from graphc_runtime.native import Library
 from graphc_runtime.toolchain import cache, processor
 from graphc_runtime.toolchain.build import CachedBuild, Recipe, find_compiler, output_of
 
-# No fast-math. Products may fuse with sums, and integers wrap, as in NumPy.
+# No fast-math. Only the source's own `muladd` fuses a product with a sum, and integers wrap.
 FLAGS = (
-    *("-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fwrapv"),
+    *("-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fwrapv"),
     *("-O2", "-fno-tree-vectorize", "-fPIC", "-shared", "-pipe", "-w"),
     "--param=iv-max-considered-uses=60",  # GCC's search is cubic in a loop's accesses
 )

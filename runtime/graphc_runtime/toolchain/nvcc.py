@@ -14,7 +14,7 @@ from graphc_runtime.toolchain.build import (
 )
 
 # No fast-math: nvcc's defaults keep subnormals, and round divisions and roots correctly.
-FLAGS = ("--cubin", "-std=c++17", "-Xptxas", "-v", "-w")
+FLAGS = ("--cubin", "-std=c++17", "--fmad=false", "-Xptxas", "-v", "-w")
 ADVICE = "Install the CUDA toolkit and put its nvcc on PATH, or set NVCC to it."
 _SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")  # nvcc reads these itself
 

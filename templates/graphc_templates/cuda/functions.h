@@ -28,6 +28,9 @@ template <class T> INLINE T minimum(T a, T b) {
 
 #define to_$V_from_i64v(x) each([](int64_t a) { return ($T)a; }, x)
 
+/* x * y + z, rounded once. The first may be a scalar. */
+#define muladd_$F(x, y, z) each([]($T a, $T b, $T c) { return ::fma(a, b, c); }, splat<$F>(x), y, z)
+
 #define absolute_$F(x) each([]($T a) { return ::fabs(a); }, x)
 
 #define sqrt_$F(x) each([]($T a) { return ::sqrt(a); }, x)

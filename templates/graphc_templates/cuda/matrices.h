@@ -44,7 +44,7 @@ template <class T> __device__ void lu_block(T *packed, const T *a, int64_t *, In
         __syncthreads();
         FOR_ELEMENTS(e, rest * rest) {
             Index i = k + 1 + e / rest, j = k + 1 + e % rest;
-            packed[i * n + j] -= packed[i * n + k] * row[j];
+            packed[i * n + j] = fma(-packed[i * n + k], row[j], packed[i * n + j]);
         }
         __syncthreads();
     }
@@ -118,7 +118,7 @@ __device__ void triangular_block(T *x, const T *a, const T *b, Index n, Index fi
         FOR_ELEMENTS(e, count * rest) {
             Index row = e / rest * n, i = nth(n - 1 - e % rest);
             T factor = inverts ? -x[row + j] / at(j, j) : is_kept(row + j) ? b[row + j] : 0;
-            x[row + i] += at(i, j) * factor;
+            x[row + i] = fma(at(i, j), factor, x[row + i]);
         }
         __syncthreads();
     }

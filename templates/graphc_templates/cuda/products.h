@@ -12,7 +12,7 @@ template <class T, int N> INLINE const T *entry(const T *const (&list)[N], int p
 }
 
 template <class T> INLINE T add_term(T sum, T left, T right, int masked) {
-    return (masked & 1 && left == 0) || (masked & 2 && right == 0) ? sum : sum + left * right;
+    return (masked & 1 && left == 0) || (masked & 2 && right == 0) ? sum : fma(left, right, sum);
 }
 
 /* Within a tile. Each thread forms ROWS by COLUMNS elements, neighbours having neighbouring

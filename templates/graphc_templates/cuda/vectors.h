@@ -33,6 +33,10 @@ template <class V> INLINE V splat(typename V::Lane value) {
     return x;
 }
 
+template <class V> INLINE V splat(V x) {
+    return x;
+}
+
 /* Integers are added and multiplied unsigned, so that they wrap. */
 template <class T> struct Kind;
 template <> struct Kind<float> { typedef float Wrapping; typedef int32_t Mask; };
@@ -51,9 +55,21 @@ template <> struct Kind<int64_t> { typedef uint64_t Wrapping; typedef int64_t Ma
         return splat<Vector<T, N>>(x) op y; \
     }
 #define ARITHMETIC(op) OPERATOR(op, (T)((typename Kind<T>::Wrapping)a op (typename Kind<T>::Wrapping)b))
+/* Whatever its flags, nvcc never fuses these intrinsics with their neighbours. */
+#define UNFUSED(name, op, for_float, for_double) \
+    template <class T> INLINE T name(T a, T b) { \
+        return (T)((typename Kind<T>::Wrapping)a op (typename Kind<T>::Wrapping)b); \
+    } \
+    INLINE float name(float a, float b) { return for_float(a, b); } \
+    INLINE double name(double a, double b) { return for_double(a, b); } \
+    OPERATOR(op, name(a, b))
+
 #define COMPARISON(op) OPERATOR(op, (typename Kind<T>::Mask)-(a op b))
 
-ARITHMETIC(+) ARITHMETIC(-) ARITHMETIC(*) ARITHMETIC(/) ARITHMETIC(&) ARITHMETIC(|) ARITHMETIC(^)
+UNFUSED(plus, +, __fadd_rn, __dadd_rn)
+UNFUSED(minus, -, __fsub_rn, __dsub_rn)
+UNFUSED(times, *, __fmul_rn, __dmul_rn)
+ARITHMETIC(/) ARITHMETIC(&) ARITHMETIC(|) ARITHMETIC(^)
 COMPARISON(<) COMPARISON(<=) COMPARISON(==) COMPARISON(!=)
 
 template <class T, int N> INLINE Vector<T, N> operator-(Vector<T, N> x) {

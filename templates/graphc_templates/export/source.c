@@ -11,12 +11,13 @@
 #error "Build this file with -msse2 -mfpmath=sse: it relies on IEEE arithmetic."
 #endif
 
-/* Whatever the flags: products fuse with sums, vectors of integers wrap (in Clang they always do),
- * and a square root does not set errno. The loops are vector code already. */
+/* A product fuses with a sum only in `muladd`, vectors of integers wrap (in Clang they always do),
+ * and a square root does not set errno. The loops are vector code already. Of all flags, only
+ * Clang's -ffp-contract=fast overrides this, so leave that out. */
 #ifdef __clang__
-#pragma clang fp contract(fast)
+#pragma clang fp contract(off)
 #else
-#pragma GCC optimize("fp-contract=fast", "wrapv", "no-math-errno", "no-tree-vectorize")
+#pragma GCC optimize("fp-contract=off", "wrapv", "no-math-errno", "no-tree-vectorize")
 #endif
 double __builtin_sqrt(double) __attribute__((const));
 float __builtin_sqrtf(float) __attribute__((const));
