@@ -49,7 +49,7 @@ def _resolvent(x, rows):
 
 
 def _ordered(x):
-    return x[0] * np.argsort(-abs(x[0])).astype(x.dtype)
+    return x[0] * np.argsort(-abs(x[:, 0])).astype(x.dtype)
 
 
 def _triangular(a, b):
@@ -72,7 +72,7 @@ BLOCKWISE = {
     "triangular": (_triangular_nodes, _triangular, [SQUARE] * 2, "f"),
     "solve": (lambda a, b: ir.solve(_shift(a), b),
               lambda a, b: _solve(_shifted(a), b), [SQUARE, (1, 2)], "f"),
-    "determinant": (lambda x: ir.stack([ir.determinant(x)], 0), _determinant, [SQUARE], "f"),
+    "determinant": (lambda x: ir.stack([ir.DETERMINANT.apply([x], (False,))], 0), _determinant, [SQUARE], "f"),
     "cofactors": (ir.COFACTORS, _cofactors, [SQUARE], "f"),
 }
 # fmt: on

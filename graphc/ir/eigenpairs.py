@@ -2,6 +2,7 @@
 
 Each pair's derivatives are written with that pair and its reduced resolvent alone. Those of the
 other vectors never enter, so a simple eigenvalue is smooth at every order though others repeat.
+The resolvent of one that repeats is NaN.
 """
 
 from __future__ import annotations
@@ -17,6 +18,10 @@ from graphc.ir.factorisations import Factorisation, or_nan
 from graphc.ir.node import Node, Params, Type
 from graphc_runtime.dtypes import Data
 from graphc_runtime.sizes import Size
+
+# A gap is known only to a rounding error of the largest eigenvalue. One that has lost this share of
+# its digits counts as none, since dividing by it would give a finite number that means nothing.
+LOST_DIGITS = 0.75
 
 
 class Eigh(Factorisation):
@@ -58,9 +63,7 @@ class Resolvent(Composite):
     def expand(self, node: Node) -> Node:
         a, rows = node.operands
         vectors, eigenvalues = _pairs(a)
-        gaps = ir.SUBTRACT(*(ir.repeat_along(eigenvalues, a.shape, axis) for axis in (-1, -2)))
-        inverses = ir.keep(ir.NOT(ir.on_diagonal(a.shape)), ir.DIVIDE(ir.full_like(a, 1), gaps))
-        mixing = ir.MULTIPLY(_product(rows, "iq", vectors, "jq", "ij"), inverses)
+        mixing = ir.MULTIPLY(_product(rows, "iq", vectors, "jq", "ij"), _inverse_gaps(eigenvalues))
         return _product(mixing, "ij", vectors, "jp", "ip")
 
     def of_derivative(self, a: Node, derivative: Node) -> Node:
@@ -100,6 +103,17 @@ def _pairs(a: Node) -> tuple[Node, Node]:
     """The eigenvectors, in rows, and the eigenvalues."""
     packed, axis, n = EIGH(a), a.ndim - 2, a.shape[-1]
     return ir.slice_axis(packed, axis, 0, n), ir.pick(packed, axis, n)
+
+
+def _inverse_gaps(eigenvalues: Node) -> Node:
+    """1 over each eigenvalue less each other one, and 0 on the diagonal."""
+    shape, batch = (*eigenvalues.shape, eigenvalues.shape[-1]), range(eigenvalues.ndim - 1)
+    gaps = ir.SUBTRACT(*(ir.repeat_along(eigenvalues, shape, axis) for axis in (-1, -2)))
+    sizes = ir.pad(ir.ABSOLUTE(eigenvalues), len(batch), 0, shape[-1] + 1)  # never empty
+    least = ir.times(float(np.finfo(gaps.dtype).eps) ** LOST_DIGITS, ir.MAX(sizes, [len(batch)]))
+    is_apart = ir.LESS(ir.broadcast(least, shape, batch), ir.ABSOLUTE(gaps))
+    gaps = ir.SELECT(is_apart, gaps, ir.full_like(gaps, np.nan))
+    return ir.keep(ir.NOT(ir.on_diagonal(shape)), ir.DIVIDE(ir.full_like(gaps, 1), gaps))
 
 
 def _changes(a: Node, change: Node) -> tuple[Node, Node]:

@@ -86,8 +86,9 @@ LU = Lu("lu")
 
 
 def lu_parts(a: Node) -> tuple[Node, Node, Node]:
-    """The two factors in one matrix, the order of the columns, and the sign of that order."""
-    packed, axis, n = LU(a), a.ndim - 2, a.shape[-1]
+    """The two factors of the transpose in one matrix, the order of `a`'s rows, and that order's
+    sign. Pivots are thus NumPy's, which do not depend on the scale of each unknown."""
+    packed, axis, n = LU(ir.swap_last(a)), a.ndim - 2, a.shape[-1]
     sign = ir.PRODUCT(ir.pick(packed, axis, n + 1), [axis])
     return ir.slice_axis(packed, axis, 0, n), ir.pick(packed, axis, n), sign
 

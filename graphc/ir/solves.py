@@ -131,8 +131,9 @@ def solve(a: Node, vectors: Node) -> Node:
 
 
 def lu_solve(factors: Node, order: Node, vectors: Node, transposed: bool) -> Node:
-    lower, upper = Triangle(transposed), Triangle(transposed, lower=False, unit=True)
-    if transposed:
+    """With what `lu_parts` gives."""
+    lower, upper = Triangle(not transposed), Triangle(not transposed, lower=False, unit=True)
+    if not transposed:
         vectors = _permuted(vectors, order, undo=False)
         return triangular(factors, triangular(factors, vectors, upper), lower)
     vectors = triangular(factors, triangular(factors, vectors, lower), upper)

@@ -7,10 +7,6 @@ from graphc.ir import Node
 from graphc.linalg.operands import dispatched, linalg_operation, matrices, square
 from graphc_runtime.errors import OptionError, ShapeError
 
-# Up to this size, a determinant is differentiated as a polynomial, which needs no pivots. Its terms
-# cancel more with each row, so at this size the value already comes from a factorisation.
-LARGEST_POLYNOMIAL = 4
-
 
 class EighResult(NamedTuple):
     eigenvalues: Any
@@ -39,14 +35,7 @@ def cho_factor(
 @linalg_operation
 def det(a: Any) -> Node:
     """The determinant. Its derivatives of every order are right at singular matrices too."""
-    matrix = square(a, "det")
-    n = matrix.shape[-1]
-    if not isinstance(n, int) or n > LARGEST_POLYNOMIAL:
-        return ir.determinant(matrix)
-    polynomial = ir.minor(matrix, range(n), range(n))
-    if n < LARGEST_POLYNOMIAL:
-        return polynomial
-    return ir.SURROGATE(ir.determinant(matrix), polynomial)
+    return ir.determinant(square(a, "det"))
 
 
 @linalg_operation

@@ -9,7 +9,7 @@ import pytest
 import scipy.linalg
 
 import graphc as gc
-from checks import same, sample, stacked
+from checks import MODES, same, sample, stacked
 
 REFERENCE = SimpleNamespace(
     **vars(np.linalg),
@@ -138,6 +138,46 @@ def test_each_exponential_of_a_batch_has_its_own_scale():
     same(gc.linalg.expm(np.zeros((0, 0))), np.zeros((0, 0)))
 
 
+def exactly(f, a):
+    with mp.workdps(120):
+        result = f(mp.matrix(a.tolist()))
+        return np.array(result.tolist() if isinstance(result, mp.matrix) else result, float)
+
+
+@pytest.mark.parametrize(("target", "n"), [("c", 3), ("numpy", 4), ("numpy", 7)])
+def test_determinants_and_solves_keep_the_digits_that_numpy_keeps(target, n):
+    u, weak, spread = sample(n) + 3, definite((n, n)), np.ones(n)
+    weak[0, 0], spread[:3] = 1e-20, [1e200, 1e200, 1e-250]
+    # Nearly of rank 1; with a tiny entry in a column of huge scale; with pivots that overflow.
+    cases = np.array([np.outer(u, u) + 1e-8 * np.eye(n), weak * 1e30 ** np.eye(n)[0]])
+    cases = np.concatenate([cases, [definite((n, n)) * spread]])
+
+    def f(a):
+        return (
+            np.linalg.det(a),
+            np.linalg.slogdet(a)[1],
+            np.linalg.inv(a),
+            gc.grad(np.linalg.det)(a),
+        )
+
+    values, logarithms, inverses, slopes = gc.jit(gc.vmap(f), target)(cases)
+    same(values[2], np.linalg.det(cases[2]), atol=0)
+    for i, rtol in enumerate([1e-5, 1e-12]):
+        det, inverse = exactly(mp.det, cases[i]), exactly(mp.inverse, cases[i])
+        got = values[i], logarithms[i], inverses[i], slopes[i]
+        for x, want in zip(got, (det, np.log(abs(det)), inverse, det * inverse.T), strict=True):
+            same(x, want, rtol=rtol, atol=0)
+
+
+def test_exponentials_of_badly_scaled_matrices(cpu_target):
+    scales = np.array([1, 1e9, 1e-9])
+    upper = np.array([[1, 1e17, 3], [0, -1, 1e8], [0, 0, -40]])
+    decays = np.array([[-1e12, 0, 0], [1e12, -1e-3, 0], [0, 1e-3, -2]])
+    cases = np.array([upper, upper.T, decays, sample((3, 3)) * scales / scales[:, None]])
+    want = [exactly(mp.expm, a) for a in cases]
+    same(gc.jit(gc.linalg.expm, cpu_target)(cases), want, rtol=1e-12, atol=0)
+
+
 def test_multi_dot_starts_from_the_vector():
     def f(a, v):
         return np.linalg.multi_dot([a, a.T, a, v]), np.linalg.multi_dot([v, a, a.T])
@@ -210,6 +250,26 @@ def test_a_simple_eigenpair_is_smooth_though_others_repeat(target, n, is_turned)
     stacks = [*STACKS, ("reverse", "forward"), ("forward", "reverse")]
     got = gc.jit(lambda t: [stacked(f, modes, gc.grad)(t) for modes in stacks], target=target)(0.0)
     np.testing.assert_allclose(got, [want[len(modes)] for modes in stacks], rtol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n", [3, 5])
+def test_eigenvalues_that_repeat_up_to_rounding(n, dtype):
+    turn, change = np.linalg.qr(sample((n, n)))[0], definite((n, n), seed=2).astype(dtype)
+    start = (turn * [1, 1, *range(2, n)] @ turn.T).astype(dtype)
+
+    def squares(values):
+        return lambda t: np.sum(values(start + t * change) ** 2)
+
+    def rebuilt(t):
+        values, vectors = np.linalg.eigh(start + t * change)
+        return (vectors * values @ vectors.T)[0, 1]
+
+    for mode in MODES:
+        assert np.isnan(gc.grad(rebuilt, mode=mode)(dtype(0)))
+        for f in map(squares, (np.linalg.eigvalsh, np.linalg.svdvals)):
+            same(gc.grad(f, mode=mode)(dtype(0)), 2 * np.sum(start * change))
+            assert np.isnan(stacked(f, ("reverse", mode), gc.grad)(dtype(0)))
 
 
 def test_derivatives_through_routines(target):
