@@ -72,7 +72,8 @@ BLOCKWISE = {
     "triangular": (_triangular_nodes, _triangular, [SQUARE] * 2, "f"),
     "solve": (lambda a, b: ir.solve(_shift(a), b),
               lambda a, b: _solve(_shifted(a), b), [SQUARE, (1, 2)], "f"),
-    "determinant": (lambda x: ir.stack([ir.DETERMINANT.apply([x], (False,))], 0), _determinant, [SQUARE], "f"),
+    "determinant": (lambda x: ir.stack([ir.DETERMINANT.apply([x], (False,))], 0),
+                    _determinant, [SQUARE], "f"),
     "cofactors": (ir.COFACTORS, _cofactors, [SQUARE], "f"),
 }
 # fmt: on

@@ -8,21 +8,37 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from graphc import ir
+from graphc.derive.infinities import levelled_tangent
+from graphc.derive.lengths import Lengths
 from graphc.derive.loops import loop_tangent, loop_transpose
+from graphc.derive.sequels import NOTHING, Sequel, sequel_of
 from graphc.ir import Node
 
 
-def tangents(outputs: Sequence[Node], directions: Mapping[Node, Node]) -> list[Node]:
-    """How the outputs change as each variable moves along its direction."""
-    known: dict[Node, Node | None] = dict(directions)
-    for node in ir.dependents(outputs, directions):
-        given = [known.get(operand) for operand in node.operands]
+def tangents(
+    outputs: Sequence[Node], directions: Mapping[Node, Node], later: Sequel = NOTHING
+) -> list[Node]:
+    """How the outputs change as each variable moves along its direction.
+
+    If the outputs are only part of a function, `later` says what the rest makes of them.
+    """
+    order = ir.dependents(outputs, directions)
+    sequel = sequel_of(order, outputs, later)
+    lengths = Lengths(directions, sequel.bending)
+    for node in order:
         # An empty array discards all that went into it.
-        if node.dtype.kind == "f" and any(given) and 0 not in node.shape:
-            tangent = (loop_tangent if node.op is ir.LOOP else node.op.tangent)(node, given)
+        if node.dtype.kind == "f" and 0 not in node.shape:
+            given = lengths.tangents_for(node)
+            tangent = _tangent(node, given, sequel) if any(given) else None
             if tangent and not ir.is_zero(tangent):
-                known[node] = ir.derived_from(tangent, node)
-    return [known.get(output) or ir.zeros_like(output) for output in outputs]
+                lengths.note(node, ir.derived_from(tangent, node))
+    return [lengths.tangent(y, y in later.bent) or ir.zeros_like(y) for y in outputs]
+
+
+def _tangent(node: Node, given: list[Node | None], sequel: Sequel) -> Node | None:
+    if node.op is ir.LOOP:
+        return loop_tangent(node, given, sequel)
+    return (levelled_tangent if node in sequel.levelled else node.op.tangent)(node, given)
 
 
 @ir.collector_paused()

@@ -12,6 +12,7 @@ from graphc import ir
 from graphc.derive.basis import over_basis
 from graphc.derive.differentiation import adjoints, tangents
 from graphc.derive.partials import partials, units
+from graphc.derive.sequels import can_part_at
 from graphc.ir import Node
 from graphc_runtime.errors import OptionError
 from graphc_runtime.sizes import estimate, product
@@ -72,6 +73,8 @@ def _forward(outputs: Sequence[Node], seeds: Sequence[Node], x: Node, rows: int 
     else:
         meeting = dict(_last_by_row(outputs, x, rows))
         ends = list(meeting)
+        if not can_part_at(ends, outputs, x):
+            return adjoints(outputs, seeds, [x])[0]
         cotangents = adjoints(outputs, seeds, ends)
     shape = () if rows is None else (x.shape[rows],)
 

@@ -8,14 +8,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from graphc import derive, ir
 from graphc.derive.masks import Part, derivative_loop
+from graphc.derive.sequels import NOTHING, Sequel, sequel_of_body
 from graphc.derive.stopping import backward_while_guarded, stopped_where
 from graphc.ir import Body, Course, Node
 from graphc_runtime.sizes import Size
 
 
-def loop_tangent(node: Node, tangents: list[Node | None]) -> Node:
+def loop_tangent(node: Node, tangents: list[Node | None], around: Sequel = NOTHING) -> Node:
     body, course = node.params
     variables, outputs = opened(body)
+    later = sequel_of_body(node, variables, outputs, around)
     moving = _spread(
         body, [i for i, t in enumerate(tangents) if t], _with_tangents(variables, outputs)
     )
@@ -27,7 +29,8 @@ def loop_tangent(node: Node, tangents: list[Node | None]) -> Node:
         own = dict(
             zip((*carries, *arrays), (*states[body.carries :], *rows[body.rows :]), strict=True)
         )
-        slopes = derive.tangents(outputs, {variables[i]: own.get(i, given[i]) for i in moving})
+        directions = {variables[i]: own.get(i, given[i]) for i in moving}
+        slopes = derive.tangents(outputs, directions, later)
         values = (*states[: body.carries], *rows[: body.rows])
         results = [*outputs[: body.carries], *(slopes[i] for i in carries), *slopes[body.carries :]]
         results = ir.substitute(results, dict(zip(variables, values, strict=False)))

@@ -28,6 +28,7 @@ from graphc.ir.matrices import *
 from graphc.ir.node import *
 from graphc.ir.printer import *
 from graphc.ir.reductions import *
+from graphc.ir.resting import *
 from graphc.ir.solves import *
 from graphc.ir.special import *
 from graphc.ir.squares import *

@@ -30,8 +30,10 @@ class Form:
         name: str,
         formula: Callable[..., Node],
         vanishes: Callable[[Orders], bool] = lambda orders: False,
+        levels_off: bool = False,
     ) -> None:
         self.name, self.formula, self.vanishes = name, formula, vanishes
+        self.levels_off = levels_off  # as for a row of the function table
 
     def __repr__(self) -> str:
         return self.name
@@ -183,12 +185,12 @@ def bell_integral(name: str, height: float, rate: float) -> Form:
         bell = ir.EXP(times(-rate, ir.MULTIPLY(x, x)))
         return times(height, ir.MULTIPLY(_polynomial(following, clamp(x, BELL_WIDTH)), bell))
 
-    return Form(name, formula)
+    return Form(name, formula, levels_off=True)
 
 
 OF_HYPOT: Form = Form("hypot", _hypot)
 OF_POWER: Form = Form("power", _power)
-OF_ARCTAN: Form = Form("arctan", _arctan)
-OF_ARCTAN2: Form = Form("arctan2", _arctan2)
+OF_ARCTAN: Form = Form("arctan", _arctan, levels_off=True)
+OF_ARCTAN2: Form = Form("arctan2", _arctan2, levels_off=True)
 OF_ARCSINH: Form = Form("arcsinh", _arcsinh)
 OF_ARCCOSH: Form = Form("arccosh", _arccosh)

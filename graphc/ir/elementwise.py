@@ -26,7 +26,8 @@ class Elementwise(Primitive):
 
     `spelling` is C, with `{0}`, `{1}` for operands and `{v}` for their vector type; by default a
     call of the template with the primitive's name. `kinds` are the dtype kinds it takes, `domain`
-    an interval on which it is smooth, for tests, and `cost` a rough count of instructions.
+    an interval on which it is smooth, for tests, and `cost` a rough count of instructions. A
+    function `levels_off` if its slope tends to 0 at an infinity where its value stays finite.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Elementwise(Primitive):
         commutes: bool = False,
         result: DType | None = None,
         identity: Callable[..., Node | None] | None = None,
+        levels_off: bool = False,
     ) -> None:
         super().__init__(name)
         self.meaning, self.rules, self.arity = meaning, rules, len(rules)
@@ -48,6 +50,7 @@ class Elementwise(Primitive):
         self.spelling = spelling or f"{name}_{{v}}({arguments})"
         self.kinds, self.domain, self.cost = kinds, domain, cost
         self.commutes, self.result, self.identity = commutes, result, identity
+        self.levels_off = levels_off
 
     def __call__(self, *operands: Node) -> Node:
         return self.apply(operands)

@@ -113,9 +113,12 @@ def _power(x: Data, exponent: Data) -> Any:
 
 
 def _unit_times(a: Node, b: Node) -> Node | None:
-    if a is b and a.op is NORM_ROOT:
-        return a.operands[0]
     return b if uniform_value(a) == 1 else a if uniform_value(b) == 1 else None
+
+
+def _if_square(x: Node) -> Node | None:
+    is_square = x.op is MULTIPLY and x.operands[0] is x.operands[1] and x.dtype.kind == "f"
+    return x if is_square else None
 
 
 def _undoes(name: str) -> Callable[[Node], Node | None]:
@@ -145,6 +148,10 @@ def _absorbing(absorbs: bool) -> Callable[[Node, Node], Node | None]:
 def _smooth(name: str, *rules: Rule, meaning: Any = None, **facts: Any) -> Elementwise:
     facts.setdefault("cost", CALL)
     return Elementwise(name, meaning or getattr(np, name), *rules, **facts)
+
+
+def _levelling(name: str, *rules: Rule, **facts: Any) -> Elementwise:
+    return _smooth(name, *rules, levels_off=True, **facts)
 
 
 def _stepwise(name: str, arity: int = 1, **facts: Any) -> Elementwise:
@@ -209,7 +216,8 @@ FMOD = _smooth(
     "fmod", _same, lambda t, y, a, b: scale(t, RINT(DIVIDE(SUBTRACT(y, a), b))),
     kinds="if", domain=POSITIVE, cost=4 * CALL)
 
-ABSOLUTE = _smooth("absolute", lambda t, y, x: scale(t, SIGN(x)), kinds="if", cost=1)
+ABSOLUTE = _smooth(
+    "absolute", lambda t, y, x: scale(t, SIGN(x)), kinds="if", cost=1, identity=_if_square)
 COPYSIGN: Elementwise = Elementwise(
     "copysign", np.copysign, lambda t, y, a, b: scale(t, MULTIPLY(SIGN(a), SIGN(y))), None)
 MAXIMUM = _smooth(
@@ -226,7 +234,7 @@ RELU = _smooth(
     kinds="if", cost=2)
 
 SQRT = _smooth("sqrt", lambda t, y, x: times(0.5, divide(t, y)), domain=POSITIVE, cost=8)
-# The last step of a Euclidean norm. Its square is its operand, and so is smooth at zero.
+# The last step of a Euclidean norm: a length, whose slope at zero is 0.
 NORM_ROOT: Elementwise = _smooth(
     "norm_root", lambda t, y, x: times(0.5, divide(keep(NOT(forms.equals(y, 0)), t), y)),
     meaning=np.sqrt, spelling="sqrt_{v}({0})", domain=POSITIVE, cost=8)
@@ -239,9 +247,9 @@ INTEGER_POWER = IntegerPower(
     spelling="integer_power_{v}({0}, {k})", domain=POSITIVE, cost=CALL)
 HYPOT = _smooth("hypot", forms.OF_HYPOT.rule(0), forms.OF_HYPOT.rule(1))
 
-EXP = _smooth("exp", lambda t, y, x: scale(t, y))
-EXP2 = _smooth("exp2", lambda t, y, x: times(LN2, scale(t, y)))
-EXPM1 = _smooth("expm1", lambda t, y, x: scale(t, EXP(x)))
+EXP = _levelling("exp", lambda t, y, x: scale(t, y))
+EXP2 = _levelling("exp2", lambda t, y, x: times(LN2, scale(t, y)))
+EXPM1 = _levelling("expm1", lambda t, y, x: scale(t, EXP(x)))
 LOG = _smooth("log", lambda t, y, x: divide(t, x), domain=POSITIVE)
 LOG2 = _smooth("log2", lambda t, y, x: times(1 / LN2, divide(t, x)), domain=POSITIVE)
 LOG10 = _smooth("log10", lambda t, y, x: times(1 / LN10, divide(t, x)), domain=POSITIVE)
@@ -253,25 +261,25 @@ TAN = _smooth("tan", lambda t, y, x: scale(t, _plus(MULTIPLY(y, y), 1)), domain=
 ARCSIN = _smooth("arcsin", lambda t, y, x: divide(t, SQRT(_one_minus_square(x))), domain=UNIT)
 ARCCOS = _smooth(
     "arccos", lambda t, y, x: times(-1, divide(t, SQRT(_one_minus_square(x)))), domain=UNIT)
-ARCTAN = _smooth("arctan", forms.OF_ARCTAN.rule())
-ARCTAN2 = _smooth("arctan2", forms.OF_ARCTAN2.rule(0), forms.OF_ARCTAN2.rule(1))
+ARCTAN = _levelling("arctan", forms.OF_ARCTAN.rule())
+ARCTAN2 = _levelling("arctan2", forms.OF_ARCTAN2.rule(0), forms.OF_ARCTAN2.rule(1))
 
 SINH: Elementwise = _smooth("sinh", lambda t, y, x: scale(t, COSH(x)))
 COSH: Elementwise = _smooth("cosh", lambda t, y, x: scale(t, SINH(x)))
-TANH: Elementwise = _smooth("tanh", lambda t, y, x: scale(t, SECH_SQUARED(x)))
-SECH_SQUARED: Elementwise = _smooth(
+TANH: Elementwise = _levelling("tanh", lambda t, y, x: scale(t, SECH_SQUARED(x)))
+SECH_SQUARED: Elementwise = _levelling(
     "sech_squared", lambda t, y, x: times(-2, scale(scale(t, y), TANH(x))), meaning=_sech_squared)
 ARCSINH = _smooth("arcsinh", forms.OF_ARCSINH.rule())
 ARCCOSH = _smooth("arccosh", forms.OF_ARCCOSH.rule(), domain=(1.2, 3.0))
 ARCTANH = _smooth("arctanh", lambda t, y, x: divide(t, _one_minus_square(x)), domain=UNIT)
 
 # cosigmoid(x) is sigmoid(-x). As functions of the same x, these four share one exponential in C.
-SIGMOID: Elementwise = _smooth(
+SIGMOID: Elementwise = _levelling(
     "sigmoid", lambda t, y, x: scale(t, MULTIPLY(y, COSIGMOID(x))), meaning=_sigmoid)
-COSIGMOID: Elementwise = _smooth(
+COSIGMOID: Elementwise = _levelling(
     "cosigmoid", lambda t, y, x: times(-1, scale(t, MULTIPLY(y, SIGMOID(x)))),
     meaning=lambda x: _sigmoid(-x))
-SOFTPLUS = _smooth("softplus", lambda t, y, x: scale(t, SIGMOID(x)), meaning=_softplus)
-LOG_SIGMOID = _smooth(
+SOFTPLUS = _levelling("softplus", lambda t, y, x: scale(t, SIGMOID(x)), meaning=_softplus)
+LOG_SIGMOID = _levelling(
     "log_sigmoid", lambda t, y, x: scale(t, COSIGMOID(x)), meaning=lambda x: -_softplus(-x))
 # fmt: on

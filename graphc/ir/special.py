@@ -73,7 +73,7 @@ def _by_hazard(t: Node, y: Node, x: Node) -> Node:
 
 
 def _special(name: str, rule: Rule) -> Elementwise:
-    return Elementwise(name, _scipy(name), rule, cost=2 * CALL)
+    return Elementwise(name, _scipy(name), rule, cost=2 * CALL, levels_off=True)
 
 
 # fmt: off
@@ -83,7 +83,8 @@ NDTR = _special("ndtr", bell_integral("ndtr", 1 / math.sqrt(2 * math.pi), 0.5).r
 LOG_NDTR = _special("log_ndtr", lambda t, y, x: scale(t, NORMAL_HAZARD(x)))
 # The normal density over the distribution function.
 NORMAL_HAZARD: Elementwise = Elementwise(
-    "normal_hazard", _normal_hazard, _by_hazard, domain=(-6.0, 2.0), cost=2 * CALL)
+    "normal_hazard", _normal_hazard, _by_hazard, domain=(-6.0, 2.0), cost=2 * CALL,
+    levels_off=True)
 # k / (-x + (k + 1) / (-x + ...)), for x in the left tail only.
 TAIL_FRACTION: Family = Family(
     "tail_fraction", _tail_fraction, lambda t, y, x, k: scale(t, _fraction_slope(x, k)),

@@ -1,4 +1,8 @@
-"""The user's products. The square of a length is smooth, although the length has a kink at zero."""
+"""The user's products. The square of a length is smooth, although the length has a kink at zero.
+
+So its derivatives need no root, and hold also where several lengths were stacked or nested, which
+`derive/lengths.py` does not follow.
+"""
 
 from __future__ import annotations
 

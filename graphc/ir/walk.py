@@ -117,6 +117,7 @@ def finish(outputs: Sequence[Node], known: dict[object, Any] | None = None) -> l
     """
 
     dropped = ir.STOP_GRADIENT, ir.WITH_TRACE, ir.WITH_MASK, ir.CUSTOM_RULE, ir.SURROGATE
+    outputs = ir.drop_resting(outputs)
     outputs = rewrite(outputs, ir.guard_contraction)  # while the hints still give their masks
     outputs = rewrite(outputs, lambda node: node.operands[0] if node.op in dropped else None)
     outputs = ir.prune_loops(ir.expand_composites(outputs), {} if known is None else known)

@@ -30,7 +30,7 @@ def _gated(name: str, gate: Callable[[Node], Node]) -> Function:
             slopes = derive.tangents(slopes, {variable: ir.full_like(x, 1)})
         return ir.substitute(slopes, {variable: bounded})[0]
 
-    return ufunc(np.exp, ir.Form(name, formula), name)
+    return ufunc(np.exp, ir.Form(name, formula, levels_off=True), name)
 
 
 def _tanh_gate(x: Node) -> Node:
