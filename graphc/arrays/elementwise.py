@@ -19,6 +19,7 @@ from graphc.arrays.operands import (
     promotion_types,
     to_node,
 )
+from graphc.derive import sides
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, INT32, INT64, DType, widen
 from graphc_runtime.errors import ArgumentError, DTypeError, RangeError, TracingError
@@ -124,7 +125,7 @@ def _magnitude_is(compare: Rule, for_integers: bool) -> Rule:
 
 add = ufunc(np.add, ir.ADD)
 subtract = ufunc(np.subtract, ir.SUBTRACT)
-multiply = ufunc(np.multiply, ir.multiply)
+multiply = ufunc(np.multiply, sides.multiply)
 divide = true_divide = ufunc(np.divide, ir.DIVIDE)
 floor_divide = ufunc(np.floor_divide, ir.FLOOR_DIVIDE)
 remainder = mod = ufunc(np.remainder, ir.REMAINDER)
@@ -137,7 +138,7 @@ power = pow = ufunc(np.power, _power)
 absolute = abs = ufunc(np.absolute, ir.ABSOLUTE)
 fabs = ufunc(np.fabs, ir.ABSOLUTE)
 sign = ufunc(np.sign, ir.SIGN)
-copysign = ufunc(np.copysign, ir.COPYSIGN)
+copysign = ufunc(np.copysign, sides.copysign)
 maximum = ufunc(np.maximum, ir.MAXIMUM)
 minimum = ufunc(np.minimum, ir.MINIMUM)
 floor = _rounding(np.floor, ir.FLOOR)
@@ -204,7 +205,7 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Node:
             "where: with one argument its shape depends on values; use `where(condition, x, y)`."
         )
     operands = [to_node(condition, "where", BOOL), *promote([x, y], "where")]
-    return ir.SELECT(*broadcast_together(operands, "where"))
+    return sides.select(*broadcast_together(operands, "where"))
 
 
 @operation

@@ -77,16 +77,18 @@ def _is_infinite(x: Node) -> Node:
 def _levels_off(node: Node) -> bool:
     if node.op is ir.LOOP:
         return any(map(_levels_off, ir.topological(node.params[0].outputs)))
+    if node.op is ir.POWER:  # in its exponent
+        return ir.uniform_value(node.operands[1]) is None
     facts = node.params[0] if node.op is ir.CLOSED_FORM else node.op
     return isinstance(facts, ir.Elementwise | ir.Form) and facts.levels_off
 
 
 def _is_reciprocal_power(node: Node) -> bool:
     if node.op is ir.POWER:
-        return bool((ir.uniform_value(node.operands[1]) or -1) < 0)
+        return bool((ir.uniform_value(node.operands[1]) or 0) < 0)
     return node.op is ir.INTEGER_POWER and node.params[0] < 0
 
 
 def _passes_elements(node: Node) -> bool:
-    kinds = ir.Elementwise, ir.Layout, ir.Gather, ir.Extremum, ir.Result
+    kinds = ir.Elementwise, ir.Layout, ir.Gather, ir.Extremum, ir.Result, ir.Loop
     return node.dtype.kind == "f" and isinstance(node.op, kinds)

@@ -189,7 +189,7 @@ def bell_integral(name: str, height: float, rate: float) -> Form:
 
 
 OF_HYPOT: Form = Form("hypot", _hypot)
-OF_POWER: Form = Form("power", _power)
+OF_POWER: Form = Form("power", _power, levels_off=True)
 OF_ARCTAN: Form = Form("arctan", _arctan, levels_off=True)
 OF_ARCTAN2: Form = Form("arctan2", _arctan2, levels_off=True)
 OF_ARCSINH: Form = Form("arcsinh", _arcsinh)

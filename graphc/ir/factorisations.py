@@ -46,7 +46,10 @@ class Cholesky(Factorisation):
         weights = ir.SELECT(ir.on_diagonal(node.shape), *(ir.full_like(t, w) for w in (0.5, 1)))
         columns = ir.swap_last(ir.scale(both, weights))
         multiply = solve._replace(inverts=False, part=ir.ABOVE)
-        return ir.swap_last(ir.TRIANGULAR.of_derivative(node, columns, multiply))
+        change = ir.swap_last(ir.TRIANGULAR.of_derivative(node, columns, multiply))
+        # The zeros above the diagonal are constants, but products need not pay to know it.
+        mask = ir.UNLESS(ir.triangle(node.shape, lower=False, strict=True))
+        return ir.WITH_MASK.apply([change, ir.AND(mask, ir.live(change) or mask)])
 
 
 class Lu(Factorisation):

@@ -161,18 +161,18 @@ class Recurrence(Primitive):
 
     def live(self, node: Node, masks: list[Node | None]) -> Node | None:
         axis, _, backward = node.params
-        return _reached(masks[0], axis, backward) if masks and masks[0] else None
+        return reached_along(masks[0], axis, backward) if masks and masks[0] else None
 
 
 def _propagate(a: Node, derivative: Node, axis: int, backward: bool) -> Node:
     """The recurrence that a derivative drives. No factor meets the zeros before it arrives."""
     if ir.uniform_value(a) is None:
         mask = ir.live(derivative) or ir.full(True, BOOL, a.shape)
-        a = ir.keep(_reached(mask, axis, backward), a)
+        a = ir.keep(reached_along(mask, axis, backward), a)
     return recurrence(a, derivative, axis, 0, backward)
 
 
-def _reached(mask: Node, axis: int, backward: bool) -> Node:
+def reached_along(mask: Node, axis: int, backward: bool) -> Node:
     """Where the mask holds at some earlier place along the axis."""
     axes = sorted({axis, *ir.varying_axes([mask])})
     hits = ir.cast(ir.restrict(mask, axes), FLOAT32)

@@ -97,6 +97,15 @@ class Triangular(OnVectors, Routine):
         is_singular = (np.diagonal(a, 0, -2, -1) == 0).any(-1)
         return cut(np.where(is_singular[..., None, None], np.nan, x))
 
+    def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
+        """Unknowns that come after all those in use were discarded, and so was their right side."""
+        how, axis, mask = Triangle(*node.params), node.ndim - 1, ir.live(cotangent)
+        share = super().transpose(node, cotangent, position)
+        if how.part or mask is None or ir.is_repeated(mask, axis):
+            return share
+        is_needed = ir.OR(mask, ir.reached_along(mask, axis, how.lower != how.transposed))
+        return ir.keep(is_needed, share)
+
     def tangent(self, node: Node, tangents: list[Node | None]) -> Node | None:
         how, (a, b), (for_a, for_b) = Triangle(*node.params), node.operands, tangents
         for_a = for_a and ir.keep(ir.triangle(a.shape, how.lower, strict=how.unit), for_a)

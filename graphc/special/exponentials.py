@@ -15,6 +15,8 @@ from graphc.ir import Axes, Node
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import ShapeError
 
+LEADING_SHARE = 0.625  # of a weighted sum: over a half, so that rounding cannot give two leaders
+
 
 class _Terms:
     """The terms of the sums of `exp(x)` along some axes."""
@@ -84,10 +86,19 @@ def _plain(x: Node, axes: Axes) -> tuple[Node, Node]:
 def _weighted(x: Node, weights: Node, axes: Axes) -> tuple[Node, Node]:
     is_absent, nothing = ir.EQUAL(weights, ir.zeros_like(x)), ir.full_like(x, -math.inf)
     largest = ir.MAX(ir.SELECT(is_absent, nothing, x), axes)
-    shift = ir.SURROGATE(_finite_or_zero(largest), ir.zeros_like(largest))
-    terms = ir.EXP(ir.SUBTRACT(x, ir.broadcast(shift, x.shape, ir.other_axes(x.ndim, axes))))
+
+    def spread(of_rows: Node) -> Node:
+        return ir.broadcast(of_rows, x.shape, ir.other_axes(x.ndim, axes))
+
+    shift = _finite_or_zero(largest)
+    terms = ir.EXP(ir.SUBTRACT(x, spread(shift)))
     # A term without weight still has a slope in that weight, so it stays unless it would be NaN.
     is_kept = ir.OR(ir.NOT(is_absent), ir.LESS(terms, ir.full_like(x, math.inf)))
+    sizes = ir.ABSOLUTE(ir.MULTIPLY(weights, ir.keep(is_kept, terms)))
+    is_leader = ir.LESS(ir.times(LEADING_SHARE, spread(ir.SUM(sizes, axes))), sizes)
+    shift = ir.SURROGATE(shift, ir.SUM(ir.keep(is_leader, x), axes))
+    terms = ir.EXP(ir.SUBTRACT(x, spread(shift)))
+    terms = ir.SURROGATE(terms, ir.keep(ir.NOT(is_leader), terms))
     total = ir.SUM(ir.MULTIPLY(weights, ir.keep(is_kept, terms)), axes)
     value, impossible = ir.ADD(shift, ir.LOG(ir.ABSOLUTE(total))), ir.full_like(total, -math.inf)
     return ir.SELECT(ir.EQUAL(largest, impossible), impossible, value), ir.SIGN(total)

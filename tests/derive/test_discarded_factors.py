@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphc as gc
-from checks import mode_stacks, same, stacked
+from checks import MODES, mode_stacks, same, stacked
 
 KEPT, PAIR, EYE = np.array([True, False, True]), np.array([1.0, 2.0]), np.eye(2)
 
@@ -64,3 +64,15 @@ def test_every_stack_of_modes(cpu_target, name):
         want = list(mp.diffs(lambda t: exact(mp.sqrt(t + 1), mp.sqrt(t + 4), t), 0, 3))
     for modes, got in zip(stacks, gc.jit(derivatives, cpu_target)(0.0, KEPT), strict=True):
         same(got, float(want[len(modes)]), str(modes))
+
+
+@pytest.mark.parametrize(("lower", "trans"), [(True, 0), (True, 1), (False, 0)])
+def test_unknowns_that_come_after_those_in_use(cpu_target, lower, trans):
+    order = slice(None, None, 1 if lower != trans else -1)
+    b = np.array([1, 3, np.nan])[order]
+
+    def f(t):
+        return gc.linalg.solve_triangular(t * np.ones((3, 3)), b, trans, lower)[order][1]
+
+    slopes = gc.jit(lambda t: [gc.grad(f, mode=mode)(t) for mode in MODES], cpu_target)(2.0)
+    same(slopes, [-0.5, -0.5])

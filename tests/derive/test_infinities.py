@@ -23,6 +23,7 @@ FLAT = {
                  lambda z: -z * mp.sigmoid(-z)),
     "towers": (lambda z: np.exp(-np.exp(z)) + np.exp(-(z**1.5)),
                lambda z: mp.exp(-mp.exp(z)) + mp.exp(-(z**1.5))),
+    "a power": (lambda z: 2.0**-z, lambda z: 2**-z),
     "quotients": (lambda z: 1 / (1 + np.exp(z)) + (1 + z * z) ** -0.5,
                   lambda z: mp.sigmoid(-z) + (1 + z * z) ** -0.5),
     "in a loop": (lambda z: gc.scan(lambda _, w: (0, np.tanh(w * z)), 0, 1.0 + MASK)[1],

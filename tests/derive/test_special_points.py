@@ -11,6 +11,7 @@ from checks import MODES, mode_stacks, same, stacked
 
 S, INF, norm = gc.special, np.inf, gc.linalg.norm
 V = np.array([1.0, -2.0, 2.0])  # of length 3
+GRAM = np.array([[1.0, 1.0], [1.0, 2.0]])  # of a triangle of ones
 
 
 def curve(t):
@@ -85,6 +86,13 @@ CURVES = {
                          lambda t: t),
     "logaddexp": (lambda t, z: gc.logaddexp(gc.logaddexp(t - INF, t - INF), gc.logaddexp(t, -t)),
                   lambda t: log_sum(t, -t)),
+    "a signed function of abs": (lambda t, z: (t + 2) * gc.sign(t) * gc.sin(abs(t)),
+                                 lambda t: (t + 2) * mp.sin(t)),
+    "copysign": (lambda t, z: gc.copysign(-gc.tanh(abs(t)), t), mp.tanh),
+    "a sigmoid by sides": (
+        lambda t, z: gc.where(t < 0, S.expit(-abs(t)), 1 / (1 + gc.exp(-abs(t)))), mp.sigmoid),
+    "a factor's zeros": (lambda t, z: gc.sqrt(gc.linalg.cholesky((t + 1) * GRAM)).sum(),
+                         lambda t: 3 * (t + 1) ** 0.25),
     "arctan2 on an axis": (lambda t, z: gc.arctan2(t + 1, t), lambda t: mp.atan2(t + 1, t)),
 }
 # fmt: on
@@ -127,6 +135,14 @@ def test_infinite_slopes_are_not_hidden(mode):
 def test_an_infinite_term_takes_the_whole_slope(target, mode):
     rows = np.array([[1, INF, -INF], [INF, 800, 0]])
     same(gc.jit(gc.vmap(gc.grad(S.logsumexp, mode=mode)), target)(rows), np.eye(3)[[1, 0]])
+
+
+def test_a_weighted_logsumexp_keeps_its_curvature_in_saturation():
+    def f(t):
+        return S.logsumexp(gc.stack([t, 0 * t - 50, t + 9]), b=np.array([2, 1, 0]))
+
+    for modes in mode_stacks(2)[2:]:
+        same(stacked(f, modes, gc.grad)(0.0), math.exp(-50) / 2, atol=0)
 
 
 def test_a_custom_rule_may_multiply_its_tangent_by_a_length_twice():
