@@ -5,7 +5,7 @@ Zeros stay symbolic until the end.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from graphc import ir
 from graphc.derive.infinities import levelled_tangent
@@ -64,7 +64,8 @@ def transpose(
     for output, seed in zip(outputs, seeds, strict=True):
         shares[output].append(seed)
     for node in reversed(order):
-        cotangent, found = ir.add_terms(shares.pop(node, [])), {}
+        cotangent = ir.add_terms(shares.pop(node, []))
+        found: Mapping[int, Node] = {}
         if node in for_loops:
             found = loop_transpose(node, for_loops.pop(node), linear)
         elif cotangent is None or ir.is_zero(cotangent):
@@ -72,8 +73,15 @@ def transpose(
         elif node.op is ir.RESULT:
             for_loops[node.operands[0]][node.params[0]] = cotangent
         else:
-            places = (place for place, operand in enumerate(node.operands) if operand in linear)
-            found = {place: node.op.transpose(node, cotangent, place) for place in places}
+            found = _shares(node, cotangent, linear)
         for place, share in found.items():
             shares[node.operands[place]].append(ir.inherit_origin(share, node))
     return [ir.add_terms(shares[x]) or ir.zeros_like(x) for x in sources]
+
+
+def _shares(node: Node, cotangent: Node, linear: Collection[Node]) -> Mapping[int, Node]:
+    places = [place for place, operand in enumerate(node.operands) if operand in linear]
+    if node.op is ir.CUSTOM_RULE:
+        rule: ir.TangentRule = node.params[0]
+        return rule.transposed(node, cotangent, places)
+    return {place: node.op.transpose(node, cotangent, place) for place in places}

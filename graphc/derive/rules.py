@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.derive.batching import batch
-from graphc.derive.differentiation import tangents
+from graphc.derive.differentiation import adjoints, tangents, transpose
 from graphc.derive.loops import loop_tangent
 from graphc.ir import Node
 from graphc_runtime.errors import UnsupportedError
 from graphc_runtime.sizes import Size
+
+Places = tuple[int, ...]  # of the arguments that are tangents
 
 
 class Template(NamedTuple):
@@ -33,6 +35,7 @@ class Rule:
     def __init__(self, name: str, trace: Callable[[], Template]) -> None:
         self.name, self._template = name, functools.cache(trace)
         self._batched: dict[Size, Rule] = {}
+        self._transposed: dict[tuple[int, Places], Rule] = {}
 
     def __repr__(self) -> str:
         return self.name
@@ -52,11 +55,23 @@ class Rule:
                 "for which its rule has no tangent; pass that value as an argument."
             )
         slope = ir.substitute([slopes[position]], dict(zip(variables, arguments, strict=True)))[0]
-        tangent = _along(slope, dict(zip(directions, given, strict=False)))
-        if tangent and any(node.op is ir.LOOP for node in ir.dependents([slope], directions)):
-            # A loop's derivative still takes the loop's own operands, for results that go unused.
-            (tangent,) = ir.substitute([tangent], {t: ir.zeros_like(t) for t in directions})
-        return tangent
+        return _only_along(slope, dict(zip(directions, given, strict=False)))
+
+    def transposed(self, node: Node, cotangent: Node, linear: Sequence[int]) -> dict[int, Node]:
+        """The cotangents of a call on tangents, by operand. Their values come from the function's
+        body, but their derivatives from its rule."""
+        template, (_, position, batch_axes) = self._template(), node.params
+        arguments, places = node.operands[1:], tuple(place - 1 for place in linear if place)
+        if not places or max(places) >= len(template.directions):  # it closes over a tangent
+            return {0: cotangent}
+        rule = Rule(self.name, lambda: _transposed(template, position, places, rule, batch_axes))
+        rule = self._transposed.setdefault((position, places), rule)
+        operands = _with_cotangent(arguments, cotangent, places, len(template.directions))
+        shares = _body_transposed(template, position, places, arguments, cotangent)
+        return {
+            place + 1: ir.CUSTOM_RULE.apply([share, *operands], (rule, i, batch_axes))
+            for i, (place, share) in enumerate(zip(places, shares, strict=True))
+        }
 
 
 def is_linear(slope: Node, directions: Sequence[Node]) -> bool:
@@ -71,7 +86,7 @@ def is_linear(slope: Node, directions: Sequence[Node]) -> bool:
         terms = [x in vanishing for x in node.operands if x.dtype.kind == "f"]
         if ir.is_zero(node) or (terms and (all if is_sum else any)(terms)):
             vanishing.add(node)
-    others = {t: ir.variable("direction", t.dtype, t.shape) for t in directions}
+    others = {t: _fresh(t) for t in directions}
     derivative = _along(slope, others) or ir.zeros_like(slope)
     return slope in vanishing and not ir.dependents(ir.prune_loops([derivative], {}), directions)
 
@@ -90,6 +105,62 @@ def _along(slope: Node, directions: Mapping[Node, Node | None]) -> Node | None:
             tangent = (loop_tangent if node.op is ir.LOOP else node.op.tangent)(node, given)
             known[node] = tangent and ir.inherit_origin(tangent, node)
     return known.get(slope)
+
+
+def _only_along(slope: Node, directions: Mapping[Node, Node | None]) -> Node | None:
+    """The same, without the first directions."""
+    tangent = _along(slope, directions)
+    if tangent and any(node.op is ir.LOOP for node in ir.dependents([slope], directions)):
+        # A loop's derivative still takes the loop's own operands, for results that go unused.
+        (tangent,) = ir.substitute([tangent], {t: ir.zeros_like(t) for t in directions})
+    return tangent
+
+
+def _with_cotangent(
+    arguments: Sequence[Node], cotangent: Node, places: Places, count: int
+) -> list[Node]:
+    """The operands of a transposed call. Those after `count` are captured, and stay last."""
+    fixed = [x for place, x in enumerate(arguments[:count]) if place not in places]
+    return [*fixed, cotangent, *arguments[count:]]
+
+
+def _body_transposed(
+    template: Template, position: int, places: Places, arguments: Sequence[Node], cotangent: Node
+) -> list[Node]:
+    values = dict(zip(template.variables, arguments, strict=True))
+    values |= {template.variables[place]: _fresh(arguments[place]) for place in places}
+    directions = {values[template.variables[place]]: _fresh(arguments[place]) for place in places}
+    (body,) = ir.substitute([template.values[position]], values)
+    linear = _only_along(body, directions) or ir.zeros_like(body)
+    return transpose([linear], [cotangent], list(directions.values()))
+
+
+def _transposed(
+    template: Template, position: int, places: Places, rule: Rule, batch_axes: int
+) -> Template:
+    """The template of `rule`: as the other arguments move, the transpose changes by the transpose
+    of what the function's own rule gives."""
+    variables, directions, values, slopes = template
+    cotangent, change, count = _fresh(values[position]), _fresh(values[position]), len(directions)
+    still = {directions[place]: ir.zeros_like(directions[place]) for place in places}
+    sources = [variables[place] for place in places]
+    moved = adjoints(ir.substitute([slopes[position]], still), [cotangent], sources)
+    moved = ir.substitute(moved, {x: ir.zeros_like(x) for x in sources})
+    operands = _with_cotangent(variables, change, places, count)
+    own = [
+        ir.CUSTOM_RULE.apply([share, *operands], (rule, i, batch_axes))
+        for i, share in enumerate(_body_transposed(template, position, places, variables, change))
+    ]
+    return Template(
+        _with_cotangent(variables, cotangent, places, count),
+        _with_cotangent(directions, change, places, count),
+        _body_transposed(template, position, places, variables, cotangent),
+        [ir.combine([(1, a), (1, b)]) for a, b in zip(moved, own, strict=True)],
+    )
+
+
+def _fresh(like: Node) -> Node:
+    return ir.variable("direction", like.dtype, like.shape)
 
 
 def _batched(template: Template, size: Size) -> Template:

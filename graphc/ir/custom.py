@@ -20,6 +20,9 @@ class TangentRule(Protocol):
     ) -> Node | None:
         """The tangent of the result at `position`."""
 
+    def transposed(self, node: Node, cotangent: Node, linear: Sequence[int]) -> dict[int, Node]:
+        """If a rule applied the function to tangents, the cotangents of those operands."""
+
     def batched(self, size: Size) -> TangentRule:
         """The rule for arguments and results that all have a new first axis."""
 
@@ -41,10 +44,6 @@ class CustomRule(Primitive):
         if not any(tangents[1:]):
             return None
         return rule.tangent(node.params[1], node.operands[1:], tangents[1:])
-
-    def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
-        # A rule applied the function to tangents, so its body is linear.
-        return ir.zeros_like(node.operands[position]) if position else cotangent
 
     def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
         rule, position, batch_axes = node.params

@@ -197,3 +197,27 @@ def test_one_argument_without_a_derivative_needs_no_tuple():
     f = gc.custom_jvp(lambda n, x: x**n, nondiff_argnums=0)
     f.defjvp(lambda n, primals, tangents: (f(n, *primals), n * tangents[0]))
     assert gc.grad(f, argnums=1)(3, 2.0) == 3
+
+
+def test_a_rule_that_applies_its_function_to_a_tangent_survives_reverse_mode():
+    """The body has no derivative in the matrix, so only the rule can give one."""
+
+    @gc.custom_jvp
+    def solve(a, b):
+        return gc.scan(lambda y, _: (np.linalg.solve(gc.stop_gradient(a), y), None), b, length=1)[0]
+
+    @solve.defjvp
+    def solve_rule(primals, tangents):
+        x = solve(*primals)
+        return x, solve(primals[0], tangents[1] - tangents[0] @ x)
+
+    def first(t):
+        return solve(np.array([[0.0, 3], [0, 0]]) + t * np.eye(2), np.array([0, 1.0]))[0]
+
+    t = np.array([1.0, 2.0])
+    want = [6 / t**3, -18 / t**4, 72 / t**5]  # of -3 / t**2
+    for modes in [*mode_stacks(2), ("reverse",) * 3, ("reverse", "forward", "reverse")]:
+        derivative = stacked(lambda t: gc.vmap(first)(t).sum(), modes[:1], gc.grad)
+        for mode in modes[1:]:
+            derivative = gc.grad(lambda t, f=derivative: f(t).sum(), mode=mode)
+        same(derivative(t), want[len(modes) - 1], str(modes))
