@@ -7,8 +7,10 @@ arguments. Otherwise a worker would get two classes for one.
 
 import copyreg
 import io
+import os
 import pickle
 import sys
+import weakref
 from typing import Any
 
 import cloudpickle
@@ -16,8 +18,11 @@ import numpy as np
 
 from graphc import ir
 from graphc.ir import Node
+from graphc_runtime import records
 
 _MAIN = ("__main__", "__mp_main__")  # the latter in a process that multiprocessing has spawned
+# The process that defined each class that goes by value; None if it came in a pickle.
+_homes: weakref.WeakKeyDictionary[type, int | None] = weakref.WeakKeyDictionary()
 
 
 def reduction(function: Any) -> tuple[Any, ...]:
@@ -79,6 +84,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             )
         if isinstance(value, ir.Primitive):
             return _primitive, (value.name,)
+        if isinstance(value, type) and records.origin(value)[1]:
+            return records.lacking, records.origin(value)
         if isinstance(value, np.dtype) and value.isbuiltin == 1:
             return np.dtype, (value.char,)  # the very same object, by which a quick call knows it
         if hasattr(type(value), "_pickled_state"):
@@ -86,7 +93,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 found = _imported, (value.__module__, value.__qualname__)
                 return *found, value._pickled_state(by_name=True)
             return copyreg.__newobj__, (type(value),), value._pickled_state(by_name=False)  # type: ignore[attr-defined]
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
+            _homes.setdefault(value, os.getpid())
+            make, arguments, state, *_, fill = reduced
+            return make, arguments, (fill, state), None, None, _fill_class
+        return reduced
 
     def _before(self, node: Node) -> list[Node]:
         """The nodes to pickle ahead of this one, so that a deep graph needs no deep recursion."""
@@ -118,6 +130,13 @@ def _imported(module: str, name: str) -> Any:
     if (found := _found(module, name)) is None:
         raise pickle.UnpicklingError(f"the module {module} has no function {name}.")
     return found
+
+
+def _fill_class(kind: type, state: tuple[Any, Any]) -> None:
+    """cloudpickle finds a class that is still alive, and would give it its old attributes."""
+    if _homes.setdefault(kind, None) != os.getpid():
+        fill, attributes = state
+        fill(kind, attributes)
 
 
 def _primitive(name: str) -> ir.Primitive:

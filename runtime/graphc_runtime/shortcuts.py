@@ -4,13 +4,15 @@ It unpacks the trees, allocates the results and makes one native call, which che
 anything is not exactly as expected it gives MISS, and the caller takes the general way.
 """
 
-import dataclasses
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphc_runtime import records
+from graphc_runtime.exactness import exactly
 from graphc_runtime.signature import Signature
 from graphc_runtime.trees import Structure, assemble
 
@@ -76,15 +78,7 @@ def _fits(tree: Structure) -> Callable[[type], bool]:
 
     @functools.lru_cache(maxsize=8)
     def fits(kind: type) -> bool:
-        if issubclass(kind, tuple):
-            return (kind.__name__, True, getattr(kind, "_fields", None)) == expected
-        if dataclasses.is_dataclass(kind):
-            return (
-                kind.__name__,
-                False,
-                tuple(x.name for x in dataclasses.fields(kind)),
-            ) == expected
-        return False
+        return (kind.__name__, issubclass(kind, tuple), records.fields(kind)) == expected
 
     return fits
 
@@ -92,7 +86,7 @@ def _fits(tree: Structure) -> Callable[[type], bool]:
 class _Writer:
     def __init__(self, scope: dict[str, Any]) -> None:
         self.scope: dict[str, Any] = {"__name__": __name__, "MISS": MISS, "assemble": assemble}
-        self.scope |= scope
+        self.scope |= {"exactly": exactly, "kind_of": records.kind_of, **scope}
         self.lines: list[str] = []
 
     def function(self) -> Shortcut:
@@ -112,8 +106,35 @@ class _Writer:
         self.lines.append(f"{name} = {expression}")
         return name
 
+    def assign_each(self, expression: str, count: int) -> list[str]:
+        names = [f"v{len(self.lines)}_{position}" for position in range(count)]
+        self.lines.append(f"[{', '.join(names)}] = {expression}")
+        return names
+
     def require(self, condition: str) -> None:
         self.lines.append(f"if not ({condition}): return MISS")
+
+    def require_exactly(self, name: str, value: Any) -> None:
+        known = self.constant(value)
+        if type(value) in (str, int):
+            equal = f"type({name}) is {type(value).__name__} and {name} == {known}"
+        else:
+            equal = f"exactly({name}) == {self.constant(exactly(value))}"
+        self.require(f"{name} is {known} or {equal}")
+
+    def require_kind(self, tree: Structure, name: str) -> None:
+        assert tree.kind is not None
+        kind = self.constant(tree.kind)
+        if hasattr(tree.kind, "_stands_in"):
+            self.require(f"{self.constant(_fits(tree))}(type({name}))")
+            self.require(f"kind_of({name}) is type({name})")
+        elif records.fields(tree.kind) is None or records.is_closed(tree.kind):
+            self.require(f"type({name}) is {kind}")
+        else:
+            whole = self.constant(records.origin(tree.kind)[0])
+            self.require(f"{name}.__class__ is {whole} and kind_of({name}) is {kind}")
+        if tree.kind is defaultdict:
+            self.require(f"{name}.default_factory is {self.constant(tree.factory)}")
 
     def unpack_arguments(self, signature: Signature) -> list[str]:
         trees = tuple(tree for _, tree in signature.trees)
@@ -122,19 +143,18 @@ class _Writer:
     def unpack(self, tree: Structure, name: str) -> list[str]:
         if tree.kind is None:
             return [name]
-        if hasattr(tree.kind, "_stands_in"):
-            self.require(f"{self.constant(_fits(tree))}(type({name}))")
-        elif name != "arguments":
-            self.require(f"type({name}) is {self.constant(tree.kind)}")
+        if name != "arguments":
+            self.require_kind(tree, name)
         if tree.is_labelled:
             self.require(f"{name}._labels == {self.constant(tree.keys[0])}")
             parts = [self.assign(f"{name}._split()" if tree.children[0].kind else f"{name}._array")]
         elif issubclass(tree.kind, list | tuple):
             self.require(f"len({name}) == {len(tree.keys)}")
-            parts = [f"v{len(self.lines)}_{position}" for position in range(len(tree.keys))]
-            self.lines.append(f"[{', '.join(parts)}] = {name}")
+            parts = self.assign_each(name, len(tree.keys))
         elif issubclass(tree.kind, dict):
-            self.require(f"tuple({name}) == {self.constant(tree.keys)}")
+            self.require(f"len({name}) == {len(tree.keys)}")
+            for given, key in zip(self.assign_each(name, len(tree.keys)), tree.keys, strict=True):
+                self.require_exactly(given, key)
             parts = [self.assign(f"{name}[{self.constant(key)}]") for key in tree.keys]
         else:
             parts = [self.assign(f"getattr({name}, {self.constant(key)})") for key in tree.keys]
@@ -152,4 +172,5 @@ class _Writer:
         if tree.kind is dict:
             keys = map(self.constant, tree.keys)
             return f"{{{', '.join(map('{}: {}'.format, keys, children))}}}"
-        return f"assemble({self.constant(tree.kind)}, {self.constant(tree.keys)}, [{parts}])"
+        kind, names, factory = map(self.constant, (tree.kind, tree.keys, tree.factory))
+        return f"assemble({kind}, {names}, [{parts}], {factory})"

@@ -4,12 +4,13 @@ Any dataclass is a container without being registered, and dicts keep their orde
 matched by key; no tree library offers both.
 """
 
-import dataclasses
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from graphc_runtime import records
 from graphc_runtime.errors import ArgumentError, TreeError
+from graphc_runtime.exactness import exactly
 
 Labels = tuple[Any, ...]
 
@@ -47,6 +48,7 @@ class Structure(NamedTuple):
     kind: type | None = None
     keys: tuple[Any, ...] = ()
     children: tuple["Structure", ...] = ()
+    factory: Callable[[], Any] | None = None  # of a defaultdict
 
     def build(self, leaves: Iterable[Any]) -> Any:
         """The tree of this structure that holds `leaves`."""
@@ -55,13 +57,14 @@ class Structure(NamedTuple):
     def _build(self, leaves: Iterator[Any]) -> Any:
         if self.kind is None:
             return next(leaves)
-        return assemble(self.kind, self.keys, [child._build(leaves) for child in self.children])
+        values = [child._build(leaves) for child in self.children]
+        return assemble(self.kind, self.keys, values, self.factory)
 
     def match(self, tree: Any, name: str) -> list[Any]:
         """What `tree` holds in the place of each leaf. Errors call the tree `name`."""
         if self.kind is None:
             return [tree]
-        parts = _parts(tree)
+        parts = parts_of(tree)
         if self.is_labelled and self.children != (LEAF,):  # parts match by name, as in a dict
             is_labelled = isinstance(tree, Labelled)
             return self.children[0].match(tree._split() if is_labelled else tree, name)
@@ -70,10 +73,12 @@ class Structure(NamedTuple):
         if parts is None or not _same_kind(self.kind, type(tree)) or set(parts) != set(self.keys):
             got = type(tree).__name__ if parts is None else _describe(type(tree), tuple(parts))
             raise TreeError(f"{name}: expected {_describe(self.kind, self.keys)}, got {got}.")
+        if records.fields(type(tree)) is not None:
+            _require_defaults(self.kind, tree, name)
         return [
             leaf
             for key, child in zip(self.keys, self.children, strict=True)
-            for leaf in child.match(parts[key], name + self._step(key))
+            for leaf in child.match(parts[key], name + self.step(key))
         ]
 
     def paths(self, name: str) -> list[str]:
@@ -81,7 +86,18 @@ class Structure(NamedTuple):
         if self.kind is None:
             return [name]
         pairs = zip(self.keys, self.children, strict=True)
-        return [path for key, child in pairs for path in child.paths(name + self._step(key))]
+        return [path for key, child in pairs for path in child.paths(name + self.step(key))]
+
+    def containers(self) -> Iterator["Structure"]:
+        if self.kind is not None:
+            yield self
+            for child in self.children:
+                yield from child.containers()
+
+    def exact(self) -> object:
+        """A key that also tells apart the keys of dicts that are equal, such as 1 and 1.0."""
+        dicts = (x.keys for x in self.containers() if issubclass(x.kind or object, dict))
+        return self, *(exactly(key) for keys in dicts for key in keys if type(key) is not str)
 
     @property
     def is_labelled(self) -> bool:
@@ -99,7 +115,8 @@ class Structure(NamedTuple):
             return self.children[0].unlabelled()
         return self._replace(children=tuple(child.unlabelled() for child in self.children))
 
-    def _step(self, key: Any) -> str:
+    def step(self, key: Any) -> str:
+        """What a path gains from the child with this key."""
         if self.is_labelled:
             return ""
         is_field = isinstance(key, str) and not issubclass(self.kind or object, dict)
@@ -107,6 +124,7 @@ class Structure(NamedTuple):
 
 
 LEAF = Structure()
+_BUILT_IN = (tuple, list, dict)
 
 
 def flatten(
@@ -116,13 +134,17 @@ def flatten(
     leaves: list[Any] = []
 
     def visit(branch: Any) -> Structure:
-        parts = _parts(branch)
+        parts = parts_of(branch)
         if parts is None or (none_is_leaf and branch is None):
             leaves.append(branch)
             return LEAF
         if split and isinstance(branch, Labelled) and not any(branch._labels[1:]):
             parts = {branch._labels: branch._split()}
-        return Structure(type(branch), tuple(parts), tuple(map(visit, parts.values())))
+        kind = type(branch)
+        if kind not in _BUILT_IN and records.fields(kind) is not None:
+            kind = records.kind_of(branch)
+        factory = branch.default_factory if kind is defaultdict else None
+        return Structure(kind, tuple(parts), tuple(map(visit, parts.values())), factory)
 
     return leaves, visit(tree)
 
@@ -136,27 +158,23 @@ def tree_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
     return structure.build([f(*group) for group in zip(leaves, *more, strict=True)])
 
 
-def assemble(kind: type, keys: tuple[Any, ...], values: list[Any]) -> Any:
+def assemble(kind: type, keys: tuple[Any, ...], values: list[Any], factory: Any = None) -> Any:
     """One container from its parts."""
     if kind is list or kind is tuple:
         return kind(values)
     if kind is type(None):
         return None
+    if kind is defaultdict:
+        return defaultdict(factory, zip(keys, values, strict=True))
     if issubclass(kind, dict):
         return (OrderedDict if kind is OrderedDict else dict)(zip(keys, values, strict=True))
     if issubclass(kind, Labelled):
         (labels,), (value,) = keys, values
         return kind._joined(labels, value) if type(value) is dict else kind._of(value, labels)
-    if issubclass(kind, tuple):
-        return kind(*values)
-    # Bypass __init__: __post_init__ has run on these values once, and may not accept Arrays.
-    instance: Any = object.__new__(kind)
-    for key, value in zip(keys, values, strict=True):
-        object.__setattr__(instance, key, value)
-    return instance
+    return records.build(kind, keys, values)
 
 
-def _parts(tree: Any) -> dict[Any, Any] | None:
+def parts_of(tree: Any) -> dict[Any, Any] | None:
     """The children of a container by key; None for a leaf."""
     kind = type(tree)
     if kind is list or kind is tuple:
@@ -167,11 +185,15 @@ def _parts(tree: Any) -> dict[Any, Any] | None:
         return {}
     if isinstance(tree, Labelled):
         return {tree._labels: tree._array}
-    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
-        return dict(zip(tree._fields, tree, strict=True))
-    if dataclasses.is_dataclass(kind):
-        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
-    return None
+    return None if records.fields(kind) is None else records.parts(tree)
+
+
+def _require_defaults(expected: type, record: Any, name: str) -> None:
+    """Whoever was given the expected kind may have read the class's value of an attribute."""
+    kind, lost = records.origin(records.kind_of(record))
+    for attribute in sorted(lost - records.origin(expected)[1]):
+        if hasattr(kind, attribute):
+            raise TreeError(f"{name}: {records.refusal(kind, attribute)}")
 
 
 def _same_kind(expected: type, got: type) -> bool:
@@ -179,7 +201,7 @@ def _same_kind(expected: type, got: type) -> bool:
         return issubclass(got, dict)
     if hasattr(expected, "_stands_in") or hasattr(got, "_stands_in"):  # for a class, in a file
         return expected.__name__ == got.__name__
-    return expected is got or {expected, got} == {list, tuple}
+    return records.origin(expected)[0] is records.origin(got)[0] or {expected, got} == {list, tuple}
 
 
 def _describe(kind: type, keys: tuple[Any, ...]) -> str:
