@@ -1,18 +1,20 @@
 """`compile`, and the `Compiled` function that it gives."""
 
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphc import ir
 from graphc.api.inspection import Graph, Inspectable
 from graphc.api.primals import Primal, primal_of
 from graphc.api.staging import Tree, flatten_inputs, to_tree
 from graphc.api.targets import find_target
+from graphc.api.writes import Effects
 from graphc.arrays import Array
 from graphc.ir import Node
-from graphc_runtime.errors import ArgumentError, ShapeError, user_line
+from graphc_runtime.errors import ArgumentError, ShapeError, UnsupportedError, user_line
 from graphc_runtime.shortcuts import always_miss
 from graphc_runtime.signature import Signature, Slot
 from graphc_runtime.sizes import Polynomial, names
@@ -31,12 +33,13 @@ class Compiled(Inspectable):
         primal: Primal,
         target: str,
         find_nan: bool = False,
+        finished: list[Node] | None = None,
     ) -> None:
         build = find_target(target)
         inputs = [node for _, tree in arguments for node in tree.nodes]
-        outputs = _closed(results.nodes, inputs)
+        outputs = closed(results.nodes, inputs)
         signature = _signature(arguments, Tree(outputs, results.structure))
-        outputs = ir.finish(outputs)
+        outputs = ir.finish(outputs) if finished is None else finished
         origins = {node: node.origin for node in ir.topological(outputs)}
         self._graph = Graph(inputs, outputs, origins, user_line(), target, primal)
         runner = build(inputs, outputs, signature)
@@ -69,6 +72,60 @@ class Compiled(Inspectable):
         )
 
 
+class Writing(Compiled):
+    """One that writes to its arguments."""
+
+    _effects: Effects
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._completed(arguments, super().__call__(*arguments), ())
+
+    def _completed(self, arguments: Sequence[Any], result: Any, captured: Sequence[Any]) -> Any:
+        """What a call gives, from what the program gave. That has changed nothing yet."""
+        leaves = arguments if self._is_flat else self._signature.leaves(arguments)
+        return self._effects.apply(self._signature.arguments, leaves, result, captured)
+
+    @functools.cached_property
+    def _is_flat(self) -> bool:
+        return all(tree.kind is None for _, tree in self._signature.trees)
+
+    def save(self, *args: Any, **options: Any) -> None:
+        self._require_results("save")
+        super().save(*args, **options)
+
+    def export(self, *args: Any, **options: Any) -> list[Path]:
+        self._require_results("export")
+        return super().export(*args, **options)
+
+    def _require_results(self, name: str) -> None:
+        if self._effects.are_stored:
+            path = self._signature.arguments[self._effects.are_stored[0]].name
+            raise UnsupportedError(
+                f"{name}: expected a function that returns its results, got one that updates "
+                f"{path} in place. Return {path} from it."
+            )
+
+
+class Traced(NamedTuple):
+    """What a trace of a function has found."""
+
+    arguments: list[tuple[str, Tree]]
+    results: Tree
+    primal: Primal
+    effects: Effects
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [node for _, tree in self.arguments for node in tree.nodes]
+
+    def compiled(self, target: str, find_nan: bool, finished: list[Node] | None = None) -> Compiled:
+        kind = Writing if self.effects.written else Compiled
+        compiled = kind(self.arguments, self.results, self.primal, target, find_nan, finished)
+        if isinstance(compiled, Writing):
+            compiled._effects = self.effects
+        return compiled
+
+
 def compile(
     inputs: Sequence[Any], outputs: Any, target: str = "c", *, find_nan: bool = False
 ) -> Compiled:
@@ -97,7 +154,7 @@ def _argument(entry: Any, position: int) -> tuple[str, Tree]:
     return nodes[0].params[0].name if structure.kind is None else name, Tree(nodes, structure)
 
 
-def _closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:
+def closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:
     """The outputs, with each variable that is not an argument fixed at its value."""
     values, passed = {}, set(inputs)
     for node in ir.topological(outputs):

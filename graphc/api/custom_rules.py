@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
+from graphc.api import writes
 from graphc.api.staging import Function, Tree, matching, to_tree, wraps
 from graphc.api.transforms import stop_gradient
 from graphc.arrays import Array, is_tracing, is_weak, tracing
@@ -36,6 +37,8 @@ class custom_jvp:
     The arguments at `nondiff_argnums` may be anything. They carry no derivative, and the rule
     takes them first.
     """
+
+    _read_in_a_trace = ("_fun", "_rule")
 
     def __init__(self, fun: Function, nondiff_argnums: int | Iterable[int] = ()) -> None:
         wraps(fun, "custom_jvp")(self)
@@ -120,10 +123,15 @@ class _Call:
         self.arguments = to_tree(moving, f"{name}: args")
         self.weak = list(map(is_weak, flatten(moving)[0]))
         self.variables = list(map(_fresh, self.arguments.nodes))
-        with tracing():
-            primals = iter(self._arrays(self.variables))
-            every = [self.fixed[i] if i in fixed else next(primals) for i in range(len(args))]
-            self.values = to_tree(fun(*every), f"{name}: result")
+
+        def on_primals(*primals: Any) -> Any:
+            rest = iter(primals)
+            return fun(*(self.fixed[i] if i in fixed else next(rest) for i in range(len(args))))
+
+        arrays = list(map(Array, self.variables, self.weak))
+        sources = dict(zip(map(id, arrays), flatten(moving)[0], strict=True))
+        result = writes.call(name, on_primals, self.arguments.structure.build(arrays), {}, sources)
+        self.values = to_tree(result, f"{name}: result")
         self.captured = self._closed_over([*self.values.nodes, *(_ENCLOSING.get() or ())])
 
     def results(self) -> Any:

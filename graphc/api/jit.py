@@ -1,25 +1,30 @@
 """`jit`: a function that is traced and compiled once for each set of argument types."""
 
 import copy
+import functools
 import inspect
 import os
 import threading
 import types
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc import ir
-from graphc.api.compilation import Compiled
+from graphc.api.captures import Watch, watched
+from graphc.api.compilation import Compiled, Traced, Writing
 from graphc.api.primals import primal_of
-from graphc.api.staging import Function, Tree, passed, to_tree, wraps
+from graphc.api.reuse import MOST_FORMS, Build, Builds
+from graphc.api.staging import Function, Tree, to_tree, wraps
 from graphc.api.targets import find_target
-from graphc.arrays import Array, is_weak, to_node, tracing
+from graphc.api.writes import Call, Effects
+from graphc.arrays import Array, is_weak, to_node
 from graphc.arrays.tracing import DEPTH
 from graphc_runtime.cuda.arguments import on_device
-from graphc_runtime.dtypes import as_data, widen
+from graphc_runtime.dtypes import Data, as_data, widen
 from graphc_runtime.errors import ArgumentError, DTypeError
+from graphc_runtime.exactness import exactly
 from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
 from graphc_runtime.signature import Slot
 from graphc_runtime.trees import Structure, flatten
@@ -28,6 +33,10 @@ __all__ = ["jit"]
 
 Place = int | str  # of an argument: its position, or its keyword
 _trace_depth = DEPTH.get
+
+# So that going back to an earlier state of what it captures needs no trace, a function keeps some.
+MOST_VERSIONS = 4
+LARGEST_KEPT = 16 << 20  # bytes that only an earlier version holds
 
 
 def jit(
@@ -40,6 +49,9 @@ def jit(
 ) -> "Jitted":
     """`f`, compiled when it is first called with each set of shapes and dtypes.
 
+    It follows changes to the variables, attributes and arrays that it captures. If it returns
+    None, it updates its NumPy arguments in place.
+
     Static arguments reach `f` as they are, and each new value of one compiles it again.
     With `find_nan`, a call whose result holds a NaN raises a NaNError that says where it was made.
     """
@@ -51,23 +63,61 @@ def jit(
     return jitted
 
 
+class _Version(NamedTuple):
+    """A trace, which stands for the function while its watch holds."""
+
+    watch: Watch
+    build: Build
+    hidden: tuple[Data, ...]  # captured values that the compiled function takes as arguments
+
+    def shortcut(self) -> Shortcut:
+        """For arguments like those of the latest call."""
+        compiled, hidden, captured = self.build.compiled, self.hidden, self.watch.arrays
+        run = compiled._shortcut
+        if not isinstance(compiled, Writing):
+            return (lambda args: run(args + hidden)) if hidden else run
+
+        def writing(args: tuple[Any, ...]) -> Any:
+            result = run(args := args + hidden)
+            return result if result is MISS else compiled._completed(args, result, captured)
+
+        return writing
+
+    def call(self, *args: Any) -> Any:
+        compiled, args = self.build.compiled, args + self.hidden
+        result = Compiled.__call__(compiled, *args)
+        if isinstance(compiled, Writing):
+            return compiled._completed(args, result, self.watch.arrays)
+        return result
+
+    def bytes_beside(self, other: "_Version") -> int:
+        shared = set(map(id, other.watch.arrays))
+        return sum(x.nbytes for x in (*self.hidden, *self.watch.arrays) if id(x) not in shared)
+
+
 class Jitted:
     """What `jit` gives. A call first tries the shortcut of the latest one."""
+
+    _read_in_a_trace = ("_f",)
 
     def __init__(self, f: Function, target: str, static: Sequence[Place], find_nan: bool) -> None:
         self._f, self._target, self._find_nan = f, target, find_nan
         parameters = _parameters(f)
         self._parameters = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._static = {alias for place in static for alias in _aliases(place, parameters)}
-        self._compiled: dict[object, Compiled] = {}
+        self._start()
+
+    def _start(self) -> None:
+        self._builds = Builds(self._target, self._find_nan)
+        self._versions: dict[object, list[_Version]] = {}
         # One for each process: a fork copies a lock, but not the thread that would release it.
         self._locks: dict[int, threading.RLock] = {}
-        self._latest: Shortcut = always_miss
+        self._latest: tuple[Callable[[], bool], Shortcut] = (bool, always_miss)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (kwargs or _trace_depth()):
-            result = self._latest(args)
-            if result is not MISS:
+            holds, shortcut = self._latest
+            if holds() and (result := shortcut(args)) is not MISS:
                 return result
         return self._call(args, kwargs)
 
@@ -83,66 +133,127 @@ class Jitted:
         return reduction(self)
 
     def _pickled_state(self, by_name: bool) -> dict[str, Any]:
-        """With all that it has compiled, unless for a static argument that cannot be pickled."""
+        """With all that it has compiled, which serves only where a new trace has the same graph."""
         from graphc.api.pickling import can_pickle
 
-        compiled = [(key, x) for key, x in dict(self._compiled).items() if can_pickle(key)]
-        own = {} if by_name else vars(self) | {"_locks": {}, "_latest": always_miss}
-        return own | {"_compiled": compiled}
+        builds = [build for build in self._all_builds() if can_pickle(build.form)]
+        return ({} if by_name else self._settings()) | {"_builds": builds}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """One that was found by its name keeps what it has compiled itself."""
-        compiled = dict(state["_compiled"]) | vars(self).get("_compiled", {})
-        vars(self).update(state, _compiled=compiled)
+        if "_f" in state:  # or else it was found by its name, and is in use
+            vars(self).update(state)
+            self._start()
+        self._builds.add(state.get("_builds", ()))
 
     def __copy__(self) -> "Jitted":
         twin = object.__new__(Jitted)
-        vars(twin).update(vars(self), _compiled=dict(self._compiled), _locks={})
+        twin.__setstate__(self._settings() | {"_builds": self._all_builds()})
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
         """If it wraps a method or another object, the copy traces a copy of that."""
         twin = memo[id(self)] = copy.copy(self)
-        if (f := copy.deepcopy(self._f, memo)) is not self._f:
-            vars(twin).update(_f=f, __wrapped__=f, _compiled={}, _latest=always_miss)
+        f = copy.deepcopy(self._f, memo)
+        vars(twin).update(_f=f, __wrapped__=f)
         return twin
+
+    def _settings(self) -> dict[str, Any]:
+        left_out = ("_builds", "_versions", "_locks", "_latest")
+        return {name: x for name, x in vars(self).items() if name not in left_out}
+
+    def _all_builds(self) -> list[Build]:
+        in_use = [x.build for versions in list(self._versions.values()) for x in versions]
+        return list({id(x.compiled): x for x in (*self._builds.all(), *in_use)}.values())
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The function for arguments like these, which it then takes without the static ones.
 
-        An example is a tree of arrays and, where sizes are to be named, of `gc.input`s.
+        An example is a tree of arrays and, where sizes are to be named, of `gc.input`s. What the
+        function captures is copied, so later changes to it do not show.
         """
+        return self._trace(args, kwargs).compiled(self._target, self._find_nan)
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
-        arguments = []
-        with tracing():
-            for place in self._dynamic(given, len(args)):
-                name = self._name(place)
-                leaves, structure = flatten(given[place])
-                nodes = list(map(_variable, leaves, structure.paths(name)))
-                given[place] = structure.build(map(Array, nodes, map(is_weak, leaves)))
-                arguments.append((name, Tree(nodes, structure)))
-            positional = [given.pop(position) for position in range(len(args))]
-            result = self._f(*positional, **given)
-            results, primal = to_tree(result, "jit: result"), primal_of(result)
-        return Compiled(arguments, results, primal, self._target, self._find_nan)
+        arguments, sources, places = [], {}, dict[int, int]()
+        for place in self._dynamic(given, len(args)):
+            name = self._name(place)
+            leaves, structure = flatten(given[place])
+            nodes = list(map(_variable, leaves, structure.paths(name)))
+            arrays = list(map(Array, nodes, map(is_weak, leaves)))
+            for array, leaf in zip(arrays, leaves, strict=True):
+                places[id(array)] = len(places)
+                if isinstance(leaf, np.ndarray) and not leaf.ndim:
+                    sources[id(array)] = np.empty(())  # examples may overlap; calls are checked
+            given[place] = structure.build(arrays)
+            arguments.append((name, Tree(nodes, structure)))
+        call = self._traced_call(given, len(args), sources, is_outermost=True)
+        updates = call.updates() if call.result is None else []
+        result = tuple(new for _, new in updates) if updates else call.checked_result()
+        written, stored = call.written(), [old for old, _ in updates]
+        effects = Effects(*(tuple(places[id(x)] for x in each) for each in (written, stored)))
+        return Traced(arguments, to_tree(result, "jit: result"), primal_of(result), effects)
+
+    def _traced_call(
+        self, given: dict[Place, Any], count: int, sources: dict[int, Any], is_outermost: bool
+    ) -> Call:
+        places = self._dynamic(given, count)
+
+        def on_dynamic(*values: Any) -> Any:
+            every: dict[Any, Any] = given | dict(zip(places, values, strict=True))
+            return self._f(*[every.pop(position) for position in range(count)], **every)
+
+        values, names = [given[x] for x in places], list(map(self._name, places))
+        return Call("jit", on_dynamic, values, names, sources, is_outermost)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
-        dynamic = {place: given.pop(place) for place in self._dynamic(given, len(args))}
+        static = dict(given)
+        dynamic = {place: static.pop(place) for place in self._dynamic(given, len(args))}
         leaves, structure = flatten(dynamic)
         if _trace_depth() or any(isinstance(leaf, Array) for leaf in leaves):
-            with tracing():
-                return self._f(*map(passed, args), **{k: passed(x) for k, x in kwargs.items()})
-        key = (structure, *self._leaf_types(leaves, structure), *map(self._value, given.items()))
-        compiled = self._compiled.get(key)
-        if compiled is None:
+            call = self._traced_call(given, len(args), {}, is_outermost=False)
+            return call.store() if call.result is None else call.checked_result()
+        form = structure.exact(), *self._leaf_types(leaves, structure)
+        version = self._current(key := (form, *map(self._value, static.items())))
+        if version is None:
             with self._locks.setdefault(os.getpid(), threading.RLock()):
-                compiled = self._compiled.get(key) or self.compile(*args, **kwargs)
-                self._compiled[key] = compiled
-        result = compiled(*dynamic.values())
-        if not (given or kwargs):
-            self._latest = compiled._shortcut
+                trace = functools.partial(self._trace, args, kwargs)
+                version = self._current(key) or self._new_version(key, trace, static, structure)
+        result = version.call(*dynamic.values())
+        if not (static or kwargs):
+            self._latest = version.watch.holds, version.shortcut()
         return result
+
+    def _current(self, key: object) -> _Version | None:
+        for version in self._versions.get(key, ()):
+            if version.watch.holds():
+                return version
+        return None
+
+    def _new_version(
+        self,
+        key: tuple[object, ...],
+        trace: Callable[[], Traced],
+        static: dict[Place, Any],
+        structure: Structure,
+    ) -> _Version:
+        f, values = self._f, dict(static)
+        if type(f) is types.FunctionType and values.get(0) is not None:
+            f = types.MethodType(f, values.pop(0))  # which shows just what it reads of `self`
+        containers = list(structure.containers())
+        others = [*values.values(), *(x for tree in containers for x in (tree.factory, *tree.keys))]
+        kinds = {tree.kind for tree in containers if tree.kind}
+        traced, watch = watched(trace, f, others, kinds)
+        earlier = self._versions.pop(key, [])
+        version = _Version(watch, *self._builds.find(traced, is_retrace=bool(earlier)))
+        kept = [x for x in earlier if x.bytes_beside(version) <= LARGEST_KEPT]
+        self._versions[key] = [version, *kept][:MOST_VERSIONS]
+        # The trace may have changed a static argument, as by filling a cache.
+        self._versions.setdefault((key[0], *map(self._value, static.items())), [version])
+        while len(self._versions) > MOST_FORMS:
+            del self._versions[next(iter(self._versions))]
+        return version
 
     def _dynamic(self, given: dict[Place, Any], count: int) -> list[Place]:
         return [
@@ -164,7 +275,7 @@ class Jitted:
         paths = [path for place, tree in trees for path in tree.paths(self._name(place))]
         arrays = map(_data, leaves, paths)
         return [
-            type(x) if is_weak(x) else (a.dtype, a.shape)
+            (a.dtype, a.shape) if a.shape or isinstance(x, np.ndarray) else (type(x), a.dtype)
             for x, a in zip(leaves, arrays, strict=True)
         ]
 
@@ -176,14 +287,7 @@ class Jitted:
             raise ArgumentError(
                 f"jit: the static argument {self._name(item[0])} must be hashable, got {kind}."
             ) from None
-        return _exactly(item)
-
-
-def _exactly(value: Any) -> object:
-    """A key that tells 1, 1.0 and True apart, and 0.0 from -0.0, as tracing would."""
-    if type(value) is tuple:
-        return tuple(map(_exactly, value))
-    return type(value), repr(value) if isinstance(value, float | np.floating) else value
+        return item[0], exactly(item[1])
 
 
 def _data(leaf: Any, path: str) -> Any:

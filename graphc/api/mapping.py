@@ -3,8 +3,8 @@
 from typing import Any
 
 from graphc import derive, ir
-from graphc.api.staging import Function, Stage, passed, to_tree, wraps
-from graphc.arrays import Array, tracing
+from graphc.api.staging import Function, Stage, to_tree, wraps
+from graphc.arrays import Array
 from graphc.arrays.operands import to_axis, to_shape
 from graphc.ir import Node
 from graphc_runtime.components import labelled
@@ -37,12 +37,11 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
                 whole = stage.hold(leaves[place], path)
                 whole = ir.move_axis(whole, to_axis(axis, whole.ndim, path), 0)
                 example = ir.variable("example", whole.dtype, whole.shape[1:])
-                leaves[place], batches[example] = Array(example), whole
+                array, batches[example] = Array(example), whole
+                stage.sources[id(array)], leaves[place] = leaves[place], array
                 sizes[path.removeprefix("vmap: ")] = whole.shape[0]
         size = _one_size(sizes)
-        with tracing():
-            args, kwargs = structure.build(map(passed, leaves))
-            result = fun(*args, **kwargs)
+        result = stage.call(fun, *structure.build(leaves))[0]
         return stage.finish(_stack(result, out_axes, batches, size))
 
     return mapped

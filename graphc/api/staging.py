@@ -4,7 +4,6 @@ A derivative is taken against fresh variables, which are only then replaced by t
 cannot confuse them with anything that the function captured, however equal.
 """
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import derive, ir
+from graphc.api import writes
 from graphc.api.primals import derived
-from graphc.arrays import Array, is_tracing, is_weak, to_node, tracing
+from graphc.arrays import Array, is_tracing, is_weak, to_node
 from graphc.arrays.indexing import Indexable
 from graphc.ir import Node
 from graphc_runtime.dtypes import FLOAT64, as_data
 from graphc_runtime.errors import ArgumentError, DTypeError, NotScalarError, ShapeError
-from graphc_runtime.trees import Labelled, Labels, Structure, flatten
+from graphc_runtime.trees import Labels, Structure, flatten
 
 Function = Callable[..., Any]
 
@@ -43,6 +43,7 @@ class Stage:
         self.is_eager = not is_tracing() and not _has_array(arguments)
         self.values: dict[Node, Node] = {}  # what each fresh variable stands for
         self.data: set[Node] = set()  # variables that hold copies of NumPy arguments
+        self.sources: dict[int, Any] = {}  # the caller's own, by the id of each fresh Array
 
     def resumed(self, arguments: Any) -> "Stage":
         """A later call that works on this one's graph, as a pullback does."""
@@ -70,14 +71,13 @@ class Stage:
                 value, node = node, ir.variable("argument", node.dtype, node.shape)
                 self.values[node] = derive.stands_for(node, value)
             variables.append(node)
-        with tracing():  # they belong to the function, which may update them in place
-            arrays = list(map(Array, variables, map(is_weak, leaves)))
+        arrays = list(map(Array, variables, map(is_weak, leaves)))
+        self.sources |= zip(map(id, arrays), leaves, strict=True)
         return structure.build(arrays), Tree(variables, structure)
 
     def call(self, f: Function, args: Any, kwargs: Any, has_aux: bool = False) -> tuple[Any, Any]:
         """The function's result, and its auxiliary result or None."""
-        with tracing():
-            result = f(*map(passed, args), **{key: passed(x) for key, x in kwargs.items()})
+        result = writes.call(self.name, f, args, kwargs, self.sources)
         if not has_aux:
             return result, None
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -109,24 +109,6 @@ class Stage:
 
 def _has_array(tree: Any) -> bool:
     return any(isinstance(leaf, Array) for leaf in flatten(tree)[0])
-
-
-def passed(value: Any) -> Any:
-    """An argument as the function sees it. Updating it in place leaves the caller's alone."""
-    # Other objects, dataclasses included, may hold more than their parts, so they pass as they are.
-    if type(value) in (list, tuple) and _has_data(value):
-        return type(value)(map(passed, value))
-    if type(value) is dict and _has_data(value):
-        return {key: passed(part) for key, part in value.items()}
-    if isinstance(value, Array):
-        return copy.copy(value)
-    if isinstance(value, Labelled):
-        return value._of(passed(value._array), value._labels)
-    return np.array(value).view(Indexable) if type(value) is np.ndarray and value.ndim else value
-
-
-def _has_data(tree: Any) -> bool:
-    return any(isinstance(leaf, Array | np.ndarray) for leaf in flatten(tree)[0])
 
 
 def _kind(value: Any) -> str:

@@ -1,0 +1,688 @@
+"""What a function takes from outside its arguments, and a quick test that none of it has changed.
+
+A `Survey` reads the function's bytecode for paths such as `self.config["rate"]`, follows them
+through the live objects, and does the same for each function that it meets. Each step gives a
+`_Fact`, a Python expression that is true while that step leads to the same value. A `Watch` is all
+of them in one function. A fact too many costs a trace, so the survey errs on that side.
+
+It cannot see state that is kept outside Python's objects and NumPy's arrays: a clock, a file, or
+the position of a random generator.
+"""
+
+import array
+import collections
+import contextvars
+import ctypes
+import dis
+import fcntl
+import functools
+import gc
+import keyword
+import mmap
+import operator
+import os
+import platform
+import resource
+import struct
+import sys
+import sysconfig
+import threading
+import types
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from graphc import ir
+from graphc.arrays import Array
+from graphc_runtime import records
+from graphc_runtime.dtypes import Data
+from graphc_runtime.exactness import attributes, exactly
+from graphc_runtime.function import Function
+
+# Steps from a value: a string is an attribute, and `(key,)` an entry.
+Steps = tuple[str | tuple[Any], ...]
+
+_ABSENT = object()
+_EVERY = "*"  # as an attribute: one whose name is computed
+_ATOMS = (type(None), bool, int, float, complex, str, bytes)
+_INERT = (np.generic, np.dtype, np.ufunc, type(np.sum), ir.Node, Function)
+_CONTAINERS = (dict, list, set, collections.deque, types.MappingProxyType)
+_CACHE = type(functools.cache(id))
+_STORED = (types.MemberDescriptorType, type(ir.Course.length))  # slots, and a namedtuple's fields
+_WRITERS = {"append", "appendleft", "extend", "add", "__setitem__"}  # they read nothing
+_CHANGERS = {*_WRITERS, "setdefault", "update", "insert", "pop", "clear"}
+_ENTRIES = "[]"  # among the names that code stores to
+_REFLECTION = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter", "methodcaller"}
+_NOT_CALLED = {  # on an object that is already there, for a value
+    *("__init__", "__new__", "__post_init__", "__init_subclass__", "__del__", "__repr__"),
+    *("__getstate__", "__setstate__", "__reduce__", "__hash__", "__setattr__", "__delattr__"),
+}
+_TRUSTED = {"graphc", "graphc_runtime", "numpy", "scipy", "sympy", "opt_einsum"}
+_MOST_INSTALLED = 50  # functions of other installed packages are read, the nearest first
+_FEW = 8  # entries are tested one by one
+_LARGE = 1 << 16  # bytes take longer to compare than the kernel takes to answer
+
+
+class Watch(NamedTuple):
+    holds: Callable[[], bool]
+    arrays: list[Data]  # all that may have been read
+
+
+def watched(
+    trace: Callable[[], Any], f: Any, values: Collection[Any], kinds: Collection[type]
+) -> tuple[Any, Watch]:
+    """`trace()`, which calls `f` with these values and on instances of these classes."""
+    before = Survey(f, values, kinds).facts
+    carried = {key: own for key in before if (own := _OWN.get(key)) and own.holds()}
+    result = trace()
+    after = Survey(f, values, kinds)
+    facts = after.facts
+    for key in facts.keys() & before.keys():
+        if before[key].holds():
+            continue
+        if threading.active_count() > 1 and not after.may_change(key):
+            facts[key] = before[key]  # perhaps another thread did, after the trace had read it
+        else:
+            own = _OWN[key] = carried.get(key) or _Own()
+            own.holds = facts[key].holds
+            facts[key] = _Fact("{0}.holds()", own)
+    return result, Watch(_conjunction(facts.values()), after.arrays)
+
+
+class _Own:
+    """State that a function changes as it is traced, such as a count of its calls.
+
+    All that change it share this, and so do not make one another stale. Other changes still do.
+    """
+
+    holds: Callable[[], bool]
+
+
+class _Fact:
+    """`text` has a numbered field for each of `values`. Of the user's, only names enter it."""
+
+    def __init__(self, text: str, *values: Any) -> None:
+        self.text, self.values = text, values
+
+    @functools.cached_property
+    def holds(self) -> Callable[[], bool]:
+        return _conjunction([self])
+
+
+_OWN: weakref.WeakValueDictionary[object, _Own] = weakref.WeakValueDictionary()
+
+
+def _conjunction(facts: Iterable[_Fact]) -> Callable[[], bool]:
+    terms: list[str] = []
+    values: list[Any] = []
+    for fact in facts:
+        terms.append(fact.text.format(*(f"v{len(values) + i}" for i in range(len(fact.values)))))
+        values += fact.values
+    code = _code(" and ".join(terms) or "True", len(values))
+    return types.FunctionType(code, _SCOPE, argdefs=tuple(values))
+
+
+@functools.lru_cache(maxsize=256)
+def _code(test: str, count: int) -> types.CodeType:
+    lines = [
+        f"def holds({', '.join(f'v{i}' for i in range(count))}):",
+        "usage = getrusage(0); faults = usage[6] + usage[7]" if "are_unwritten" in test else "",
+        f"try: return {test}",
+        "except Exception: return False",  # it has been deleted, say
+    ]
+    scope: dict[str, Any] = {}
+    exec(compile("\n    ".join(lines), "<graphc watch>", "exec"), scope)
+    code: types.CodeType = scope["holds"].__code__
+    return code
+
+
+def _are_same(items: Collection[Any], earlier: Collection[Any]) -> bool:
+    return len(items) == len(earlier) and all(map(operator.is_, items, earlier))
+
+
+_SCOPE = {"__name__": __name__, "exactly": exactly, "are_same": _are_same, "ABSENT": _ABSENT}
+_SCOPE |= {"getrusage": resource.getrusage, "referents": gc.get_referents}
+
+
+class _Read(NamedTuple):
+    """A path in some code. Its root is "global", "known", "import", or "" for any object."""
+
+    root: str
+    name: str
+    steps: Steps = ()
+
+
+@functools.lru_cache(maxsize=4096)
+def _reads(code: types.CodeType, known: frozenset[str]) -> tuple[_Read, ...]:
+    """Of the code and the functions in it. `known` are the variables whose values are at hand."""
+    found = list(_own_reads(code, known))
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            found += _reads(inner, known.intersection(inner.co_freevars))
+    return tuple(dict.fromkeys(found))
+
+
+@functools.lru_cache(maxsize=4096)
+def _stores(code: types.CodeType) -> frozenset[object]:
+    """The names, and perhaps keys, that the code and the functions in it set."""
+    found: set[object] = set()
+    for x in dis.get_instructions(code):
+        if x.opname in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"):
+            found.add(x.argval)
+        elif isinstance(x.argval, types.CodeType):
+            found |= _stores(x.argval)
+        elif x.opname == "STORE_SUBSCR" or (x.opcode in dis.hasname and x.argval in _CHANGERS):
+            found |= {_ENTRIES, *code.co_consts}
+    return frozenset(found)
+
+
+def _own_reads(code: types.CodeType, known: frozenset[str]) -> Iterator[_Read]:
+    program = list(dis.get_instructions(code))
+    stored = {x.argval for x in program if x.opname in ("STORE_FAST", "STORE_DEREF")}
+    position = 0
+    while position < len(program):
+        op, name = program[position].opname, program[position].argval
+        if op.startswith("LOAD_SUPER") or op in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
+            steps, position = _steps(program, position + 1)
+            yield _Read("", "", (name, *steps))
+        elif op in ("LOAD_GLOBAL", "LOAD_NAME"):
+            steps, position = _steps(program, position + 1)
+            yield _Read("global", name, steps)
+        elif "LOAD_FAST" in op or (op.startswith("LOAD") and op.endswith("DEREF")):
+            *others, name = name if isinstance(name, tuple) else (name,)
+            steps, end = _steps(program, position + 1)
+            yield from (_Read("known", x) for x in others if x in known)
+            yield from [_Read("known", name, steps)] if name in known else []
+            position = end if name in known and name not in stored else position + 1
+        else:
+            yield from [_Read("import", name)] if op == "IMPORT_NAME" else []
+            yield from [_Read("", "", (_EVERY,))] if op == "MATCH_CLASS" else []
+            position += 1
+
+
+def _steps(program: list[dis.Instruction], position: int) -> tuple[Steps, int]:
+    """The attributes and fixed entries that are taken from here on, and where they end."""
+    steps: Steps = ()
+    while position + 1 < len(program) and not program[position].is_jump_target:
+        this, following = program[position : position + 2]
+        is_key = this.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and not following.is_jump_target
+        if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            steps, position = (*steps, this.argval), position + 1
+        elif is_key and (following.opname == "BINARY_SUBSCR" or following.argrepr == "[]"):
+            steps, position = (*steps, (this.argval,)), position + 2
+        elif is_key and following.opname == "STORE_SUBSCR":
+            return (*steps, "__setitem__"), position
+        elif this.opname == "STORE_ATTR":
+            return (*steps, "__setattr__"), position
+        else:
+            break
+    return steps, position
+
+
+class Survey:
+    """The facts about all that a function may read.
+
+    A value at the end of a path *escapes*: code may do anything with it. Then all its entries
+    count, and each attribute that any code takes of an object that it does not name.
+    """
+
+    def __init__(self, f: Any, values: Iterable[Any], kinds: Iterable[type]) -> None:
+        self.facts: dict[object, _Fact] = {}
+        self.arrays: list[Data] = []
+        self._package = str(getattr(f, "__module__", "")).partition(".")[0]
+        self._installed = 0
+        self._stored: set[object] = set()
+        self._seen: dict[object, Any] = {}
+        self._loose: dict[str, set[Steps]] = collections.defaultdict(set)
+        self._owners: dict[str, list[Any]] = collections.defaultdict(list)
+        self._pending = collections.deque[tuple[Any, Steps]]((x, ()) for x in values)
+        is_object = isinstance(vars(type(f)).get("__call__"), types.FunctionType)
+        self._pending.append((f, ("__call__",) if is_object else ()))
+        for kind in kinds:
+            self._expose(kind, _NOT_CALLED)
+        while self._pending:
+            try:
+                self._follow(*self._pending.popleft())
+            except Exception:  # an object that will not be looked at: trace at each call
+                self.facts[None] = _Fact("False")
+
+    def may_change(self, key: Any) -> bool:
+        """Whether the code that was read seems to write what this fact is about."""
+        if isinstance(key, tuple):
+            return key[-1] in self._stored
+        return _ENTRIES in self._stored and isinstance(self._seen[key, ()], _CONTAINERS)
+
+    def _follow(self, value: Any, steps: Steps) -> None:
+        if type(value) in weakref.ProxyTypes:
+            value = value.__init__.__self__
+        key = id(value), steps
+        if type(value) in _ATOMS or value is _ABSENT or key in self._seen:
+            return
+        self._seen[key] = value  # which keeps its id from being used again
+        if not steps:
+            self._escape(value)
+        elif isinstance(steps[0], tuple):
+            self._entry(value, steps[0][0], steps[1:])
+        elif steps[0] == _EVERY or steps[0] == "__dict__":
+            self._every_attribute(value)
+            self._any_object(steps[1:])
+        else:
+            self._attribute(value, steps[0], steps[1:])
+
+    def _note(self, place: str, holder: Any, key: Any, value: Any, rest: Steps = ()) -> None:
+        """`place`, an expression in the holder and the key, gives the value."""
+        text, values = f"{place} is {{2}}", [holder, key, value]
+        if type(value) in _ATOMS or issubclass(type(value), np.number):
+            text, values = f"({text} or exactly({place}) == {{3}})", [*values, exactly(value)]
+        self.facts[id(holder), "__dict__" in place, key] = _Fact(text, *values)
+        self._pending.append((value, rest))
+
+    def _any_object(self, steps: Steps) -> None:
+        """Take the steps from each object that escapes, now or later."""
+        while steps and isinstance(steps[0], tuple):  # what escapes has all its entries followed
+            steps = steps[1:]
+        if steps and isinstance(name := steps[0], str) and steps not in self._loose[name]:
+            self._loose[name].add(steps)
+            self._pending += ((owner, steps) for owner in self._owners[name])
+
+    def _give_up(self, value: Any, rest: Steps) -> None:
+        self._pending.append((value, ()))
+        self._any_object(rest)
+
+    def _entry(self, holder: Any, key: Any, rest: Steps) -> None:
+        kind = type(holder)
+        if kind is dict and key not in holder:
+            self._note("{0}.get({1}, ABSENT)", holder, key, _ABSENT)
+        elif kind is dict or (kind is list and type(key) is int and abs(key) < len(holder)):
+            self._note("{0}[{1}]", holder, key, holder[key], rest)
+        else:
+            self._give_up(holder, rest)
+
+    def _attribute(self, holder: Any, name: str, rest: Steps) -> None:
+        kind = type(holder)
+        if kind is types.ModuleType and name in vars(holder):
+            return self._entry(vars(holder), name, rest)
+        if kind is np.ndarray and name in ("shape", "ndim", "size", "dtype"):
+            self.facts[id(holder), "type"] = _Fact(_SAME_TYPE, holder, holder.shape, holder.dtype)
+            return None
+        is_class = issubclass(kind, type)
+        classes = (*holder.__mro__, *kind.__mro__) if is_class else kind.__mro__
+        definitions = [vars(base)[name] for base in classes if name in vars(base)]
+        found = definitions[0] if definitions else _ABSENT
+        is_own = not is_class and name in attributes(holder)
+        self._pending += ((x, rest) for x in definitions[0 if is_own else 1 :])  # for `super()`
+        if isinstance(found, _STORED) or (is_own and not hasattr(type(found), "__set__")):
+            self._plain(holder, name, rest)
+        elif found is _ABSENT:
+            self._absent(holder, name, rest)
+        elif not hasattr(type(found), "__get__") or name == "__class__":
+            self._plain(holder, name, rest)
+        elif isinstance(found, types.WrapperDescriptorType | types.MethodDescriptorType):
+            if name != "__setattr__" and not (name in _WRITERS and kind in _CONTAINERS):
+                self._give_up(holder, rest)
+        else:
+            self._descriptor(holder, name, found, rest)
+
+    def _plain(self, holder: Any, name: str, rest: Steps) -> None:
+        value = getattr(holder, name, _ABSENT)
+        place = "getattr({0}, {1}, ABSENT)" if value is _ABSENT else _attribute_text(name)
+        self._note(place, holder, name, value, rest)
+
+    def _absent(self, holder: Any, name: str, rest: Steps) -> None:
+        """`__getattr__` may give it, and a module may load it only then."""
+        if type(holder).__dictoffset__ and not isinstance(holder, type):
+            self._note("{0}.__dict__.get({1}, ABSENT)", holder, name, _ABSENT)
+        if type(holder) is types.ModuleType:
+            self._pending.append((vars(holder).get("__getattr__"), ()))
+        if type(holder) is threading.local:
+            self._plain(holder, name, rest)
+        self._give_up(holder, (name, *rest))
+
+    def _descriptor(self, holder: Any, name: str, found: Any, rest: Steps) -> None:
+        """A method, or an attribute whose code this must not run."""
+        if isinstance(found, types.FunctionType | classmethod | staticmethod):
+            method = getattr(holder, name)
+            self.facts[id(holder), name] = _Fact(
+                _attribute_text(name) + " == {2}", holder, name, method
+            )
+            self._pending.append((method, rest))
+            return
+        owner = holder if isinstance(holder, type) else type(holder)
+        for base in owner.__mro__:
+            if _is_heap_type(base) and vars(base).get(name) is found:
+                self._note("{0}.__dict__[{1}]", base, name, found)
+        if isinstance(found, property) and found.fget:
+            self._give_up(types.MethodType(found.fget, holder), rest)
+        else:
+            self._absent(holder, name, rest)
+
+    def _escape(self, value: Any) -> None:
+        kind = type(value)
+        if issubclass(kind, _INERT) or str(kind.__module__).startswith("sympy"):
+            return
+        if kind is types.FunctionType:
+            self._function(value)
+        elif kind is types.MethodType and type(value.__func__) is types.FunctionType:
+            self._function(value.__func__, value.__self__)
+        elif issubclass(kind, Array):
+            version = value._storage.version
+            self.facts[id(value)] = _Fact("{0}._storage.version == {1}", value, version)
+            return
+        elif issubclass(kind, np.ndarray):
+            self.arrays.append(value)
+            self.facts[id(value)] = _array_fact(value)
+            self._pending += ((x, ()) for x in (value.flat if value.dtype.kind == "O" else ()))
+        elif issubclass(kind, _CONTAINERS):
+            self._contents(value)
+        elif issubclass(kind, bytearray | array.array | memoryview):
+            self.facts[id(value)] = _Fact("bytes({0}) == {1}", value, bytes(value))
+        elif kind is contextvars.ContextVar:
+            self._note("{0}.get({1})", value, _ABSENT, value.get(_ABSENT))
+        elif kind is types.BuiltinMethodType:
+            is_function = isinstance(value.__self__, types.ModuleType)
+            self._pending.append((None if is_function else value.__self__, ()))
+        elif kind in (weakref.ref, weakref.WeakMethod):
+            self._pending.append((value(), ()))
+        elif kind is functools.cached_property:
+            self._pending.append((value.func, ()))
+            return
+        elif kind is _CACHE:
+            self._cache(value)
+            return
+        elif not kind.__dictoffset__ or issubclass(kind, tuple | functools.partial):
+            self._opaque(value)
+        if kind is not types.MethodType and (kind.__dictoffset__ or _is_heap_type(kind)):
+            self._expose(value, () if isinstance(value, type) else _NOT_CALLED)
+
+    def _cache(self, cached: Any) -> None:
+        """Its function and its results. More results change nothing, but clearing them may."""
+        misses = cached.cache_info().misses
+        self.facts[id(cached)] = _Fact("{0}.cache_info().misses >= {1}", cached, misses)
+        for held in gc.get_referents(cached):
+            self._pending += ((x, ()) for x in (held.values() if type(held) is dict else [held]))
+
+    def _opaque(self, value: Any) -> None:
+        """Follow what the garbage collector knows that it holds."""
+        held = gc.get_referents(value)
+        if self._source(type(value).__module__) == "installed":
+            self.facts[id(value)] = _Fact("are_same(referents({0}), {1})", value, held)
+        elif not isinstance(value, _HOLDERS):
+            return
+        self._pending += ((x, ()) for x in held if x is not type(value))
+
+    def _contents(self, holder: Any) -> None:
+        is_mapping = isinstance(holder, dict | types.MappingProxyType)
+        items, values = list(holder), list(holder.values()) if is_mapping else []
+        if len(items) <= _FEW and type(holder) is list:
+            tests = [f"{{0}}[{i}] is {{{i + 1}}}" for i in range(len(items))]
+            fact = _Fact(" and ".join([f"len({{0}}) == {len(items)}", *tests]), holder, *items)
+        elif len(items) <= _FEW and type(holder) is dict and {*map(type, items)} <= {str}:
+            tests = [f"{{0}}[{{1}}[{i}]] is {{{i + 2}}}" for i in range(len(items))]
+            fact = _Fact(" and ".join(["[*{0}] == {1}", *tests]), holder, items, *values)
+        else:
+            more = " and are_same({0}.values(), {2})" if is_mapping else ""
+            fact = _Fact("are_same({0}, {1})" + more, holder, items, values)
+        self.facts[id(holder)] = fact
+        factory = holder.default_factory if type(holder) is collections.defaultdict else None
+        self._pending += ((x, ()) for x in (*items, *values, factory) if type(x) not in _ATOMS)
+
+    def _expose(self, value: Any, skipped: Collection[str]) -> None:
+        """Let the loose steps start from an object or a class, and call its special methods."""
+        kind = type(value)
+        if hasattr(kind, "_read_in_a_trace"):
+            self._pending += ((value, (name,)) for name in kind._read_in_a_trace)
+            return
+        owner = value if isinstance(value, type) else kind
+        classes = [x for x in owner.__mro__ if self._source(x.__module__) == "user"]
+        members = {name: x for base in classes for name, x in vars(base).items()}
+        own = {} if isinstance(value, type) else attributes(value)
+        for name in {*members, *own, _EVERY, "__dict__", *(["__class__"] if classes else [])}:
+            self._owners[name].append(value)
+            self._pending += ((value, steps) for steps in self._loose.get(name, ()))
+        is_record = records.fields(owner) is not None
+        for name, member in members.items():
+            is_special = _is_special(name) and isinstance(member, types.FunctionType)
+            if is_special and name not in skipped and not (is_record and name == "__eq__"):
+                self._pending.append((value, (name,)))
+        if is_record or self._is_read_unseen(kind):
+            self._pending += ((value, (name,)) for name in own)
+
+    def _is_read_unseen(self, kind: type) -> bool:
+        """Whether a library's methods may compute with an instance's attributes."""
+        if kind in (types.FunctionType, types.ModuleType):
+            return False
+        sources = {self._source(base.__module__) for base in kind.__mro__}
+        is_plain = issubclass(kind, Collection) or kind.__module__ in ("functools", "contextlib")
+        return is_plain or bool(sources & {"trusted", "installed"})
+
+    def _every_attribute(self, value: Any) -> None:
+        is_module = isinstance(value, types.ModuleType)
+        if is_module and self._source(value.__name__) != "user":
+            return
+        owner = value if isinstance(value, type) else type(value)
+        classes = (x for x in owner.__mro__ if self._source(x.__module__) == "user")
+        names = {*attributes(value), *(name for base in classes for name in vars(base))}
+        self._pending += ((value, (name,)) for name in names if not _is_special(name))
+        if type(value).__dictoffset__:
+            self.facts[id(value), _EVERY] = _Fact("len(vars({0})) == {1}", value, len(vars(value)))
+
+    def _function(self, f: types.FunctionType, instance: Any = _ABSENT) -> None:
+        code, scope = f.__code__, f.__globals__
+        cells = dict(zip(code.co_freevars, f.__closure__ or (), strict=True))
+        if not self._is_readable(f):
+            held = [*map(_in_cell, cells.values()), f.__defaults__, instance]
+            self._pending += ((x, ()) for x in held)
+            return
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            if getattr(f, name):
+                self._plain(f, name, ())
+        first = code.co_varnames[:1] if code.co_argcount and instance is not _ABSENT else ()
+        if not first or "super" in code.co_names:
+            self._pending.append((instance, ()))
+        self._stored |= _stores(code)
+        is_users = self._source(scope.get("__name__")) == "user"
+        for root, name, steps in _reads(code, frozenset((*cells, *first))):
+            if root == "known" and name in first:
+                self._pending.append((instance, steps))
+            elif root == "known" and (value := _in_cell(cells[name])) is not _ABSENT:
+                self._note("{0}.cell_contents", cells[name], name, value, steps)
+            elif root == "global":
+                self._entry(scope, name, steps)
+            elif not root:
+                self._any_object(steps)
+            if is_users:
+                self._reflection(_Read(root, name, steps), scope)
+
+    def _reflection(self, read: _Read, scope: dict[str, Any]) -> None:
+        """What is reached by a name that is not in the path."""
+        names = read.name, *read.steps
+        if not _REFLECTION.isdisjoint(names):
+            self._any_object((_EVERY,))
+        if not {"type", "replace"}.isdisjoint(names):
+            self._any_object(("__class__",))
+        if read.root == "import":
+            self._pending += ((x, ()) for x in _imported(read.name, scope.get("__package__") or ""))
+        if read.root == "global" and read.name in ("globals", "eval", "exec"):
+            self._pending += ((scope, ((x,),)) for x in list(scope) if not x.startswith("_"))
+
+    def _is_readable(self, f: types.FunctionType) -> bool:
+        source = self._source(f.__globals__.get("__name__"))
+        if source == "installed" and "." not in f.__qualname__.rpartition("<locals>.")[2]:
+            self._installed += 1
+            return self._installed <= _MOST_INSTALLED
+        return source == "user"
+
+    def _source(self, module: object) -> str:
+        """Whose a module is. The function's own package is the user's, wherever it lies."""
+        package = str(module).partition(".")[0]
+        source = _source(package)
+        return "user" if source == "installed" and package == self._package else source
+
+
+_HOLDERS: tuple[type, ...] = (
+    *(tuple, frozenset, slice, functools.partial, types.MethodType, types.MethodWrapperType),
+    *(type({}.keys()), type({}.values()), type({}.items()), property),
+)
+
+
+@functools.cache
+def _source(package: str) -> str:
+    if package in _TRUSTED:
+        return "trusted"
+    path = str(getattr(sys.modules.get(package), "__file__", None) or "")
+    if package != "__main__" and ("site-packages" in path or "dist-packages" in path):
+        return "installed"
+    is_standard = not path or path.startswith(sysconfig.get_path("stdlib"))
+    return "standard" if is_standard and package in sys.stdlib_module_names else "user"
+
+
+def _imported(name: str, package: str) -> list[Any]:
+    """The modules that an import of the name, absolute or relative, may give."""
+    parts = package.split(".")
+    names = [".".join(filter(None, [*parts[:count], name])) for count in range(len(parts) + 1)]
+    return [sys.modules.get(x) for x in (*names, name.partition(".")[0])]
+
+
+def _attribute_text(name: str) -> str:
+    is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return f"{{0}}.{name}" if is_plain else "getattr({0}, {1})"
+
+
+def _in_cell(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _ABSENT
+
+
+def _is_special(name: object) -> bool:
+    return str(name).startswith("__") and str(name).endswith("__")
+
+
+def _is_heap_type(kind: type) -> bool:
+    return bool(kind.__flags__ & 1 << 9)
+
+
+_SAME_TYPE = "{0}.shape == {1} and {0}.dtype is {2}"
+_ARRAY_FACTS: weakref.WeakValueDictionary[int, _Fact] = weakref.WeakValueDictionary()
+
+
+def _array_fact(value: Data) -> _Fact:
+    """All who watch an array share the copy of it, or the pages."""
+    fact = _ARRAY_FACTS.get(id(value))
+    if fact is None or not fact.holds():
+        text, values = _same_elements(np.asarray(value))
+        fact = _Fact(f"{_SAME_TYPE} and {text}", value, value.shape, value.dtype, *values)
+        _ARRAY_FACTS[id(value)] = fact
+    return fact
+
+
+def _same_elements(data: Data) -> tuple[str, list[Any]]:
+    low, high = np.lib.array_utils.byte_bounds(data)
+    # Pages at the ends may also hold other data, which is written all the time.
+    start, stop = low + -low % mmap.PAGESIZE, high - high % mmap.PAGESIZE
+    if data.nbytes >= _LARGE and start < stop and (pages := _Pages.protected(data, start, stop)):
+        text = "({3}.faults == faults or {3}.are_unwritten(faults)) and {4} == {5} and {6} == {7}"
+        return text, [pages, *_copy_and_view(low, start), *_copy_and_view(stop, high)]
+    if data.size and data.flags.forc:
+        return "{3} == {4}", [*_copy_and_view(low, high)]
+    return "{3}.tobytes() == {4}", [data, data.tobytes()]
+
+
+def _copy_and_view(start: int, stop: int) -> tuple[bytearray, memoryview]:
+    """A bytearray, because its `==` is one `memcmp`."""
+    whole = (ctypes.c_char * sys.maxsize).from_address(0)  # each length would be a new class
+    view = memoryview(whole).cast("B")[start:stop]
+    return bytearray(view), view
+
+
+class _Pages:
+    """Memory whose writes Linux 6.7 and later record: see its `admin-guide/mm/pagemap`.
+
+    The first write to a page takes a minor fault, which the kernel resolves by itself. So while
+    the process's count of faults stands still, there is no need even to ask.
+    """
+
+    _live: ClassVar["weakref.WeakSet[_Pages]"] = weakref.WeakSet()
+    _lock = threading.RLock()
+    _SYSTEM_CALLS = (("x86_64", 323), ("aarch64", 282))  # userfaultfd
+    _API, _REGISTER, _PROTECT, _SCAN = 0xC018AA3F, 0xC020AA00, 0xC018AA06, 0xC0606610
+
+    def __init__(self, start: int, stop: int) -> None:
+        self.start, self.stop, self.faults, self.is_written = start, stop, -1, False
+        self._found = np.empty(3, np.uint64)
+        only_if_tracked = written = 2
+        search = self._found.ctypes.data, 1, 1, 0, written, 0, written
+        self._question = struct.pack("12Q", 96, only_if_tracked, start, stop, 0, *search)
+
+    @classmethod
+    def protected(cls, data: Data, start: int, stop: int) -> "_Pages | None":
+        """None if the kernel will not, or if a file, a device or another process may write."""
+        owner: Any = data
+        while isinstance(owner, np.ndarray | memoryview) and _lender(owner) is not None:
+            owner = _lender(owner)
+        is_private = type(owner) in (bytes, bytearray) or (
+            isinstance(owner, np.ndarray) and owner.flags.owndata
+        )
+        with cls._lock:
+            if not is_private or not (files := cls._files()):
+                return None
+            for other in list(cls._live):  # protecting again erases what they would have found
+                if other.start < stop and start < other.stop:
+                    other.are_unwritten(-1)
+            try:
+                fcntl.ioctl(files[0], cls._REGISTER, struct.pack("4Q", start, stop - start, 2, 0))
+                fcntl.ioctl(files[0], cls._PROTECT, struct.pack("3Q", start, stop - start, 1))
+            except OSError:
+                return None
+            cls._live.add(pages := cls(start, stop))
+            return pages if pages.are_unwritten(-1) else None
+
+    def are_unwritten(self, faults: int) -> bool:
+        """`faults` was counted before this call."""
+        try:
+            if self.is_written or fcntl.ioctl(
+                self._files()[1], self._SCAN, bytearray(self._question)
+            ):
+                self.is_written = True
+        except OSError:
+            self.is_written = True
+        self.faults = -1 if self.is_written else faults
+        return not self.is_written
+
+    @staticmethod
+    @functools.cache
+    def _files() -> tuple[int, ...]:
+        """A userfaultfd and the page map, or nothing."""
+        number = dict(_Pages._SYSTEM_CALLS).get(platform.machine())
+        if sys.platform != "linux" or not number:
+            return ()
+        needs_no_privilege, asynchronous, unpopulated_too = 1, 1 << 15, 1 << 13
+        file = ctypes.CDLL(None).syscall(number, os.O_CLOEXEC | needs_no_privilege)
+        if file < 0:
+            return ()
+        try:
+            fcntl.ioctl(
+                file, _Pages._API, struct.pack("3Q", 0xAA, asynchronous | unpopulated_too, 0)
+            )
+            return file, os.open("/proc/self/pagemap", os.O_RDONLY)
+        except OSError:
+            os.close(file)
+            return ()
+
+    @classmethod
+    def forget(cls) -> None:
+        """A child of `fork` has none of its parent's protections, and its files tell of those."""
+        cls._lock = threading.RLock()
+        cls._files.cache_clear()
+        for pages in cls._live:
+            pages.faults, pages.is_written = -1, True
+
+
+def _lender(owner: Any) -> Any:
+    return owner.obj if isinstance(owner, memoryview) else owner.base
+
+
+os.register_at_fork(after_in_child=_Pages.forget)

@@ -1,0 +1,128 @@
+"""Finding a function that is already compiled for a graph that has just been traced.
+
+Nodes are interned, so two graphs are equal if one, put on the other's inputs, has its very outputs.
+Where a function is traced again and only some constants differ, those become hidden arguments.
+Their next values then need no compiler.
+"""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from graphc import ir
+from graphc.api.compilation import Compiled, Traced, closed
+from graphc.api.staging import Tree
+from graphc.ir import Node
+from graphc_runtime.dtypes import Data
+from graphc_runtime.trees import LEAF
+
+MOST_ALIKE = 16  # compiled functions of one form are kept
+MOST_FORMS = 1024
+
+
+class Build(NamedTuple):
+    form: object  # the types of its arguments, and all else that is not in its graph
+    compiled: Compiled
+
+
+class Builds:
+    """What one function has been compiled to."""
+
+    def __init__(self, target: str, find_nan: bool) -> None:
+        self._options = target, find_nan
+        self._by_form: dict[object, list[Compiled]] = {}
+
+    def all(self) -> list[Build]:
+        return [Build(form, x) for form, alike in list(self._by_form.items()) for x in alike]
+
+    def add(self, builds: Iterable[Build]) -> None:
+        """Take them in, behind those that are here."""
+        for form, compiled in builds:
+            if len(alike := self._by_form.get(form, [])) < MOST_FORMS:
+                self._by_form[form] = [*alike, compiled]
+
+    def find(self, traced: Traced, is_retrace: bool) -> tuple[Build, tuple[Data, ...]]:
+        """The compiled function, and what it takes after the traced one's own arguments."""
+        trees = (*(tree.structure for _, tree in traced.arguments), traced.results.structure)
+        slots = tuple((x.params[0].name, x.dtype, x.shape) for x in traced.inputs)
+        form = self._options, slots, traced.effects, *(tree.exact() for tree in trees)
+        alike = self._by_form.get(form, [])
+        compiled, hidden = self._among(alike, traced, is_retrace)
+        others = [x for x in alike if x is not compiled]
+        self._by_form[form] = [compiled, *others[: max(MOST_ALIKE, len(alike)) - 1]]
+        if len(self._by_form) > MOST_FORMS:
+            del self._by_form[next(iter(self._by_form))]
+        return Build(form, compiled), tuple(x.params[0].data for x in hidden)
+
+    def _among(
+        self, alike: list[Compiled], traced: Traced, is_retrace: bool
+    ) -> tuple[Compiled, list[Node]]:
+        if not alike:
+            return traced.compiled(*self._options), []
+        outputs = ir.finish(closed(traced.results.nodes, traced.inputs))
+        constants, outline = _survey(outputs)
+        nearest: list[Node] | None = None
+        for compiled in alike:
+            theirs, their_outline = _survey(compiled._graph.outputs)
+            if their_outline == outline:
+                moving = sorted(filter(self._can_move, constants - theirs), key=lambda x: x.serial)
+                if _is_same(compiled, [*traced.inputs, *moving], outputs):
+                    return compiled, moving
+                nearest = moving if nearest is None else nearest
+        moving = nearest if nearest and is_retrace else []
+        variables = [ir.variable("captured", x.dtype, x.shape) for x in moving]
+        hidden = [("captured", Tree([x], LEAF)) for x in variables]
+        outputs = _replaced(outputs, dict(zip(moving, variables, strict=True)))
+        traced = traced._replace(arguments=[*traced.arguments, *hidden])
+        return traced.compiled(*self._options, outputs), moving
+
+    def _can_move(self, constant: Node) -> bool:
+        """A GPU keeps a constant, but is sent an argument at each call. A large one is not in the
+        source, so nvcc's earlier work still serves."""
+        shape: Any = constant.shape
+        return not self._options[0].startswith("cuda") or math.prod(shape) <= ir.FOLD_LIMIT
+
+
+def _survey(outputs: list[Node]) -> tuple[set[Node], object]:
+    """The graph's constants, and a summary that does not depend on their values."""
+    nodes = list(ir.with_bodies(ir.topological(outputs)))
+    outline = collections.Counter((x.op, x.dtype, x.shape) for x in nodes if x.operands)
+    return {x for x in nodes if x.op is ir.CONSTANT}, outline
+
+
+def _is_same(compiled: Compiled, inputs: list[Node], outputs: list[Node]) -> bool:
+    graph = compiled._graph
+    if [(x.dtype, x.shape) for x in inputs] != [(x.dtype, x.shape) for x in graph.inputs]:
+        return False
+    return _replaced(outputs, dict(zip(inputs, graph.inputs, strict=True))) == graph.outputs
+
+
+def _replaced(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
+    """As `ir.substitute`, but also for constants inside loops."""
+    constants = [x for x in values if x.op is ir.CONSTANT]
+    return ir.substitute(_hoisted(outputs, constants) if constants else outputs, values)
+
+
+def _hoisted(outputs: Sequence[Node], constants: list[Node]) -> list[Node]:
+    """The outputs, whose loops take these constants as operands if they use them."""
+
+    def rule(node: Node) -> Node | None:
+        if node.op is not ir.LOOP:
+            return None
+        body, course = node.params
+        body.claim()
+        inner = _hoisted(body.outputs, constants)
+        used = set(ir.topological(inner))
+        if not (taken := [x for x in constants if x in used]):
+            return None
+        places = enumerate(taken, len(body.parameters))
+        more = [ir.PARAMETER.apply((), (place, x.dtype, x.shape)) for place, x in places]
+        inner = ir.substitute(inner, dict(zip(taken, more, strict=True)))
+        origins = {x: x.origin for x in ir.topological(inner) if x.operands}
+        parameters = (*body.parameters, *more)
+        body = dataclasses.replace(body, parameters=parameters, outputs=(*inner,), origins=origins)
+        return ir.LOOP.apply([*node.operands, *taken], (body, course))
+
+    return ir.rewrite(outputs, rule)

@@ -1,0 +1,403 @@
+"""Writes to a function's arguments, which are stored, or reach a result, or are refused.
+
+A traced function works on copies. Each value that it writes to one is hidden behind a new variable,
+a *mark*, until it returns. So the results depend on a mark just if they have read that write,
+however the graph has been simplified.
+"""
+
+import copy
+import functools
+import math
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc import ir
+from graphc.arrays import Array, tracing
+from graphc.arrays.indexing import Indexable
+from graphc.arrays.selection import NEW, Run, Selection
+from graphc.arrays.storage import Relay, Storage
+from graphc.ir import Node
+from graphc_runtime import records
+from graphc_runtime.errors import ArgumentError, DTypeError, UnsupportedError, user_line
+from graphc_runtime.exactness import attributes
+from graphc_runtime.signature import Slot, device_interface
+from graphc_runtime.trees import Labelled, Structure, assemble, flatten, parts_of
+
+# What reads one of these may be built from its operands instead.
+_SEEN_THROUGH = {
+    *(ir.BROADCAST, ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.PAD, ir.CONCATENATE),
+    *(ir.CAST, ir.NEGATIVE, ir.NOT, ir.SELECT),
+}
+_HARDEST = 100_000  # steps of NumPy's search for an element that two arrays share
+
+
+class ReadOnlyError(ArgumentError, ValueError):
+    """A ValueError, as in NumPy."""
+
+
+class _Marked(Storage):
+    """The elements of a copy. `is_written` also counts writes to copies of it."""
+
+    __slots__ = ("is_written", "marks")
+
+    def __init__(self, source: Storage, marks: dict[Node, Node]) -> None:
+        self.contents, self.dtype, self.shape = source.contents, source.dtype, source.shape
+        self.depth, self.version, self.lender = source.depth, 0, None
+        self.marks, self.is_written = marks, False
+
+    def update(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
+        def marked(old: Node) -> Node:
+            value, axes = ir.unbroadcast(ir.set_origin(change(old), user_line()))
+            mark = ir.variable("written", value.dtype, value.shape)
+            mark.origin, self.marks[mark] = user_line(), value
+            return ir.broadcast(mark, selection.shape, axes)
+
+        super().update(selection, marked, name)
+        self.is_written = True
+
+
+class _Cell(Array):
+    """A NumPy array without axes, which `+=` updates, where it would replace a scalar."""
+
+    __slots__ = ()
+
+    def _update(self, name: str, result: Any) -> Any:
+        return result if result is NotImplemented else self._store(name, result)
+
+
+class _Copy(NamedTuple):
+    path: str
+    given: Any
+    source: Any  # the caller's array, for which a transform has given a fresh variable
+    array: Any
+
+
+class Call:
+    """One traced call of `f` on copies of the arguments, which errors name by their `paths`.
+
+    `sources` has, by id, what some of the Arrays stand for.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        f: Callable[..., Any],
+        arguments: Sequence[Any],
+        paths: Sequence[str],
+        sources: Mapping[int, Any],
+        is_outermost: bool = False,
+        traced: Collection[int] = (),
+    ) -> None:
+        self._name, self._sources, self._traced = name, sources, traced
+        self._is_outermost = is_outermost
+        self._again = functools.partial(Call, name, f, arguments, paths, sources)
+        self._copies: list[_Copy] = []
+        self._containers: list[tuple[str, Any, dict[Any, Any]]] = []
+        self._marks: dict[Node, Node] = {}
+        with tracing():
+            self.result = f(*map(self._passed, arguments, paths))
+        self._written = list(filter(_is_written, self._copies))
+        for each in self._written:
+            self._require_alone(each)
+            if isinstance(each.source, Array) and isinstance(owner := _owner(each.source), _Marked):
+                owner.is_written = True
+
+    def _passed(self, value: Any, path: str) -> Any:
+        if isinstance(value, Array) or (type(value) is np.ndarray and value.ndim):
+            source = self._sources.get(id(value), value)
+            self._copies.append(_Copy(path, value, source, self._copy(value, source)))
+            return self._copies[-1].array
+        if isinstance(value, Labelled):
+            return value._of(self._passed(value._array, path), value._labels)
+        kind, parts = type(value), parts_of(value)
+        # Other containers may be more than their parts, so they are copied only if they must be.
+        needy = Array | np.ndarray if kind in (list, tuple, dict) else Array
+        if parts is None or not (
+            self._is_outermost or any(isinstance(x, needy) for x in flatten(value)[0])
+        ):
+            return value
+        steps = Structure(kind)
+        parts = {key: self._passed(x, path + steps.step(key)) for key, x in parts.items()}
+        factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
+        twin = assemble(kind, tuple(parts), list(parts.values()), factory)
+        if records.fields(kind) is not None:
+            for key, x in attributes(value).items():
+                object.__setattr__(twin, key, parts.get(key, x))
+        self._containers.append((path, twin, parts))
+        return twin
+
+    def _copy(self, value: Any, source: Any) -> Any:
+        if id(value) in self._traced:
+            value = Array(ir.variable("argument", value.dtype, value.shape))
+        if not isinstance(value, Array):
+            return np.array(value).view(Indexable)
+        array = copy.copy(value)
+        array._storage = _Marked(array._storage, self._marks)
+        if isinstance(source, _Cell) or (isinstance(source, np.ndarray) and not source.ndim):
+            array.__class__ = _Cell
+        return array
+
+    def _require_alone(self, written: _Copy) -> None:
+        for other in self._copies:
+            if other is not written and overlap(written.source, other.source):
+                raise overlap_error(self._name, written.path, other.path)
+
+    def written(self) -> list[Any]:
+        """The given arrays that the function wrote to, if only in a transform's copy."""
+        return [each.given for each in self._written]
+
+    def updates(self) -> list[tuple[Any, Any]]:
+        """Each given array that the function updated, with its new value."""
+        for path, _ in self._replaced():
+            raise UnsupportedError(
+                f"{self._name}: expected only arrays to be updated in place, but {path} is set "
+                "or removed, which the caller would not see. Assign to `[...]` of an array, "
+                "or return the new value."
+            )
+        traced = [
+            x for x in self._written if isinstance(x.array, Array) and x.array._storage.version
+        ]
+        nodes = self._resolved([x.array._node for x in traced])[0]
+        data = [(x.given, x.array) for x in self._written if not isinstance(x.array, Array)]
+        return [*zip((x.given for x in traced), map(Array, nodes), strict=True), *data]
+
+    def store(self) -> None:
+        """Give the caller's arrays their new values."""
+        for each in self._written:
+            if not isinstance(each.given, Array):
+                _require_writable(each.given, each.path)
+        for given, value in self.updates():
+            given[...] = value
+
+    def checked_result(self) -> Any:
+        """The result, which every write must have reached."""
+        replaced = [(p, x) for p, new in self._replaced() for x in _arrays_in(new)]
+        if not (self._written or replaced):
+            return self.result
+        arrays = _arrays_in(self.result)
+        nodes, read = self._resolved([x._node for x in arrays])
+        for each in self._written:
+            if isinstance(each.array, Array):
+                self._require_read(each, read)
+        used = set(ir.topological(nodes)) if replaced else set()
+        for path, array in replaced:
+            if not _is_among(self._resolved([array._node])[0][0], used):
+                raise self._lost(path, array._node)
+        self._require_data_read()
+        for array, node in zip(arrays, nodes, strict=True):
+            if node is not array._node:
+                Array.__init__(array, node, array._weak)
+        return self.result
+
+    def _require_read(self, written: _Copy, read: set[Node]) -> None:
+        last = written.array._node
+        for node in ir.topological([last], since=self._first_serial()):
+            is_lost = node in self._marks and node not in read
+            if is_lost and self._resolved([last])[0][0] is not getattr(
+                written.given, "_node", None
+            ):
+                raise self._lost(written.path, node)
+
+    def _require_data_read(self) -> None:
+        """NumPy does not tell who reads its data, so trace again with Arrays in its place."""
+        traced = {id(x.given) for x in self._written if not isinstance(x.array, Array)}
+        if traced and not self._traced:
+            try:
+                again = self._again(traced=traced)
+            except Exception:
+                return  # the function needs their values, so it does read them
+            again.checked_result()
+
+    def _lost(self, path: str, node: Node) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self._name}: expected the write to {path} to reach a result, since the caller's is "
+            "left alone. Return it too, or write to a `.copy()`; only a jitted function that "
+            "returns None updates its arguments.",
+            node.origin,
+        )
+
+    def _replaced(self) -> Iterable[tuple[str, Any]]:
+        """The entries of the arguments' containers that are not what they were."""
+        for path, container, before in self._containers:
+            now = parts_of(container) or {}
+            for key in now | before:
+                if key not in now or key not in before or now[key] is not before[key]:
+                    yield path + Structure(type(container)).step(key), now.get(key)
+
+    def _first_serial(self) -> int:
+        return next(iter(self._marks)).serial if self._marks else sys.maxsize
+
+    def _resolved(self, outputs: list[Node]) -> tuple[list[Node], set[Node]]:
+        """The outputs without marks, and the nodes that they were built from."""
+        first, seen, pending = self._first_serial(), set(), list(outputs)
+        while pending:
+            node = pending.pop()
+            if node.serial >= first and node not in seen:
+                seen.add(node)
+                pending += [self._marks[node]] if node in self._marks else node.operands
+        new: dict[Node, Node] = {}
+        for node in sorted(seen, key=lambda node: node.serial):
+            if value := self._marks.get(node):
+                new[node] = new.get(value, value)
+            else:
+                new[node] = ir.rebuild(node, [new.get(x, x) for x in node.operands])
+        return [new.get(x, x) for x in outputs], seen
+
+
+def call(
+    name: str,
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    sources: Mapping[int, Any] | None = None,
+) -> Any:
+    """`f(*args, **kwargs)`, traced, for a transform that leaves the caller's arrays alone."""
+    keys, count = list(kwargs or {}), len(args)
+
+    def flat(*values: Any) -> Any:
+        return f(*values[:count], **dict(zip(keys, values[count:], strict=True)))
+
+    paths = [*(f"args[{place}]" for place in range(count)), *keys]
+    values = [*args, *(kwargs or {}).values()]
+    return Call(name, flat, values, paths, sources or {}).checked_result()
+
+
+def _arrays_in(tree: Any) -> list[Array]:
+    return [leaf for leaf in flatten(tree)[0] if isinstance(leaf, Array)]
+
+
+def _is_written(each: _Copy) -> bool:
+    if isinstance(each.array, Array):
+        return isinstance(storage := each.array._storage, _Marked) and storage.is_written
+    old, new = each.given, np.asarray(each.array)
+    if old.dtype.kind not in "biuf" or old.shape != new.shape:
+        return False
+    differs = old != new
+    return bool(differs.any() and (differs & ((old == old) | (new == new))).any())
+
+
+def _is_among(node: Node, used: set[Node]) -> bool:
+    """Whether the node may have gone into the used ones."""
+    seen, pending = set(), [node]
+    while pending:
+        node = pending.pop()
+        if node in used or node.op is ir.CONSTANT:
+            return True
+        if node.op in _SEEN_THROUGH and node not in seen:
+            seen.add(node)
+            pending += node.operands
+    return False
+
+
+class Effects(NamedTuple):
+    """The leaves that a compiled function writes to. If they `are_stored`, they are its results."""
+
+    written: tuple[int, ...]
+    are_stored: tuple[int, ...]
+
+    def apply(
+        self, slots: Sequence[Slot], leaves: Sequence[Any], result: Any, captured: Sequence[Any]
+    ) -> Any:
+        """What the call gives, after the checks that depend on where the arguments lie."""
+        for place in self.written:
+            array = leaves[place]
+            for position, other in enumerate(leaves):
+                if position != place and overlap(array, other):
+                    raise overlap_error("call", slots[place].name, slots[position].name)
+            for other in captured:
+                if overlap(array, other):
+                    raise overlap_error("call", slots[place].name, "an array that it captures")
+        if not self.are_stored:
+            return result
+        for place in self.are_stored:
+            _require_updatable(leaves[place], slots[place])
+        for position, place in enumerate(self.are_stored):
+            value = result[position]
+            leaves[place][...] = value if type(value) is np.ndarray else np.asarray(value)
+        return None
+
+
+def _require_updatable(array: Any, slot: Slot) -> None:
+    if not isinstance(array, np.ndarray):
+        raise ArgumentError(
+            f"argument {slot.name}: expected a NumPy array to update in place, got "
+            f"{type(array).__name__}. Pass one, or return the new value."
+        )
+    if array.dtype is not slot.dtype and array.dtype.newbyteorder("=") != slot.dtype:
+        raise DTypeError(
+            f"argument {slot.name}: expected {slot.dtype} to update in place, got {array.dtype}."
+        )
+    _require_writable(array, slot.name)
+
+
+def _require_writable(array: Any, path: str) -> None:
+    if not array.flags.writeable:
+        raise ReadOnlyError(
+            f"argument {path}: expected an array to update in place, got a read-only one. "
+            "Pass a `.copy()`."
+        )
+
+
+def overlap_error(name: str, written: str, other: str) -> ArgumentError:
+    return ArgumentError(
+        f"{name}: expected {written}, which the function writes to, to share no memory, "
+        f"but it overlaps {other}. Pass a `.copy()` of one."
+    )
+
+
+def overlap(a: Any, b: Any) -> bool:
+    """Whether a write to one array may show in the other."""
+    if type(a) is np.ndarray is type(b):
+        if a.base is None and b.base is None:
+            return a is b
+        try:
+            return bool(np.shares_memory(a, b, _HARDEST))  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return True
+    if isinstance(b, float | int | np.generic) or isinstance(a, float | int | np.generic):
+        return False
+    if isinstance(a, Array) or isinstance(b, Array):
+        return isinstance(a, Array) and isinstance(b, Array) and _views_meet(a, b)
+    first, second = _on_device(a), _on_device(b)
+    if first is None and second is None:
+        return overlap(np.asarray(a), np.asarray(b))
+    return first is not None and second is not None and _ranges_meet(first, second)
+
+
+def _on_device(array: Any) -> range | None:
+    """Its addresses. Only contiguous arrays are taken from a device."""
+    if (interface := device_interface(array, "call")) is None:
+        return None
+    start, itemsize = interface["data"][0], np.dtype(interface["typestr"]).itemsize
+    return range(start, start + itemsize * math.prod(interface["shape"]))
+
+
+def _owner(array: Array) -> Storage:
+    storage = array._storage
+    while isinstance(storage, Relay) or storage.lender:
+        storage = storage.lender[0] if storage.lender else storage._owner  # type: ignore[attr-defined]
+    return storage
+
+
+def _views_meet(a: Array, b: Array) -> bool:
+    if a._storage is not b._storage or not (a._selection and b._selection):
+        return _owner(a) is _owner(b)
+    views = a._selection, b._selection
+    runs = (sorted(x for x in (*view.runs, *view.picks) if x.axis != NEW) for view in views)
+    return all(_ranges_meet(_indices(x), _indices(y)) for x, y in zip(*runs, strict=True))
+
+
+def _indices(run: Run) -> range:
+    """Rising, and all that it may have if that depends on a named size."""
+    _, start, length, step = run
+    if isinstance(start, int) and isinstance(length, int):
+        return range(start, start + length * step, step)[:: 1 if step > 0 else -1]
+    return range(start, sys.maxsize, step) if isinstance(start, int) and step > 0 else range(2**62)
+
+
+def _ranges_meet(a: range, b: range) -> bool:
+    rest = a[max(0, -((a.start - b.start) // a.step)) :]
+    return any(index in b for index in rest[: b.step])

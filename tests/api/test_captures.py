@@ -1,0 +1,375 @@
+"""A jitted function follows what it captures, and traces and compiles no more than it must."""
+
+import argparse
+import collections
+import contextvars
+import dataclasses
+import functools
+import gc as collector
+import logging
+import os
+import pickle
+import sys
+import threading
+import types
+import weakref
+
+import numpy as np
+import pytest
+import scipy.interpolate
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import graphc as gc
+from graphc.api import captures
+from graphc.api.compilation import Compiled
+
+X = np.array([1.0, 2.0, 3.0])
+LARGE = 40_000  # elements, so that the kernel is asked where it can tell
+
+
+def jit(f, **options):
+    return gc.jit(f, "numpy", **options)
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    made, start = [], Compiled.__init__
+    monkeypatch.setattr(Compiled, "__init__", lambda *args: made.append(1) or start(*args))
+    return made
+
+
+@pytest.fixture(params=["by pages", "by comparing"])
+def either_way(request, monkeypatch):
+    if request.param == "by comparing":
+        monkeypatch.setattr(captures._Pages, "protected", lambda *_: None)
+
+
+# Each defines `f`, which gives `k * x`, and then sets k from 2 to 5.
+PROGRAMS = {
+    "global": ("k = 2\ndef f(x): return k * x", "k = 5"),
+    "helper": ("k = 2\ndef g(): return k\ndef f(x): return g() * x", "k = 5"),
+    "redefined helper": ("def g(): return 2\ndef f(x): return g() * x", "def g(): return 5"),
+    "shadowed builtin": ("def f(x): return abs(2) * x", "abs = lambda _: 5"),
+    "comprehension": ("k = 2\ndef f(x): return [k * x for _ in 'a'][0]", "k = 5"),
+    "either": ("a = b = Space(k=2)\ndef f(x): return (a if x.ndim else b).k * x", "a.k = 5"),
+    "cell": (
+        "def make(k):\n def put(v):\n  nonlocal k; k = v\n return lambda x: k * x, put\n"
+        "f, put = make(2)",
+        "put(5)",
+    ),
+    "default": ("def f(x, k=2): return k * x", "f.__defaults__ = (5,)"),
+    "keyword default": ("def f(x, *, k=2): return k * x", "f.__kwdefaults__['k'] = 5"),
+    "array default": ("a = np.array(2)\ndef f(x, k=a): return k * x", "a[()] = 5"),
+    "code": ("def f(x): return 2 * x", "f.__code__ = (lambda x: 5 * x).__code__"),
+    "function attribute": ("def f(x): return f.k * x\nf.k = 2", "f.k = 5"),
+    "module": ("def f(x): return settings.k * x", "settings.k = 5"),
+    "import": ("def f(x):\n import settings\n return settings.k * x", "settings.k = 5"),
+    "from": ("def f(x):\n from settings import k\n return k * x", "settings.k = 5"),
+    "module passed": ("g = lambda m: m.k\ndef f(x): return g(settings) * x", "settings.k = 5"),
+    "globals()": ("k = 2\ndef f(x): return globals()['k'] * x", "k = 5"),
+    "entry": ("d = {'a': [1, 2]}\ndef f(x): return d['a'][-1] * x", "d['a'].append(5)"),
+    "get": ("d = {}\ndef f(x): return d.get('k', 2) * x", "d['k'] = 5"),
+    "long list": ("a = [2] + [0] * 20\ndef f(x): return sum(a) * x", "a[15] = 3"),
+    "set": ("s = {2}\ndef f(x): return max(s) * x", "s.add(5)"),
+    "deque": ("q = collections.deque([2], 1)\ndef f(x): return q[0] * x", "q.append(5)"),
+    "chain map": ("d = collections.ChainMap({'k': 2})\ndef f(x): return d['k'] * x", "d['k'] = 5"),
+    "view": ("d = {1: 2}; v = d.values()\ndef f(x): return sum(v) * x", "d[1] = 5"),
+    "bound get": ("d = {1: 2}; get = d.get\ndef f(x): return get(1) * x", "d[1] = 5"),
+    "tuple": ("t = ([2],)\ndef f(x): return t[0][0] * x", "t[0][0] = 5"),
+    "bytearray": ("b = bytearray([2])\ndef f(x): return b[0] * x", "b[0] = 5"),
+    "namespace": ("n = argparse.Namespace(k=2)\ndef f(x): return vars(n)['k'] * x", "n.k = 5"),
+    "getattr": ("n = Space()\ndef f(x): return getattr(n, 'k', 2) * x", "n.k = 5"),
+    "context": ("v = contextvars.ContextVar('v')\ndef f(x): return v.get(2) * x", "v.set(5)"),
+    "thread": ("t = threading.local(); t.k = 2\ndef f(x): return t.k * x", "t.k = 5"),
+    "self": ("m = Model(); f = m.times", "m.k = 5"),
+    "class": ("m = Model(); f = m.times", "Model.k = 5"),
+    "method": ("m = Model(); f = lambda x: m.times(x)", "Model.times = lambda _, x: 5 * x"),
+    "own method": ("m = Model(); f = lambda x: m.times(x)", "m.times = lambda x: 5 * x"),
+    "callable": ("f = Model()", "f.k = 5"),
+    "layers": ("ms = [Model()]\ndef f(x): return sum(m(x) for m in ms)", "ms[0].k = 5"),
+    "property": ("m = Model()\ndef f(x): return m.same * x", "m.k = 5"),
+    "class method": ("def f(x): return Model.shared() * x", "Model.k = 5"),
+    "super": ("class B(Model):\n def times(s, x): return super().times(x)\nf = B()", "f.k = 5"),
+    "slots": ("class S: __slots__ = 'k'\ns = S(); s.k = 2\ndef f(x): return s.k * x", "s.k = 5"),
+    "__getattr__": (
+        "class D(dict): __getattr__ = dict.__getitem__\nd = D(k=2)\ndef f(x): return d.k * x",
+        "d['k'] = 5",
+    ),
+    "dataclass": (
+        "d = dataclasses.make_dataclass('D', ['k'])(2)\n"
+        "def f(x): return dataclasses.astuple(d)[0] * x",
+        "d.k = 5",
+    ),
+    "partial": ("m = Model(); f = functools.partial(lambda m, x: m.k * x, m)", "m.k = 5"),
+    "keywords": ("f = functools.partial(lambda x, k: k * x, k=2)", "f.keywords['k'] = 5"),
+    "grad": ("k = 2; f = gc.grad(lambda x: k * np.sum(x * x) / 2)", "k = 5"),
+    "vmap": ("k = 2; f = gc.vmap(gc.jit(lambda x: k * x))", "k = 5"),
+    "rule": (
+        "k = 2; g = gc.custom_jvp(np.sin); g.defjvps(lambda t, y, x: k * x * t)\n"
+        "f = gc.vmap(gc.grad(g))",
+        "k = 5",
+    ),
+    "scan": ("k = 2\ndef f(x): return gc.scan(lambda c, r: (c, k * r), 0, x)[1]", "k = 5"),
+    "chain": ("k = 2; c = gc.nn.Chain(lambda x: k * x); f = lambda x: c([None], x)", "k = 5"),
+    "components": ("p = gc.Components(k=2.0)\ndef f(x): return p.k * x", "p.k = 5"),
+    "Array": ("a = gc.constant([2.0])\ndef f(x): return a * x", "a[0] = 5"),
+    "consumed": ("a = np.ones(2)\ndef f(x): return a.sum() * x", "a[0] = 4"),
+    "base": ("a = np.ones(4); v = a[::2]\ndef f(x): return v.sum() * x", "a[2] = 4"),
+    "shape": ("a = np.ones((2, 5))\ndef f(x): return a.shape[0] * x", "a = a.T"),
+    "objects": ("a = np.array([Model()])\ndef f(x): return a[0].k * x", "a[0].k = 5"),
+    "sparse": ("s = scipy.sparse.csr_array([[2]])\ndef f(x): return s.sum() * x", "s.data[0] = 5"),
+    "spline": (
+        "s = scipy.interpolate.PPoly([[2.0]], [0, 1])\ndef f(x): return s(0.5) * x",
+        "s.c[0, 0] = 5",
+    ),
+    "singleton": ("one = functools.cache(Model)\ndef f(x): return one().k * x", "one().k = 5"),
+    "cleared": (
+        "k = [2]; get = functools.lru_cache(k.pop)\ndef f(x): return get() * x",
+        "k.append(5); get.cache_clear()",
+    ),
+    "proxy": ("m = Model(); p = weakref.proxy(m)\ndef f(x): return p.k * x", "m.k = 5"),
+    "lazy": ("d = {}\ndef f(x): return d.setdefault('k', 2) * x", "d['k'] = 5"),
+    "cached": ("m = Model()\ndef f(x): return m.cached * x", "m.k = 5; del m.cached"),
+}
+PRELUDE = """
+class Model:
+    k = 2
+    same = property(lambda self: self.k)
+    cached = functools.cached_property(lambda self: self.k)
+    shared = classmethod(lambda cls: cls.k)
+    def times(self, x): return self.k * x
+    def __call__(self, x): return self.times(x)
+"""
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_change_shows(name, monkeypatch):
+    settings = types.ModuleType("settings")
+    settings.k = 2
+    monkeypatch.setitem(sys.modules, "settings", settings)
+    modules = (argparse, collections, contextvars, dataclasses, functools, scipy, threading)
+    scope = {"__name__": "program", "gc": gc, "np": np, "Space": types.SimpleNamespace}
+    scope |= {x.__name__: x for x in (*modules, settings, weakref)}
+    exec(PRELUDE + PROGRAMS[name][0], scope)
+    f = jit(scope["f"])
+    assert_allclose(f(X), 2 * X)
+    assert f._latest[0](), "nothing has changed yet"
+    exec(PROGRAMS[name][1], scope)
+    assert_allclose(f(X), 5 * X)
+
+
+def test_the_quick_call_follows_too_but_a_compiled_function_does_not(target):
+    weights, k = np.ones(3), 1.0
+    f = gc.jit(lambda x: k * (weights @ x), target)
+    snapshot = f.compile(X)
+    for k in (1.0, 1.0, 2.0, 2.0, 3.0, 3.0, 1.0):
+        assert [f(X), f(X), snapshot(X)] == [k * (weights @ X)] * 2 + [6]
+        weights[0] += k
+
+
+def test_equal_values_of_other_types():
+    f = jit(lambda x: x * k)
+    for k in (1, 1.0, True, 0.0, -0.0, np.float32(0)):
+        assert f(np.ones(1, np.int32)).tobytes() == (np.ones(1, np.int32) * k).tobytes()
+
+
+def test_a_deleted_variable_is_an_error():
+    scope = {"k": 2}
+    f = jit(eval("lambda x: k * x", scope))
+    f(X), scope.pop("k")
+    with pytest.raises(NameError):
+        f(X)
+
+
+def test_what_arguments_lead_to():
+    class Options:
+        k, table = 2, np.ones(2)
+
+    @dataclasses.dataclass
+    class Point:
+        x: float
+        k = 1
+
+        def scaled(self):
+            return self.k * self.x
+
+    options = Options()
+    f = jit(lambda p, o: p.scaled() * o.k * o.table.sum(), static_argnums=1)
+    g = jit(lambda self, x: self.k * x, static_argnums=0)
+    assert [f(Point(1.0), options), g(options, 1.0)] == [4, 2]
+    options.k = 3
+    assert [f(Point(1.0), options), g(options, 1.0)] == [6, 3]
+    options.table[0] = 2
+    assert f(Point(1.0), options) == 9
+    Point.k = 10
+    assert f(Point(1.0), options) == 90
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[3:-5], np.s_[::-2]], ids=str)
+def test_any_element_of_a_large_array(view, either_way):
+    whole, traces = np.zeros(LARGE), []
+    a = whole[view]
+    f, g = jit(lambda x: traces.append(1) or x + a.sum()), jit(lambda x: x - whole.sum())
+    for count, place in enumerate([0, len(a) // 2, len(a) // 2, -1], 1):
+        a[place] += 1
+        assert [g(0.0), f(0.0), g(0.0), f(0.0), len(traces)] == [-count, count] * 2 + [count]
+
+
+def test_writes_by_the_kernel_by_a_thread_and_through_a_file(tmp_path):
+    a, mapped = np.zeros(LARGE), np.memmap(tmp_path / "mapped", float, "w+", shape=LARGE)
+    f = jit(lambda x: x + a.sum() + mapped.sum())
+    assert f(0.0) == 0
+    np.ones(1).tofile(tmp_path / "one")
+    with open(tmp_path / "one", "rb", buffering=0) as file:
+        file.readinto(a[LARGE // 2 :])
+    assert f(0.0) == 1
+    (thread := threading.Thread(target=a.__setitem__, args=(LARGE // 3, 1))).start()
+    thread.join()
+    assert f(0.0) == 2
+    with open(tmp_path / "mapped", "r+b") as file:
+        file.seek(4 * LARGE), file.write(np.ones(1).tobytes())
+    assert f(0.0) == 3 and a.flags.writeable
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_has_its_own_array():
+    a = np.zeros(LARGE)
+    f = jit(lambda x: x + a.sum())
+    f(0.0)
+    if not (child := os.fork()):
+        try:
+            for _ in range(2):
+                a[LARGE // 2] += 1
+                status = int(f(0.0))
+        finally:
+            os._exit(locals().get("status", 9))
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+    assert f(0.0) == 0
+
+
+def test_state_that_tracing_changes_causes_no_trace():
+    count, log, cache = 0, [], {}
+
+    def counted(x):
+        nonlocal count
+        count += 1
+        log.append(len(log))
+        logging.getLogger("model").debug("traced")
+        return x * cache.setdefault(x.shape, 2)
+
+    f, g = jit(counted), jit(lambda x: -counted(x))
+    cache.update({(3,): 2})
+    for _ in range(3):
+        f(X[:2]), g(X[:2]), f(X), g(X)
+    assert count == 4
+
+
+def test_a_change_by_another_thread_during_the_trace():
+    a, is_read, is_changed, is_over = np.ones(1), *(threading.Event() for _ in range(3))
+
+    def change():
+        is_read.wait(), a.fill(2), is_changed.set(), is_over.wait()
+
+    def slow(x):
+        y = a[0] * x
+        is_read.set(), is_changed.wait()
+        return y
+
+    threading.Thread(target=change, daemon=True).start()
+    f = jit(slow)
+    assert [f(1.0), f(1.0)] == [1, 2]
+    is_over.set()
+
+
+def test_an_unrelated_change_causes_no_trace():
+    @dataclasses.dataclass
+    class Trainer:
+        options: dict
+        step: int = 0
+
+        def loss(self, x):
+            traces.append(1)
+            return self.options["rate"] * x + len(data.shape)
+
+    traces, data, trainer = [], np.zeros(2), Trainer({"rate": 0.5, "epoch": 0})
+    f = jit(trainer.loss)
+    for step in range(3):
+        trainer.step = trainer.options["epoch"] = data[0] = step
+        trainer.options["rate"] = float("0.5")
+        assert f(2.0) == 2
+        assert len(traces) == 1
+
+
+def test_going_back_needs_no_trace():
+    traces = []
+    f = jit(lambda x: traces.append(1) or (np.sin(x) if is_on else x))
+    for is_on in (True, False) * 3:
+        assert_allclose(f(X), np.sin(X) if is_on else X)
+    assert len(traces) == 2
+
+
+def test_the_same_graph_is_not_compiled_again(compilations):
+    f = jit(lambda x: x * (step >= 0))
+    for step in range(8):  # noqa: B007
+        assert_array_equal(f(X), X)
+    assert len(compilations) == 1
+
+
+def test_values_that_keep_changing_are_compiled_for_once(target, compilations):
+    w, rows = np.arange(9.0).reshape(3, 3), np.array([0, 2])
+
+    def loss(x):
+        inner = lambda c, _: (gc.scan(lambda d, _: (d * rate + w[0], None), c, length=2)[0], None)  # noqa: E731
+        return np.sum(((2 * w) @ x)[rows]) + np.sum(gc.scan(inner, x, length=2)[0])
+
+    f = gc.jit(gc.grad(loss), target)
+    for step in range(6):
+        rate = 0.37 + step / 16
+        w += 0.173
+        assert_allclose(f(X), 2 * w[rows].sum(0) + rate**4)
+    assert len(compilations) == 2
+
+
+def test_earlier_arrays_are_let_go():
+    f, earlier = jit(lambda x: x * a), []
+    for step in range(12):
+        a = X + step
+        earlier.append(weakref.ref(a))
+        assert_array_equal(f(1.0), a)
+    collector.collect()
+    assert all(x() is None for x in earlier[:6])
+
+
+def test_a_pickle_follows_its_own_captures():
+    model = types.SimpleNamespace(k=2)
+    f = jit(functools.partial(lambda m, x: m.k * x, model))
+    assert f(1.0) == 2
+    model.k = 3
+    g = pickle.loads(pickle.dumps(f))
+    assert g(1.0) == 3
+    g.__wrapped__.args[0].k = 4
+    assert [f(1.0), g(1.0)] == [3, 4]
+
+
+def test_an_old_pickle_leaves_a_live_function_alone(monkeypatch):
+    module, source = types.ModuleType("edited"), "f = gc.jit(lambda x: {} * x, 'numpy')"
+    monkeypatch.setitem(sys.modules, "edited", module)
+
+    def define(k):
+        exec(f"import graphc as gc; {source.format(k)}; f.__qualname__ = 'f'", vars(module))
+        return module.f
+
+    define(2)(1.0)
+    old, f = pickle.dumps(module.f), define(300)
+    assert pickle.loads(old) is f and f(1.0) == 300
+
+
+def test_an_old_pickle_leaves_a_local_class_alone():
+    class Settings:
+        k = 2
+
+    f = jit(lambda x: Settings.k * x)
+    old, Settings.k = pickle.dumps(f), 3
+    pickle.loads(old)
+    assert f(1.0) == 3
