@@ -5,8 +5,8 @@ through the live objects, and does the same for each function that it meets. Eac
 `_Fact`, a Python expression that is true while that step leads to the same value. A `Watch` is all
 of them in one function. A fact too many costs a trace, so the survey errs on that side.
 
-It cannot see state that is kept outside Python's objects and NumPy's arrays: a clock, a file, or
-the position of a random generator.
+It cannot see state that is kept outside Python's objects and NumPy's arrays, such as a clock, a
+file or another library's tensor.
 """
 
 import array
@@ -21,7 +21,9 @@ import keyword
 import mmap
 import operator
 import os
+import pickle
 import platform
+import random
 import resource
 import struct
 import sys
@@ -47,7 +49,7 @@ Steps = tuple[str | tuple[Any], ...]
 _ABSENT = object()
 _EVERY = "*"  # as an attribute: one whose name is computed
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
-_INERT = (np.generic, np.dtype, np.ufunc, type(np.sum), ir.Node, Function)
+_INERT = (np.generic, np.dtype, np.ufunc, type(np.sum), ir.Node, ir.Primitive, Function)
 _CONTAINERS = (dict, list, set, collections.deque, types.MappingProxyType)
 _CACHE = type(functools.cache(id))
 _STORED = (types.MemberDescriptorType, type(ir.Course.length))  # slots, and a namedtuple's fields
@@ -66,7 +68,13 @@ _LARGE = 1 << 16  # bytes take longer to compare than the kernel takes to answer
 
 
 class Watch(NamedTuple):
+    """If the trace changed numbers that it also read, its watch does not hold even at first.
+
+    `lenient` overlooks those, for when the next trace shows that the graph does not need them.
+    """
+
     holds: Callable[[], bool]
+    lenient: Callable[[], bool]
     arrays: list[Data]  # all that may have been read
 
 
@@ -74,21 +82,24 @@ def watched(
     trace: Callable[[], Any], f: Any, values: Collection[Any], kinds: Collection[type]
 ) -> tuple[Any, Watch]:
     """`trace()`, which calls `f` with these values and on instances of these classes."""
-    before = Survey(f, values, kinds).facts
-    carried = {key: own for key in before if (own := _OWN.get(key)) and own.holds()}
+    before = Survey(f, values, kinds)
+    carried = {key: own for key in before.facts if (own := _OWN.get(key)) and own.holds()}
     result = trace()
     after = Survey(f, values, kinds)
-    facts = after.facts
-    for key in facts.keys() & before.keys():
-        if before[key].holds():
+    facts, is_doubtful = after.facts, False
+    for key, fact in before.facts.items():
+        if key not in facts or fact.holds():
             continue
         if threading.active_count() > 1 and not after.may_change(key):
-            facts[key] = before[key]  # perhaps another thread did, after the trace had read it
+            facts[key] = fact  # perhaps another thread did, after the trace had read it
         else:
+            is_doubtful |= fact.is_numeric and facts[key].is_numeric
             own = _OWN[key] = carried.get(key) or _Own()
             own.holds = facts[key].holds
             facts[key] = _Fact("{0}.holds()", own)
-    return result, Watch(_conjunction(facts.values()), after.arrays)
+    has_drawn = any(pickle.dumps(x) != state for x, state in before.generators)
+    lenient = _conjunction([_NEVER] if has_drawn else facts.values())
+    return result, Watch(_NEVER.holds if is_doubtful else lenient, lenient, after.arrays)
 
 
 class _Own:
@@ -103,14 +114,15 @@ class _Own:
 class _Fact:
     """`text` has a numbered field for each of `values`. Of the user's, only names enter it."""
 
-    def __init__(self, text: str, *values: Any) -> None:
-        self.text, self.values = text, values
+    def __init__(self, text: str, *values: Any, is_numeric: bool = False) -> None:
+        self.text, self.values, self.is_numeric = text, values, is_numeric
 
     @functools.cached_property
     def holds(self) -> Callable[[], bool]:
         return _conjunction([self])
 
 
+_NEVER = _Fact("False")
 _OWN: weakref.WeakValueDictionary[object, _Own] = weakref.WeakValueDictionary()
 
 
@@ -184,7 +196,9 @@ def _own_reads(code: types.CodeType, known: frozenset[str]) -> Iterator[_Read]:
     position = 0
     while position < len(program):
         op, name = program[position].opname, program[position].argval
-        if op.startswith("LOAD_SUPER") or op in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
+        if _is_increment(program, position):
+            position += 1
+        elif op.startswith("LOAD_SUPER") or op in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
             steps, position = _steps(program, position + 1)
             yield _Read("", "", (name, *steps))
         elif op in ("LOAD_GLOBAL", "LOAD_NAME"):
@@ -208,17 +222,34 @@ def _steps(program: list[dis.Instruction], position: int) -> tuple[Steps, int]:
     while position + 1 < len(program) and not program[position].is_jump_target:
         this, following = program[position : position + 2]
         is_key = this.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and not following.is_jump_target
+        start = position + (this.opname == "COPY")
+        is_counted = program[start].opname == "LOAD_ATTR" and _is_increment(program, start)
+        if is_counted or this.opname == "STORE_ATTR":
+            return (*steps, "__setattr__"), position
         if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             steps, position = (*steps, this.argval), position + 1
         elif is_key and (following.opname == "BINARY_SUBSCR" or following.argrepr == "[]"):
             steps, position = (*steps, (this.argval,)), position + 2
         elif is_key and following.opname == "STORE_SUBSCR":
             return (*steps, "__setitem__"), position
-        elif this.opname == "STORE_ATTR":
-            return (*steps, "__setattr__"), position
         else:
             break
     return steps, position
+
+
+def _is_increment(program: list[dis.Instruction], position: int) -> bool:
+    """Whether a load here only serves the likes of `count += 1`."""
+    load, *rest = program[position : position + 5]
+    if load.opname not in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"):
+        return False
+    store = load.opname.replace("LOAD", "STORE"), load.argval
+    return (
+        [x.opname for x in rest[:2]]
+        in (["LOAD_CONST", "BINARY_OP"], ["LOAD_SMALL_INT", "BINARY_OP"])
+        and any((x.opname, x.argval) == store for x in rest[2:])
+        and type(rest[0].argval) is int
+        and rest[1].argrepr in ("+", "+=")
+    )
 
 
 class Survey:
@@ -232,6 +263,7 @@ class Survey:
         self.facts: dict[object, _Fact] = {}
         self.arrays: list[Data] = []
         self._package = str(getattr(f, "__module__", "")).partition(".")[0]
+        self.generators: list[tuple[Any, bytes]] = []  # of random numbers, with their states
         self._installed = 0
         self._stored: set[object] = set()
         self._seen: dict[object, Any] = {}
@@ -246,7 +278,7 @@ class Survey:
             try:
                 self._follow(*self._pending.popleft())
             except Exception:  # an object that will not be looked at: trace at each call
-                self.facts[None] = _Fact("False")
+                self.facts[None] = _NEVER
 
     def may_change(self, key: Any) -> bool:
         """Whether the code that was read seems to write what this fact is about."""
@@ -276,7 +308,10 @@ class Survey:
         text, values = f"{place} is {{2}}", [holder, key, value]
         if type(value) in _ATOMS or issubclass(type(value), np.number):
             text, values = f"({text} or exactly({place}) == {{3}})", [*values, exactly(value)]
-        self.facts[id(holder), "__dict__" in place, key] = _Fact(text, *values)
+        is_numeric = type(value) in (int, float) or issubclass(type(value), np.number | np.ndarray)
+        self.facts[id(holder), "__dict__" in place, key] = _Fact(
+            text, *values, is_numeric=is_numeric
+        )
         self._pending.append((value, rest))
 
     def _any_object(self, steps: Steps) -> None:
@@ -388,10 +423,13 @@ class Survey:
         elif kind is functools.cached_property:
             self._pending.append((value.func, ()))
             return
+        elif kind is random.Random or kind.__module__.startswith("numpy.random"):
+            self.generators.append((value, pickle.dumps(value)))
+            return
         elif kind is _CACHE:
             self._cache(value)
             return
-        elif not kind.__dictoffset__ or issubclass(kind, tuple | functools.partial):
+        else:
             self._opaque(value)
         if kind is not types.MethodType and (kind.__dictoffset__ or _is_heap_type(kind)):
             self._expose(value, () if isinstance(value, type) else _NOT_CALLED)
@@ -405,12 +443,15 @@ class Survey:
 
     def _opaque(self, value: Any) -> None:
         """Follow what the garbage collector knows that it holds."""
-        held = gc.get_referents(value)
-        if self._source(type(value).__module__) == "installed":
-            self.facts[id(value)] = _Fact("are_same(referents({0}), {1})", value, held)
-        elif not isinstance(value, _HOLDERS):
-            return
-        self._pending += ((x, ()) for x in held if x is not type(value))
+        kind = type(value)
+        is_installed = self._source(kind.__module__) == "installed"
+        if is_installed or issubclass(kind, _HOLDERS):
+            own = vars(value) if kind.__dictoffset__ else None
+            held = gc.get_referents(value)
+            hidden = [x for x in held if x is not kind and x is not own]
+            self._pending += ((x, ()) for x in hidden)
+            if is_installed and hidden:
+                self.facts[id(value)] = _Fact("are_same(referents({0}), {1})", value, held)
 
     def _contents(self, holder: Any) -> None:
         is_mapping = isinstance(holder, dict | types.MappingProxyType)
@@ -575,7 +616,7 @@ def _array_fact(value: Data) -> _Fact:
     if fact is None or not fact.holds():
         text, values = _same_elements(np.asarray(value))
         fact = _Fact(f"{_SAME_TYPE} and {text}", value, value.shape, value.dtype, *values)
-        _ARRAY_FACTS[id(value)] = fact
+        _ARRAY_FACTS[id(value)], fact.is_numeric = fact, True
     return fact
 
 

@@ -90,6 +90,10 @@ class _Version(NamedTuple):
             return compiled._completed(args, result, self.watch.arrays)
         return result
 
+    def computes_as(self, other: "_Version") -> bool:
+        is_same = self.build.compiled is other.build.compiled
+        return is_same and all(map(np.array_equal, self.hidden, other.hidden))
+
     def bytes_beside(self, other: "_Version") -> int:
         shared = set(map(id, other.watch.arrays))
         return sum(x.nbytes for x in (*self.hidden, *self.watch.arrays) if id(x) not in shared)
@@ -247,6 +251,8 @@ class Jitted:
         traced, watch = watched(trace, f, others, kinds)
         earlier = self._versions.pop(key, [])
         version = _Version(watch, *self._builds.find(traced, is_retrace=bool(earlier)))
+        if earlier and version.computes_as(earlier[0]):
+            version = version._replace(watch=watch._replace(holds=watch.lenient))
         kept = [x for x in earlier if x.bytes_beside(version) <= LARGEST_KEPT]
         self._versions[key] = [version, *kept][:MOST_VERSIONS]
         # The trace may have changed a static argument, as by filling a cache.

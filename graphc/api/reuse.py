@@ -67,7 +67,7 @@ class Builds:
         for compiled in alike:
             theirs, their_outline = _survey(compiled._graph.outputs)
             if their_outline == outline:
-                moving = sorted(filter(self._can_move, constants - theirs), key=lambda x: x.serial)
+                moving = sorted(filter(self._can_move, constants - theirs), key=_order)
                 if _is_same(compiled, [*traced.inputs, *moving], outputs):
                     return compiled, moving
                 nearest = moving if nearest is None else nearest
@@ -83,6 +83,11 @@ class Builds:
         source, so nvcc's earlier work still serves."""
         shape: Any = constant.shape
         return not self._options[0].startswith("cuda") or math.prod(shape) <= ir.FOLD_LIMIT
+
+
+def _order(constant: Node) -> tuple[str, int]:
+    """One that the next trace's constants will have too, whatever their values."""
+    return constant.type, constant.serial
 
 
 def _survey(outputs: list[Node]) -> tuple[set[Node], object]:

@@ -4,6 +4,7 @@ Such an attribute may have been computed from the fields, in a way that nobody c
 ones. So a record that had any is rebuilt as a subclass that refuses to read them.
 """
 
+import copyreg
 import dataclasses
 import functools
 import pickle
@@ -80,9 +81,16 @@ def lacking(kind: type, lost: frozenset[str]) -> type:
         "__module__": kind.__module__,
         "__qualname__": kind.__qualname__,
     }
-    maker: Any = type(kind)
-    subclass: type = maker(kind.__name__, (kind,), namespace)
+    subclass: type = _metaclass(type(kind))(kind.__name__, (kind,), namespace)
     return subclass
+
+
+@functools.cache
+def _metaclass(base: type) -> Any:
+    """Only through its metaclass can `pickle` be told how to send a class."""
+    metaclass = type(base.__name__, (base,), {})
+    copyreg.pickle(metaclass, lambda kind: (lacking, origin(kind)))
+    return metaclass
 
 
 def refusal(kind: type, name: str) -> str:

@@ -9,6 +9,7 @@ import gc as collector
 import logging
 import os
 import pickle
+import random
 import sys
 import threading
 import types
@@ -263,6 +264,44 @@ def test_state_that_tracing_changes_causes_no_trace():
     for _ in range(3):
         f(X[:2]), g(X[:2]), f(X), g(X)
     assert count == 4
+
+
+def test_state_that_tracing_changes_and_uses():
+    class Clock:
+        ticks = calls = 0
+
+        def tick(self, x):
+            self.ticks += 1
+            return self.ticks * x
+
+        def report(self, x):
+            self.calls += 1
+            str(self.calls)
+            return x
+
+    clock = Clock()
+    f, g = jit(clock.tick), jit(clock.report)
+    assert [f(1.0) + g(0.0) for _ in range(5)] == [1, 2, 3, 4, 5]
+    assert clock.calls == 2  # the second trace shows that the count does not matter
+
+
+def test_random_numbers_are_drawn_at_each_call(compilations):
+    rng = np.random.default_rng(0)
+    f = jit(lambda x: x + rng.normal(size=3))
+    assert_allclose([f(X) for _ in range(4)], X + np.random.default_rng(0).normal(size=(4, 3)))
+    assert len(compilations) == 2
+    for g in (jit(lambda x: x + np.random.rand()), jit(lambda x: x + random.random())):
+        assert g(0.0) != g(0.0)
+
+
+def test_a_table():
+    table = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+    f = jit(lambda x: x * table["a"].to_numpy().sum())
+    assert f(1.0) == 3
+    table.loc[0, "a"] = 5
+    assert f(1.0) == 7
+    table["a"] = 10.0
+    assert f(1.0) == 20
 
 
 def test_a_change_by_another_thread_during_the_trace():

@@ -70,6 +70,7 @@ def test_a_record_without_them_is_otherwise_the_same():
     m = gc.tree_map(lambda w: 2 * w, Model(1.0, 5.0))
     assert isinstance(m, Model) and m == copy.deepcopy(m) == Model(2.0)
     assert repr(m) == "Model(w=2.0)" and with_scale(m).scale == 5
+    assert pickle.loads(pickle.dumps(gc.Components(m=Model(1.0, 5.0)))).m == Model(1.0)
 
 
 def test_the_class_default_does_not_serve_a_later_call(cpu_target):
