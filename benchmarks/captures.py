@@ -54,5 +54,6 @@ if __name__ == "__main__":
     report("nothing captured", lambda x: 2 * x, np.ones(3))
     report("a global, and NumPy's functions", lambda x: RATE * np.sum(np.sin(x)), np.ones(3))
     report("an object with small arrays", Model(), np.ones(3))
+    report("an update in place", lambda x: x.fill(1.0), np.ones(3))
     for size in (30, 100, 300, 1000, 3000):
         products(size)

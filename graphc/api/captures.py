@@ -90,8 +90,10 @@ def watched(
     for key, fact in before.facts.items():
         if key not in facts or fact.holds():
             continue
-        if threading.active_count() > 1 and not after.may_change(key):
-            facts[key] = fact  # perhaps another thread did, after the trace had read it
+        if any(id(x) == key and x.size > 1 for x in before.arrays):
+            facts[key] = _NEVER  # only a trace can repeat NumPy's write
+        elif threading.active_count() > 1 and not after.may_change(key):
+            facts[key] = _NEVER  # perhaps another thread did, after the trace had read it
         else:
             is_doubtful |= fact.is_numeric and facts[key].is_numeric
             own = _OWN[key] = carried.get(key) or _Own()

@@ -11,7 +11,7 @@ from graphc.api.inspection import Graph, Inspectable
 from graphc.api.primals import Primal, primal_of
 from graphc.api.staging import Tree, flatten_inputs, to_tree
 from graphc.api.targets import find_target
-from graphc.api.writes import Effects
+from graphc.api.writes import Completion, Effects
 from graphc.arrays import Array
 from graphc.ir import Node
 from graphc_runtime.errors import ArgumentError, ShapeError, UnsupportedError, user_line
@@ -78,16 +78,16 @@ class Writing(Compiled):
     _effects: Effects
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._completed(arguments, super().__call__(*arguments), ())
-
-    def _completed(self, arguments: Sequence[Any], result: Any, captured: Sequence[Any]) -> Any:
-        """What a call gives, from what the program gave. That has changed nothing yet."""
-        leaves = arguments if self._is_flat else self._signature.leaves(arguments)
-        return self._effects.apply(self._signature.arguments, leaves, result, captured)
+        return self._complete(arguments, super().__call__(*arguments))
 
     @functools.cached_property
-    def _is_flat(self) -> bool:
-        return all(tree.kind is None for _, tree in self._signature.trees)
+    def _complete(self) -> Completion:
+        return self._effects.completion(self._signature, ())
+
+    def _pickled_state(self, by_name: bool) -> dict[str, Any]:
+        state = super()._pickled_state(by_name)
+        state.pop("_complete", None)
+        return state
 
     def save(self, *args: Any, **options: Any) -> None:
         self._require_results("save")

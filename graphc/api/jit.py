@@ -18,7 +18,7 @@ from graphc.api.primals import primal_of
 from graphc.api.reuse import MOST_FORMS, Build, Builds
 from graphc.api.staging import Function, Tree, to_tree, wraps
 from graphc.api.targets import find_target
-from graphc.api.writes import Call, Effects
+from graphc.api.writes import Call, Completion, Effects
 from graphc.arrays import Array, is_weak, to_node
 from graphc.arrays.tracing import DEPTH
 from graphc_runtime.cuda.arguments import on_device
@@ -69,26 +69,30 @@ class _Version(NamedTuple):
     watch: Watch
     build: Build
     hidden: tuple[Data, ...]  # captured values that the compiled function takes as arguments
+    complete: Completion | None  # if it writes to its arguments
+
+    @classmethod
+    def of(cls, watch: Watch, build: Build, hidden: tuple[Data, ...]) -> "_Version":
+        compiled, complete = build.compiled, None
+        if isinstance(compiled, Writing):
+            complete = compiled._effects.completion(compiled._signature, watch.arrays)
+        return cls(watch, build, hidden, complete)
 
     def shortcut(self) -> Shortcut:
         """For arguments like those of the latest call."""
-        compiled, hidden, captured = self.build.compiled, self.hidden, self.watch.arrays
-        run = compiled._shortcut
-        if not isinstance(compiled, Writing):
+        run, hidden, complete = self.build.compiled._shortcut, self.hidden, self.complete
+        if complete is None:
             return (lambda args: run(args + hidden)) if hidden else run
 
         def writing(args: tuple[Any, ...]) -> Any:
             result = run(args := args + hidden)
-            return result if result is MISS else compiled._completed(args, result, captured)
+            return result if result is MISS else complete(args, result)
 
         return writing
 
     def call(self, *args: Any) -> Any:
-        compiled, args = self.build.compiled, args + self.hidden
-        result = Compiled.__call__(compiled, *args)
-        if isinstance(compiled, Writing):
-            return compiled._completed(args, result, self.watch.arrays)
-        return result
+        result = Compiled.__call__(self.build.compiled, *(args := args + self.hidden))
+        return self.complete(args, result) if self.complete else result
 
     def computes_as(self, other: "_Version") -> bool:
         is_same = self.build.compiled is other.build.compiled
@@ -250,7 +254,7 @@ class Jitted:
         kinds = {tree.kind for tree in containers if tree.kind}
         traced, watch = watched(trace, f, others, kinds)
         earlier = self._versions.pop(key, [])
-        version = _Version(watch, *self._builds.find(traced, is_retrace=bool(earlier)))
+        version = _Version.of(watch, *self._builds.find(traced, is_retrace=bool(earlier)))
         if earlier and version.computes_as(earlier[0]):
             version = version._replace(watch=watch._replace(holds=watch.lenient))
         kept = [x for x in earlier if x.bytes_beside(version) <= LARGEST_KEPT]

@@ -23,8 +23,11 @@ from graphc.ir import Node
 from graphc_runtime import records
 from graphc_runtime.errors import ArgumentError, DTypeError, UnsupportedError, user_line
 from graphc_runtime.exactness import attributes
-from graphc_runtime.signature import Slot, device_interface
+from graphc_runtime.signature import Signature, Slot, device_interface
 from graphc_runtime.trees import Labelled, Structure, assemble, flatten, parts_of
+
+# From a call's arguments and the program's result to the call's own.
+Completion = Callable[[Sequence[Any], Any], Any]
 
 # What reads one of these may be built from its operands instead.
 _SEEN_THROUGH = {
@@ -298,26 +301,30 @@ class Effects(NamedTuple):
     written: tuple[int, ...]
     are_stored: tuple[int, ...]
 
-    def apply(
-        self, slots: Sequence[Slot], leaves: Sequence[Any], result: Any, captured: Sequence[Any]
-    ) -> Any:
-        """What the call gives, after the checks that depend on where the arguments lie."""
-        for place in self.written:
-            array = leaves[place]
-            for position, other in enumerate(leaves):
-                if position != place and overlap(array, other):
-                    raise overlap_error("call", slots[place].name, slots[position].name)
-            for other in captured:
-                if overlap(array, other):
-                    raise overlap_error("call", slots[place].name, "an array that it captures")
-        if not self.are_stored:
-            return result
-        for place in self.are_stored:
-            _require_updatable(leaves[place], slots[place])
-        for position, place in enumerate(self.are_stored):
-            value = result[position]
-            leaves[place][...] = value if type(value) is np.ndarray else np.asarray(value)
-        return None
+    def completion(self, signature: Signature, captured: Sequence[Any]) -> Completion:
+        """What finishes a call. The program has only computed, so an error leaves all as it was."""
+        slots, stored = signature.arguments, self.are_stored
+        is_flat = all(tree.kind is None for _, tree in signature.trees)
+        names = [*(slot.name for slot in slots), *["an array that it captures"] * len(captured)]
+        pairs = [(i, j) for i in self.written for j in range(len(names)) if i != j]
+        targets = [(position, place, slots[place].dtype) for position, place in enumerate(stored)]
+
+        def complete(arguments: Sequence[Any], result: Any) -> Any:
+            arrays = arguments if is_flat else signature.leaves(arguments)
+            if captured:
+                arrays = (*arrays, *captured)
+            for i, j in pairs:
+                if overlap(arrays[i], arrays[j]):
+                    raise overlap_error("call", names[i], names[j])
+            for _, place, dtype in targets:
+                x = arrays[place]
+                if not (type(x) is np.ndarray and x.dtype is dtype and x.flags.writeable):
+                    _require_updatable(x, slots[place])
+            for position, place, _ in targets:
+                arrays[place][...] = result[position]
+            return None if stored else result
+
+        return complete
 
 
 def _require_updatable(array: Any, slot: Slot) -> None:

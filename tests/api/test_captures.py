@@ -285,6 +285,13 @@ def test_state_that_tracing_changes_and_uses():
     assert clock.calls == 2  # the second trace shows that the count does not matter
 
 
+def test_a_function_that_updates_a_captured_array_does_so_at_each_call():
+    position = np.zeros(3)
+    f = jit(lambda: position.__iadd__(X) is None)
+    f(), f(), f(), f()
+    assert_array_equal(position, 4 * X)
+
+
 def test_random_numbers_are_drawn_at_each_call(compilations):
     rng = np.random.default_rng(0)
     f = jit(lambda x: x + rng.normal(size=3))
