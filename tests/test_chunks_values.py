@@ -192,6 +192,24 @@ def test_static_arguments_and_a_compiled_mean():
     check(sum_rows(compiled)(*chunked(X)), X.std())
 
 
+def test_what_a_function_captures_may_change():
+    weights, power = np.ones(3), 1
+    total = sum_rows(lambda x: np.mean((x @ weights) ** power), "numpy")
+    check(total(*chunked(X)), X.sum() / N)
+    weights[:] = W
+    check(total(*chunked(X)), np.mean(X @ W))
+    power = 2
+    check(total(*chunked(X)), np.mean((X @ W) ** 2))
+
+
+def test_a_write_to_the_arguments_is_refused():
+    def double(x):
+        x *= 2
+
+    with pytest.raises(gc.GraphcError, match="in place"):
+        map_rows(double, "numpy")(*chunked(X))
+
+
 @pytest.mark.parametrize("rows", [0, 1, 2])
 def test_very_few_rows(rows):
     x = da.from_array(X[:rows], (1, 3))

@@ -1,14 +1,17 @@
 """`map_rows` and `sum_rows`: their arguments are checked, and the function traced on all rows."""
 
+import contextlib
 import functools
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import dask
 import numpy as np
 
-from graphc.api.compilation import Compiled
+from graphc.api.captures import Watch, watched
+from graphc.api.compilation import Compiled, Writing
 from graphc.api.graphs import input
 from graphc.api.jit import Jitted, jit
 from graphc.api.staging import Function, wraps
@@ -17,7 +20,14 @@ from graphc.arrays import Array, is_weak
 from graphc.chunks.plans import Plan
 from graphc.chunks.tasks import Chunks, is_dask
 from graphc_runtime.dtypes import as_data, type_text
-from graphc_runtime.errors import ArgumentError, LimitError, ShapeError, TracingError
+from graphc_runtime.errors import (
+    ArgumentError,
+    LimitError,
+    ShapeError,
+    TracingError,
+    UnsupportedError,
+)
+from graphc_runtime.exactness import exactly
 from graphc_runtime.function import Function as Built  # a Compiled, or a loaded function
 from graphc_runtime.signature import Signature, Slot, as_result, convert, mismatch
 from graphc_runtime.sizes import resolve
@@ -44,14 +54,26 @@ def sum_rows(f: Function, target: str | None = None) -> Function:
     return wraps(f, "sum_rows")(_Sum("sum_rows", f, target))
 
 
+class _Trace(NamedTuple):
+    """It stands for the function while nothing that the function captures has changed."""
+
+    compiled: Compiled
+    watch: Watch
+
+
 class _Chunked:
     """A function with all that it has been compiled to."""
+
+    _maps: bool  # whether its results have rows
 
     def __init__(self, name: str, f: Function, target: str | None) -> None:
         self._name, self._f, self._target = name, f, target or _own_target(f)
         find_target(self._target)
-        self._traces: dict[object, Compiled | None] = {}
-        self._plans: dict[object, Plan] = {}
+        self._traces: dict[object, _Trace] = {}
+        self._plans = weakref.WeakKeyDictionary[Compiled, dict[tuple[int, ...], Plan]]()
+
+    def __reduce__(self) -> Any:
+        return type(self), (self._name, self._f, self._target)
 
     def __call__(self, *arguments: Any) -> Any:
         lengths = self._lengths(arguments)
@@ -59,6 +81,8 @@ class _Chunked:
         signature = built._signature
         pairs = zip(signature.leaves(arguments), signature.arguments, strict=True)
         leaves = [x if is_dask(x) else convert(x, slot).copy() for x, slot in pairs]
+        if isinstance(built, Writing):
+            self._require_no_effects(built, signature.leaves(arguments))
         sizes = _sizes(signature, leaves)
         results = [_resolved(slot, sizes) for slot in signature.results]
         chunked = tuple(number for number, x in enumerate(leaves) if is_dask(x))
@@ -101,31 +125,38 @@ class _Chunked:
         """`f` for any number of rows, or else for this one; and the arguments that it takes."""
         if isinstance(self._f, Built):
             return self._f, arguments
-        places = range(len(arguments))
         dynamic = _dynamic(self._f, arguments)
-        static = [place for place in places if place not in dynamic]
-        key = tuple(_types(x) if i in dynamic else (type(x), x) for i, x in enumerate(arguments))
-
-        def trace(size: int | str) -> Compiled:
-            examples = [_like(x, size) if i in dynamic else x for i, x in enumerate(arguments)]
-            return jit(self._f, "numpy", static).compile(*examples)
-
-        if key not in self._traces:
-            try:
-                self._traces[key] = trace("rows")
-            except (TypeError, ValueError, IndexError):  # if it is a mistake, it shows again below
-                self._traces[key] = None
-        compiled = self._traces[key] or self._traces.get((key, rows))
-        if compiled is None:
-            compiled = self._traces[key, rows] = trace(rows)
-        return compiled, tuple(arguments[place] for place in dynamic)
+        static = {i: x for i, x in enumerate(arguments) if i not in dynamic}
+        taken = tuple(arguments[place] for place in dynamic)
+        leaves, tree = flatten(taken)
+        types = map(_type, leaves, tree.paths(f"{self._name}: arguments"))
+        key = tree.exact(), *types, *((i, exactly(x)) for i, x in static.items())
+        known = self._traces.get(key) or self._traces.get((key, rows))
+        if not (known and known.watch.holds()):
+            kinds = {each.kind for each in tree.containers() if each.kind}
+            trace = functools.partial(_trace, self._f, arguments, list(static), rows)
+            (compiled, is_general), watch = watched(trace, self._f, static.values(), kinds)
+            self._traces.pop(key, None)
+            known = self._traces[key if is_general else (key, rows)] = _Trace(compiled, watch)
+        return known.compiled, taken
 
     def _plan(self, compiled: Compiled, chunked: tuple[int, ...]) -> Plan:
-        if (compiled, chunked) not in self._plans:
-            graph, signature, has_rows = compiled._graph, compiled._signature, type(self) is _Map
-            plan = Plan(self._name, graph, signature, chunked, self._target, has_rows)
-            self._plans[compiled, chunked] = plan
-        return self._plans[compiled, chunked]
+        plans = self._plans.setdefault(compiled, {})
+        if chunked not in plans:
+            graph, signature = compiled._graph, compiled._signature
+            plans[chunked] = Plan(self._name, graph, signature, chunked, self._target, self._maps)
+        return plans[chunked]
+
+    def _require_no_effects(self, writing: Writing, leaves: list[Any]) -> None:
+        """Workers have copies of the arguments, so a write would show nowhere else."""
+        for place in writing._effects.written:
+            others = (x for number, x in enumerate(leaves) if number != place)
+            if writing._effects.are_stored or any(_overlap(leaves[place], x) for x in others):
+                raise UnsupportedError(
+                    f"{self._name}: expected a function that returns its results, got one that "
+                    f"updates {writing._signature.arguments[place].name} in place. Update a copy, "
+                    "and return that."
+                )
 
     def _require_small(self, leaves: list[Any]) -> None:
         size = sum(x.nbytes for x in leaves if is_dask(x))
@@ -138,6 +169,8 @@ class _Chunked:
 
 
 class _Map(_Chunked):
+    _maps = True
+
     def _by_plan(self, chunks: Chunks, plan: Plan, results: list[Slot]) -> list[Any]:
         return chunks.lazy(plan, results)
 
@@ -146,6 +179,8 @@ class _Map(_Chunked):
 
 
 class _Sum(_Chunked):
+    _maps = False
+
     def _by_plan(self, chunks: Chunks, plan: Plan, results: list[Slot]) -> list[Any]:
         return list(map(as_result, chunks.computed(plan)))
 
@@ -169,9 +204,18 @@ def _dynamic(f: Function, arguments: tuple[Any, ...]) -> list[Any]:
     return f._dynamic(given, len(given)) if isinstance(f, Jitted) else list(given)
 
 
-def _types(argument: Any) -> object:
-    leaves, tree = flatten(argument)
-    return tree, *map(_type, leaves, tree.paths("argument"))
+def _trace(
+    f: Function, arguments: tuple[Any, ...], static: list[int], rows: int
+) -> tuple[Compiled, bool]:
+    """`f` with its graph, and whether that serves for any number of rows."""
+
+    def on(size: int | str) -> Compiled:
+        examples = [x if i in static else _like(x, size) for i, x in enumerate(arguments)]
+        return jit(f, "numpy", static).compile(*examples)
+
+    with contextlib.suppress(TypeError, ValueError, IndexError):  # a mistake shows again below
+        return on("rows"), True
+    return on(rows), False
 
 
 def _type(leaf: Any, name: str) -> object:
@@ -187,6 +231,12 @@ def _like(argument: Any, rows: int | str) -> Any:
     return tree.build(
         input("rows", (rows, *map(int, x.shape[1:])), x.dtype) if is_dask(x) else x for x in leaves
     )
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if is_dask(a) or is_dask(b):
+        return a is b
+    return isinstance(a, np.ndarray) and np.shares_memory(a, b)
 
 
 def _sizes(signature: Signature, leaves: list[Any]) -> dict[str, int]:
