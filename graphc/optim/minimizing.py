@@ -1,5 +1,6 @@
 """`minimize`: SciPy's solvers on a tree of parameters, with compiled exact derivatives."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -10,12 +11,13 @@ import numpy as np
 from graphc.api.higher_order import hvp
 from graphc.api.jit import jit
 from graphc.api.transforms import hessian, value_and_grad
+from graphc.optim.minima import Loss, Point, Search
 from graphc.optim.runs import Result, Run, Status, as_tuple, checked_loss
-from graphc_runtime.dtypes import Data, as_data
-from graphc_runtime.errors import DTypeError, OptionError, ShapeError
+from graphc_runtime.dtypes import FLOAT64, Data, DType, as_data
+from graphc_runtime.errors import DTypeError, GraphcError, OptionError, ShapeError
 from graphc_runtime.layouts import as_array
 from graphc_runtime.raveling import ravel_tree
-from graphc_runtime.trees import flatten
+from graphc_runtime.trees import flatten, tree_map
 
 # For each method, the argument by which it takes second derivatives.
 METHODS = {
@@ -49,6 +51,7 @@ def minimize(
 
     The bounds `lower` and `upper` are each a number, None, or a tree like `params`. `tol` and
     `options` go to SciPy. `callback(step, params, loss)` may return True to stop, as Ctrl-C does.
+    Where the method stops, Newton's steps go on, and the status is "converged" only at a minimum.
     """
     import scipy.optimize
     from threadpoolctl import threadpool_limits
@@ -61,7 +64,7 @@ def minimize(
     bounds = _bounds(lower, upper, params, method)
     options = {**_step_options(steps, method), **(options or {})}
     with Run("minimize", _start(params), steps, progress) as run:
-        problem = _Problem(loss, params, as_tuple(args), build, run, callback)
+        problem = _Problem(loss, params, as_tuple(args), bounds, build, run, callback)
         second = {name: getattr(problem, name) for name in [METHODS[method]] if name}
         found = None
         try:
@@ -77,16 +80,14 @@ def minimize(
                     callback=problem.after_step,
                     **second,
                 )
-            status, message = problem.outcome(found, options.get("maxiter"))
-            if status == "failed" and tol is None and problem.is_at_rounding_error():
-                status, message = "converged", "the loss is at its rounding error."
+                if method == "trust-constr":  # its trial points may lie outside the bounds
+                    run.best = float(found.fun), found.x
+                status, message = problem.outcome(found, options)
         except KeyboardInterrupt:
             status, message = "interrupted", "interrupted by Ctrl-C."
         except _NotFinite as error:
             status, message = "nan", str(error)
         value, flat = run.best
-        if method == "trust-constr" and found:  # its trial points may lie outside the bounds
-            value, flat = float(found.fun), found.x
         return run.result(problem.tree(flat), value, found, status, message)
 
 
@@ -94,26 +95,39 @@ class _Problem:
     """The loss as the functions of a float64 vector that SciPy calls."""
 
     def __init__(
-        self, loss: Any, params: Any, args: tuple[Any, ...], build: Any, run: Run, callback: Any
+        self,
+        loss: Any,
+        params: Any,
+        args: tuple[Any, ...],
+        bounds: Any,
+        build: Any,
+        run: Run,
+        callback: Any,
     ) -> None:
         flat, unravel = ravel_tree(params)
         self.tree: Callable[[Any], Any] = lambda x: unravel(x.astype(flat.dtype))
         self._args, self._run, self._callback = args, run, callback
-        self._precision = float(np.finfo(flat.dtype).eps)
+        self._start, self._dtype = run.best[1], flat.dtype
+        self._leaf_dtypes = {as_array(leaf, "params").dtype for leaf in flatten(params)[0]}
+        self._lower: Any = bounds.lb if bounds else -np.inf
+        self._upper: Any = bounds.ub if bounds else np.inf
 
-        def of_vector(x: Any, *args: Any) -> Any:
-            return loss(self.tree(x), *args)
-
-        transforms: list[Any] = [value_and_grad, hvp, hessian]
-        self._functions = {f: build(f(of_vector)) for f in transforms}
-        self._used: set[Any] = set()
+        self._build, self._functions = build, dict[object, Any]()
+        wide = ravel_tree(tree_map(lambda x: np.asarray(x, FLOAT64), params))[1]
+        tree = self.tree  # a function that held `self` would be traced again whenever that changed
+        self._of_vector = {
+            FLOAT64: lambda x, *args: loss(wide(x), *args),
+            flat.dtype: lambda x, *args: loss(tree(x), *args),
+        }
         self._bad_trials, self._worst, self._is_stopped = 0, -math.inf, False
         self._complaint = ""
 
-    def _call(self, transform: Any, *vectors: Data) -> Any:
-        kind = "evaluating" if transform in self._used else "compiling"
-        self._used.add(transform)
-        return self._run.timed(self._functions[transform], *vectors, *self._args, kind=kind)
+    def _call(self, transform: Any, *vectors: Data, dtype: DType | None = None) -> Any:
+        key, kind = (transform, self._dtype if dtype is None else dtype), "evaluating"
+        if key not in self._functions:
+            self._functions[key] = self._build(transform(self._of_vector[key[1]]))
+            kind = "compiling"
+        return self._run.timed(self._functions[key], *vectors, *self._args, kind=kind)
 
     def value_and_gradient(self, x: Data) -> tuple[float, Data]:
         value, gradient = self._call(value_and_grad, x)
@@ -142,26 +156,71 @@ class _Problem:
         return values
 
     def after_step(self, intermediate_result: Any) -> None:  # SciPy goes by this parameter's name
-        number, value = len(self._run.history), float(intermediate_result.fun)
+        self._record(intermediate_result.x, float(intermediate_result.fun))
+
+    def _record(self, x: Data, value: float) -> None:
+        number = len(self._run.history)
         self._run.step(value)
-        if self._callback and self._callback(number, self.tree(intermediate_result.x), value):
+        if self._callback and self._callback(number, self.tree(x), value):
             self._is_stopped = True
             raise StopIteration
 
-    def outcome(self, found: Any, steps: int | None) -> tuple[Status, str]:
+    def outcome(self, found: Any, options: dict[str, Any]) -> tuple[Status, str]:
+        """How the run ends. SciPy's own word counts for nothing: see `minima`."""
+        reason: str | None = str(found.message)
+        if not self._is_stopped and (found.success or _steps_left(found, self._run, options) != 0):
+            with contextlib.suppress(StopIteration), np.errstate(all="ignore"):
+                reason = self._go_on(found, options)
         if self._is_stopped:
             return "stopped", f"the callback stopped it at step {len(self._run.history) - 1}."
+        if reason is None:
+            return "converged", "the gradient vanishes, and the loss falls in no direction."
         if self._bad_trials:
             return "nan", self._complaint
-        if found.success:
-            return "converged", found.message
-        return "finished" if steps is not None and found.nit >= steps else "failed", found.message
+        if _steps_left(found, self._run, options) == 0:
+            return "finished", "the limit on steps was reached."
+        return "failed", f"not a minimum: {reason}. The solver ended with: {found.message}"
 
-    def is_at_rounding_error(self) -> bool:
-        """Whether the best point is as flat as this dtype can show. SciPy assumes float64."""
-        value, x = self._run.best
-        relative = np.abs(self._call(value_and_grad, x)[1]) * np.maximum(np.abs(x), 1)
-        return bool(relative.max() <= self._precision ** (1 / 3) * abs(value))
+    def _go_on(self, found: Any, options: dict[str, Any]) -> str | None:
+        """From the solver's best point to a minimum; or else the reason why there is none."""
+
+        def after_step(point: Point) -> None:
+            self._run.best = point.loss, point.x
+            self._record(point.x, point.loss)
+
+        work = found.get("nfev", found.nit)
+        search = Search(self._loss(self._dtype), self._start, self._run.best[1], work)
+        if not math.isfinite(search.point.loss):
+            return "the loss or its gradient is not finite"
+        self._run.best = search.point.loss, search.point.x
+        reason = search.run(_steps_left(found, self._run, options), after_step)
+        if reason is None and search.is_singular and self._dtype != FLOAT64:
+            with contextlib.suppress(GraphcError):  # the loss may take no other dtype
+                finer = Search(self._loss(FLOAT64), self._start, search.point.x, work)
+                if search.is_overturned_by(finer):
+                    return "the loss still falls, by slopes that only float64 shows"
+        return reason
+
+    def _loss(self, dtype: DType) -> Loss:
+        def at(x: Data) -> Point:
+            x = np.clip(x.astype(dtype).astype(FLOAT64), self._lower, self._upper)
+            value, gradient = self._call(value_and_grad, x, dtype=dtype)
+            is_finite = all(np.isfinite(each).all() for each in (value, x, gradient))
+            return Point(x, float(value) if is_finite else math.inf, gradient)
+
+        value = self._call(value_and_grad, self._start, dtype=dtype)[0]
+        dtypes = [value.dtype, *(self._leaf_dtypes if dtype == self._dtype else ())]
+        limits = np.finfo(min(dtypes, key=lambda each: each.itemsize))
+        product = functools.partial(self._call, hvp, dtype=dtype)
+        return Loss(at, product, self._lower, self._upper, limits)
+
+
+def _steps_left(found: Any, run: Run, options: dict[str, Any]) -> int | None:
+    """Of those that the user allowed."""
+    if found.get("nfev", 0) >= (options.get("maxfun") or math.inf):
+        return 0
+    steps = options.get("maxiter")
+    return None if steps is None else max(0, int(steps) - max(found.nit, len(run.history)))
 
 
 def _method(name: Any) -> str:
