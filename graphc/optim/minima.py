@@ -128,8 +128,9 @@ class Search:
     def _held(self, step: Data) -> Data:
         """The parameters that the gradient pushes against a bound that this step reaches."""
         x, gradient = self.point.x + step, self.point.gradient
-        held: Data = np.where(gradient > 0, x <= self._loss.lower, x >= self._loss.upper)
-        return held & (gradient != 0)
+        held: Data = (gradient > 0) & (x <= self._loss.lower)
+        held |= (gradient < 0) & (x >= self._loss.upper)
+        return held
 
     def _newton(self, errors: Data) -> tuple[Newton, Curvature, Data]:
         """With the parameters that it leaves free. The others' step is to their bound."""

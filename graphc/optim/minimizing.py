@@ -167,6 +167,7 @@ class _Problem:
 
     def outcome(self, found: Any, options: dict[str, Any]) -> tuple[Status, str]:
         """How the run ends. SciPy's own word counts for nothing: see `minima`."""
+        found.setdefault("nit", 0)  # as when the bounds fix every parameter
         reason: str | None = str(found.message)
         if not self._is_stopped and (found.success or _steps_left(found, self._run, options) != 0):
             with contextlib.suppress(StopIteration), np.errstate(all="ignore"):

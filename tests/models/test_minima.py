@@ -50,6 +50,7 @@ MINIMA = {
     "kink": (lambda x: 10 * abs(x[0] - x[1]) + abs(x[0] + x[1] - 1), [3.3, -4], 0.5, {}),
     "on a bound": (valley, [-1.2, 1], [0.5, 0.25], {"upper": np.array([0.5, 2])}),
     "in a corner": (np.sum, [1, 2], 0, {"lower": 0, "method": "trust-constr"}),
+    "fixed": (valley, [0, 0], 2, {"lower": 2, "upper": 2, "steps": 5}),
     "from a corner": (lambda x: -x @ x, [0, 0], 1, {"lower": 0, "upper": 1}),
     "many parameters": (lambda x: STIFF @ (x - 1) ** 2, np.zeros(250), 1, {}),
 }
