@@ -62,6 +62,8 @@ class Search:
         """Take at most so many steps. Give the reason why the last point is no minimum, or None."""
         steps = MOST_STEPS if steps is None else min(steps, MOST_STEPS)
         while True:
+            if abs(self.point.x).max() > self._precision * self._loss.limits.max:
+                return "the parameters grow without bound"
             is_last = steps <= 0 or self._products_left <= 0
             following, reason = self._examine(is_last)
             if following is None:

@@ -88,6 +88,7 @@ NO_MINIMA = {
     "asymptote": (lambda x: 1 + np.exp(-x[0]) + x[1] ** 2, [0, 1]),
     "inflection": (lambda x: 1 + x[0] ** 3 + x[1] ** 2, [1, 1]),
     "flat maximum": (lambda x: 1 - x[0] ** 4, [0]),
+    "staircase": (lambda x: np.floor(x[0]), [0.5]),
     "plateau": (lambda x: -np.exp(-x @ x), [500, 400]),
 }
 
