@@ -9,9 +9,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from graphc import ir
 from graphc.derive.infinities import levelled_tangent
-from graphc.derive.lengths import Lengths
 from graphc.derive.loops import loop_tangent, loop_transpose
-from graphc.derive.sequels import NOTHING, Sequel, sequel_of
+from graphc.derive.sequels import NOTHING, Sequel, prepared
 from graphc.ir import Node
 
 
@@ -22,17 +21,16 @@ def tangents(
 
     If the outputs are only part of a function, `later` says what the rest makes of them.
     """
-    order = ir.dependents(outputs, directions)
-    sequel = sequel_of(order, outputs, later)
-    lengths = Lengths(directions, sequel.bending)
+    outputs, order, sequel = prepared(outputs, directions, later)
+    known: dict[Node, Node | None] = dict(directions)
     for node in order:
+        given = [known.get(operand) for operand in node.operands]
         # An empty array discards all that went into it.
-        if node.dtype.kind == "f" and 0 not in node.shape:
-            given = lengths.tangents_for(node)
-            tangent = _tangent(node, given, sequel) if any(given) else None
+        if node.dtype.kind == "f" and any(given) and 0 not in node.shape:
+            tangent = _tangent(node, given, sequel)
             if tangent and not ir.is_zero(tangent):
-                lengths.note(node, ir.derived_from(tangent, node))
-    return [lengths.tangent(y, y in later.bent) or ir.zeros_like(y) for y in outputs]
+                known[node] = ir.derived_from(tangent, node)
+    return [known.get(output) or ir.zeros_like(output) for output in outputs]
 
 
 def _tangent(node: Node, given: list[Node | None], sequel: Sequel) -> Node | None:

@@ -1,18 +1,18 @@
 """Higher derivatives where a length (`abs`, `hypot`, `std` or a Euclidean norm) is zero.
 
-The chain rule gives a length the slope 0 there, and so loses the curvature of `cos(r)`. The nodes
-that are computed from one length, element by element, form its region. A value that leaves the
-region is a function g of the length's square (`profiles`), and its tangent gains the term
-`g' * d(square)` where the length is zero. Each such term has an entry under the root as a factor,
-which is zero there, so it shows only once it has been differentiated again.
+The chain rule gives a length the slope 0 there, and so loses the curvature of `cos(r)`. This pass
+runs before the first derivative, and adds what will be lost. The nodes that are computed from one
+length, element by element, form its region. Where the length is zero, a value that leaves the
+region gains its series in the length's square (`profiles`). That square is made of resting entries
+(`ir/resting.py`), so the series shows only from the second derivative on.
 
-If that value has a slope in the length and is later bent, as in `r @ r`, some curvature is still
-missing. A second term then makes it NaN, but only in directions that move the length, so the
+If the value has a slope in the length and is later bent, as in `r @ r`, some curvature is still
+missing. Another term then makes it NaN, but only in directions that move the length, so the
 diagonal of a matrix of distances is left alone.
 """
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from graphc import ir
@@ -21,7 +21,7 @@ from graphc.derive.pushing import Recipe, solve
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL
 
-DEEPEST = 100  # steps in a region, so that the profiles of a long chain do not cost its square
+DEEPEST = 64  # steps in a region, so that the profiles of a long chain do not cost its square
 
 _LENGTHS = ir.ABSOLUTE, ir.COPYSIGN, ir.HYPOT, ir.NORM_ROOT
 _MOVES = ir.BROADCAST, ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.GATHER, ir.CAST
@@ -42,112 +42,130 @@ class Member(NamedTuple):
     is_curved: bool = False  # in the length
 
 
-class Lengths:
-    """The tangents of one pass of forward mode, and its regions."""
+def with_series(
+    order: Sequence[Node],
+    outputs: Sequence[Node],
+    bent: Collection[Node],
+    bending: Collection[Node],
+) -> list[Node]:
+    """The same values, to whose lengths among `order` the chain rule can be applied."""
+    regions = _Regions()
+    for node in order:
+        regions.add(node, node in bending)
+    return [regions.leaving(y, y in bent) for y in outputs]
 
-    def __init__(self, directions: Mapping[Node, Node], bending: Collection[Node]) -> None:
-        self._known: dict[Node, Node | None] = dict(directions)  # by the chain rule, in a region
-        self._bending = bending
+
+def is_new_length(node: Node) -> bool:
+    """Whether it is a length that has not been through this pass."""
+    if node.op not in _LENGTHS or node.dtype.kind != "f":
+        return False
+    return not any(x.op is ir.SURROGATE and len(set(x.operands)) == 1 for x in _cores(node))
+
+
+def _marked(length: Node, operands: Sequence[Node]) -> Node:
+    """The length of other operands, no longer new. `ir.finish` drops the mark."""
+    return ir.rebuild(length, [ir.SURROGATE(x, x) for x in operands])
+
+
+class _Regions:
+    """Nodes of the given graph are keys. Their counterparts in the new one are built as it goes."""
+
+    def __init__(self) -> None:
+        self._new: dict[Node, Node] = {}  # as a reader in the same region takes it
+        self._leaving: dict[tuple[Node, bool], Node] = {}
         self._members: dict[Node, Member] = {}
-        self._leaving: dict[tuple[Node, bool], Node | None] = {}
 
-    def tangents_for(self, node: Node) -> list[Node | None]:
-        """Those of the node's operands. It joins the region of one, if it can."""
-        given = [self._known.get(x) for x in node.operands]
-        inside = [x for x in _sources(node) if x in self._members] if self._members else []
-        if not inside:
-            return given
-        if member := self._joined(node, inside):
+    def add(self, node: Node, is_bent: bool) -> None:
+        inside = [x for x in _sources(node) if x in self._members]
+        if inside and (member := self._joined(node, inside)):
             self._members[node] = member
             region = self._members[inside[0]].moved if node.op in _MOVES else member.moved
             inside = [x for x in inside if self._members[x].moved is not region]
-        pairs = zip(node.operands, given, strict=True)
-        return [self.tangent(x, node in self._bending) if x in inside else t for x, t in pairs]
+        operands = [
+            self.leaving(x, is_bent) if x in inside else self._new.get(x, x) for x in node.operands
+        ]
+        self._new[node] = (_marked if is_new_length(node) else ir.rebuild)(node, operands)
+        if is_new_length(node):
+            self._start(node, is_bent)
 
-    def note(self, node: Node, tangent: Node) -> None:
-        """Keep what the node's rule gave. A length leaves its region, and starts one."""
-        self._known[node] = tangent
-        if node.op in _LENGTHS:
-            self._known[node] = self._whole_tangent(node, node in self._bending)
-            self._members.pop(node, None)
-            if self._square(node, _at_rest):
-                self._members[node] = Member(node, (), node, ir.full(True, BOOL, node.shape))
-
-    def tangent(self, y: Node, is_bent: bool) -> Node | None:
-        """The tangent of `y` for a reader outside its region."""
+    def leaving(self, y: Node, is_bent: bool) -> Node:
+        """The counterpart of `y` for a reader outside its region."""
+        if y not in self._members:
+            return self._new.get(y, y)
         if (y, is_bent) not in self._leaving:
-            self._leaving[y, is_bent] = self._whole_tangent(y, is_bent)
+            self._leaving[y, is_bent] = self._completed(y, is_bent)
         return self._leaving[y, is_bent]
 
+    def _start(self, length: Node, is_bent: bool) -> None:
+        """A length leaves the region that it is in, and starts its own."""
+        if length in self._members:
+            self._new[length] = self._completed(length, is_bent)
+            del self._members[length]
+        if not (inner := self._square(length, self._unknown_inside)):
+            return
+        if is_bent:  # its own series cannot see the curvature of a length under its root
+            self._new[length] = _plus(self._new[length], ir.equals(self._new[length], 0), inner)
+        self._members[length] = Member(length, (), length, ir.full(True, BOOL, length.shape))
+
     def _joined(self, node: Node, inside: list[Node]) -> Member | None:
-        members = [self._members[x] for x in inside]
-        # Of several lengths, the one with the most elements is the likeliest to have a zero.
-        member = max(members, key=lambda member: len(ir.unbroadcast(member.moved)[1]))
-        own = [x for x, other in zip(inside, members, strict=True) if other.moved is member.moved]
+        member = max((self._members[x] for x in inside), key=_claim)
+        own = [x for x in inside if self._members[x].moved is member.moved]
         depth = 1 + max(self._members[x].depth for x in own)
         is_step = isinstance(node.op, ir.Elementwise) and node.op not in (ir.NORM_ROOT, ir.UNKNOWN)
         if depth > DEEPEST or not (is_step or node.op in _MOVES):
             return None
         if node.op in _MOVES:
             moved, reach = (_moved(x, (node,)) for x in (member.moved, member.reach))
-            return member._replace(
-                moves=(*member.moves, node), moved=moved, reach=reach, depth=depth
+            return Member(
+                member.length, (*member.moves, node), moved, reach, depth, member.is_curved
             )
         nowhere = ir.full(False, BOOL, node.shape)
         reaches = [self._members[x].reach if x in own else nowhere for x in _sources(node)]
         if node.op is ir.SELECT:
-            reaches = [ir.SELECT(node.operands[0], *reaches)]
+            reaches = [ir.SELECT(self._new.get(node.operands[0], node.operands[0]), *reaches)]
         is_curved = _bends(node, own) or any(self._members[x].is_curved for x in own)
         reach = functools.reduce(ir.OR, reaches)
         return member._replace(reach=reach, depth=depth, is_curved=is_curved)
 
-    def _whole_tangent(self, y: Node, is_bent: bool) -> Node | None:
-        tangent, member = self._known.get(y), self._members.get(y)
-        if not tangent or not member or not (member.is_curved or is_bent):
-            return tangent
-        total = ir.add_terms([tangent, self._at_zero(y, member, is_bent)])
-        return total and ir.derived_from(total, member.length)
-
-    def _at_zero(self, y: Node, member: Member, is_bent: bool) -> Node | None:
-        """What the chain rule leaves out of the tangent of `y`."""
-
-        def summed(term: Callable[[Node], Node]) -> Node:
-            total = self._square(member.length, term)
-            assert total is not None
-            return _moved(total, member.moves)
-
-        def of_entry(product: Callable[[Node, Node], Node]) -> Callable[[Node], Node]:
-            def term(entry: Node) -> Node:
-                tangent = self.tangent(entry, True)
-                # No factor may drop what an inner length's terms have to say.
-                value = entry if entry in self._members else ir.AT_REST(entry)
-                return product(tangent, value) if tangent else ir.zeros_like(entry)
-
-            return term
-
-        change = ir.times(2, summed(of_entry(ir.scale)))
-        if ir.is_zero(change):
-            return None
+    def _completed(self, y: Node, is_bent: bool) -> Node:
+        member = self._members[y]
+        if not (member.is_curved or is_bent):
+            return self._new[y]
         profile, others = self._profile(y)
-        operands = [summed(_at_rest), *others]
-        doubt = profiles.is_in_doubt(profile, is_bent, operands)
-        terms: list[Node | None] = [ir.keep(doubt, summed(of_entry(ir.unknown)))]
+        square = self._at_rest(member, ir.MULTIPLY)
+        doubt = profiles.is_in_doubt(profile, is_bent, [square, *others])
+        terms = [(1.0, ir.keep(doubt, self._at_rest(member, ir.unknown)))]
         if member.is_curved:
-            terms.append(
-                profiles.in_square(profile).share(change, operands, (0,) * len(operands), 0)
-            )
-        total = ir.add_terms(terms) or ir.zeros_like(y)
-        if mask := ir.live(change):  # so that no later mask needs `doubt` computed
-            total = ir.WITH_MASK.apply([total, mask])
-        is_zero = _moved(ir.equals(member.length, 0), member.moves)
-        return ir.keep(ir.AND(is_zero, member.reach), total)
+            terms.append((1.0, ir.MULTIPLY(square, profiles.series(profile)(square, *others))))
+        completed = _plus(self._new[y], self._is_zero(member), ir.combine(terms))
+        return ir.inherit_origin(completed, member.length)
+
+    def _is_zero(self, member: Member) -> Node:
+        return ir.AND(_moved(ir.equals(self._new[member.length], 0), member.moves), member.reach)
+
+    def _at_rest(self, member: Member, multiply: Callable[[Node, Node], Node]) -> Node:
+        """The square of the member's length, where that is zero."""
+
+        def term(entry: Node) -> Node:
+            resting = ir.AT_REST(self.leaving(entry, False))
+            return multiply(resting, resting)
+
+        square = self._square(member.length, term)
+        assert square is not None
+        return _moved(square, member.moves)
+
+    def _unknown_inside(self, entry: Node) -> Node:
+        if not (member := self._members.get(entry)):
+            return ir.zeros_like(entry)
+        return ir.keep(self._is_zero(member), self._at_rest(member, ir.unknown))
 
     def _profile(self, y: Node) -> tuple[Node, list[Node]]:
         """The profile of `y`, and the values of its parameters after the first."""
         others: dict[Node, int] = {}
 
         def outside(x: Node, moves: Moves) -> Node:
-            value = _moved(ir.cast(x, y.dtype), tuple(m for m in moves if m.op is not ir.CAST))
+            value = ir.cast(self.leaving(x, True), y.dtype)
+            value = _moved(value, tuple(move for move in moves if move.op is not ir.CAST))
             if (number := ir.uniform_value(value)) is not None:
                 scalar = ir.constant(number)
             else:
@@ -177,8 +195,7 @@ class Lengths:
         """The length's square, with `term(entry)` in place of the square of each entry."""
         if length.op is ir.NORM_ROOT:
             return self._summed(length.operands[0], term)
-        parts = [self._summed(ir.multiply(x, x), term) for x in _sources(length)]
-        return ir.add_terms(parts) if all(parts) else None
+        return ir.add_terms(self._summed(ir.multiply(x, x), term) for x in _sources(length))
 
     def _summed(self, x: Node, term: Callable[[Node], Node]) -> Node | None:
         """The same of `x`, if that is a sum of squares."""
@@ -191,9 +208,10 @@ class Lengths:
         if x.op is ir.MULTIPLY or x.op is ir.DIVIDE:
             a, b = x.operands
             a, b = (b, a) if x.op is ir.MULTIPLY and ir.uniform_value(a) is not None else (a, b)
-            is_fixed = not self._known.get(b) if x.op is ir.DIVIDE else ir.uniform_value(b)
-            inner = self._summed(a, term) if is_fixed else None
-            return inner and (ir.divide if x.op is ir.DIVIDE else ir.scale)(inner, b)
+            inner = self._summed(a, term) if x.op is ir.DIVIDE or ir.uniform_value(b) else None
+            if not inner or ir.is_zero(inner):
+                return inner
+            return (ir.divide if x.op is ir.DIVIDE else ir.scale)(inner, self.leaving(b, True))
         if not x.op.linear or x.op is ir.RESULT or not _sources(x):
             return None
         operands = [self._summed(y, term) if y.dtype.kind == "f" else y for y in x.operands]
@@ -224,7 +242,7 @@ def bent_nodes(
 def has_length(node: Node) -> bool:
     if node.op is ir.LOOP:
         return any(map(has_length, ir.topological(node.params[0].outputs)))
-    return node.op in _LENGTHS
+    return is_new_length(node)
 
 
 def _bends(node: Node, changing: Sequence[Node]) -> bool:
@@ -244,8 +262,21 @@ def _sources(node: Node) -> list[Node]:
     return [x for x in operands[op is ir.CUSTOM_RULE :] if x.dtype.kind == "f"]
 
 
-def _at_rest(entry: Node) -> Node:
-    return ir.MULTIPLY(ir.AT_REST(entry), ir.AT_REST(entry))
+def _claim(member: Member) -> tuple[int, bool, int]:
+    """Of several lengths, one with more elements is likelier to have a zero, and a norm is likelier
+    than an `abs`. Otherwise the nearest has the smallest profile."""
+    return len(ir.unbroadcast(member.moved)[1]), member.length.op is not ir.ABSOLUTE, -member.depth
+
+
+def _plus(y: Node, condition: Node, term: Node) -> Node:
+    """`y`, with the derivatives that it would have if the term were added on the condition."""
+    if ir.is_zero(term):
+        return y
+    return ir.SURROGATE(y, ir.combine([(1.0, y), (1.0, ir.keep(condition, term))]))
+
+
+def _cores(node: Node) -> list[Node]:
+    return [ir.unbroadcast(x)[0] for x in node.operands]
 
 
 def _moved(x: Node, moves: Moves) -> Node:

@@ -1,8 +1,8 @@
 """An elementwise function f(r, *others) of a length r, expanded where that is zero.
 
-If f is smooth in the entries under the root, it is even in r, so it is a function g of r squared,
-whose k-th derivative at 0 is k! / (2k)! times f's 2k-th. If f has an odd term, it has no derivative
-of that order, and the same formula serves as the convention.
+If f is smooth in the entries under the root, it is even in r, so it is a function g of s = r**2,
+whose series has the even terms of f's. If f has an odd term, it has no derivative of that order,
+and the even terms serve as the convention.
 
 A profile is the graph of f on scalar parameters, of which the first is r.
 """
@@ -38,13 +38,13 @@ def step(node: Node, operands: list[Node], dtype: DType) -> Node:
     return ir.SELECT(ir.AND(is_tie, ir.LESS(gain, zero)), if_losing, value)
 
 
-def in_square(profile: Node) -> ir.Form:
-    """g, of r squared and the others, where r is 0. A derivative that is not finite is 0, so that
-    it leaves alone a length that does not move; `is_in_doubt` speaks for any other."""
+def series(profile: Node) -> ir.Form:
+    """(g(s) - g(0)) / s, of s and the others, where s is 0. A derivative that is not finite is 0, so
+    that it leaves alone a length that does not move; `is_in_doubt` speaks for any other."""
 
     def formula(orders: ir.Orders, *operands: Node) -> Node:
         k, *rest = orders
-        slope = ir.times(1 / math.perm(2 * k, k), _derivative(profile, [2 * k, *rest]))
+        slope = ir.times(1 / math.perm(2 * k + 2, k + 2), _derivative(profile, [2 * k + 2, *rest]))
         return _at_zero(ir.keep(_is_finite(slope), slope), operands)
 
     return _forms.setdefault((profile.serial,), ir.Form("length", formula))

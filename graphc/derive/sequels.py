@@ -1,11 +1,11 @@
 """What later steps make of each value, where that decides which tangent the value needs."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
 from typing import NamedTuple
 
 from graphc import ir
 from graphc.derive.infinities import can_grow, levelled_nodes
-from graphc.derive.lengths import bent_nodes, has_length
+from graphc.derive.lengths import bent_nodes, has_length, is_new_length, with_series
 from graphc.ir import Node
 
 
@@ -29,13 +29,27 @@ def sequel_of(
     return Sequel(levelled, *bent_nodes(order, outputs, later.bent, carries))
 
 
+def prepared(
+    outputs: Sequence[Node], variables: Collection[Node], later: Sequel
+) -> tuple[Sequence[Node], list[Node], Sequel]:
+    """The outputs as forward mode is to take them, the nodes that it visits, and their sequel."""
+    order = ir.dependents(outputs, variables)
+    sequel = sequel_of(order, outputs, later)
+    if not any(map(is_new_length, order)):
+        return outputs, order, sequel
+    new = with_series(order, outputs, later.bent, sequel.bending)
+    pairs, order = list(zip(outputs, new, strict=True)), ir.dependents(new, variables)
+    later = Sequel(*({y for old, y in pairs if old in nodes} for nodes in later))
+    return new, order, sequel_of(order, new, later)
+
+
 def can_part_at(ends: Sequence[Node], outputs: Sequence[Node], x: Node) -> bool:
     """Whether the graph from `x` to `ends`, and that after them, can each be derived alone."""
     sequel = sequel_of(ir.dependents(outputs, [x]), outputs)
     bent, levelled = ([y for y in ends if y in nodes] for nodes in (sequel.bent, sequel.levelled))
     return not (
         any(map(has_length, ir.dependents(bent, [x])))
-        or any(node.op is ir.NORM_ROOT for node in ir.dependents(outputs, ends))
+        or any(y.op is ir.NORM_ROOT and is_new_length(y) for y in ir.dependents(outputs, ends))
         or any(map(can_grow, ir.dependents(levelled, [x])))
     )
 

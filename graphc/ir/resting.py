@@ -46,8 +46,8 @@ AT_REST = Elementwise("at_rest", np.zeros_like, lambda t, *_: t, spelling="splat
 UNKNOWN = Unknown("unknown", _unknown, None, None)
 
 
-def unknown(tangent: Node, other: Node) -> Node:
-    return _masked_like(tangent, UNKNOWN.apply([tangent, other], (False,)))
+def unknown(a: Node, b: Node) -> Node:
+    return UNKNOWN.apply([a, b], (False,))
 
 
 def _masked_like(derivative: Node, value: Node) -> Node:
@@ -78,6 +78,8 @@ def _vanishes(node: Node, resting: set[Node]) -> bool:
         return False
     if node.op in (ir.MULTIPLY, ir.CONTRACTION, UNKNOWN):
         return True
+    if node.op is ir.SURROGATE:
+        return node.operands[0] in resting
     terms = (x for x in node.operands if x.dtype.kind == "f")
     return node.op.linear and all(x in resting or ir.is_zero(x) for x in terms)
 

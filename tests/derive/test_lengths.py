@@ -197,3 +197,10 @@ def test_a_first_derivative_pays_nothing(mode):
     source = gc.jit(gc.grad(f, mode=mode), "numpy").compile(np.ones((5, 4))).source
     assert source.count("cos(") == source.count("sin(") == 1
     assert "nan" not in source
+
+
+def test_high_orders_stay_small():
+    def f(x):
+        return gc.taylor(lambda x: np.exp(-norm(x)) * np.cos(norm(x)), x, x * x, 8)[-1]
+
+    assert gc.jit(f, "numpy").compile(V).source.count("\n") < 2000
