@@ -45,11 +45,12 @@ class Member(NamedTuple):
 def with_series(
     order: Sequence[Node],
     outputs: Sequence[Node],
+    variables: Collection[Node],
     bent: Collection[Node],
     bending: Collection[Node],
 ) -> list[Node]:
     """The same values, to whose lengths among `order` the chain rule can be applied."""
-    regions = _Regions()
+    regions = _Regions(variables)
     for node in order:
         regions.add(node, node in bending)
     return [regions.leaving(y, y in bent) for y in outputs]
@@ -70,10 +71,11 @@ def _marked(length: Node, operands: Sequence[Node]) -> Node:
 class _Regions:
     """Nodes of the given graph are keys. Their counterparts in the new one are built as it goes."""
 
-    def __init__(self) -> None:
-        self._new: dict[Node, Node] = {}  # as a reader in the same region takes it
+    def __init__(self, variables: Collection[Node]) -> None:
+        self._new = {x: x for x in variables}  # as a reader in the same region takes it
         self._leaving: dict[tuple[Node, bool], Node] = {}
         self._members: dict[Node, Member] = {}
+        self._mixtures: set[Node] = set()  # outside regions, but made of lengths alone
 
     def add(self, node: Node, is_bent: bool) -> None:
         inside = [x for x in _sources(node) if x in self._members]
@@ -81,6 +83,10 @@ class _Regions:
             self._members[node] = member
             region = self._members[inside[0]].moved if node.op in _MOVES else member.moved
             inside = [x for x in inside if self._members[x].moved is not region]
+        moving = [x for x in _sources(node) if x in self._new]
+        is_mixed = all(x in self._members or x in self._mixtures for x in moving)
+        if (moving and is_mixed) or (node.op is ir.LOOP and has_length(node)):
+            self._mixtures.add(node)
         operands = [
             self.leaving(x, is_bent) if x in inside else self._new.get(x, x) for x in node.operands
         ]
@@ -155,9 +161,10 @@ class _Regions:
         return _moved(square, member.moves)
 
     def _unknown_inside(self, entry: Node) -> Node:
-        if not (member := self._members.get(entry)):
-            return ir.zeros_like(entry)
-        return ir.keep(self._is_zero(member), self._at_rest(member, ir.unknown))
+        if member := self._members.get(entry):
+            return ir.keep(self._is_zero(member), self._at_rest(member, ir.unknown))
+        zeros = ir.zeros_like(entry)  # as a factor, it lets only NaN through
+        return ir.MULTIPLY(self._new[entry], zeros) if entry in self._mixtures else zeros
 
     def _profile(self, y: Node) -> tuple[Node, list[Node]]:
         """The profile of `y`, and the values of its parameters after the first."""

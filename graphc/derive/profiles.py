@@ -39,8 +39,8 @@ def step(node: Node, operands: list[Node], dtype: DType) -> Node:
 
 
 def series(profile: Node) -> ir.Form:
-    """(g(s) - g(0)) / s, of s and the others, where s is 0. A derivative that is not finite is 0, so
-    that it leaves alone a length that does not move; `is_in_doubt` speaks for any other."""
+    """(g(s) - g(0)) / s, of s and the others, where s is 0. A derivative that is not finite is 0,
+    so that it leaves alone a length that does not move; `is_in_doubt` speaks for any other."""
 
     def formula(orders: ir.Orders, *operands: Node) -> Node:
         k, *rest = orders

@@ -37,7 +37,7 @@ def prepared(
     sequel = sequel_of(order, outputs, later)
     if not any(map(is_new_length, order)):
         return outputs, order, sequel
-    new = with_series(order, outputs, later.bent, sequel.bending)
+    new = with_series(order, outputs, variables, later.bent, sequel.bending)
     pairs, order = list(zip(outputs, new, strict=True)), ir.dependents(new, variables)
     later = Sequel(*({y for old, y in pairs if old in nodes} for nodes in later))
     return new, order, sequel_of(order, new, later)

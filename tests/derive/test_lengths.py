@@ -138,12 +138,13 @@ def carried(x):
     return gc.scan(step, (0.0, 0.0), np.ones(2))[0][1]
 
 
-# Each is x @ x.
+# Each is x @ x, to the second order.
 BEYOND_REACH = {
     "a product": lambda x: abs(x) @ abs(x),
     "two lengths": lambda x: norm(x) * norm(2 * x) / 2,
     "a sum": lambda x: np.sum(norm(x) * np.array([0.25, 0.75])) ** 2,
     "a root": lambda x: (norm(x) ** 0.5) ** 4,
+    "a norm of sums": lambda x: 2 - 2 * np.cos(norm(np.eye(4) @ abs(x))),
     "a returned length": returned,
     "a carried length": carried,
     "a length in a loop": lambda x: gc.scan(lambda y, _: (y * norm(x), None), 1.0, length=2)[0],
