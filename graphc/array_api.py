@@ -22,10 +22,10 @@ from graphc_runtime.errors import OptionError, UnsupportedError
 
 __array_api_version__ = "2024.12"
 
-# Callers name dtypes that they never use. Narrow ones widen when used, and the rest are refused.
+# Callers name dtypes that they never use. The complex ones are refused when used.
 _FROM_NUMPY = {
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float32", "float64", "complex64", "complex128"),
+    *("float16", "float32", "float64", "complex64", "complex128"),
 }
 _COPYING = {"reshape", "broadcast_to", "broadcast_arrays"}
 

@@ -13,6 +13,7 @@ from graphc.api.staging import Tree, flatten_inputs, to_tree
 from graphc.api.targets import find_target
 from graphc.api.writes import Completion, Effects
 from graphc.arrays import Array
+from graphc.arrays.conditions import conditions_of
 from graphc.ir import Node
 from graphc_runtime.errors import ArgumentError, ShapeError, UnsupportedError, user_line
 from graphc_runtime.shortcuts import always_miss
@@ -176,7 +177,7 @@ def _signature(arguments: Sequence[tuple[str, Tree]], results: Tree) -> Signatur
         arguments=tuple(Slot(x.params[0].name, x.dtype, x.shape) for x in inputs),
         result_tree=results.structure,
         results=_slots(results.nodes, results.structure),
-        assumptions=tuple(ir.assumptions(order)),
+        assumptions=(*ir.assumptions(order), *conditions_of(inputs)),
     )
     for node in ir.with_bodies(order):
         steps = [node.params[1].length] if node.op is ir.LOOP else []

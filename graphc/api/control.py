@@ -124,9 +124,10 @@ class _Carry:
                     f"{path}: a step must keep its type {before.type}, but gives {node.type}."
                 )
             if dtype != before.dtype or (self._weak[place] and not is_weak(leaf)):
-                self.initial[place], self._weak[place] = ir.cast(before, dtype), is_weak(leaf)
+                self.initial[place] = to_node(Array(before, self._weak[place]), path, dtype)
+                self._weak[place] = is_weak(leaf)
                 raise _Retrace
-            found.append(ir.cast(node, dtype))
+            found.append(to_node(leaf, path, dtype))
         return found
 
     def settle(self, build: Callable[["_Carry"], Pair]) -> Pair:
@@ -146,7 +147,9 @@ def _common_dtype(a: Node, a_is_weak: bool, b: Node, b_is_weak: bool) -> DType |
     if a_is_weak and b_is_weak:
         return np.promote_types(a.dtype, b.dtype)
     weak, strong = (a, b) if a_is_weak else (b, a)
-    fits = (a_is_weak or b_is_weak) and np.can_cast(weak.dtype, strong.dtype, "same_kind")
+    fits = (a_is_weak or b_is_weak) and np.result_type(
+        weak.dtype.type(0).item(), strong.dtype
+    ) == strong.dtype
     return strong.dtype if fits or a.dtype == b.dtype else None
 
 
@@ -156,7 +159,7 @@ def _agreeing(yes: Any, no: Any, path: str) -> tuple[Node, Node]:
     if a.shape != b.shape or dtype is None:
         error = DTypeError if a.shape == b.shape else ShapeError
         raise error(f"{path}: the branches must give one type, but give {a.type} and {b.type}.")
-    return ir.cast(a, dtype), ir.cast(b, dtype)
+    return to_node(yes, path, dtype), to_node(no, path, dtype)
 
 
 def _condition(value: Any, name: str) -> Node:

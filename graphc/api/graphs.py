@@ -8,6 +8,7 @@ from graphc import derive, ir
 from graphc.api.primals import derived
 from graphc.api.staging import Tree, flatten_inputs, matching, require_float, scalar, to_tree
 from graphc.arrays import Array, to_node
+from graphc.arrays.conditions import declare
 from graphc.arrays.operands import to_shape
 from graphc.ir import Node
 from graphc_runtime.components import Components
@@ -22,7 +23,7 @@ def input(name: str, shape: Any = (), dtype: Any = np.float64) -> Array:
     if not isinstance(name, str):
         raise ArgumentError(f"input: expected a string as the name, got {name!r}.")
     where = f"input {name}"
-    return Array(ir.variable(name, widen(dtype, where), to_shape(shape, where)))
+    return Array(declare(ir.variable(name, widen(dtype, where), to_shape(shape, where))))
 
 
 def constant(value: Any) -> Array:

@@ -20,6 +20,7 @@ from graphc.api.staging import Function, Tree, to_tree, wraps
 from graphc.api.targets import find_target
 from graphc.api.writes import Call, Completion, Effects
 from graphc.arrays import Array, is_weak, to_node
+from graphc.arrays.conditions import collecting, declare
 from graphc.arrays.tracing import DEPTH
 from graphc_runtime.cuda.arguments import on_device
 from graphc_runtime.dtypes import Data, as_data, widen
@@ -179,7 +180,11 @@ class Jitted:
         An example is a tree of arrays and, where sizes are to be named, of `gc.input`s. What the
         function captures is copied, so later changes to it do not show.
         """
-        return self._trace(args, kwargs).compiled(self._target, self._find_nan)
+        with collecting() as conditions:
+            traced = self._trace(args, kwargs)
+        for node in traced.inputs:
+            declare(node, conditions)
+        return traced.compiled(self._target, self._find_nan)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])

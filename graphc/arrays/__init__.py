@@ -3,7 +3,8 @@
 This layer promotes and broadcasts, and gives users their errors, so that `ir` need only assert.
 """
 
-from graphc.arrays import ufuncs as ufuncs  # it and its imports complete Array's methods
+# These and their imports complete Array's methods.
+from graphc.arrays import python_numbers as python_numbers, ufuncs as ufuncs
 from graphc.arrays.array import Array, is_weak
 from graphc.arrays.named_sizes import NamedSize
 from graphc.arrays.operands import to_node

@@ -117,7 +117,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     if isinstance(size, int) and size % count:
         raise ShapeError(f"split: {size} entries do not make {count} equal parts.")
     length = size // count
-    if length * count != size:  # the reshape has each call check that the parts are equal
+    if not isinstance(size, int):  # the reshape has each call check that the parts are equal
         x = x.reshape(ir.with_size(x.shape, axis, length * count))
     return [along(x, axis, part * length, (part + 1) * length) for part in range(count)]
 
@@ -156,9 +156,12 @@ def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
 @plain
 def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     """The arrays, repeated to one shape."""
-    arrays = list(map(asarray, args))
+    arrays, name = list(map(asarray, args)), "broadcast_arrays"
     shape = broadcast_shapes(*(x.shape for x in arrays))
-    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in arrays)
+    return tuple(
+        x if to_shape(x.shape, name) == to_shape(shape, name) else broadcast_to(x, shape)
+        for x in arrays
+    )
 
 
 @plain

@@ -6,18 +6,20 @@ Operators, methods and NumPy's protocols only find the library's function of the
 from __future__ import annotations
 
 import importlib
+import numbers
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
 from graphc import ir
+from graphc.arrays.conditions import assume
 from graphc.arrays.selection import Selection
 from graphc.arrays.storage import Storage
 from graphc.arrays.tracing import is_tracing
 from graphc.arrays.unsupported import unsupported
 from graphc.ir import Node
-from graphc_runtime.dtypes import INT64, DType, type_text
+from graphc_runtime.dtypes import DType, require_plain, type_text
 from graphc_runtime.errors import (
     DTypeError,
     OptionError,
@@ -55,18 +57,13 @@ def _method(name: str) -> Method:
 
 def operate(name: str, *operands: Any) -> Any:
     """A Python operator. Between Python numbers it follows Python, and gives another."""
-    if not all(isinstance(x, (Array, *_OPERANDS)) for x in operands):
-        return NotImplemented
-    if not all(map(is_weak, operands)):
-        return find(name)(*operands)
-    if name == "power" and type(operands[1]) is int and operands[1] < 0:
-        operands = (operands[0], float(operands[1]))
-    if not name.startswith(("bitwise", "invert")):
-        is_bool = [isinstance(x, Array) and x.dtype.kind == "b" for x in operands]
-        operands = tuple(
-            x.astype(INT64) if b else x for x, b in zip(operands, is_bool, strict=True)
-        )
-    return Array(find(name)(*operands)._node, weak=True)
+    for x in operands:
+        if not isinstance(x, Array) and not isinstance(x, _OPERANDS):
+            require_plain(x, name)
+            return NotImplemented
+    if all(map(is_weak, operands)):
+        return INTERNALS["python_operator"](name, *operands)
+    return find(name)(*operands)
 
 
 def _operator(name: str) -> Method:
@@ -99,9 +96,13 @@ class Array:
     __slots__ = ("_latest", "_primal", "_selection", "_storage", "_weak")
 
     _primal: Any  # set only on a derivative: see `api.primals`
+    __pandas_priority__ = 5000  # above a DataFrame's, which would take it for a list
     device = "graph"  # the Array API asks for one; the target is chosen when compiling
 
-    def __init__(self, node: Node, weak: bool = False) -> None:
+    def __init__(self, node: Node, weak: bool = False, is_array: bool = False) -> None:
+        """Without axes it stands for a number, unless it `is_array`."""
+        if not (node.shape or is_array) and type(self) is Array:
+            self.__class__ = _Real if node.dtype.kind == "f" else _Integral
         self._storage, self._weak = Storage(node), weak
         self._selection: Selection | None = None  # a view's part of the storage
         self._latest: tuple[int, Node] | None = (0, _located(node))  # at a version of the storage
@@ -146,7 +147,13 @@ class Array:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(INTERNALS["size"], self._shape))
+        return tuple(map(INTERNALS["size"], self._measured()))
+
+    def _measured(self) -> Shape:
+        """The shape, which the caller may go on to use without the elements."""
+        if self._selection:
+            assume(self._selection.assumptions(self._storage.shape))
+        return self._shape
 
     @property
     def ndim(self) -> int:
@@ -154,7 +161,7 @@ class Array:
 
     @property
     def size(self) -> Any:
-        return INTERNALS["size"](product(self._shape))
+        return INTERNALS["size"](product(self._measured()))
 
     @property
     def at(self) -> Any:
@@ -180,7 +187,7 @@ class Array:
     def __len__(self) -> int:
         if not self.ndim:
             raise TracingError(f"len: {self!r} has no axes, so it has no length or entries.")
-        length = self._shape[0]
+        length = self._measured()[0]
         if not isinstance(length, int):
             raise TracingError(
                 f"len: the length of {self!r} is chosen at each call; "
@@ -248,14 +255,14 @@ class Array:
         return self.ravel(order).copy()
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return self.round().astype(INT64) if ndigits is None else self.round(ndigits)
+        return INTERNALS["python_round"](self) if ndigits is None else self.round(ndigits)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
     def __deepcopy__(self, memo: Any = None) -> Array:
         if self._selection or isinstance(self._storage.contents, Node):
-            return Array(self._node, self._weak)
+            return Array(self._node, self._weak, type(self) is Array)
         return Array._over(self._storage.copy(), None)
 
     __copy__ = __deepcopy__
@@ -311,3 +318,15 @@ class Array:
     argsort, searchsorted = _method("argsort"), _method("searchsorted")
     real, imag, conj = property(_method("real")), property(_method("imag")), _method("conj")
     conjugate = conj
+
+
+@numbers.Real.register
+class _Real(Array):
+    """An Array that `np.isscalar` and the classes of `numbers` take for the number that it is."""
+
+    __slots__ = ()
+
+
+@numbers.Integral.register
+class _Integral(Array):
+    __slots__ = ()

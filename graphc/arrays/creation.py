@@ -18,7 +18,7 @@ from graphc.arrays.operands import (
     to_size,
 )
 from graphc.ir import Node
-from graphc_runtime.dtypes import FLOAT64, INT64, DType, as_data, widen
+from graphc_runtime.dtypes import FLOAT64, INT64, DType, as_data, is_integer, widen
 from graphc_runtime.errors import RangeError
 from graphc_runtime.sizes import Shape
 
@@ -39,20 +39,23 @@ def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
 ) -> Node:
     """A new array from an array, a number or nested lists of these."""
+    if isinstance(object, np.matrix) or hasattr(type(object), "to_numpy"):
+        object = np.asarray(object)  # as the caller asks, though nothing else takes them
     x = to_node(object, "array", _dtype(dtype, "array"))
     return ir.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
 
 
 def asarray(a: Any, dtype: Any = None) -> Any:
     """As `array`, but an Array of the right dtype is returned itself."""
-    if isinstance(a, Array) and not is_weak(a) and (_dtype(dtype, "asarray") or a.dtype) == a.dtype:
+    if type(a) is Array and not is_weak(a) and (_dtype(dtype, "asarray") or a.dtype) == a.dtype:
         return a
     return array(a, dtype)
 
 
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     """The values in another dtype."""
-    return (array if copy else asarray)(x, widen(dtype, "astype"))
+    result = (array if copy else asarray)(x, widen(dtype, "astype"))
+    return result[()] if np.isscalar(x) else result
 
 
 def copy(a: Any, order: str = "K") -> Any:
@@ -69,6 +72,8 @@ def _full(shape: Shape, value: Any, dtype: Any, name: str) -> Node:
 
 def _full_like(a: Any, value: Any, dtype: Any, shape: Any, name: str) -> Node:
     like = to_node(a, name)
+    if isinstance(a, Array):
+        a._measured()
     shape = like.shape if shape is None else to_shape(shape, name)
     return _full(shape, value, like.dtype if dtype is None else dtype, name)
 
@@ -187,4 +192,4 @@ def _linspace(start: Any, stop: Any, num: Any, endpoint: bool, dtype: Any, axis:
     values = ir.SELECT(ir.EQUAL(places, gaps), last, values)
     values = ir.move_axis(values, 0, to_axis(axis, values.ndim, "linspace"))
     wanted = _dtype(dtype, "linspace") or values.dtype
-    return ir.cast(ir.FLOOR(values) if wanted.kind == "i" else values, wanted)
+    return ir.cast(ir.FLOOR(values) if is_integer(wanted) else values, wanted)

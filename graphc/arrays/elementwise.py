@@ -21,20 +21,33 @@ from graphc.arrays.operands import (
 )
 from graphc.derive import sides
 from graphc.ir import Node
-from graphc_runtime.dtypes import BOOL, INT32, INT64, DType, widen
-from graphc_runtime.errors import ArgumentError, DTypeError, RangeError, TracingError
+from graphc_runtime.dtypes import (
+    BOOL,
+    CARRIERS,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    is_integer,
+    widen,
+)
+from graphc_runtime.errors import ArgumentError, DTypeError, TracingError
 
 # fmt: off
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
-    "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_not",
-    "bitwise_or", "bitwise_xor", "cbrt", "ceil", "clip", "copysign", "cos", "cosh", "divide",
-    "equal", "exp", "exp2", "expm1", "fabs", "floor", "floor_divide", "fmod", "greater",
-    "greater_equal", "hypot", "invert", "isfinite", "isinf", "isnan", "less", "less_equal", "log",
-    "log1p", "log2", "log10", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum",
-    "minimum", "mod", "multiply", "negative", "not_equal", "positive", "pow", "power",
-    "reciprocal", "remainder", "rint", "sign", "sin", "sinh", "sqrt", "square", "subtract", "tan",
-    "tanh", "true_divide", "trunc", "where",
+    "arctan2", "arctanh", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "cbrt",
+    "ceil", "clip", "copysign", "cos", "cosh", "divide", "equal", "exp", "exp2", "expm1", "fabs",
+    "floor", "floor_divide", "fmod", "greater", "greater_equal", "hypot", "invert", "isfinite",
+    "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod",
+    "multiply", "negative", "not_equal", "positive", "pow", "power", "reciprocal", "remainder",
+    "right_shift", "rint", "sign", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh",
+    "true_divide", "trunc", "where",
 ]
 # fmt: on
 
@@ -57,11 +70,23 @@ def ufunc(
         nodes = [to_node(x, name, kind) for x, kind in zip(operands, dtypes, strict=True)]
         if dtypes[0] == BOOL and "b" not in getattr(rule, "kinds", ""):
             nodes = [ir.cast(node, INT32) for node in nodes]
+        # As in NumPy, a float16 is rounded once, however many steps the rule has.
+        nodes = [ir.cast(node, FLOAT32) if node.dtype == FLOAT16 else node for node in nodes]
         shape = common_shape(operands, name)
         return to_node(rule(*(expand(node, shape, name) for node in nodes)), name, result)
 
     build.__doc__ = f"`{name}` of each element."
     return operation(build, name, *names[1:], is_elementwise=True)
+
+
+def scipy_ufunc(like: np.ufunc, rule: Rule, *names: str) -> Function:
+    """As `ufunc`, for SciPy's, which take whatever is not a float32 as a float64."""
+
+    def prepared(x: Any) -> Any:
+        is_narrow = getattr(x, "dtype", None) in (BOOL, *CARRIERS)
+        return to_node(x, names[0], FLOAT64) if is_narrow else x
+
+    return ufunc(like, rule, *names, prepare=lambda operands: list(map(prepared, operands)))
 
 
 @functools.lru_cache(maxsize=None, typed=True)
@@ -93,7 +118,15 @@ def _comparable(operands: list[Any]) -> list[Any]:
 
 
 def _comparison(like: np.ufunc, rule: Rule) -> Function:
-    return ufunc(like, rule, prepare=_comparable)
+    def by_value(a: Node, b: Node) -> Node:
+        """An int64 may meet a uint64. If it is negative, their signs alone decide."""
+        if a.dtype == b.dtype:
+            return rule(a, b)
+        signs = [ir.cast(ir.SIGN(x), INT64) for x in (a, b)]
+        same_bits = rule(*(ir.cast(x, UINT64) for x in (a, b)))
+        return ir.SELECT(ir.EQUAL(*signs), same_bits, rule(*signs))
+
+    return ufunc(like, by_value, prepare=_comparable)
 
 
 def _logical(like: np.ufunc, rule: Rule) -> Function:
@@ -105,14 +138,16 @@ def _rounding(like: np.ufunc, rule: Rule) -> Function:
 
 
 def _power(x: Node, exponent: Node) -> Node:
-    known = ir.known_data(ir.unbroadcast(exponent)[0]) if x.dtype.kind == "i" else None
-    if known is not None and (known < 0).any():
-        raise RangeError("power: integers have no negative powers; make the base a float.")
+    if x.dtype.kind == "i":
+        problem = "power: integers have no negative powers; make the base a float"
+        exponent = ir.unless(ir.LESS(exponent, ir.zeros_like(exponent)), exponent, problem)
     return ir.power(x, exponent)
 
 
 def _reciprocal(x: Node) -> Node:
-    return ir.integer_power(x, -1) if x.dtype.kind == "f" else ir.POWER(x, ir.full_like(x, -1))
+    if x.dtype.kind == "f":
+        return ir.integer_power(x, -1)
+    return ir.keep(ir.EQUAL(ir.ABSOLUTE(x), ir.full_like(x, 1)), x)
 
 
 def _magnitude_is(compare: Rule, for_integers: bool) -> Rule:
@@ -158,6 +193,8 @@ isfinite = ufunc(np.isfinite, _magnitude_is(ir.LESS, True))
 bitwise_and = ufunc(np.bitwise_and, ir.AND)
 bitwise_or = ufunc(np.bitwise_or, ir.OR)
 bitwise_xor = ufunc(np.bitwise_xor, ir.XOR)
+left_shift = bitwise_left_shift = ufunc(np.left_shift, ir.LEFT_SHIFT)
+right_shift = bitwise_right_shift = ufunc(np.right_shift, ir.RIGHT_SHIFT)
 invert = bitwise_not = ufunc(np.invert, ir.NOT)
 logical_and = _logical(np.logical_and, ir.AND)
 logical_or = _logical(np.logical_or, ir.OR)
@@ -190,9 +227,9 @@ arctanh = atanh = ufunc(np.arctanh, ir.ARCTANH)
 
 # NumPy lacks these; SciPy's ufuncs dispatch by the second name.
 relu = ufunc(np.absolute, ir.RELU, "relu")
-sigmoid = ufunc(np.exp, ir.SIGMOID, "sigmoid", "expit")
-log_sigmoid = ufunc(np.exp, ir.LOG_SIGMOID, "log_sigmoid", "log_expit")
-softplus = ufunc(np.exp, ir.SOFTPLUS, "softplus")
+sigmoid = scipy_ufunc(np.exp, ir.SIGMOID, "sigmoid", "expit")
+log_sigmoid = scipy_ufunc(np.exp, ir.LOG_SIGMOID, "log_sigmoid", "log_expit")
+softplus = scipy_ufunc(np.exp, ir.SOFTPLUS, "softplus")
 # The square root of a sum of squares: its slope at zero is 0, and its square is smooth.
 norm_root = ufunc(np.sqrt, ir.NORM_ROOT, "norm_root")
 
@@ -215,9 +252,22 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         ir.MAXIMUM: min if a_min is None else a_min,
         ir.MINIMUM: max if a_max is None else a_max,
     }
-    bounds = {rule: bound for rule, bound in bounds.items() if bound is not None}
-    x, *limits = broadcast_together(promote([to_node(a, "clip"), *bounds.values()], "clip"), "clip")
+    x = to_node(a, "clip")
+    bounds = {rule: _within(rule, end, x.dtype) for rule, end in bounds.items() if end is not None}
+    x, *limits = broadcast_together(promote([x, *bounds.values()], "clip"), "clip")
     dtype, working = x.dtype, INT32 if x.dtype == BOOL else x.dtype
     for rule, limit in zip(bounds, limits, strict=True):
         x = rule(ir.cast(x, working), ir.cast(limit, working))
     return ir.cast(x, dtype)
+
+
+def _within(rule: ir.Elementwise, bound: Any, dtype: DType) -> Any:
+    """A Python integer that is beyond all of the dtype's values clips none of them."""
+    is_number = type(bound) is int or (is_weak(bound) and getattr(bound, "dtype", None) == INT64)
+    if not (is_number and is_integer(dtype)):
+        return bound
+    limits = np.iinfo(dtype)
+    end = limits.min if rule is ir.MAXIMUM else limits.max
+    if not isinstance(bound, Array):
+        return (max if rule is ir.MAXIMUM else min)(bound, end)
+    return Array(rule(bound._node, ir.full_like(bound._node, min(end, 2**63 - 1))), True)

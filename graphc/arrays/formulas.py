@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from graphc import ir
 from graphc.arrays.array import FUNCTIONS, Array
 from graphc.arrays.creation import asarray, zeros_like
 from graphc.arrays.elementwise import (
@@ -34,11 +33,10 @@ from graphc_runtime.errors import ShapeError
 
 # fmt: off
 __all__ = [
-    "allclose", "around", "array_equal", "bitwise_invert", "bitwise_left_shift",
-    "bitwise_right_shift", "conj", "conjugate", "deg2rad", "degrees", "divmod", "fix",
-    "float_power", "fmax", "fmin", "heaviside", "imag", "isclose", "iscomplexobj", "isneginf",
-    "isposinf", "isrealobj", "left_shift", "logaddexp", "logaddexp2", "nan_to_num", "rad2deg",
-    "radians", "real", "right_shift", "round", "select", "signbit", "sinc",
+    "allclose", "around", "array_equal", "bitwise_invert", "conj", "conjugate", "deg2rad",
+    "degrees", "divmod", "fix", "float_power", "fmax", "fmin", "heaviside", "imag", "isclose",
+    "iscomplexobj", "isneginf", "isposinf", "isrealobj", "logaddexp", "logaddexp2", "nan_to_num",
+    "rad2deg", "radians", "real", "round", "select", "signbit", "sinc",
 ]
 # fmt: on
 
@@ -70,21 +68,10 @@ def _ignoring_nan(choose: Function, a: Any, b: Any) -> Any:
     return where(isnan(b), a, where(isnan(a), b, choose(a, b)))
 
 
-def _left_shift(x: Any, count: Any) -> Any:
-    return x * Array(ir.POWER(ir.full_like(x._node, 2), count._node))  # which wraps, down to 0
-
-
-def _right_shift(x: Any, count: Any) -> Any:
-    is_inside = (count >= 0) & (count < 8 * x.dtype.itemsize - 1)
-    return where(is_inside, x // _left_shift(zeros_like(x) + 1, count), -(x < 0).astype(x.dtype))
-
-
 # fmt: off
 logaddexp = _formula(np.logaddexp, lambda a, b: _log_of_sum(a, b, 1), "`log(exp(a) + exp(b))`.")
 logaddexp2 = _formula(
     np.logaddexp2, lambda a, b: _log_of_sum(a, b, math.log(2)), "`log2(2**a + 2**b)`.")
-left_shift = bitwise_left_shift = _formula(np.left_shift, _left_shift, "`a << b`.")
-right_shift = bitwise_right_shift = _formula(np.right_shift, _right_shift, "`a >> b`.")
 deg2rad = radians = _formula(
     np.deg2rad, lambda x: x * (math.pi / 180), "Degrees as radians.", "deg2rad", "radians")
 rad2deg = degrees = _formula(
@@ -196,11 +183,13 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     return isclose(a, b, rtol, atol, equal_nan).all()
 
 
-@composite
+@plain
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     """Whether two arrays have one shape and equal elements."""
     a, b = asarray(a1), asarray(a2)
-    return a.shape == b.shape and ((a == b) | (isnan(a) & isnan(b) if equal_nan else False)).all()
+    if a.shape != b.shape:
+        return asarray(False)[()]
+    return ((a == b) | (isnan(a) & isnan(b) if equal_nan else False)).all()
 
 
 @composite

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.arrays.array import INTERNALS, Array
+from graphc.arrays.conditions import is_collecting
 from graphc.arrays.library import operation
 from graphc.arrays.named_sizes import NamedSize
 from graphc.arrays.operands import (
@@ -27,7 +28,7 @@ from graphc.arrays.shapes import flat, move_axes
 from graphc.arrays.storage import Relay
 from graphc.ir import Node
 from graphc_runtime import sizes
-from graphc_runtime.dtypes import BOOL, INT64, Data, DType, type_text
+from graphc_runtime.dtypes import BOOL, INT64, Data, DType, is_integer, type_text
 from graphc_runtime.errors import IndexingError, OptionError, ShapeError, TracingError
 from graphc_runtime.signature import index_error
 from graphc_runtime.sizes import Polynomial, Shape, Size
@@ -53,6 +54,8 @@ def index(array: Any, key: Any) -> Array:
     array = array if isinstance(array, Array) else Array(to_node(array, "index"))
     found = locate(array._shape, array.dtype, key)
     view = array._view(found.selection)
+    if is_collecting():  # what is made from it may be measured too, and then dropped
+        view._measured()
     if not found.arrays:
         return view if view.ndim and array.ndim else Array(view._node)
     if view.ndim == len(found.arrays) or any(x.ndim for x in found.arrays.values()):
@@ -94,7 +97,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Node:
     name = "take_along_axis"
     x, places = to_node(arr, name), to_node(indices, name)
     x, axis = (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim, name))
-    if places.dtype.kind != "i":
+    if not is_integer(places.dtype):
         raise IndexingError(f"{name}: expected integers as indices, got {places.type}.")
     if places.ndim != x.ndim:
         raise ShapeError(f"{name}: {x.type} and {places.type} must have as many axes.")

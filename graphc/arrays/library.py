@@ -11,6 +11,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from graphc import ir
 from graphc.arrays.array import FUNCTIONS, Array, is_weak
+from graphc.arrays.conditions import collecting
 from graphc.arrays.operands import IS_EAGER, holds_array, to_node
 from graphc.arrays.selection import NEW, Run, Selection
 from graphc.arrays.tracing import is_tracing, tracing
@@ -82,7 +83,7 @@ def composite(f: Callable[P, Any]) -> Callable[P, Any]:
 
     @functools.wraps(f)
     def build(*args: P.args, **kwargs: P.kwargs) -> Node:
-        with tracing():
+        with tracing(), collecting():  # its nodes hold all that it assumes of named sizes
             return to_node(f(*args, **kwargs), f.__name__)
 
     return operation(build)
@@ -99,7 +100,7 @@ def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> 
     if gives in ("result", "array"):
         if node.origin and not any(isinstance(x, Array) and x._node is node for x in args):
             ir.note_repeat(node, user_line())
-        return Array(node)
+        return Array(node, is_array=gives == "array")
     arguments = None if args else inspect.signature(build).bind(**kwargs)
     base, *rest = arguments.args if arguments else args
     if not isinstance(base, Array) or not base.ndim:

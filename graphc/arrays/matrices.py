@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from graphc import ir
 from graphc.arrays.array import Array
 from graphc.arrays.creation import arange, array, asarray, eye, zeros_like
@@ -80,7 +82,7 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = asarray(x)
     if x.ndim != 1:
         raise ShapeError(f"vander: expected a vector, got {x!r}.")
-    x, count = x.astype(float if x.dtype.kind == "f" else int), x.shape[0] if N is None else N
+    x, count = x.astype(np.promote_types(x.dtype, int)), x.shape[0] if N is None else N
     factors = broadcast_to(x[:, None], (x.shape[0], count))
     powers = cumulative_prod(factors, axis=1, include_initial=True)[:, :-1]
     return powers if increasing else powers[:, ::-1]

@@ -15,7 +15,16 @@ from graphc import ir
 from graphc.arrays.array import INTERNALS, Array, is_weak
 from graphc.arrays.named_sizes import NamedSize
 from graphc.ir import Axes, Node
-from graphc_runtime.dtypes import BOOL, FLOAT64, INT64, DType, as_data, type_text
+from graphc_runtime.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    DType,
+    as_data,
+    as_number,
+    is_integer,
+    type_text,
+)
 from graphc_runtime.errors import (
     ArgumentError,
     AxisError,
@@ -43,6 +52,8 @@ def to_node(value: Any, name: str, dtype: DType | None = None) -> Node:
     """The node of an Array, NumPy data, a Python number or nested lists of these."""
     if isinstance(value, Array):
         node = value._node
+        if value._weak and dtype and is_integer(dtype) and node.dtype == INT64 != dtype:
+            node = _fitting(node, dtype, name)
     elif isinstance(value, Node):
         node = value
     elif isinstance(value, Labelled):
@@ -52,10 +63,10 @@ def to_node(value: Any, name: str, dtype: DType | None = None) -> Node:
     elif holds_array(value):
         node = stacked([to_node(entry, name, dtype) for entry in value], 0, name)
     else:
-        data = as_data(value, name)
-        if dtype and dtype.kind == "i" and isinstance(value, list | tuple) and data.size:
-            for end in (data.min(), data.max()):  # Python numbers raise where arrays wrap around
-                _number(end.item(), dtype, name)
+        if dtype and is_integer(dtype) and isinstance(value, list | tuple):
+            data = as_number(value, dtype, name, RangeError)  # arrays would wrap around
+        else:
+            data = as_data(value, name)
         if IS_EAGER.get() and data.size > ir.FOLD_LIMIT:
             node = ir.variable(name, data.dtype, data.shape, data)
         else:
@@ -67,10 +78,15 @@ INTERNALS["to_node"] = to_node
 
 
 def _number(value: Any, dtype: DType, name: str) -> Node:
-    try:
-        return ir.constant(value, dtype)
-    except (OverflowError, ValueError):
-        raise RangeError(f"{name}: the Python number {value} does not fit {dtype}.") from None
+    return ir.constant(as_number(value, dtype, name, RangeError))
+
+
+def _fitting(number: Node, dtype: DType, name: str) -> Node:
+    """A Python integer, which must fit the dtype that it meets, as it must in NumPy."""
+    limits = np.iinfo(dtype)
+    low, high = (ir.full_like(number, min(end, 2**63 - 1)) for end in (limits.min, limits.max))
+    is_outside = ir.OR(ir.LESS(number, low), ir.LESS(high, number))
+    return ir.unless(is_outside, number, f"{name}: the Python number does not fit {dtype}")
 
 
 def lift(value: Any, name: str) -> Any:

@@ -15,6 +15,7 @@ from graphc.arrays.operands import is_known, to_axis, to_int, to_node, to_shape
 from graphc.arrays.shapes import broadcast_to, concatenate, expand_dims, moveaxis, ndim, stack
 from graphc.arrays.tracing import tracing
 from graphc.ir import Node
+from graphc_runtime.dtypes import is_integer
 from graphc_runtime.errors import IndexingError, ShapeError, TracingError
 from graphc_runtime.sizes import product
 
@@ -31,7 +32,7 @@ def ix_(*args: Any) -> tuple[Any, ...]:
     """Vectors of integers, each along its own axis, so that together they index a block."""
     vectors = list(map(asarray, args))
     for x in vectors:
-        if x.ndim != 1 or x.dtype.kind != "i":
+        if x.ndim != 1 or not is_integer(x.dtype):
             raise IndexingError(f"ix_: expected vectors of integers, got {to_node(x, 'ix_').type}.")
     return tuple(expand_dims(x, ir.other_axes(len(args), [k])) for k, x in enumerate(vectors))
 

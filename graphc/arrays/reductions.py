@@ -7,7 +7,17 @@ from graphc.arrays.library import operation
 from graphc.arrays.operands import expand, to_axes, to_node
 from graphc.arrays.shapes import diagonal_of
 from graphc.ir import Node
-from graphc_runtime.dtypes import BOOL, FLOAT64, INT32, INT64, DType, widen
+from graphc_runtime.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    widen,
+)
 from graphc_runtime.errors import ArgumentError, ShapeError
 from graphc_runtime.sizes import product
 
@@ -45,7 +55,8 @@ def _accumulated(a: Any, dtype: Any, for_integers: DType, name: str) -> Node:
     """`a` in the dtype that NumPy accumulates it in."""
     x = to_node(a, name)
     if dtype is None:
-        return x if x.dtype.kind == "f" else ir.cast(x, for_integers)
+        dtype = x.dtype if x.dtype.kind == "f" else for_integers
+        dtype = UINT64 if x.dtype.kind == "u" and dtype == INT64 else dtype
     return ir.cast(x, widen(dtype, name))
 
 
@@ -85,7 +96,8 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *,
         count = ir.size_value(product(x.shape[a] for a in to_axes(axis, x.ndim, "mean")))
     else:
         count = _reduce(ir.SUM, ir.cast(_mask(where, x, "mean"), INT64), axis, keepdims)
-    total = _accumulated(_reduce(ir.SUM, x, axis, keepdims, None, where), None, FLOAT64, "mean")
+    terms = ir.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+    total = _accumulated(_reduce(ir.SUM, terms, axis, keepdims, None, where), None, FLOAT64, "mean")
     quotient = ir.DIVIDE(total, expand(ir.cast(count, total.dtype), total.shape, "mean"))
     return ir.cast(quotient, x.dtype)
 

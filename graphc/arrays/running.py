@@ -12,7 +12,7 @@ from graphc.arrays.library import composite, operation, plain
 from graphc.arrays.operands import to_axes, to_axis, to_int, to_node
 from graphc.arrays.shapes import broadcast_to, concatenate, flat, moveaxis, result_type
 from graphc.ir import Node
-from graphc_runtime.dtypes import BOOL, INT64, widen
+from graphc_runtime.dtypes import BOOL, FLOAT16, INT64, UINT64, widen
 from graphc_runtime.errors import ArgumentError, OptionError, ShapeError
 
 # fmt: off
@@ -29,10 +29,16 @@ def _running(a: Any, axis: Any, dtype: Any, name: str, include_initial: bool = F
         raise ShapeError(f"{name}: expected an axis for {x.type}.")
     x = flat(x) if axis is None or not x.ndim else x
     axis = to_axis(axis or 0, x.ndim, name)
-    dtype = (x.dtype if x.dtype.kind == "f" else INT64) if dtype is None else widen(dtype, name)
+    dtype = (
+        {"f": x.dtype, "u": UINT64}.get(x.dtype.kind, INT64)
+        if dtype is None
+        else widen(dtype, name)
+    )
     x = ir.cast(ir.cast(x, dtype), INT64 if dtype == BOOL else dtype)
     # A recurrence stops short of each element. Adding -0.0 keeps the sign of a zero product.
-    if is_product:
+    if dtype == FLOAT16:
+        result = _rounded_at_each_step(ir.MULTIPLY if is_product else ir.ADD, x, axis)
+    elif is_product:
         result = ir.MULTIPLY(ir.recurrence(x, ir.full_like(x, -0.0), axis, 1, False), x)
     else:
         result = ir.ADD(ir.recurrence(ir.full_like(x, 1), x, axis, 0, False), x)
@@ -40,6 +46,17 @@ def _running(a: Any, axis: Any, dtype: Any, name: str, include_initial: bool = F
         initial = ir.full(is_product, x.dtype, ir.with_size(x.shape, axis, 1))
         result = ir.concatenate([initial, result], axis)
     return ir.cast(result, dtype)
+
+
+def _rounded_at_each_step(join: ir.Elementwise, x: Node, axis: int) -> Node:
+    """A recurrence would keep its running value in a wider carrier."""
+    rows = ir.move_axis(x, axis, 0)
+    start = ir.full(1 if join is ir.MULTIPLY else -0.0, x.dtype, rows.shape[1:])
+
+    def step(carries: list[Node], row: list[Node]) -> tuple[list[Node], list[Node]]:
+        return [join(*carries, *row)], [join(*carries, *row)]
+
+    return ir.move_axis(ir.loop(ir.Course(rows.shape[0]), step, [start], [rows])[1][0], 0, axis)
 
 
 @operation

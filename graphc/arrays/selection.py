@@ -10,6 +10,8 @@ from typing import NamedTuple
 from graphc import ir
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL
+from graphc_runtime.errors import user_line
+from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Shape, Size
 
 # The start and the stop along some fixed axes. The others are taken whole.
@@ -68,6 +70,17 @@ class Selection(NamedTuple):
             return run._replace(start=start - low)
 
         return box, Selection(tuple(map(within, self.runs)), tuple(map(within, self.picks)))
+
+    def assumptions(self, shape: Shape) -> list[Assumption]:
+        """What named sizes must satisfy for the view to lie in a source of this shape."""
+        runs = (x for x in (*self.runs, *self.picks) if x.axis != NEW)
+        named = (x for x in runs if not all(isinstance(n, int) for n in (*x, shape[x.axis])))
+        slices = [ir.slice_axis(ir.iota(shape[x.axis]), 0, *x[1:]) for x in named]
+        need = "slice: its bounds must lie in the named axis"
+        return [
+            Assumption(x.size, x.need if x.is_index else need, user_line(), x.is_index)
+            for x in ir.assumptions(slices)
+        ]
 
     def read(self, source: Node) -> Node:
         x, axis = source, 0

@@ -19,10 +19,11 @@ from graphc.api.compilation import Compiled
 from graphc.api.jit import jit
 from graphc.api.transforms import hessian, jacobian
 from graphc.report.words import counted, some
+from graphc_runtime.dtypes import DTYPES
 from graphc_runtime.errors import GraphcError, Origin
 
 _MODULE = "__graphc_file__"  # not `__main__`, so that a script's own work is left undone
-_DTYPES = ("float32", "float64", "int32", "int64", "bool")
+_DTYPES = sorted(dtype.name for dtype in DTYPES)
 _MOST_ENTRIES = 2**40  # of a derivative of one number
 _OURS = ("graphc", "graphc_runtime", "numpy", "scipy", "contextlib", "importlib")
 

@@ -11,22 +11,30 @@ from graphc import ir
 from graphc.lower import program
 from graphc.lower.program import Access, Bound, Buffer, Expression, Local
 from graphc.lower.sums import MULADD
-from graphc_runtime.dtypes import BOOL, FLOAT32, DType
+from graphc_runtime.dtypes import BOOL, CARRIERS, FLOAT16, FLOAT32, INT32, DType, carrier
 from graphc_runtime.sizes import Size
 
-SCALAR_TYPES = {"f4": "float", "f8": "double", "i4": "int32_t", "i8": "int64_t", "b1": "uint8_t"}
+_SCALAR_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bool": "uint8_t"}
 
 
 def scalar_type(dtype: DType) -> str:
-    return SCALAR_TYPES[f"{dtype.kind}{dtype.itemsize}"]
+    """The type of an element in memory, as kernels read it."""
+    name = dtype.name if _is_narrow(dtype) else carrier(dtype).name
+    return _SCALAR_TYPES.get(name, f"{name}_t")
 
 
 def vector_type(dtype: DType) -> str:
-    return f"{dtype.kind}{8 * dtype.itemsize}v"
+    return f"{carrier(dtype).kind}{8 * carrier(dtype).itemsize}v"
+
+
+def _is_narrow(dtype: DType) -> bool:
+    return dtype.itemsize < carrier(dtype).itemsize
 
 
 def number(value: Any, dtype: DType) -> str:
-    """A literal with every bit of the value."""
+    """A literal with every bit of the value, in the dtype's carrier."""
+    if dtype in CARRIERS:
+        return number(np.array(value, dtype).astype(carrier(dtype))[()], carrier(dtype))
     if dtype.kind != "f":
         is_lowest = dtype != BOOL and value == np.iinfo(dtype).min
         return (
@@ -112,8 +120,12 @@ class Expressions:
         return self.buffer(access.buffer) if is_start else f"&{self.element(access)}"
 
     def load(self, access: Access) -> str:
+        text = self._load(access)
+        return f"from_float16_bits({text})" if access.buffer.dtype == FLOAT16 else text
+
+    def _load(self, access: Access) -> str:
         dtype = access.buffer.dtype
-        kind = f"flags_{self.mask}" if dtype == BOOL else self.type(dtype)
+        kind = self._kind_in_memory(dtype)
         if access.bounds:
             place = f"{self.buffer(access.buffer)}, {self._offset(access)}"
             span = self._span(access.bounds)
@@ -122,14 +134,17 @@ class Expressions:
             return f"gather_{kind}({self._scattered(access)})"
         if access.stride == 0:
             element = f"-!!{self.element(access)}" if dtype == BOOL else self.element(access)
-            return f"splat_{self.type(dtype)}({element})"
+            return f"splat_{self.type(INT32 if _is_narrow(dtype) else dtype)}({element})"
         return self._strided("load", access)
 
     def store(self, access: Access, value: Local) -> str:
+        text = (
+            f"to_float16_bits({self.text[value]})" if value.dtype == FLOAT16 else self.text[value]
+        )
         if access.is_single:
-            lane = f"{grouped(self.text[value])}[0]"
+            lane = f"{grouped(text)}[0]"
             return f"{self.element(access)} = {lane}{' & 1' if value.dtype == BOOL else ''}"
-        return self._strided("store", access, self.text[value])
+        return self._strided("store", access, text)
 
     def add_to(self, access: Access, value: Local, error: Access | None) -> str:
         vector, text = self.type(value.dtype), self.text[value]
@@ -145,14 +160,21 @@ class Expressions:
             return f"add_lanes_exactly_{vector}({places}, {self._count(access)}, {text})"
         return self._strided("store", access, f"{self.load(access)} + {grouped(text)}")
 
+    def _kind_in_memory(self, dtype: DType) -> str:
+        """How the names of the templates that load and store it end."""
+        if dtype == BOOL:
+            return f"flags_{self.mask}"
+        return scalar_type(dtype).removesuffix("_t") if _is_narrow(dtype) else self.type(dtype)
+
     def _strided(self, verb: str, access: Access, *values: str) -> str:
         dtype, stride = access.buffer.dtype, [self.size(access.stride)]
+        kind = self._kind_in_memory(dtype)
         if dtype == BOOL:
-            name = f"{verb}_flags_{self.mask}"
+            name = f"{verb}_{kind}"
         elif access.stride == 1:
-            name, stride = f"{verb}_{self.type(dtype)}", []
+            name, stride = f"{verb}_{kind}", []
         else:
-            name = f"{verb}_strided_{self.type(dtype)}"
+            name = f"{verb}_strided_{kind}"
         return f"{name}({', '.join([self.address(access), *stride, self._count(access), *values])})"
 
     def _scattered(self, access: Access) -> str:
@@ -203,13 +225,25 @@ class Expressions:
 
     def _cast(self, text: str, source: DType, dtype: DType) -> str:
         if dtype == BOOL:
-            mask = f"i{8 * source.itemsize}v"
+            mask = f"i{self.type(source)[1:]}"
             return _convert(f"({mask})({grouped(text)} != 0)", mask, self.mask)
         if source == BOOL:
             vector = self.type(dtype)
             condition = _convert(text, self.mask, f"i{vector[1:]}")
             return f"select_{vector}({condition}, splat_{vector}(1), splat_{vector}(0))"
-        return _convert(text, self.type(source), self.type(dtype))
+        if dtype == FLOAT16:  # straight from a float64, so that it is rounded only once
+            real = self.type(source if source.kind == "f" else FLOAT32)
+            rounded = f"round_to_float16_{real}({_convert(text, self.type(source), real)})"
+            return _convert(rounded, real, self.type(dtype))
+        text = _convert(text, self.type(source), self.type(dtype))
+        return _wrapped(text, dtype) if _is_narrow(dtype) else text
+
+
+def _wrapped(text: str, dtype: DType) -> str:
+    limits = np.iinfo(dtype)
+    if limits.min == 0:
+        return f"{grouped(text)} & {limits.max}"
+    return f"(({grouped(text)} + {-limits.min}) & {limits.max - limits.min}) - {-limits.min}"
 
 
 def _convert(text: str, source: str, target: str) -> str:

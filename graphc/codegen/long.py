@@ -11,7 +11,7 @@ from graphc.codegen.names import comment_text
 from graphc.codegen.statements import StagePrinter, indented
 from graphc.lower import program
 from graphc.lower.program import Buffer, Program, Space, Stage
-from graphc_runtime.dtypes import DType
+from graphc_runtime.dtypes import DType, carrier
 from graphc_runtime.sizes import Size, named, names, spell, substitute
 
 UNOPTIMISED = """\
@@ -84,7 +84,7 @@ class _Parameters(Expressions):
     def literal(self, value: object, dtype: DType) -> str:
         if dtype.kind == "b" or value == 0:
             return number(value, dtype)
-        return self._parameter(scalar_type(dtype), number(value, dtype), is_shared=False)
+        return self._parameter(scalar_type(carrier(dtype)), number(value, dtype), is_shared=False)
 
     def site(self, check: int) -> str:
         return self._parameter("int", str(check), is_shared=False)

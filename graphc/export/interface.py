@@ -9,7 +9,7 @@ from graphc.codegen.expressions import scalar_type
 from graphc.codegen.names import ParameterNames
 from graphc.codegen.source import comment
 from graphc.export.text import WIDTH, filled, function, listed
-from graphc_runtime.dtypes import BOOL
+from graphc_runtime.dtypes import BOOL, FLOAT16
 from graphc_runtime.layouts import Layout
 from graphc_runtime.signature import CheckSite, Signature, Slot
 from graphc_runtime.sizes import Polynomial, Size, is_never_negative, spell
@@ -18,7 +18,7 @@ from graphc_runtime.trees import Labels
 STATUSES = {
     "SUCCESS": "success",
     "BAD_SIZE": "a size is negative, too large, or not one that the function allows",
-    "BAD_INDEX": "an index is out of range",
+    "BAD_INDEX": "an index or an integer is out of range",
     "SMALL_WORKSPACE": "the workspace is too small",
 }
 OVERLAP = {"OVERLAP": "a result or the workspace overlaps another array"}  # each target's last
@@ -81,6 +81,7 @@ class Interface:
         slots, lines = (*signature.arguments, *signature.results), []
         for (_, name), role, slot, parts in zip(self.arrays, roles, slots, labels, strict=True):
             kind = _c_type(slot) + "".join(f"[{self._size(size)}]" for size in slot.shape)
+            kind += ", the bits of float16" * (slot.dtype == FLOAT16)
             alias = "" if name == slot.name else f"  ({slot.name})"
             lines.append(f"  {role}  {name:{width}}  {kind}{alias}")
             lines += [f"         {line}" for line in _parts(parts, len(slot.shape))]
@@ -183,6 +184,9 @@ def _reduced(size: Size) -> Size:
 
 
 def _c_type(slot: Slot) -> str:
+    """A float16 is passed as its bits, since C11 has no type for it."""
+    if slot.dtype.kind == "u":
+        return f"{slot.dtype}_t"
     return "bool" if slot.dtype == BOOL else scalar_type(slot.dtype)
 
 

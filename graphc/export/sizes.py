@@ -7,7 +7,7 @@ from graphc.codegen.names import Names, comment_text
 from graphc.export.interface import Interface
 from graphc.export.text import function, listed
 from graphc.lower.program import OwnName, Program
-from graphc_runtime.sizes import Monomial, Polynomial, Size, named, names, product, spell
+from graphc_runtime.sizes import Monomial, Polynomial, Size, magnitude, names, product, spell
 
 MOST_THREADS = 1024
 
@@ -109,7 +109,7 @@ class Sizes:
         counts += [buffer.count * buffer.dtype.itemsize for buffer in program.arrays]
         counts += [size for kernel in program.kernels for size in (kernel.rows or 0, kernel.tasks)]
         terms: dict[Monomial, int] = {}
-        for bound in map(_magnitude, counts):
+        for bound in map(magnitude, counts):
             for monomial, c in bound.terms.items() if isinstance(bound, Polynomial) else ():
                 terms[monomial] = max(c, terms.get(monomial, 0))
         total = Polynomial(terms)
@@ -120,14 +120,3 @@ class Sizes:
 
     def _name(self, name: str) -> str:
         return name if isinstance(name, OwnName) else self._names.of(name, name)
-
-
-def _magnitude(size: Size) -> Size:
-    """A polynomial with no sign or division, that is at least as large as any part of `size`."""
-    if isinstance(size, int):
-        return abs(size)
-
-    def of_factor(factor: str | tuple[Size, Size]) -> Size:
-        return named(factor) if isinstance(factor, str) else sum(map(_magnitude, factor))
-
-    return sum(abs(c) * product(map(of_factor, monomial)) for monomial, c in size.terms.items())

@@ -75,7 +75,7 @@ class Argsort(Routine):
     block_axes = 1
 
     def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
-        assert operands[0].dtype.kind in "if"
+        assert operands[0].dtype.kind != "b"
         return INT64, operands[0].shape
 
     def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:

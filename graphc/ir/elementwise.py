@@ -55,6 +55,9 @@ class Elementwise(Primitive):
     def __call__(self, *operands: Node) -> Node:
         return self.apply(operands)
 
+    def takes(self, dtype: DType) -> bool:
+        return dtype.kind.replace("u", "i") in self.kinds
+
     def apply(self, operands: Sequence[Node], params: Params = ()) -> Node:
         if self.commutes and operands[1].rank < operands[0].rank:
             operands = operands[::-1]
@@ -62,7 +65,7 @@ class Elementwise(Primitive):
 
     def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
         first = operands[0]
-        assert first.dtype.kind in self.kinds, (self, operands)
+        assert self.takes(first.dtype), (self, operands)
         for other in operands[1:]:
             assert other.dtype == first.dtype and other.shape == first.shape, (self, operands)
         return self.result or first.dtype, first.shape

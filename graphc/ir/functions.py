@@ -107,9 +107,8 @@ def _sech_squared(x: Data) -> Any:
 def _power(x: Data, exponent: Data) -> Any:
     if x.dtype.kind == "f":
         return np.power(x, exponent)
-    # NumPy raises for a negative integer exponent; compiled code truncates, so this does too.
-    truncated = np.where(np.abs(x) == 1, np.power(x, exponent & 1), 0)
-    return np.where(exponent < 0, truncated, np.power(x, np.maximum(exponent, 0)))
+    # A negative exponent fails a check. Read as unsigned, it lets uint64 be carried in int64.
+    return np.power(*(y.astype(f"u{x.itemsize}") for y in (x, exponent))).astype(x.dtype)
 
 
 def _unit_times(a: Node, b: Node) -> Node | None:
@@ -199,6 +198,8 @@ NOT_EQUAL = _comparison("not_equal", "!=", commutes=True)
 AND = _bitwise("bitwise_and", "&", identity=_absorbing(False))
 OR = _bitwise("bitwise_or", "|", identity=_absorbing(True))
 XOR = _bitwise("bitwise_xor", "^")
+LEFT_SHIFT = _stepwise("left_shift", 2, kinds="i")
+RIGHT_SHIFT = _stepwise("right_shift", 2, kinds="i")
 NOT = _stepwise("invert", spelling="~{0}", kinds="bi", identity=_undoes("invert"))
 # `not`, for the far side of a kink. Matrix products do not pay to follow such a mask.
 UNLESS = Elementwise("unless", np.invert, None, spelling="~{0}", kinds="b")

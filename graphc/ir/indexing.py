@@ -7,7 +7,7 @@ range, which `check_index` sees to.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ import numpy as np
 from graphc import ir
 from graphc.ir.elementwise import Elementwise
 from graphc.ir.node import Node, Params, Primitive, Type
-from graphc_runtime.dtypes import Data
+from graphc_runtime.dtypes import CARRIERS, INT64, Data
+from graphc_runtime.errors import user_line
 from graphc_runtime.signature import Assumption, CheckSite, index_error
 from graphc_runtime.sizes import Shape, Size, product, resolve
 
@@ -23,7 +24,7 @@ from graphc_runtime.sizes import Shape, Size, product, resolve
 class IndexCheck(Elementwise):
     """An index made non-negative, or an error if it is outside an axis of size `params[0]`.
 
-    If `params[1]` names who takes it, it is a label, which may not count from the end.
+    `params[1]` is its CheckSite. So each line has a check of its own, until `merge_checks`.
     """
 
     def simplify(self, node: Node) -> Node | None:
@@ -33,10 +34,10 @@ class IndexCheck(Elementwise):
         return super().simplify(node) if _is_never_empty(node.shape) else None
 
     def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
-        (index,), size = values, resolve(node.params[0], sizes)
-        outside = index[(index < (0 if node.params[1] else -size)) | (index >= size)]
+        index, size, site = values[0].astype(INT64), resolve(node.params[0], sizes), node.params[1]
+        outside = index[(index < (0 if site.label_of else -size)) | (index >= size)]
         if outside.size:
-            raise index_error(int(outside[0]), size, CheckSite(node.origin, node.params[1]))
+            raise index_error(int(outside[0]), size, site)
         return np.where(index < 0, index + size, index)
 
 
@@ -118,7 +119,32 @@ SCATTER_ADD = ScatterAdd("scatter_add")
 
 
 def check_index(index: Node, size: Size, label_of: str = "") -> Node:
-    return INDEX_CHECK.apply((index,), (size, label_of))
+    """If `label_of` names who takes it, it is a label, which may not count from the end."""
+    index = ir.cast(index, INT64) if index.dtype in CARRIERS else index
+    return INDEX_CHECK.apply((index,), (size, CheckSite(user_line(), label_of)))
+
+
+def unless(is_wrong: Node, x: Node, problem: str) -> Node:
+    """The integers `x`, or an error of the call if `is_wrong` holds anywhere."""
+    if ir.is_zero(is_wrong):
+        return x
+    zero = INDEX_CHECK.apply([ir.cast(is_wrong, INT64)], (1, CheckSite(user_line(), "", problem)))
+    return x if ir.is_zero(zero) else ir.OR(x, ir.cast(zero, x.dtype))
+
+
+def merge_checks(outputs: Sequence[Node]) -> list[Node]:
+    """Where several lines make the same check, keep only the oldest."""
+    order = ir.topological(outputs)
+    if sum(node.op is INDEX_CHECK for node in order) < 2:
+        return list(outputs)
+    new: dict[Node, Node] = {}
+    kept: dict[Hashable, Node] = {}
+    for node in sorted(order, key=lambda node: node.serial):
+        check = new[node] = ir.rebuild(node, [new[x] for x in node.operands])
+        if check.op is INDEX_CHECK:
+            size, site = check.params
+            new[node] = kept.setdefault((check.operands, size, site._replace(origin=None)), check)
+    return [new[output] for output in outputs]
 
 
 def gather(x: Node, indices: Sequence[Node], shared: int = 0) -> Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,13 @@ from graphc import ir
 from graphc.ir.node import Node, Params, Primitive, Type
 from graphc_runtime import sizes as size_algebra
 from graphc_runtime.dtypes import INT64, Data, DType
+from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Polynomial, Shape, Size
 
 # Folding gives an array of its own to each result, so it stops at this many elements.
 FOLD_LIMIT = 512
+# A size that is used as a number is checked, unless no axis that fits in memory can overflow it.
+LARGEST_SIZE, LONGEST_AXIS = 2**60, 2**40
 
 
 _turns = itertools.count()
@@ -81,6 +84,18 @@ class SizeValue(Primitive):
 
     def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
         return size_algebra.resolve(node.params[0], sizes)
+
+    def assumptions(self, node: Node) -> Iterable[Assumption]:
+        (size,) = node.params
+        bound = size_algebra.magnitude(size)
+        longest = dict.fromkeys(size_algebra.names(size), LONGEST_AXIS)
+        if size_algebra.resolve(bound, longest) > LARGEST_SIZE:
+            need = f"size: {size} must fit in 60 bits; make a factor a float"
+            yield Assumption(LARGEST_SIZE - bound, need, node.origin)
+        for divisor in size_algebra.named_divisors(size):
+            yield Assumption(
+                divisor * divisor - 1, f"size: {size} must not divide by 0", node.origin
+            )
 
 
 class Iota(Primitive):

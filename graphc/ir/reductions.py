@@ -30,7 +30,7 @@ class Reduction(Primitive):
 
     def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
         (x,) = operands
-        assert x.dtype.kind in self.join.kinds
+        assert self.join.takes(x.dtype)
         return x.dtype, tuple(x.shape[axis] for axis in other_axes(x.ndim, params))
 
     def simplify(self, node: Node) -> Node | None:

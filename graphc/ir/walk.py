@@ -120,7 +120,9 @@ def finish(outputs: Sequence[Node], known: dict[object, Any] | None = None) -> l
     outputs = ir.drop_resting(outputs)
     outputs = rewrite(outputs, ir.guard_contraction)  # while the hints still give their masks
     outputs = rewrite(outputs, lambda node: node.operands[0] if node.op in dropped else None)
-    outputs = ir.prune_loops(ir.expand_composites(outputs), {} if known is None else known)
+    outputs = ir.prune_loops(
+        ir.merge_checks(ir.expand_composites(outputs)), {} if known is None else known
+    )
     return ir.merge_loops(outputs)
 
 

@@ -57,7 +57,7 @@ class Homes:
 
     def site(self, check: Node) -> int:
         """The number of a run-time check. Its line stays out of the source, which is cached."""
-        self.sites.append(CheckSite(check.origin, check.params[1]))
+        self.sites.append(check.params[1])
         return len(self.sites)
 
 

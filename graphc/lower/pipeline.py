@@ -13,6 +13,7 @@ from graphc.lower.homes import Homes, row_by_row
 from graphc.lower.kernels import build_kernel
 from graphc.lower.machines import Machine
 from graphc.lower.memory import plan_temporaries
+from graphc.lower.narrow import compute_in_carriers
 from graphc.lower.prepare import gather_like_terms, prepare
 from graphc.lower.program import (
     FIRST,
@@ -61,7 +62,7 @@ def lower(
 
 def _rewritten(outputs: Sequence[Node], is_body: bool = False) -> tuple[list[Node], set[Node]]:
     """The passes that go from graph to graph. Also gives the sums that accumulate in place."""
-    outputs = expand_small_matrices(repeats.with_slots(outputs))
+    outputs = expand_small_matrices(compute_in_carriers(repeats.with_slots(outputs)))
     return fuse_products(*gather_like_terms(prepare(unroll_small_axes(outputs, is_body))))
 
 

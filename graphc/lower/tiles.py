@@ -16,7 +16,7 @@ from graphc.lower.machines.machine import TileShape
 from graphc.lower.program import FIRST, ROWS, Access, Buffer, Call, Space
 from graphc.lower.steps import Kind, Step, root
 from graphc.lower.views import Element
-from graphc_runtime.dtypes import BOOL
+from graphc_runtime.dtypes import BOOL, CARRIERS
 from graphc_runtime.sizes import Shape, Size, estimate, product
 
 WIDE_ROW_BYTES = 224  # from here on, a row's own elements fill vectors well
@@ -142,7 +142,8 @@ def wants_mirror(element: Element, step: Step, widest: int) -> bool:
     is_narrow = isinstance(width, int) and 1 < width <= widest // node.dtype.itemsize
     # Booleans are transposed byte by byte, which only a mask over floats repays.
     masks_floats = step.node.dtype.kind == "f" and any(x.node.dtype.kind == "f" for x in step.reads)
-    return is_narrow and (node.dtype != BOOL or masks_floats) and _row_axis(element, step) == 0
+    is_worth_it = masks_floats if node.dtype == BOOL else node.dtype not in CARRIERS
+    return is_narrow and is_worth_it and _row_axis(element, step) == 0
 
 
 def _row_axis(element: Element, step: Step) -> int | None:

@@ -84,8 +84,8 @@ class Values:
             return self.of(below[0])
         operands = tuple(map(self.of, below))
         if node.op is ir.INDEX_CHECK:
-            size, label_of = node.params
-            return self._let(INT64, Checked(operands[0], size, self.check_site(node), not label_of))
+            size, counts_back = node.params[0], not node.params[1].label_of
+            return self._let(INT64, Checked(operands[0], size, self.check_site(node), counts_back))
         assert isinstance(node.op, ir.Elementwise), node
         if node.op is ir.CAST and operands[0].dtype == node.dtype:
             return operands[0]

@@ -72,6 +72,6 @@ def one_hot(labels: Any, classes: Any, dtype: Any = np.float64) -> Any:
 def checked_labels(labels: Any, classes: Any, name: str) -> Array:
     """The labels; a call fails, in this name, if one is negative or too large."""
     node = to_node(labels, name)
-    if node.dtype.kind != "i":
+    if node.dtype.kind not in "iu":
         raise DTypeError(f"{name}: expected integers as labels, got {node.type}.")
     return Array(ir.check_index(node, to_shape((classes,), name)[0], name))

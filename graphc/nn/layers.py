@@ -67,7 +67,7 @@ class Embedding:
         """Integers are labels unless `one_hot` is set; anything else is one-hot rows."""
         (weight,) = _parameters(self, params, weight=(self.count, self.width))
         x = as_array(x, repr(self))
-        if x.dtype.kind != "i" if one_hot is None else one_hot:
+        if x.dtype.kind not in "iu" if one_hot is None else one_hot:
             return np.matmul(_features(self, x, self.count).astype(weight.dtype), weight)
         return _rows(weight, x, self.count, repr(self))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.elementwise import log_sigmoid, sigmoid, ufunc
+from graphc.arrays.elementwise import log_sigmoid, scipy_ufunc, sigmoid
 from graphc.arrays.library import operation
 from graphc.arrays.operands import broadcast_together, to_node
 from graphc.ir import Node
@@ -134,19 +134,19 @@ _XLOGX = ir.Form("xlogy", _times_own_logarithm)
 _XLOG_RATIO = ir.Form("rel_entr", _times_log_ratio, lambda orders: orders[0] > 1 and orders[1] > 0)
 
 expit, log_expit = sigmoid, log_sigmoid
-logit = ufunc(np.exp, _logit, "logit")
-erf = ufunc(np.exp, ir.ERF, "erf")
-erfc = ufunc(np.exp, ir.ERFC, "erfc")
-ndtr = ufunc(np.exp, ir.NDTR, "ndtr")
-log_ndtr = ufunc(np.exp, ir.LOG_NDTR, "log_ndtr")
-gammaln = ufunc(np.exp, ir.GAMMALN, "gammaln")
-digamma = psi = ufunc(np.exp, lambda x: ir.POLYGAMMA(x, k=0), "digamma", "psi")
-xlogy = ufunc(np.hypot, _xlogy, "xlogy")
-xlog1py = ufunc(np.hypot, _times_logarithm("xlog1py", ir.LOG1P, -1), "xlog1py")
-entr = ufunc(np.exp, _entr, "entr")
-rel_entr = ufunc(np.hypot, _rel_entr, "rel_entr")
-gamma = ufunc(np.exp, _in_float64(_gamma), "gamma")
-betaln = ufunc(np.hypot, _in_float64(ir.Form("betaln", _betaln)), "betaln")
+logit = scipy_ufunc(np.exp, _logit, "logit")
+erf = scipy_ufunc(np.exp, ir.ERF, "erf")
+erfc = scipy_ufunc(np.exp, ir.ERFC, "erfc")
+ndtr = scipy_ufunc(np.exp, ir.NDTR, "ndtr")
+log_ndtr = scipy_ufunc(np.exp, ir.LOG_NDTR, "log_ndtr")
+gammaln = scipy_ufunc(np.exp, ir.GAMMALN, "gammaln")
+digamma = psi = scipy_ufunc(np.exp, lambda x: ir.POLYGAMMA(x, k=0), "digamma", "psi")
+xlogy = scipy_ufunc(np.hypot, _xlogy, "xlogy")
+xlog1py = scipy_ufunc(np.hypot, _times_logarithm("xlog1py", ir.LOG1P, -1), "xlog1py")
+entr = scipy_ufunc(np.exp, _entr, "entr")
+rel_entr = scipy_ufunc(np.hypot, _rel_entr, "rel_entr")
+gamma = scipy_ufunc(np.exp, _in_float64(_gamma), "gamma")
+betaln = scipy_ufunc(np.hypot, _in_float64(ir.Form("betaln", _betaln)), "betaln")
 
 
 @operation

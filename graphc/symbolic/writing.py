@@ -65,6 +65,7 @@ ELEMENTWISE: dict[str, Function] = {
     "log_sigmoid": lambda x: -sympy.log(1 + sympy.exp(-x)),
     "ndtr": _normal, "log_ndtr": lambda x: sympy.log(_normal(x)), "normal_hazard": _hazard,
     "tail_fraction": _tail_fraction, "gammaln": sympy.loggamma,
+    "left_shift": lambda x, k: x * 2**k, "right_shift": lambda x, k: sympy.floor(x / 2**k),
     "polygamma": lambda x, k: sympy.polygamma(k, x),
 }
 LOGICAL: dict[str, Function] = {
@@ -179,7 +180,7 @@ def _number(x: Any, node: Node) -> Any:
     """Whole numbers and short binary fractions are exact, so that `x ** 2` and `x / 2` stay so."""
     if node.dtype == BOOL:
         return sympy.true if x else sympy.false
-    is_exact = node.dtype.kind == "i" or (abs(x) < 2**53 and float(x * 1024).is_integer())
+    is_exact = node.dtype.kind in "iu" or (abs(x) < 2**53 and float(x * 1024).is_integer())
     return sympy.Rational(x) if is_exact else sympy.Float(x)
 
 

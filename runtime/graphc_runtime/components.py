@@ -201,7 +201,8 @@ class Components(Labelled, NDArrayOperatorsMixin):
         leading = len(shapes[0]) - len(before[0]) - trailing if shapes and before else -1
         if leading >= 0:
             first, last = shapes[0][:leading], shapes[0][len(shapes[0]) - trailing :]
-            if shapes == [(*first, *shape, *last) for shape in before]:
+            # As text, since `==` on a named size would bind the calls to its answer.
+            if str(shapes) == str([(*first, *shape, *last) for shape in before]):
                 return labelled(join(leaves, names, leading, trailing), labels)
         return labelled(*_packed(parts))
 

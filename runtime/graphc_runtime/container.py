@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from graphc_runtime.descriptions import json_bytes
 from graphc_runtime.errors import FormatError
 
-VERSION = 1
+VERSION = 2  # the latest
 _MAGIC = b"graphc function "
 _LONGEST_LINE = 100  # of the first two
 
@@ -28,14 +28,14 @@ class Attachments:
         return [start, self._end - start]
 
 
-def pack(description: Any, attachments: Attachments) -> list[bytes | memoryview]:
+def pack(description: Any, attachments: Attachments, version: int) -> list[bytes | memoryview]:
     """The parts of a file, which are not joined, since constants may be large."""
     body: list[bytes | memoryview] = [json_bytes(description) + b"\n", *attachments.pieces]
     checksum = hashlib.sha256()
     for part in body:
         checksum.update(part)
     length = sum(map(len, body))
-    return [_MAGIC + f"{VERSION}\n{length} {checksum.hexdigest()}\n".encode(), *body]
+    return [_MAGIC + f"{version}\n{length} {checksum.hexdigest()}\n".encode(), *body]
 
 
 def unpack(file: BinaryIO, name: str) -> tuple[bytes, memoryview]:

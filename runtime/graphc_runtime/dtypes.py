@@ -1,4 +1,4 @@
-"""The five dtypes, and how other NumPy data enters them."""
+"""The dtypes, and how other data becomes an array of one of them."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,46 +6,75 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from graphc_runtime.errors import DTypeError
+from graphc_runtime.errors import DTypeError, GraphcError
 
 DType: TypeAlias = np.dtype[Any]
 Data: TypeAlias = NDArray[Any]
 
+FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
 BOOL: DType = np.dtype(np.bool_)
-DTYPES = (BOOL, INT32, INT64, FLOAT32, FLOAT64)
 
-_WIDENED = {"b1": BOOL, "f2": FLOAT32, "f4": FLOAT32, "f8": FLOAT64, "u4": INT64, "i8": INT64}
-_WIDENED |= dict.fromkeys(["i1", "i2", "i4", "u1", "u2"], INT32)
+# Kernels compute in five dtypes. Each other one is carried in one of those.
+CARRIERS: dict[DType, DType] = {
+    **dict.fromkeys(map(np.dtype, ("int8", "int16", "uint8", "uint16", "uint32")), INT32),
+    UINT64: INT64,
+    FLOAT16: FLOAT32,
+}
+DTYPES = (BOOL, INT32, INT64, FLOAT32, FLOAT64, *CARRIERS)
+
+_BY_CODE = {(dtype.kind, dtype.itemsize): dtype for dtype in DTYPES}
+
+# By an attribute that gives them away: what has arithmetic of its own, and the way to plain data.
+_NOT_PLAIN = {
+    "filled": "would lose its mask; pass its .filled() values",
+    "getA": "would lose its `*`, which is a matrix product; pass np.asarray of it, and use `@`",
+    "iloc": "would lose the labels by which it aligns; pass its .to_numpy()",
+    "sel": "would lose the labels by which it aligns; pass its .to_numpy()",
+    "isna": "would lose its missing values; pass its .to_numpy()",
+    "unit": "would lose its unit; pass its plain values",
+    "units": "would lose its unit; pass its plain values",
+    "toarray": "is sparse; pass its .toarray()",
+}
+
+
+def carrier(dtype: DType) -> DType:
+    return CARRIERS.get(dtype, dtype)
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
 
 
 def widen(dtype: Any, name: str) -> DType:
-    """The one of the five that holds every value of `dtype`. Errors speak of `name`."""
+    """The one of `DTYPES` that `dtype` means. Errors speak of `name`."""
     try:
         given = np.dtype(dtype)
     except (TypeError, ValueError):
         raise DTypeError(f"{name}: {dtype!r} is not a dtype.") from None
-    wide = _WIDENED.get(f"{given.kind}{given.itemsize}")
     if given.kind == "c":
         raise DTypeError(
             f"{name}: graphc has no complex numbers, got {given}; "
             "keep the real and the imaginary part as two arrays."
         )
-    if wide is None:
+    if (given.kind, given.itemsize) not in _BY_CODE:
         raise DTypeError(
-            f"{name}: expected float32, float64, int32, int64, bool or a narrower type, "
-            f"got {given}."
+            f"{name}: expected bool, or up to 64 bits of integer or float, got {given}."
         )
-    return wide
+    return _BY_CODE[given.kind, given.itemsize]
 
 
 def as_data(value: Any, name: str) -> Data:
-    """`value` as a NumPy array in one of the five dtypes, copied only if it must be."""
-    if type(value) is not np.ndarray and hasattr(value, "_mask"):
-        raise DTypeError(f"{name}: a masked array would lose its mask; pass its .filled() values.")
+    """`value` as a NumPy array in one of `DTYPES`, copied only if it must be."""
+    if type(value) is not np.ndarray:
+        require_plain(value, name)
+    if type(value) is int:
+        return as_number(value, INT64, name, DTypeError)
     try:
         data = np.asarray(value)
     except ValueError as error:
@@ -53,6 +82,31 @@ def as_data(value: Any, name: str) -> Data:
     if data.dtype.kind in "OUS" and not isinstance(value, np.ndarray):
         raise DTypeError(f"{name}: expected an array or a number, got {type(value).__name__}.")
     return data.astype(widen(data.dtype, name), copy=False)
+
+
+def as_number(value: Any, dtype: DType, name: str, error: type[GraphcError]) -> Data:
+    """Python numbers in a dtype that they must fit, or else `error` is raised."""
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(value, dtype)
+    except (OverflowError, ValueError) as cause:
+        if isinstance(value, int | float):
+            raise error(f"{name}: the Python number {value} does not fit {dtype}.") from None
+        kind = error if isinstance(cause, OverflowError) else DTypeError
+        raise kind(f"{name}: cannot be read as an array of {dtype}: {cause}") from None
+
+
+def require_plain(value: Any, name: str) -> None:
+    """Refuse what NumPy would turn into an array that means something else."""
+    for attribute, why in _NOT_PLAIN.items():
+        if hasattr(type(value), attribute):
+            raise DTypeError(f"{name}: a {type(value).__name__} {why}.")
+    if (
+        isinstance(value, np.ndarray)
+        and type(value).__array_ufunc__ is not np.ndarray.__array_ufunc__
+    ):
+        kind = type(value).__name__
+        raise DTypeError(f"{name}: a {kind} would lose its own arithmetic; pass np.asarray of it.")
 
 
 def type_text(dtype: DType, shape: Sequence[object]) -> str:

@@ -4,6 +4,7 @@ Every release must read version 1, so each key is spelled out here, whatever the
 call it. A key that is added later needs a default; any other change needs a new version.
 """
 
+import itertools
 import json
 import os
 from typing import Any, BinaryIO
@@ -14,7 +15,7 @@ from graphc_runtime import container, sizes
 from graphc_runtime.container import Attachments
 from graphc_runtime.cuda.plan import Clear, JoinLaunch, Launch, Plan, Repeat
 from graphc_runtime.descriptions import describe, structure_from
-from graphc_runtime.dtypes import DTYPES, Data
+from graphc_runtime.dtypes import CARRIERS, DTYPES, Data
 from graphc_runtime.errors import FormatError, Origin
 from graphc_runtime.executable import Needs
 from graphc_runtime.programs import CProgram, CudaProgram, Program
@@ -35,14 +36,18 @@ def encode(
         if isinstance(program, CProgram)
         else _cuda_data(program, attachments)
     )
+    sites = [site or CheckSite(None) for site in program.check_sites]
     description = {
         **_signature_data(signature, quote_source),
         "nodes": nodes,
-        "checks": [[_origin_data(x.origin, quote_source), x.label_of] for x in _sites(program)],
+        "checks": [[_origin_data(x.origin, quote_source), x.label_of] for x in sites],
+        "problems": [x.problem for x in sites],
         "constants": [_constant_data(x, attachments) for x in program.constants],
         **own,
     }
-    return container.pack(description, attachments)
+    arrays: list[Any] = [*signature.arguments, *signature.results, *program.constants]
+    is_narrow = any(x.dtype in CARRIERS for x in arrays)  # which readers of version 1 do not know
+    return container.pack(description, attachments, 2 if is_narrow else 1)
 
 
 def decode(file: BinaryIO, name: str) -> tuple[Signature, Program, int]:
@@ -52,9 +57,8 @@ def decode(file: BinaryIO, name: str) -> tuple[Signature, Program, int]:
         data = json.loads(text)
         signature = _signature(data)
         constants = [_constant(x, attached) for x in data["constants"]]
-        sites = [CheckSite(_origin(origin), label_of) for origin, label_of in data["checks"]]
         make = {"c": _c_program, "cuda": _cuda_program}[data["target"]]
-        return signature, make((signature, constants, sites), data, attached), data["nodes"]
+        return signature, make((signature, constants, _sites(data)), data, attached), data["nodes"]
     except (LookupError, TypeError, ValueError) as error:
         raise FormatError(f"{name} does not describe a function: {error!r}.") from None
 
@@ -64,8 +68,9 @@ def _piece(place: list[int], attached: memoryview) -> memoryview:
     return attached[start : start + length]
 
 
-def _sites(program: Program) -> list[CheckSite]:
-    return [site or CheckSite(None) for site in program.check_sites]
+def _sites(data: Any) -> list[CheckSite]:
+    pairs = zip(data["checks"], data.get("problems", itertools.repeat("")), strict=False)
+    return [CheckSite(_origin(origin), label_of, problem) for (origin, label_of), problem in pairs]
 
 
 def _size_data(size: Size | None) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphc_runtime import records
+from graphc_runtime.dtypes import INT32, is_integer
 from graphc_runtime.exactness import exactly
 from graphc_runtime.signature import Signature
 from graphc_runtime.trees import Structure, assemble
@@ -43,7 +44,8 @@ def make_shortcut(
                 return always_miss  # whether it can be cast without loss may depend on its value
             writer.require(f"type({leaf}) is {writer.constant(kind)}")
             if kind is int:
-                writer.require(f"-2**31 <= {leaf} < 2**31")
+                limits = np.iinfo(slot.dtype if is_integer(slot.dtype) else INT32)
+                writer.require(f"{limits.min} <= {leaf} <= {limits.max}")
             writer.lines.append(f"{leaf} = array({leaf}, {writer.constant(slot.dtype)})")
     pairs = zip(result_shapes, signature.results, strict=True)
     results = [writer.assign(f"empty({shape}, {writer.constant(s.dtype)})") for shape, s in pairs]

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from graphc_runtime import sizes as size_algebra
-from graphc_runtime.dtypes import INT64, Data, DType, as_data, type_text
+from graphc_runtime.dtypes import Data, DType, as_data, as_number, is_integer, type_text
 from graphc_runtime.errors import (
     ArgumentError,
     DTypeError,
+    GraphcError,
     IndexingError,
     Origin,
     OutOfMemoryError,
+    RangeError,
     ShapeError,
     TreeError,
 )
@@ -49,10 +51,14 @@ class Assumption(NamedTuple):
 
 
 class CheckSite(NamedTuple):
-    """The user's line that takes an index, and the operation's name if that index is a label."""
+    """The user's line for which the code makes a check."""
 
     origin: Origin | None
-    label_of: str = ""
+    label_of: str = ""  # the operation, if the index is a label
+    problem: str = ""  # the message, if what is checked is no index
+
+    def __repr__(self) -> str:
+        return repr(self[1:])  # graphs are ordered by this, and their source must not show lines
 
 
 class Slot(NamedTuple):
@@ -126,8 +132,10 @@ def as_result(array: Any) -> Any:
     return array[()] if isinstance(array, np.ndarray) and not array.ndim else array
 
 
-def index_error(index: int, size: int, site: CheckSite | None) -> IndexingError:
-    origin, label_of = site or (None, "")
+def index_error(index: int, size: int, site: CheckSite | None) -> GraphcError:
+    origin, label_of, problem = site or CheckSite(None)
+    if problem:
+        return RangeError(f"{problem}.", origin)
     if label_of:
         return IndexingError(f"{label_of}: expected labels 0 to {size - 1}, got {index}.", origin)
     return IndexingError(f"index: {index} is out of range for an axis of size {size}.", origin)
@@ -143,10 +151,11 @@ def convert(value: Any, slot: Slot) -> Data:
             f"{name}: expected an array on the host, got one on a GPU. "
             "Compile with target='cuda', or copy it to the host first."
         )
-    data = as_data(value, name)
+    is_number = type(value) is not np.ndarray and _are_numbers_for(value, slot.dtype)
+    data = as_number(value, slot.dtype, name, DTypeError) if is_number else as_data(value, name)
     if data.ndim != len(slot.shape):
         raise ShapeError(f"{mismatch(slot, data)}.")
-    if data.dtype != slot.dtype and not _loses_nothing(value, data, slot.dtype):
+    if data.dtype != slot.dtype and not _loses_nothing(data, slot.dtype):
         raise DTypeError(f"{mismatch(slot, data)}, which cannot be cast without loss.")
     if data.dtype == slot.dtype and data.flags.c_contiguous and data.flags.aligned:
         return data
@@ -165,17 +174,20 @@ def device_interface(value: Any, name: str) -> Mapping[str, Any] | None:
         raise ArgumentError(f"{name}: its library does not share it: {error}") from None
 
 
-def _loses_nothing(value: Any, data: Data, dtype: DType) -> bool:
-    # Python numbers have no width of their own.
-    is_weak = all(type(leaf) in (bool, int, float) for leaf in flatten(value)[0])
-    if is_weak and (dtype.kind == "f" or not data.size):
-        return True
-    given = np.asarray(value).dtype  # before it was widened: float32 holds int16, but not int32
-    if np.can_cast(given, dtype) or (is_weak and given.kind == dtype.kind):
-        # NumPy calls int64 to float64 safe, though it rounds beyond 2**53.
-        with np.errstate(invalid="ignore"):
-            return data.dtype.kind != "i" or np.array_equal(data.astype(dtype).astype(INT64), data)
-    return False
+def _are_numbers_for(value: Any, dtype: DType) -> bool:
+    """Whether these are Python numbers that can take the dtype, having no width of their own."""
+    kinds = {"b": (bool,), "f": (bool, int, float)}.get(dtype.kind, (bool, int))
+    return all(type(leaf) in kinds for leaf in flatten(value)[0])
+
+
+def _loses_nothing(data: Data, dtype: DType) -> bool:
+    if not np.can_cast(data.dtype, dtype):
+        return False
+    # NumPy calls int64 to float64 safe, though it rounds beyond 2**53.
+    with np.errstate(invalid="ignore"):
+        return not is_integer(data.dtype) or np.array_equal(
+            data.astype(dtype).astype(data.dtype), data
+        )
 
 
 def mismatch(slot: Slot, data: Typed) -> str:

@@ -145,6 +145,26 @@ def needs_no_check(size: Size) -> bool:
     return all(is_never_negative(substitute(size, case)) for case in cases)
 
 
+def magnitude(size: Size) -> Size:
+    """A polynomial with no sign or division, that is at least as large as any part of `size`."""
+
+    def of_factor(factor: Factor) -> Size:
+        return named(factor) if isinstance(factor, str) else sum(map(magnitude, factor))
+
+    return sum(abs(c) * product(map(of_factor, monomial)) for monomial, c in _terms(size).items())
+
+
+def named_divisors(size: Size) -> list[Size]:
+    """The divisors in a size that may be zero in some call."""
+    quotients = (x for monomial in _terms(size) for x in monomial if not isinstance(x, str))
+    return [
+        divisor
+        for a, b in quotients
+        for divisor in (*named_divisors(a), *named_divisors(b), b)
+        if not isinstance(divisor, int)
+    ]
+
+
 def coefficient(size: Size, name: str) -> Size:
     """How much a size that is linear in `name` grows with it."""
     return _collect(

@@ -10,7 +10,8 @@ column 0.
 A definition is generic when its name holds `$V` (every vector type), `$F` (the floats) or `$I`
 (the integers). In its text these stand for the vector type, `$T` for the type of a lane, `$M` for
 the mask, `$U` for the unsigned vector and `$LANES` for the number of lanes. Where several
-definitions offer one name, the most specific is taken.
+definitions offer one name, the most specific is taken. `$N` stands for each narrow integer type,
+which has only a `$T`.
 """
 
 import functools
@@ -25,6 +26,8 @@ _PREAMBLE = "vectors.h"
 
 _LANE_TYPES = {"f32v": "float", "f64v": "double", "i32v": "int32_t", "i64v": "int64_t"}
 _FAMILIES = {"$V": tuple(_LANE_TYPES), "$F": ("f32v", "f64v"), "$I": ("i32v", "i64v")}
+_FAMILIES["$N"] = ("int8", "int16", "uint8", "uint16")
+_LANE_TYPES |= {name: f"{name}_t" for name in _FAMILIES["$N"]}
 
 _BOUNDARY = re.compile(r"\n\n+(?=\S)")
 _COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"', re.DOTALL)

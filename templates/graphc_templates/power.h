@@ -18,11 +18,10 @@ MATHS $F power_$F($F x, $F y) {
     return nan_where_$F((x < 0) & (x > -INFINITY_$F) & ~whole, result);
 }
 
-/* Wraps. A negative power truncates to 0, unless the base is 1 or -1. */
+/* Wraps. The exponent is read as unsigned. */
 MATHS $I power_$I($I base, $I exponent) {
-    $I negative = exponent < 0;
-    $I result = 1 & (~negative | (base == 1) | (base == -1));
-    for ($U left = ($U)select_$I(negative, exponent & 1, exponent); any_$I(left != 0); left >>= 1) {
+    $I result = splat_$I(1);
+    for ($U left = ($U)exponent; any_$I(left != 0); left >>= 1) {
         result = select_$I((left & 1) != 0, result * base, result);
         base *= base;
     }

@@ -58,7 +58,8 @@ def test_the_namespace_has_the_standards_names():
     assert isinstance(xp.zeros(2, dtype=xp.int32, device=x.device), gc.Array)
     assert xp.isdtype(x.dtype, "real floating") and xp.finfo(x).bits == 32
     assert xp.asarray(x) is x and xp.asarray(x, copy=True) is not x
-    assert list(xp.__array_namespace_info__().dtypes(kind="integral")) == ["int32", "int64"]
+    signed = xp.__array_namespace_info__().dtypes(kind="signed integer")
+    assert set(signed) == {"int8", "int16", "int32", "int64"}
     xp.reshape(x, (-1,), copy=None)[0] = 1
 
 

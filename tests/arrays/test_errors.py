@@ -57,7 +57,7 @@ MISTAKES = {
     },
     gc.DTypeError: {
         "x & x": "bitwise_and", "-(x > 0)": "negative", "x * 1j": "complex", "gc.sin('a')": "str",
-        "gc.sum(None)": "NoneType", "x.astype(np.uint64)": "uint64",
+        "gc.sum(None)": "NoneType", "x.astype('m8[s]')": "timedelta",
         "gc.input('x', 3, 'real')": "dtype", "x + np.ma.array([1, 2, 3])": "mask",
         "gc.array([[1], [1, 2]])": "array", "np.add(x, x, dtype=int)": "result int64",
     },

@@ -9,8 +9,8 @@ import pytest
 from numpy.polynomial import Chebyshev
 
 import graphc as gc
-from checks import DTYPES, MODES, like_numpy, same, sample
-from graphc_runtime.dtypes import widen
+from checks import MODES, like_numpy, same, sample
+from graphc_runtime.dtypes import DTYPES
 
 # These move along a curve. They keep clear of each other and of every kink and jump.
 FLOATS = {
@@ -98,7 +98,7 @@ def test_values(target):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_dtypes(dtype):
-    """Whatever NumPy accepts has NumPy's dtype, or the narrowest of graphc's that holds it."""
+    """Whatever NumPy accepts has NumPy's dtype and values."""
     data = {
         key: (x if dtype.kind == "f" else abs(x) * 3).astype(dtype) for key, x in FLOATS.items()
     }
@@ -110,7 +110,7 @@ def test_dtypes(dtype):
             continue
         with np.errstate(all="ignore"):
             got = np.asarray(call(text, gc, data | FIXED))
-        assert (got.dtype, got.shape) == (widen(want.dtype, "test"), want.shape), text
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), text
         if "reciprocal" not in text or dtype.kind == "f":  # NumPy leaves the integer 1 / 0 open
             same(got, want.astype(got.dtype), text, rtol=2e-3 if want.dtype == "f2" else None)
 

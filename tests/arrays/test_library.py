@@ -115,7 +115,7 @@ def test_functions_of_numpy_data_give_numpy_results():
         assert type(got) is type(want) and not np.shares_memory(got, large)
         same(got, want)
     same(gc.add(np.ones(2, np.int8), np.ones(2, np.uint16)), np.full(2, 2, np.int32))
-    same(gc.exp(np.zeros(2, ">f2")), np.ones(2, np.float32))
+    same(gc.exp(np.zeros(2, ">f2")), np.ones(2, np.float16))
 
 
 UFUNCS = {getattr(np, name) for name in elementwise.__all__} - {np.where, np.clip}

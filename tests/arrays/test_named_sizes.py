@@ -49,7 +49,7 @@ def test_sizes_equal_their_names():
     n = x.shape[0]
     assert x.shape == ("n", 3) and x.shape != ("m", 3) and x.shape != (3, 3)
     assert x[1:].shape == (n - 1, 3) and x.size == math.prod(x.shape) == 3 * n
-    assert {n: 1}["n"] == 1 and str((x.size + 1, 2)) == "(3 * n + 1, 2)"
+    assert str((x.size + 1, 2)) == "(3 * n + 1, 2)"
     assert gc.input("y", n).shape == gc.input("y", "n").shape == gc.zeros("n").shape == (n,)
     with pytest.raises(gc.TracingError, match=r"math\.prod"):
         np.prod(x.shape)

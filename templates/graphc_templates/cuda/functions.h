@@ -140,11 +140,10 @@ template <int K, class T> INLINE T power_by_squaring(T x) {
 
 #define integer_power_$F(x, k) each([]($T a) { return power_by_squaring<k>(a); }, x)
 
-/* A negative exponent truncates. */
+/* The exponent is read as unsigned. */
 template <class T> INLINE T wrapping_power(T base, T exponent) {
-    if (exponent < 0 && base != 1 && base != -1) return 0;
     uint64_t result = 1, factor = base;
-    for (uint64_t rest = exponent < 0 ? exponent & 1 : exponent; rest; rest >>= 1, factor *= factor)
+    for (uint64_t rest = as_unsigned(exponent); rest; rest >>= 1, factor *= factor)
         if (rest & 1) result *= factor;
     return (T)result;
 }
