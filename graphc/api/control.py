@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
+from graphc.api import writes
 from graphc.api.staging import Function, Stage, Tree, to_tree, wraps
-from graphc.arrays import Array, is_weak, to_node, tracing
+from graphc.arrays import Array, is_weak, to_node
 from graphc.arrays.operands import to_size
 from graphc.ir import Course, Node
 from graphc_runtime.dtypes import BOOL, DType
@@ -32,8 +33,7 @@ def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bo
 
     def build(carry: _Carry) -> Pair:
         def step(states: list[Node], rows: list[Node]) -> Pair:
-            with tracing():
-                result = f(carry.tree(states), structure.build(map(Array, rows)))
+            result = writes.call("scan", f, (carry.tree(states), structure.build(map(Array, rows))))
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise ArgumentError(
                     f"scan: expected a pair (carry, y) from the step, got {result!r}."
@@ -55,12 +55,11 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
     def build(carry: _Carry) -> Pair:
         def goes_on(states: Sequence[Node]) -> Node:
-            with tracing():
-                return _condition(cond_fun(carry.tree(states)), "while_loop: condition")
+            result = writes.call("while_loop", cond_fun, [carry.tree(states)])
+            return _condition(result, "while_loop: condition")
 
         def step(states: list[Node], _: list[Node]) -> Pair:
-            with tracing():
-                following = carry.nodes(body_fun(carry.tree(states[1:])))
+            following = carry.nodes(writes.call("while_loop", body_fun, [carry.tree(states[1:])]))
             return [goes_on(following), *following], []
 
         initial = [goes_on(carry.initial), *carry.initial]
@@ -80,8 +79,9 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     given = list(map(stage.hold, leaves, structure.paths("cond: operands")))
 
     def traced(branch: Function) -> Any:
-        with tracing():
-            return branch(*structure.build(map(Array, given, map(is_weak, leaves))))
+        arrays = list(map(Array, given, map(is_weak, leaves)))
+        sources = dict(zip(map(id, arrays), leaves, strict=True))
+        return writes.call("cond", branch, structure.build(arrays), {}, sources)
 
     with ir.recording() as made:
         first, tree = flatten(traced(true_fun))

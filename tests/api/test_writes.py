@@ -195,3 +195,11 @@ def test_a_written_argument_that_is_also_captured():
     w = np.ones(2)
     with pytest.raises(gc.ArgumentError, match="captures"):
         jit(lambda x: scaled_sum(x, w))(w)
+
+
+def test_a_lost_write_in_a_branch_or_a_loop():
+    x = np.ones(2)
+    with pytest.raises(gc.UnsupportedError, match=r"cond: .*reach a result"):
+        gc.cond(True, axpy, lambda x, y: None, x, x.copy())
+    with pytest.raises(gc.UnsupportedError, match=r"scan: .*reach a result"):
+        gc.scan(lambda c, row: (c, axpy(row, c)), x, np.ones((3, 2)))
