@@ -1,6 +1,7 @@
 """`compile`, and the `Compiled` function that it gives."""
 
 import functools
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,9 +16,9 @@ from graphc.api.writes import Completion, Effects
 from graphc.arrays import Array
 from graphc.arrays.conditions import conditions_of
 from graphc.ir import Node
-from graphc_runtime.errors import ArgumentError, ShapeError, UnsupportedError, user_line
+from graphc_runtime.errors import ArgumentError, Origin, ShapeError, UnsupportedError, user_line
 from graphc_runtime.shortcuts import always_miss
-from graphc_runtime.signature import Signature, Slot
+from graphc_runtime.signature import Assumption, Signature, Slot
 from graphc_runtime.sizes import Polynomial, names
 from graphc_runtime.trees import Structure
 
@@ -177,7 +178,7 @@ def _signature(arguments: Sequence[tuple[str, Tree]], results: Tree) -> Signatur
         arguments=tuple(Slot(x.params[0].name, x.dtype, x.shape) for x in inputs),
         result_tree=results.structure,
         results=_slots(results.nodes, results.structure),
-        assumptions=(*ir.assumptions(order), *conditions_of(inputs)),
+        assumptions=(*_with_own_lines(ir.assumptions(order), order), *conditions_of(inputs)),
     )
     for node in ir.with_bodies(order):
         steps = [node.params[1].length] if node.op is ir.LOOP else []
@@ -186,6 +187,23 @@ def _signature(arguments: Sequence[tuple[str, Tree]], results: Tree) -> Signatur
             message = f"compile: no input has an axis that tells the size {min(unknown)}."
             raise ShapeError(message, node.origin)
     return signature
+
+
+def _with_own_lines(assumptions: list[Assumption], order: list[Node]) -> list[Assumption]:
+    """Graphs on the same inputs share nodes. Of the lines that made one, the nearest to this
+    graph's other lines is taken for its own; failing that, the latest."""
+    own = {x.origin for x in order if x.origin and not x.origin.repeats} if assumptions else set()
+
+    def distance(line: Origin) -> float:
+        beside = (x for x in own if (x.file, x.function) == (line.file, line.function))
+        return min((abs(x.line - line.line) for x in beside), default=math.inf)
+
+    return [
+        x._replace(origin=min(reversed(x.origin.repeats), key=distance))
+        if x.origin and x.origin.repeats
+        else x
+        for x in assumptions
+    ]
 
 
 def _slots(nodes: list[Node], structure: Structure) -> tuple[Slot, ...]:

@@ -12,7 +12,7 @@ from graphc.arrays.conditions import declare
 from graphc.arrays.operands import to_shape
 from graphc.ir import Node
 from graphc_runtime.components import Components
-from graphc_runtime.dtypes import as_data, widen
+from graphc_runtime.dtypes import as_data, to_dtype
 from graphc_runtime.errors import ArgumentError
 
 __all__ = ["adjoint", "constant", "input", "tangent", "variable"]
@@ -23,7 +23,7 @@ def input(name: str, shape: Any = (), dtype: Any = np.float64) -> Array:
     if not isinstance(name, str):
         raise ArgumentError(f"input: expected a string as the name, got {name!r}.")
     where = f"input {name}"
-    return Array(declare(ir.variable(name, widen(dtype, where), to_shape(shape, where))))
+    return Array(declare(ir.variable(name, to_dtype(dtype, where), to_shape(shape, where))))
 
 
 def constant(value: Any) -> Array:

@@ -23,7 +23,7 @@ from graphc.arrays import Array, is_weak, to_node
 from graphc.arrays.conditions import collecting, declare
 from graphc.arrays.tracing import DEPTH
 from graphc_runtime.cuda.arguments import on_device
-from graphc_runtime.dtypes import Data, as_data, widen
+from graphc_runtime.dtypes import Data, as_data, to_dtype
 from graphc_runtime.errors import ArgumentError, DTypeError
 from graphc_runtime.exactness import exactly
 from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
@@ -309,7 +309,7 @@ def _data(leaf: Any, path: str) -> Any:
     """Something with the leaf's dtype and shape. An array on a GPU stays there."""
     name = f"argument {path}"
     if (array := on_device(leaf, name)) is not None:
-        return Slot(name, widen(array.dtype, name), array.shape)
+        return Slot(name, to_dtype(array.dtype, name), array.shape)
     try:
         return as_data(leaf, name)
     except DTypeError as error:

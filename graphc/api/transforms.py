@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphc import derive, ir
+from graphc.api import growth
 from graphc.api.staging import Function, Stage, Tree, matching, scalar, to_tree, wraps
 from graphc.arrays import Array, is_tracing, is_weak, to_node
 from graphc.arrays.operands import to_int
@@ -21,7 +22,9 @@ def grad(
 ) -> Function:
     """The function that gives the gradient of `fun`, whose result is a scalar."""
     derive.check_mode(mode)
-    return derivative_of("grad", fun, argnums, has_aux, lambda y, x: _gradient(y, x, mode, "grad"))
+    return derivative_of(
+        "grad", fun, argnums, has_aux, lambda y, x: _gradient(y, x, mode, "grad"), mode
+    )
 
 
 def value_and_grad(
@@ -56,7 +59,7 @@ def jacobian(
         rows = derive.jacobians(outputs.nodes, variables.nodes, mode)
         return _nested(rows, outputs, variables)
 
-    return derivative_of("jacobian", fun, argnums, has_aux, blocks)
+    return derivative_of("jacobian", fun, argnums, has_aux, blocks, mode)
 
 
 def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -120,7 +123,12 @@ def stop_gradient(x: Any) -> Any:
 
 
 def derivative_of(
-    name: str, fun: Function, argnums: Argnums, has_aux: bool, rule: Callable[[Any, Tree], Any]
+    name: str,
+    fun: Function,
+    argnums: Argnums,
+    has_aux: bool,
+    rule: Callable[[Any, Tree], Any],
+    mode: str = "auto",
 ) -> Function:
     """The function that gives `rule(fun's result, the variables)`."""
 
@@ -128,8 +136,10 @@ def derivative_of(
     def derivative(*args: Any, **kwargs: Any) -> Any:
         stage = Stage(name, (args, kwargs))
         args, variables = _with_variables(stage, args, argnums)
-        result, aux = stage.call(fun, args, kwargs, has_aux)
-        derived = rule(result, variables)
+        with growth.level(name, mode) as level:
+            result, aux = stage.call(fun, args, kwargs, has_aux)
+            derived = rule(result, variables)
+            level.check(derived)
         return stage.derivative((derived, aux) if has_aux else derived, result)
 
     return derivative

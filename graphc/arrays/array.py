@@ -16,7 +16,7 @@ from graphc import ir
 from graphc.arrays.conditions import assume
 from graphc.arrays.selection import Selection
 from graphc.arrays.storage import Storage
-from graphc.arrays.tracing import is_tracing
+from graphc.arrays.tracing import count_node, is_tracing
 from graphc.arrays.unsupported import unsupported
 from graphc.ir import Node
 from graphc_runtime.dtypes import DType, require_plain, type_text
@@ -87,7 +87,10 @@ def needs_value(what: str, fix: str) -> Method:
 
 
 def _located(node: Node) -> Node:
-    return ir.set_origin(node, user_line()) if node.origin is None and node.operands else node
+    if node.origin is None and node.operands:
+        count_node(node)
+        ir.set_origin(node, user_line())
+    return node
 
 
 class Array:
@@ -128,6 +131,9 @@ class Array:
         view = Array._over(self._storage, self._within_storage(selection))
         if node is None and isinstance(self._storage.contents, Node):
             node = selection.read(self._node)
+            if node.origin:  # another graph's line may have made it, with what it assumes
+                for part in ir.dependents([node], [self._node]):
+                    ir.note_repeat(part, user_line())
         view._latest = (self._storage.version, _located(node)) if node else None
         return view
 

@@ -18,7 +18,7 @@ from graphc.arrays.operands import (
     to_size,
 )
 from graphc.ir import Node
-from graphc_runtime.dtypes import FLOAT64, INT64, DType, as_data, is_integer, widen
+from graphc_runtime.dtypes import FLOAT64, INT64, DType, as_data, is_integer, to_dtype
 from graphc_runtime.errors import RangeError
 from graphc_runtime.sizes import Shape
 
@@ -31,7 +31,7 @@ __all__ = [
 
 
 def _dtype(dtype: Any, name: str) -> DType | None:
-    return None if dtype is None else widen(dtype, name)
+    return None if dtype is None else to_dtype(dtype, name)
 
 
 @creation
@@ -54,7 +54,7 @@ def asarray(a: Any, dtype: Any = None) -> Any:
 
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     """The values in another dtype."""
-    result = (array if copy else asarray)(x, widen(dtype, "astype"))
+    result = (array if copy else asarray)(x, to_dtype(dtype, "astype"))
     return result[()] if np.isscalar(x) else result
 
 
@@ -132,7 +132,9 @@ def identity(n: Any, dtype: Any = None) -> Node:
 
 def _eye(shape: Shape, offset: int, dtype: Any, name: str) -> Node:
     rows = ir.broadcast(_progression(offset, 1, shape[0]), shape, [0])
-    return ir.cast(ir.EQUAL(rows, ir.broadcast(ir.iota(shape[1]), shape, [1])), widen(dtype, name))
+    return ir.cast(
+        ir.EQUAL(rows, ir.broadcast(ir.iota(shape[1]), shape, [1])), to_dtype(dtype, name)
+    )
 
 
 def _progression(start: Any, step: int, length: Any) -> Node:

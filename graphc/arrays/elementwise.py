@@ -13,7 +13,6 @@ from graphc.arrays.library import operation
 from graphc.arrays.operands import (
     broadcast_together,
     common_shape,
-    expand,
     lift,
     promote,
     promotion_types,
@@ -32,7 +31,7 @@ from graphc_runtime.dtypes import (
     UINT64,
     DType,
     is_integer,
-    widen,
+    to_dtype,
 )
 from graphc_runtime.errors import ArgumentError, DTypeError, TracingError
 
@@ -61,19 +60,21 @@ def ufunc(
     """The function that promotes and broadcasts as `like` does, and then applies `rule`."""
     name = names[0] if names else like.__name__
 
+    # As in NumPy, a float16 is rounded once, however many steps the rule has.
+    working = {FLOAT16: FLOAT32} | ({} if "b" in getattr(rule, "kinds", "") else {BOOL: INT32})
+
     def build(*values: Any, dtype: Any = None) -> Node:
         if len(values) != like.nin:
             raise ArgumentError(f"{name}: expected {like.nin} operands, got {len(values)}.")
         operands = prepare([lift(value, name) for value in values])
-        wanted = None if dtype is None else widen(dtype, name)
+        wanted = None if dtype is None else to_dtype(dtype, name)
         *dtypes, result = _loop(like, name, wanted, *promotion_types(operands))
         nodes = [to_node(x, name, kind) for x, kind in zip(operands, dtypes, strict=True)]
-        if dtypes[0] == BOOL and "b" not in getattr(rule, "kinds", ""):
-            nodes = [ir.cast(node, INT32) for node in nodes]
-        # As in NumPy, a float16 is rounded once, however many steps the rule has.
-        nodes = [ir.cast(node, FLOAT32) if node.dtype == FLOAT16 else node for node in nodes]
-        shape = common_shape(operands, name)
-        return to_node(rule(*(expand(node, shape, name) for node in nodes)), name, result)
+        if wider := working.get(dtypes[0]):
+            nodes = [ir.cast(node, wider) for node in nodes]
+        if len({node.shape for node in nodes} - {()}) > 1:
+            common_shape(operands, name)  # its error names the types as they were given
+        return to_node(rule(*broadcast_together(nodes, name)), name, result)
 
     build.__doc__ = f"`{name}` of each element."
     return operation(build, name, *names[1:], is_elementwise=True)
@@ -94,7 +95,7 @@ def _loop(like: np.ufunc, name: str, wanted: DType | None, *types: Any) -> Seque
     """The dtypes of the operands and of the result."""
     try:
         dtypes = like.resolve_dtypes((*types, None), signature=(*[None] * like.nin, wanted))
-        return [widen(dtype, name) for dtype in dtypes]
+        return [to_dtype(dtype, name) for dtype in dtypes]
     except TypeError:
         given = " and ".join(getattr(kind, "__name__", str(kind)) for kind in types)
         given += "" if wanted is None else f" with the result {wanted}"

@@ -78,6 +78,11 @@ INTERNALS["to_node"] = to_node
 
 
 def _number(value: Any, dtype: DType, name: str) -> Node:
+    return _cached_number(value, value == 0 and str(value), dtype, name)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _cached_number(value: Any, sign_of_zero: object, dtype: DType, name: str) -> Node:
     return ir.constant(as_number(value, dtype, name, RangeError))
 
 
@@ -96,12 +101,15 @@ def lift(value: Any, name: str) -> Any:
 
 def promotion_types(operands: Sequence[Any]) -> tuple[Any, ...]:
     """What NumPy promotes lifted operands by: dtypes, and `int` or `float` for the weak."""
-    dtypes = [_NUMBERS.get(type(x)) or x.dtype for x in operands]
-    weak = list(map(is_weak, operands))
-    if all(weak):
-        return tuple(dtypes)
+    return _promotion_types(*[(_NUMBERS.get(type(x)) or x.dtype, is_weak(x)) for x in operands])
+
+
+@functools.lru_cache(maxsize=1024)
+def _promotion_types(*operands: tuple[DType, bool]) -> tuple[Any, ...]:
+    if all(weak for _, weak in operands):
+        return tuple(dtype for dtype, _ in operands)
     kinds = {"b": BOOL, "i": int, "f": float}
-    return tuple(kinds[dtype.kind] if w else dtype for dtype, w in zip(dtypes, weak, strict=True))
+    return tuple(kinds[dtype.kind] if weak else dtype for dtype, weak in operands)
 
 
 def promote(values: Sequence[Any], name: str) -> list[Node]:
@@ -147,7 +155,8 @@ def common_shape(operands: Sequence[Any], name: str) -> Shape:
 
 
 def broadcast_together(nodes: Sequence[Node], name: str) -> list[Node]:
-    shape = common_shape(nodes, name)
+    shapes = {node.shape for node in nodes if node.shape}
+    shape = shapes.pop() if len(shapes) == 1 else common_shape(nodes, name)
     return [expand(node, shape, name) for node in nodes]
 
 
@@ -155,6 +164,8 @@ def expand(x: Node, shape: Shape, name: str) -> Node:
     """`x` broadcast to `shape` by NumPy's rule."""
     if x.shape == shape:
         return x
+    if not x.shape:
+        return ir.broadcast(x, shape, ())
     axes = list(enumerate(x.shape, len(shape) - x.ndim))
     if x.ndim > len(shape) or any(size not in (1, shape[axis]) for axis, size in axes):
         raise ShapeError(f"{name}: cannot broadcast {x.type} to {type_text(x.dtype, shape)}.")

@@ -13,7 +13,7 @@ from graphc.arrays.library import borrowed, operation, plain
 from graphc.arrays.operands import common_size, to_node
 from graphc.arrays.shapes import diagonal_of, flat
 from graphc.ir import Node
-from graphc_runtime.dtypes import BOOL, INT64, widen
+from graphc_runtime.dtypes import BOOL, INT64, to_dtype
 from graphc_runtime.errors import ArgumentError, ShapeError
 from graphc_runtime.sizes import Size, estimate
 
@@ -83,7 +83,7 @@ def _einsum(subscripts: str, /, *operands: Any, dtype: Any = None) -> Node:
     texts = inputs.split(",")
     if len(texts) != len(operands):
         raise ShapeError(f"einsum: {subscripts!r} has {len(texts)} operands, got {len(operands)}.")
-    dtype = None if dtype is None else widen(dtype, "einsum")
+    dtype = None if dtype is None else to_dtype(dtype, "einsum")
     terms = [
         _term(text, to_node(x, "einsum", dtype)) for text, x in zip(texts, operands, strict=True)
     ]

@@ -16,7 +16,7 @@ from graphc_runtime.dtypes import (
     INT64,
     UINT64,
     DType,
-    widen,
+    to_dtype,
 )
 from graphc_runtime.errors import ArgumentError, ShapeError
 from graphc_runtime.sizes import product
@@ -57,7 +57,7 @@ def _accumulated(a: Any, dtype: Any, for_integers: DType, name: str) -> Node:
     if dtype is None:
         dtype = x.dtype if x.dtype.kind == "f" else for_integers
         dtype = UINT64 if x.dtype.kind == "u" and dtype == INT64 else dtype
-    return ir.cast(x, widen(dtype, name))
+    return ir.cast(x, to_dtype(dtype, name))
 
 
 def _extremum(

@@ -12,7 +12,7 @@ from graphc.arrays.library import composite, operation, plain
 from graphc.arrays.operands import to_axes, to_axis, to_int, to_node
 from graphc.arrays.shapes import broadcast_to, concatenate, flat, moveaxis, result_type
 from graphc.ir import Node
-from graphc_runtime.dtypes import BOOL, FLOAT16, INT64, UINT64, widen
+from graphc_runtime.dtypes import BOOL, FLOAT16, INT64, UINT64, to_dtype
 from graphc_runtime.errors import ArgumentError, OptionError, ShapeError
 
 # fmt: off
@@ -32,7 +32,7 @@ def _running(a: Any, axis: Any, dtype: Any, name: str, include_initial: bool = F
     dtype = (
         {"f": x.dtype, "u": UINT64}.get(x.dtype.kind, INT64)
         if dtype is None
-        else widen(dtype, name)
+        else to_dtype(dtype, name)
     )
     x = ir.cast(ir.cast(x, dtype), INT64 if dtype == BOOL else dtype)
     # A recurrence stops short of each element. Adding -0.0 keeps the sign of a zero product.

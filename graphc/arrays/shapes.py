@@ -20,7 +20,7 @@ from graphc.arrays.operands import (
     to_sizes,
 )
 from graphc.ir import Node
-from graphc_runtime.dtypes import DType, widen
+from graphc_runtime.dtypes import DType, to_dtype
 from graphc_runtime.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
 from graphc_runtime.sizes import Size, is_never_negative, product
 
@@ -160,7 +160,7 @@ def _parts(arrays: Any, dtype: Any, name: str) -> list[Node]:
         raise ArgumentError(f"{name}: expected a list of arrays, got {type(arrays).__name__}.")
     if not len(arrays):
         raise ShapeError(f"{name}: expected at least one array.")
-    return promote_arrays(list(arrays), name, None if dtype is None else widen(dtype, name))
+    return promote_arrays(list(arrays), name, None if dtype is None else to_dtype(dtype, name))
 
 
 def _join(parts: list[Node], axis: int, name: str) -> Node:
@@ -229,7 +229,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     def stand_in(x: Any) -> Any:
         return (x.dtype.type(0).item() if is_weak(x) else x.dtype) if isinstance(x, Array) else x
 
-    return widen(np.result_type(*map(stand_in, arrays_and_dtypes)), "result_type")
+    return to_dtype(np.result_type(*map(stand_in, arrays_and_dtypes)), "result_type")
 
 
 FUNCTIONS.update(shape=shape, ndim=ndim, size=size, result_type=result_type)

@@ -22,9 +22,13 @@ _IDEMPOTENT = {"maximum", "minimum", "fmax", "fmin"}
 
 
 def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    if method == "__call__" and any(isinstance(x, Labelled) for x in inputs):
-        return NotImplemented  # a Components calls back with its array, and keeps its names
     name = ufunc.__name__
+    if method == "__call__":
+        for x in inputs:
+            if isinstance(x, Labelled):
+                return NotImplemented  # a Components calls back with its array, and keeps its names
+        if not kwargs:
+            return find(name)(*inputs)
     if method == "at" and name in ("add", "subtract"):
         array, key, values = inputs
         values = values if name == "add" else negative(values)

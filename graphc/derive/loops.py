@@ -16,6 +16,7 @@ from graphc_runtime.sizes import Size
 
 def loop_tangent(node: Node, tangents: list[Node | None], around: Sequel = NOTHING) -> Node:
     body, course = node.params
+    ir.check_nesting(body.depth + (course.undoes <= 1))  # now, since each level multiplies the work
     variables, outputs = opened(body)
     later = sequel_of_body(node, variables, outputs, around)
     moving = _spread(

@@ -56,7 +56,7 @@ class Elementwise(Primitive):
         return self.apply(operands)
 
     def takes(self, dtype: DType) -> bool:
-        return dtype.kind.replace("u", "i") in self.kinds
+        return dtype.kind in self.kinds or (dtype.kind == "u" and "i" in self.kinds)
 
     def apply(self, operands: Sequence[Node], params: Params = ()) -> Node:
         if self.commutes and operands[1].rank < operands[0].rank:
@@ -72,8 +72,9 @@ class Elementwise(Primitive):
 
     def simplify(self, node: Node) -> Node | None:
         same = self.identity(*node.operands) if self.identity else None
-        if same is not None or any(x.op is not ir.BROADCAST for x in node.operands):
-            return same
+        for x in node.operands:
+            if same is not None or x.op is not ir.BROADCAST:
+                return same
         axes = ir.varying_axes(node.operands)
         if len(axes) == node.ndim:
             return None

@@ -163,9 +163,9 @@ def is_zero(node: Node) -> bool:
 
 def known_data(node: Node) -> Data | None:
     """The value of a small node that depends on nothing."""
-    source = node.operands[0] if node.op is ir.BROADCAST else node
-    if (source.op is not CONSTANT and source.op is not IOTA) or not _is_small(node):
+    if not _is_literal(node) or not _is_small(node):
         return None
+    source = node.operands[0] if node.op is ir.BROADCAST else node
     values = [np.asarray(source.op.evaluate(source, [], {}))]
     return values[0] if source is node else np.asarray(node.op.evaluate(node, values, {}))
 
@@ -174,16 +174,18 @@ def fold(node: Node) -> Node | None:
     """The constant that a small node of constant operands comes to."""
     if not node.operands or node.op is ir.BROADCAST or node.op.gives_several:
         return None
-    values = []
-    for operand in node.operands:
-        value = known_data(operand)
-        if value is None:
-            return None
-        values.append(value)
-    if not _is_small(node) or any(isinstance(param, Polynomial) for param in node.params):
+    if not all(map(_is_literal, node.operands)) or not all(map(_is_small, (node, *node.operands))):
         return None
+    if any(isinstance(param, Polynomial) for param in node.params):
+        return None
+    values: list[Any] = list(map(known_data, node.operands))
     with np.errstate(all="ignore"):
         return constant(node.op.evaluate(node, values, {}), node.dtype)
+
+
+def _is_literal(node: Node) -> bool:
+    source = node.operands[0] if node.op is ir.BROADCAST else node
+    return source.op is CONSTANT or source.op is IOTA
 
 
 def _is_small(node: Node) -> bool:

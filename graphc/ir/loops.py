@@ -12,6 +12,7 @@ takes no rows, and the rows of its stacks after its last step mean nothing.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,11 +23,19 @@ import numpy as np
 from graphc import ir
 from graphc.ir.node import Node, Params, Primitive, Type
 from graphc_runtime.dtypes import FLOAT64, Data
-from graphc_runtime.errors import Origin
+from graphc_runtime.errors import LimitError, Origin
 from graphc_runtime.sizes import Size, resolve
 
 # From the carries and the rows to the next carries and the rows to stack.
 Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
+
+
+MOST_NESTED = 8  # loops and branches
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MOST_NESTED:
+        raise LimitError(f"graph: loops and branches nest more than {MOST_NESTED} deep.")
 
 
 class Course(NamedTuple):
@@ -54,6 +63,12 @@ class Body:
 
     def __repr__(self) -> str:
         return f"body {hash(tuple(output.rank for output in self.outputs)) % 16**6:06x}"
+
+    @functools.cached_property
+    def depth(self) -> int:
+        """How many of the user's loops and branches nest in it."""
+        loops = (node.params for node in ir.topological(self.outputs) if node.op is LOOP)
+        return max((body.depth + (course.undoes <= 1) for body, course in loops), default=0)
 
     def claim(self) -> None:
         """Give its nodes the lines that they have in this loop."""

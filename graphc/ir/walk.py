@@ -12,6 +12,7 @@ from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import is_never_negative
 
 NODE_LIMIT = 200_000
+REVERSE_GROWTH = 4  # what reverse mode may multiply the nodes of a derivative by
 REPEATS = 8  # of the lines that computed one value, about so many are remembered
 _TOO_LARGE = (
     f"graph: it would pass {NODE_LIMIT:,} nodes. Each level of reverse mode can double it, so "
@@ -20,7 +21,7 @@ _TOO_LARGE = (
 )
 
 
-def check_size(nodes: int) -> None:
+def check_size(nodes: float) -> None:
     if nodes > NODE_LIMIT:
         raise LimitError(_TOO_LARGE)
 

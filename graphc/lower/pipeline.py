@@ -30,11 +30,8 @@ from graphc.lower.small_matrices import expand_small_matrices
 from graphc.lower.steps import Kind, Step, Steps
 from graphc.lower.sums import fuse_products
 from graphc.lower.windows import open_windows
-from graphc_runtime.errors import LimitError
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product
-
-MOST_NESTED = 8  # loops and branches
 
 
 @ir.collector_paused()
@@ -127,8 +124,7 @@ class _Block:
         )
 
     def _loop(self, step: Step, depth: int) -> list[Kernel | Repeat]:
-        if depth == MOST_NESTED:
-            raise LimitError(f"compile: loops and branches nest more than {MOST_NESTED} deep.")
+        ir.check_nesting(depth + 1)
         loop, homes, (body, course) = step.node, self.homes, step.node.params
         turn = repeats.turn(loop, depth)
         values, accumulations = _rewritten(turn.values, is_body=True)

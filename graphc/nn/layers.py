@@ -11,7 +11,7 @@ from graphc import ir
 from graphc.arrays import to_node
 from graphc.arrays.library import composite
 from graphc.nn.functions import checked_labels
-from graphc_runtime.dtypes import Data, DType, type_text, widen
+from graphc_runtime.dtypes import Data, DType, to_dtype, type_text
 from graphc_runtime.errors import ArgumentError, DTypeError, GraphcError, ShapeError, TreeError
 from graphc_runtime.layouts import as_array
 from graphc_runtime.trees import Labelled, flatten
@@ -144,7 +144,7 @@ def _generator(layer: Any, rng: Any) -> "np.random.Generator":
 
 
 def _glorot(layer: Any, rng: Any, shape: tuple[int, int], dtype: Any) -> Data:
-    kind: DType = widen(dtype, repr(layer))
+    kind: DType = to_dtype(dtype, repr(layer))
     if kind.kind != "f":
         raise DTypeError(f"{layer}: expected float32 or float64 parameters, got {kind}.")
     limit = math.sqrt(6 / sum(shape))

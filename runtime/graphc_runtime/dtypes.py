@@ -51,7 +51,7 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
-def widen(dtype: Any, name: str) -> DType:
+def to_dtype(dtype: Any, name: str) -> DType:
     """The one of `DTYPES` that `dtype` means. Errors speak of `name`."""
     try:
         given = np.dtype(dtype)
@@ -81,7 +81,7 @@ def as_data(value: Any, name: str) -> Data:
         raise DTypeError(f"{name}: cannot be read as an array: {error}") from None
     if data.dtype.kind in "OUS" and not isinstance(value, np.ndarray):
         raise DTypeError(f"{name}: expected an array or a number, got {type(value).__name__}.")
-    return data.astype(widen(data.dtype, name), copy=False)
+    return data.astype(to_dtype(data.dtype, name), copy=False)
 
 
 def as_number(value: Any, dtype: DType, name: str, error: type[GraphcError]) -> Data:

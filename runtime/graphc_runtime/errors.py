@@ -3,6 +3,7 @@
 A message reads: the operation, what it expected, what it got; then the user's line.
 """
 
+import functools
 import linecache
 import os
 import sys
@@ -57,11 +58,16 @@ class Origin(NamedTuple):
         return f"{place}:  {self.text}" if self.text else place
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES
+
+
 def user_line() -> Origin | None:
     """The innermost line of the live stack that is not a library's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
+        if not _is_library(str(frame.f_globals.get("__name__"))):
             return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         frame = frame.f_back
     return None

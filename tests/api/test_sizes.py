@@ -96,3 +96,27 @@ def test_a_workspace_too_large_for_any_memory(n):
     assert_array_equal(f(np.empty((4, 0)), [1, 1]), [2, 2])
     with pytest.raises(gc.OutOfMemoryError, match="workspace"):
         f(np.empty((n, 0)), [1, 1])
+
+
+@pytest.mark.parametrize("is_traced", [True, False], ids=["x[i]", "x[7]"])
+def test_an_index_error_blames_its_own_functions_line(cpu_target, is_traced):
+    x, i = gc.input("x", "n"), gc.input("i", (), np.int64)
+    key = i if is_traced else 7
+    doubled = x[key] * 2
+    raised = x[key] + 1
+    functions = {"doubled": gc.compile([x, i], doubled, cpu_target)}
+    functions["raised"] = gc.compile([x, i], raised, cpu_target)
+    for name, f in functions.items():
+        with pytest.raises(gc.IndexingError, match=f"{name} = "):
+            f(np.ones(5), 7)
+
+
+def test_lines_that_make_the_same_check_share_it():
+    def f(x, i):
+        first = np.sin(x[i])
+        return first + np.sin(x[i])
+
+    compiled = gc.jit(f, "numpy").compile(np.ones(3), np.array([0]))
+    assert compiled.source.count("check_index") == compiled.source.count("sin(") == 1
+    with pytest.raises(gc.IndexingError, match="first = "):
+        compiled(np.ones(3), np.array([3]))

@@ -9,7 +9,7 @@ from scipy import special
 import graphc as gc
 from checks import DTYPES, like_numpy, same, sample
 from graphc.arrays import elementwise, is_tracing, tracing
-from graphc_runtime.dtypes import widen
+from graphc_runtime.dtypes import to_dtype
 
 DATA = {
     "s": sample(()),
@@ -137,7 +137,7 @@ def test_promotion_of_every_ufunc(ufunc):
         if ufunc is np.reciprocal and want.dtype.kind == "i":  # NumPy leaves 1 / 0 open
             got, want = got.ravel()[::2], want.ravel()[::2]
         rtol = 1e-3 if want.dtype == np.float16 else None
-        same(got, want.astype(widen(want.dtype, "test")), note, rtol=rtol)
+        same(got, want.astype(to_dtype(want.dtype, "test")), note, rtol=rtol)
         if any(map(np.ndim, values)):
             traced = ufunc(*(gc.constant(x) if np.ndim(x) else x for x in values))
             assert isinstance(traced, gc.Array) and traced.dtype == got.dtype, note

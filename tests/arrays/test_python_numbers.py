@@ -1,5 +1,6 @@
 """Python integers and named sizes mean what they do in Python, or the call is refused."""
 
+import functools
 import numbers
 
 import numpy as np
@@ -28,12 +29,15 @@ INTEGERS = [
 # fmt: on
 
 
+def function_of(text, parameters):
+    return eval(f"lambda {parameters}: {text}", {"np": np})
+
+
 def test_integers_are_pythons_or_refused(cpu_target):
+    functions = [function_of(text, "a, b") for text, _, _ in INTEGERS]
+
     def f(pairs):
-        return [
-            eval(x[0], {"np": np, "a": a, "b": b})
-            for x, (a, b) in zip(INTEGERS, pairs, strict=True)
-        ]
+        return [each(*pair) for each, pair in zip(functions, pairs, strict=True)]
 
     good, compiled = [x[1] for x in INTEGERS], gc.jit(f, cpu_target)
     with np.errstate(over="ignore"):
@@ -101,10 +105,7 @@ SIZES = [
 @pytest.mark.parametrize(("text", "right", "refused"), SIZES)
 @pytest.mark.parametrize("is_by_hand", [False, True])
 def test_named_sizes_are_pythons_or_refused(text, right, refused, is_by_hand):
-    def f(x):
-        return eval(text, {"np": np, "x": x})
-
-    x = gc.input("x", "n")
+    f, x = function_of(text, "x"), gc.input("x", "n")
     compiled = gc.compile([x], f(x), "numpy") if is_by_hand else gc.jit(f, "numpy").compile(x)
     assert compiled(np.arange(right) + 1.0) == pytest.approx(f(np.arange(right) + 1.0))
     with pytest.raises(gc.ShapeError, match=f"n = {refused}"):
@@ -155,7 +156,7 @@ def with_meanings_of_their_own():
 @pytest.mark.parametrize("text", ["x * other", "other * x", "np.add(other, x)"])
 def test_objects_with_their_own_arithmetic_are_refused(other, text):
     with pytest.raises(gc.GraphcError):
-        gc.jit(lambda x: eval(text, {"np": np, "x": x, "other": other}), "numpy")(np.ones((2, 2)))
+        gc.jit(functools.partial(function_of(text, "other, x"), other), "numpy")(np.ones((2, 2)))
     with pytest.raises(gc.DTypeError, match=type(other).__name__):
         gc.jit(lambda x: x * x, "numpy")(other)
 

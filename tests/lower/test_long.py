@@ -85,3 +85,62 @@ def test_the_limit_on_source(monkeypatch, target):
     monkeypatch.setattr(source, "MOST_CHARACTERS", 100)
     with pytest.raises(gc.LimitError, match="characters of source"):
         gc.jit(np.sin, target).compile(sample(9))
+
+
+def test_many_short_results_are_refused_as_they_are_traced(monkeypatch):
+    monkeypatch.setattr(ir.walk, "NODE_LIMIT", 500)
+    monkeypatch.setattr(sys.modules["graphc.arrays.tracing"], "_COUNTED_EVERY", 64)
+    steps = iter(range(1000))
+    with pytest.raises(gc.LimitError, match="nodes"):
+        gc.jit(lambda x: [np.sin(x + k) for k in steps], "numpy")(1.0)
+    assert next(steps) < 250
+
+    def dropping(x):
+        for k in range(1000):
+            y = np.sin(x + k)
+        return y
+
+    assert gc.jit(dropping, "numpy")(1.0) == np.sin(1000)
+
+
+@pytest.mark.parametrize(("transform", "mode"), [(gc.grad, "reverse"), (gc.jacobian, "auto")])
+def test_a_tower_of_derivatives_is_refused_long_before_it_is_built(transform, mode):
+    def f(x):
+        return np.tanh(np.sin(x) * np.flip(x))
+
+    for _ in range(20):
+        f = transform(f, mode=mode)
+    first = gc.input("first")._node.serial
+    with pytest.raises(gc.LimitError, match="nodes"):
+        f(1.0 if transform is gc.grad else np.ones(2))
+    assert gc.input("last")._node.serial - first < ir.NODE_LIMIT / 4
+
+
+def test_a_tall_tower_that_grows_slowly_is_built():
+    def f(x):
+        for _ in range(40):
+            x = (x * x * 0.5) / (x * 0.5)
+        return np.exp(x)
+
+    for _ in range(7):
+        f = gc.grad(f)
+    assert f(1.0) == pytest.approx(np.e, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda f, x: gc.scan(lambda s, _: (f(s), None), x, length=2)[0],
+        lambda f, x: gc.while_loop(lambda s: s < 3, lambda s: f(s) + 1, x),
+        lambda f, x: gc.cond(x > 0, f, np.cos, x),
+    ],
+    ids=["scan", "while_loop", "cond"],
+)
+def test_too_deep_a_nest_is_refused_before_it_is_derived(nest):
+    def f(x, depth=9):
+        return nest(lambda s: f(s, depth - 1), x) if depth else np.sin(x)
+
+    first = gc.input("first")._node.serial
+    with pytest.raises(gc.LimitError, match="more than 8 deep"):
+        gc.jit(gc.grad(f, mode="reverse"))(1.0)
+    assert gc.input("last")._node.serial - first < 5000

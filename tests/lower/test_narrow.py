@@ -108,6 +108,21 @@ def test_they_are_saved_and_exported(tmp_path):
             same(got, want, rtol=0)
 
 
+def test_a_kernel_updates_a_byte_image_and_chunks_keep_its_dtype():
+    import dask.array as da
+
+    from graphc.chunks import sum_rows
+
+    def brighten(image):
+        image += 100
+
+    image = np.arange(0, 250, 10, dtype=np.uint8)
+    want = image + 100
+    gc.jit(brighten)(image)
+    same(image, want)
+    same(sum_rows(lambda x: (x * x).sum(), "numpy")(da.from_array(image, 7)), (want * want).sum())
+
+
 def test_a_python_integer_may_fill_any_dtype_that_holds_it():
     byte, word = gc.input("byte", (), np.uint8), gc.input("word", (), np.uint64)
     f = gc.compile([byte, word], (byte + 1, word + 1))

@@ -24,7 +24,8 @@ BINARY = """maximum(x,y) minimum(x,y) hypot(x,1+y*y) arctan2(x,1+y*y) power(2+u,
     logaddexp(x,y) copysign(x,y) remainder(3*x,1+y*y) fmod(3*x,1+y*y) floor_divide(3*x,1+y*y)
     xlogy(x,1+y*y) betaln(2+u,1+y*y) ruled(x,y)"""
 ON_INTEGERS = """x+y x-y x*y x//y x%y x&y x|y x^y ~x -x abs(x) x**2 xp.maximum(x,y) xp.minimum(x,y)
-    xp.fmod(x,y) xp.sign(x) x<<(y&3) x>>(y&3)"""
+    xp.fmod(x,y) xp.sign(x) x<<(y&7)>>(x&3)
+    (x.astype('u1')*y.astype('i1')).astype('u8').astype(x.dtype)"""
 ON_FLAGS = ["x & y", "x | y", "x ^ y", "~x", "x == y"]
 MOST_MOVES, MOST_BODIES = 9, 3
 LONGEST_LOOP = 70  # runs of a body, which NumPy takes one at a time
