@@ -81,7 +81,7 @@ def _number(value: Any, dtype: DType, name: str) -> Node:
     return _cached_number(value, value == 0 and str(value), dtype, name)
 
 
-@functools.lru_cache(maxsize=256, typed=True)
+@functools.lru_cache(maxsize=64, typed=True)
 def _cached_number(value: Any, sign_of_zero: object, dtype: DType, name: str) -> Node:
     return ir.constant(as_number(value, dtype, name, RangeError))
 

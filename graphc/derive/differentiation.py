@@ -46,9 +46,7 @@ def adjoints(
     """The gradient, in each variable, of the sum of the outputs weighted by their seeds."""
     order = ir.dependents(outputs, variables)
     if any(node.op is ir.COMBINATION for node in order):
-        ir.check_size(
-            ir.REVERSE_GROWTH * len(order)
-        )  # nested, it grows fast: refuse before building it
+        ir.check_size(ir.REVERSE_GROWTH * len(order))  # refuse it before building it
     directions = {x: ir.variable("direction", x.dtype, x.shape) for x in variables}
     return transpose(tangents(outputs, directions), seeds, [directions[x] for x in variables])
 

@@ -67,7 +67,7 @@ def _finite(factor: Node) -> Node:
     is_known = core.op is ir.CONSTANT and bool((abs(core.params[0].data) < math.inf).all())
     if is_known or core.op in _BOUNDED:
         return factor
-    return ir.SURROGATE(ir.SELECT(_is_infinite(factor), ir.zeros_like(factor), factor), factor)
+    return ir.SURROGATE(ir.FINITE_PART(factor), factor)
 
 
 def _is_infinite(x: Node) -> Node:

@@ -219,6 +219,7 @@ FMOD = _smooth(
 
 ABSOLUTE = _smooth(
     "absolute", lambda t, y, x: scale(t, SIGN(x)), kinds="if", cost=1, identity=_if_square)
+FINITE_PART = Elementwise("finite_part", lambda x: np.where(np.isinf(x), 0, x), _same)
 COPYSIGN: Elementwise = Elementwise(
     "copysign", np.copysign, lambda t, y, a, b: scale(t, MULTIPLY(SIGN(a), SIGN(y))), None)
 MAXIMUM = _smooth(

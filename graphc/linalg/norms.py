@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.operands import to_axes
+from graphc.arrays.operands import holds_array, to_axes
 from graphc.ir import Axes, Node
 from graphc.linalg.factorisations import singular_values
 from graphc.linalg.operands import floating, linalg_operation, matrices, square
@@ -66,7 +66,7 @@ def _kept(result: Node, a: Node, axes: Axes, keepdims: bool) -> Node:
 
 
 def _of_vectors(a: Node, order: Any, axes: Axes) -> Node:
-    if not isinstance(order, numbers.Real | np.ndarray):
+    if holds_array(order) or not isinstance(order, numbers.Real | np.ndarray):
         raise OptionError(f"norm: expected a constant as a vector norm's order, got {order!r}.")
     return _of_order(a, float(order), axes)
 

@@ -65,6 +65,7 @@ ELEMENTWISE: dict[str, Function] = {
     "log_sigmoid": lambda x: -sympy.log(1 + sympy.exp(-x)),
     "ndtr": _normal, "log_ndtr": lambda x: sympy.log(_normal(x)), "normal_hazard": _hazard,
     "tail_fraction": _tail_fraction, "gammaln": sympy.loggamma,
+    "finite_part": lambda x: x,
     "left_shift": lambda x, k: x * 2**k, "right_shift": lambda x, k: sympy.floor(x / 2**k),
     "polygamma": lambda x, k: sympy.polygamma(k, x),
 }

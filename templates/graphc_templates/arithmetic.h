@@ -54,6 +54,16 @@ INLINE $I absolute_$I($I x) {
     return (x ^ negative) - negative;
 }
 
+/* Zero where x is infinite. AVX-512 looks each kind of number up in a table: 8 is 0, and 1 is x. */
+INLINE $F finite_part_$F($F x) {
+#if X86_BITS == 512
+    typedef PICK_NAME_$F(int, long long) Table __attribute__((vector_size(VECTOR_BYTES)));
+    return X86_$F(fixupimm, x, x, (Table)splat_$M(0x11881111), 0);
+#else
+    return ($F)(($M)x & (absolute_$F(x) != INFINITY_$F));
+#endif
+}
+
 INLINE $F copysign_$F($F magnitude, $F sign) {
     return flip_sign_$F(absolute_$F(magnitude), sign);
 }

@@ -26,7 +26,7 @@ def test_against_numpy(seed):
 def test_the_programs_reach_every_primitive():
     missing = set(ir.PRIMITIVES.values()) - {ir.PACK, ir.SLOTTED_LOOP}  # which are in no graph
     words = set()
-    for program in (program for seed in range(10) for program in draw(seed, 100)):
+    for program in (program for seed in range(30) for program in draw(seed, 100)):
         # To save time, only those that use something new are derived.
         if words >= (used := set(re.findall(r"xp\.[\w.]+|[-~^&|%<>=!*/]+", program.body))):
             continue

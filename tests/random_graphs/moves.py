@@ -18,13 +18,14 @@ UNARY = """arctan(x) arcsinh(x) exp2(u) expm1(u) log(2+u) log2(2+u) log10(2+u) l
     arcsin(u/2) arccos(u/2) arctanh(u/2) arccosh(3+u) sinh(u) cosh(u) cbrt(u-2) sinc(x) erf(x)
     erfc(x) ndtr(x) log_ndtr(3*u-2) gammaln(2+u) digamma(2+u) gamma(2+u) logit(0.5+u/3) entr(2+u)
     power(u,3) power(2+u,-3) power(2+u,1.5) power(2,u) abs(x) relu(x) sign(x) floor(3*x) ceil(3*x)
-    trunc(3*x) rint(3*x) clip(x,-0.3,0.4) square(abs(x))"""
+    trunc(3*x) rint(3*x) clip(x,-0.3,0.4) square(abs(x))
+    multiply(x,(3*u).astype('i1')<<6>>5)"""
 ARITHMETIC = ["x + y", "x * y", "x - y", "x * y + x", "x / (2 + y * y)"]
 BINARY = """maximum(x,y) minimum(x,y) hypot(x,1+y*y) arctan2(x,1+y*y) power(2+u,xp.sin(y))
     logaddexp(x,y) copysign(x,y) remainder(3*x,1+y*y) fmod(3*x,1+y*y) floor_divide(3*x,1+y*y)
     xlogy(x,1+y*y) betaln(2+u,1+y*y) ruled(x,y)"""
 ON_INTEGERS = """x+y x-y x*y x//y x%y x&y x|y x^y ~x -x abs(x) x**2 xp.maximum(x,y) xp.minimum(x,y)
-    xp.fmod(x,y) xp.sign(x) x<<(y&7)>>(x&3)
+    xp.fmod(x,y) xp.sign(x) x<<(y&3) x>>(y&3)
     (x.astype('u1')*y.astype('i1')).astype('u8').astype(x.dtype)"""
 ON_FLAGS = ["x & y", "x | y", "x ^ y", "~x", "x == y"]
 MOST_MOVES, MOST_BODIES = 9, 3

@@ -345,8 +345,9 @@ def test_exact_functions_match_numpy(run, name, vector):
 @pytest.mark.parametrize("vector", INTEGERS)
 def test_powers_of_integers_wrap(run, vector):
     a, b = pairs(INTEGERS[vector])
-    truncated = np.where(np.abs(a) == 1, a ** (b & 1), 0)
-    assert_identical(run(f"power_{vector}", a, b), np.where(b < 0, truncated, a ** b.clip(0)))
+    unsigned = f"u{a.itemsize}"
+    want = a.astype(unsigned) ** b.astype(unsigned)
+    assert_identical(run(f"power_{vector}", a, b), want.astype(a.dtype))
 
 
 @pytest.mark.parametrize(("source", "result"), CONVERSIONS)

@@ -33,6 +33,8 @@ template <class T> INLINE T minimum(T a, T b) {
 
 #define absolute_$F(x) each([]($T a) { return ::fabs(a); }, x)
 
+#define finite_part_$F(x) each([]($T a) -> $T { return ::fabs(a) == __builtin_huge_val() ? 0 : a; }, x)
+
 #define sqrt_$F(x) each([]($T a) { return ::sqrt(a); }, x)
 
 #define cbrt_$F(x) each([]($T a) { return ::cbrt(a); }, x)
