@@ -49,8 +49,14 @@ def measure(library, name, sizes):
     args, spellings = workloads.WORKLOADS[name](ad, **sizes)
     for spelling in ["plain"] if library in ("graphc", "casadi") else spellings:
         start = time.perf_counter()
-        call = ad.prepare(name, spellings[spelling], args)
-        result = leaves(call())
+        try:
+            call = ad.prepare(name, spellings[spelling], args)
+            result = leaves(call())
+        except libraries.Unsupported:
+            continue
+        except Exception as error:  # another spelling may still work
+            print(f"{spelling}: {type(error).__name__}: {error}".splitlines()[0])
+            continue
         first = time.perf_counter() - start
         yield {
             "spelling": spelling,
@@ -64,7 +70,12 @@ def run(library, name, options):
     """The records of one child process, which starts with empty caches. A failure is printed."""
     with tempfile.TemporaryDirectory() as folder:
         records = Path(folder, "records")
-        caches = {"GRAPHC_CACHE_DIR": f"{folder}/graphc", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/t"}
+        kept = options.keep or folder
+        caches = {
+            "GRAPHC_CACHE_DIR": f"{folder}/graphc",
+            "TORCHINDUCTOR_CACHE_DIR": f"{kept}/torch",
+        }
+        caches["PYTENSOR_FLAGS"] = f"base_compiledir={kept}/pytensor"
         env = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")} | caches
         command = [sys.executable, __file__, name, "--child", library, str(records)]
         command += ["--size", *options.size] + (["--more", options.more] if options.more else [])
@@ -73,6 +84,7 @@ def run(library, name, options):
                 command, env=env, capture_output=True, text=True, timeout=options.timeout
             )
             trouble = child.returncode and (child.stderr.strip().splitlines() or ["crashed"])[-1]
+            trouble = trouble or " ".join(child.stdout.split())
         except subprocess.TimeoutExpired:
             trouble = f"not finished in {options.timeout} s"
         if trouble:
@@ -121,11 +133,14 @@ def speedup(rows):
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD")
-    parser.add_argument("--libraries", nargs="+", default=["graphc", "jax", "casadi", "pytensor"])
+    parser.add_argument("--libraries", nargs="+", default=list(libraries.LIBRARIES))
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--size", nargs="*", default=[], metavar="NAME=VALUE")
     parser.add_argument("--timeout", type=int, default=300, help="seconds for one process")
     parser.add_argument("--more", metavar="MODULE", help="a module that adds workloads")
+    parser.add_argument(
+        "--keep", metavar="FOLDER", help="for torch.compile's and PyTensor's caches"
+    )
     parser.add_argument("--json", type=Path)
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     return parser.parse_args()

@@ -28,7 +28,8 @@ def test_the_programs_reach_every_primitive():
     words = set()
     for program in (program for seed in range(30) for program in draw(seed, 100)):
         # To save time, only those that use something new are derived.
-        if words >= (used := set(re.findall(r"xp\.[\w.]+|[-~^&|%<>=!*/]+", program.body))):
+        used = set(re.findall(r"xp\.[\w.]+|[-~^&|%<>=!*/]+", program.body))
+        if words >= used and used.isdisjoint(f"xp.{op.name}" for op in missing):
             continue
         words |= used
         case = Case(program, is_first_order="def " in program.body)
