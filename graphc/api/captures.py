@@ -12,31 +12,24 @@ file or another library's tensor.
 import array
 import collections
 import contextvars
-import ctypes
 import dis
-import fcntl
 import functools
 import gc
 import keyword
-import mmap
-import operator
-import os
 import pickle
-import platform
 import random
-import resource
-import struct
 import sys
 import sysconfig
 import threading
 import types
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc import ir
+from graphc.api import memory
 from graphc.arrays import Array
 from graphc_runtime import records
 from graphc_runtime.dtypes import Data
@@ -63,8 +56,6 @@ _NOT_CALLED = {  # on an object that is already there, for a value
 }
 _TRUSTED = {"graphc", "graphc_runtime", "numpy", "scipy", "sympy", "opt_einsum"}
 _MOST_INSTALLED = 50  # functions of other installed packages are read, the nearest first
-_FEW = 8  # entries are tested one by one
-_LARGE = 1 << 16  # bytes take longer to compare than the kernel takes to answer
 
 
 class Watch(NamedTuple):
@@ -142,7 +133,7 @@ def _conjunction(facts: Iterable[_Fact]) -> Callable[[], bool]:
 def _code(test: str, count: int) -> types.CodeType:
     lines = [
         f"def holds({', '.join(f'v{i}' for i in range(count))}):",
-        "usage = getrusage(0); faults = usage[6] + usage[7]" if "are_unwritten" in test else "",
+        memory.PROLOGUE if "are_unwritten" in test else "",
         f"try: return {test}",
         "except Exception: return False",  # it has been deleted, say
     ]
@@ -152,12 +143,8 @@ def _code(test: str, count: int) -> types.CodeType:
     return code
 
 
-def _are_same(items: Collection[Any], earlier: Collection[Any]) -> bool:
-    return len(items) == len(earlier) and all(map(operator.is_, items, earlier))
-
-
-_SCOPE = {"__name__": __name__, "exactly": exactly, "are_same": _are_same, "ABSENT": _ABSENT}
-_SCOPE |= {"getrusage": resource.getrusage, "referents": gc.get_referents}
+_SCOPE = {"__name__": __name__, "exactly": exactly, "ABSENT": _ABSENT, **memory.SCOPE}
+_SCOPE |= {"referents": gc.get_referents}
 
 
 class _Read(NamedTuple):
@@ -342,7 +329,7 @@ class Survey:
         if kind is types.ModuleType and name in vars(holder):
             return self._entry(vars(holder), name, rest)
         if kind is np.ndarray and name in ("shape", "ndim", "size", "dtype"):
-            self.facts[id(holder), "type"] = _Fact(_SAME_TYPE, holder, holder.shape, holder.dtype)
+            self.facts[id(holder), "type"] = _Fact(*memory.same_type(holder))
             return None
         is_class = issubclass(kind, type)
         classes = (*holder.__mro__, *kind.__mro__) if is_class else kind.__mro__
@@ -458,16 +445,7 @@ class Survey:
     def _contents(self, holder: Any) -> None:
         is_mapping = isinstance(holder, dict | types.MappingProxyType)
         items, values = list(holder), list(holder.values()) if is_mapping else []
-        if len(items) <= _FEW and type(holder) is list:
-            tests = [f"{{0}}[{i}] is {{{i + 1}}}" for i in range(len(items))]
-            fact = _Fact(" and ".join([f"len({{0}}) == {len(items)}", *tests]), holder, *items)
-        elif len(items) <= _FEW and type(holder) is dict and {*map(type, items)} <= {str}:
-            tests = [f"{{0}}[{{1}}[{i}]] is {{{i + 2}}}" for i in range(len(items))]
-            fact = _Fact(" and ".join(["[*{0}] == {1}", *tests]), holder, items, *values)
-        else:
-            more = " and are_same({0}.values(), {2})" if is_mapping else ""
-            fact = _Fact("are_same({0}, {1})" + more, holder, items, values)
-        self.facts[id(holder)] = fact
+        self.facts[id(holder)] = _Fact(*memory.same_entries(holder, items, values))
         factory = holder.default_factory if type(holder) is collections.defaultdict else None
         self._pending += ((x, ()) for x in (*items, *values, factory) if type(x) not in _ATOMS)
 
@@ -608,7 +586,6 @@ def _is_heap_type(kind: type) -> bool:
     return bool(kind.__flags__ & 1 << 9)
 
 
-_SAME_TYPE = "{0}.shape == {1} and {0}.dtype is {2}"
 _ARRAY_FACTS: weakref.WeakValueDictionary[int, _Fact] = weakref.WeakValueDictionary()
 
 
@@ -616,116 +593,5 @@ def _array_fact(value: Data) -> _Fact:
     """All who watch an array share the copy of it, or the pages."""
     fact = _ARRAY_FACTS.get(id(value))
     if fact is None or not fact.holds():
-        text, values = _same_elements(np.asarray(value))
-        fact = _Fact(f"{_SAME_TYPE} and {text}", value, value.shape, value.dtype, *values)
-        _ARRAY_FACTS[id(value)], fact.is_numeric = fact, True
+        fact = _ARRAY_FACTS[id(value)] = _Fact(*memory.same_array(value), is_numeric=True)
     return fact
-
-
-def _same_elements(data: Data) -> tuple[str, list[Any]]:
-    low, high = np.lib.array_utils.byte_bounds(data)
-    # Pages at the ends may also hold other data, which is written all the time.
-    start, stop = low + -low % mmap.PAGESIZE, high - high % mmap.PAGESIZE
-    if data.nbytes >= _LARGE and start < stop and (pages := _Pages.protected(data, start, stop)):
-        text = "({3}.faults == faults or {3}.are_unwritten(faults)) and {4} == {5} and {6} == {7}"
-        return text, [pages, *_copy_and_view(low, start), *_copy_and_view(stop, high)]
-    if data.size and data.flags.forc:
-        return "{3} == {4}", [*_copy_and_view(low, high)]
-    return "{3}.tobytes() == {4}", [data, data.tobytes()]
-
-
-def _copy_and_view(start: int, stop: int) -> tuple[bytearray, memoryview]:
-    """A bytearray, because its `==` is one `memcmp`."""
-    whole = (ctypes.c_char * sys.maxsize).from_address(0)  # each length would be a new class
-    view = memoryview(whole).cast("B")[start:stop]
-    return bytearray(view), view
-
-
-class _Pages:
-    """Memory whose writes Linux 6.7 and later record: see its `admin-guide/mm/pagemap`.
-
-    The first write to a page takes a minor fault, which the kernel resolves by itself. So while
-    the process's count of faults stands still, there is no need even to ask.
-    """
-
-    _live: ClassVar["weakref.WeakSet[_Pages]"] = weakref.WeakSet()
-    _lock = threading.RLock()
-    _SYSTEM_CALLS = (("x86_64", 323), ("aarch64", 282))  # userfaultfd
-    _API, _REGISTER, _PROTECT, _SCAN = 0xC018AA3F, 0xC020AA00, 0xC018AA06, 0xC0606610
-
-    def __init__(self, start: int, stop: int) -> None:
-        self.start, self.stop, self.faults, self.is_written = start, stop, -1, False
-        self._found = np.empty(3, np.uint64)
-        only_if_tracked = written = 2
-        search = self._found.ctypes.data, 1, 1, 0, written, 0, written
-        self._question = struct.pack("12Q", 96, only_if_tracked, start, stop, 0, *search)
-
-    @classmethod
-    def protected(cls, data: Data, start: int, stop: int) -> "_Pages | None":
-        """None if the kernel will not, or if a file, a device or another process may write."""
-        owner: Any = data
-        while isinstance(owner, np.ndarray | memoryview) and _lender(owner) is not None:
-            owner = _lender(owner)
-        is_private = type(owner) in (bytes, bytearray) or (
-            isinstance(owner, np.ndarray) and owner.flags.owndata
-        )
-        with cls._lock:
-            if not is_private or not (files := cls._files()):
-                return None
-            for other in list(cls._live):  # protecting again erases what they would have found
-                if other.start < stop and start < other.stop:
-                    other.are_unwritten(-1)
-            try:
-                fcntl.ioctl(files[0], cls._REGISTER, struct.pack("4Q", start, stop - start, 2, 0))
-                fcntl.ioctl(files[0], cls._PROTECT, struct.pack("3Q", start, stop - start, 1))
-            except OSError:
-                return None
-            cls._live.add(pages := cls(start, stop))
-            return pages if pages.are_unwritten(-1) else None
-
-    def are_unwritten(self, faults: int) -> bool:
-        """`faults` was counted before this call."""
-        try:
-            if self.is_written or fcntl.ioctl(
-                self._files()[1], self._SCAN, bytearray(self._question)
-            ):
-                self.is_written = True
-        except OSError:
-            self.is_written = True
-        self.faults = -1 if self.is_written else faults
-        return not self.is_written
-
-    @staticmethod
-    @functools.cache
-    def _files() -> tuple[int, ...]:
-        """A userfaultfd and the page map, or nothing."""
-        number = dict(_Pages._SYSTEM_CALLS).get(platform.machine())
-        if sys.platform != "linux" or not number:
-            return ()
-        needs_no_privilege, asynchronous, unpopulated_too = 1, 1 << 15, 1 << 13
-        file = ctypes.CDLL(None).syscall(number, os.O_CLOEXEC | needs_no_privilege)
-        if file < 0:
-            return ()
-        try:
-            fcntl.ioctl(
-                file, _Pages._API, struct.pack("3Q", 0xAA, asynchronous | unpopulated_too, 0)
-            )
-            return file, os.open("/proc/self/pagemap", os.O_RDONLY)
-        except OSError:
-            os.close(file)
-            return ()
-
-    @classmethod
-    def forget(cls) -> None:
-        """A child of `fork` has none of its parent's protections, and its files tell of those."""
-        cls._lock = threading.RLock()
-        cls._files.cache_clear()
-        for pages in cls._live:
-            pages.faults, pages.is_written = -1, True
-
-
-def _lender(owner: Any) -> Any:
-    return owner.obj if isinstance(owner, memoryview) else owner.base
-
-
-os.register_at_fork(after_in_child=_Pages.forget)

@@ -22,7 +22,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc as gc
-from graphc.api import captures
+from graphc.api import memory
 from graphc.api.compilation import Compiled
 
 X = np.array([1.0, 2.0, 3.0])
@@ -43,7 +43,7 @@ def compilations(monkeypatch):
 @pytest.fixture(params=["by pages", "by comparing"])
 def either_way(request, monkeypatch):
     if request.param == "by comparing":
-        monkeypatch.setattr(captures._Pages, "protected", lambda *_: None)
+        monkeypatch.setattr(memory.Pages, "protected", lambda *_: None)
 
 
 # Each defines `f`, which gives `k * x`, and then sets k from 2 to 5.
@@ -215,6 +215,24 @@ def test_any_element_of_a_large_array(view, either_way):
     for count, place in enumerate([0, len(a) // 2, len(a) // 2, -1], 1):
         a[place] += 1
         assert [g(0.0), f(0.0), g(0.0), f(0.0), len(traces)] == [-count, count] * 2 + [count]
+
+
+@pytest.mark.parametrize("make", [list, lambda x: dict(enumerate(x))], ids=["list", "dict"])
+def test_a_long_container_is_not_walked_at_each_call(make, monkeypatch):
+    table, key, walks = make([1] * 1000), 500, []
+    f = jit(lambda x: x * table[key] * len(table))
+    assert f(1) == 1000
+    if type(table) is list or sys.version_info < (3, 14):
+        with monkeypatch.context() as patch:
+            patch.setitem(f._latest[0].__globals__, "are_same", lambda *_: walks.append(1))
+            assert f(1) == 1000 and not walks
+    table[key] = 1.0
+    assert f(1).dtype == float
+    table.pop(999)
+    assert f(1) == 999
+    table.clear()
+    with pytest.raises(LookupError):
+        f(1)
 
 
 def test_writes_by_the_kernel_by_a_thread_and_through_a_file(tmp_path):
