@@ -16,6 +16,7 @@ import dis
 import functools
 import gc
 import keyword
+import operator
 import pickle
 import random
 import sys
@@ -23,7 +24,7 @@ import sysconfig
 import threading
 import types
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,8 @@ Steps = tuple[str | tuple[Any], ...]
 
 _ABSENT = object()
 _EVERY = "*"  # as an attribute: one whose name is computed
+_IF_ANY = "?"  # before an attribute that an object may lack
+_COUNTED = "+="  # at the end of a path whose value only has an integer added to it
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _INERT = (np.generic, np.dtype, np.ufunc, type(np.sum), ir.Node, ir.Primitive, Function)
 _CONTAINERS = (dict, list, set, collections.deque, types.MappingProxyType)
@@ -48,6 +51,7 @@ _CACHE = type(functools.cache(id))
 _STORED = (types.MemberDescriptorType, type(ir.Course.length))  # slots, and a namedtuple's fields
 _WRITERS = {"append", "appendleft", "extend", "add", "__setitem__"}  # they read nothing
 _CHANGERS = {*_WRITERS, "setdefault", "update", "insert", "pop", "clear"}
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ENTRIES = "[]"  # among the names that code stores to
 _REFLECTION = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter", "methodcaller"}
 _NOT_CALLED = {  # on an object that is already there, for a value
@@ -59,7 +63,7 @@ _MOST_INSTALLED = 50  # functions of other installed packages are read, the near
 
 
 class Watch(NamedTuple):
-    """If the trace changed numbers that it also read, its watch does not hold even at first.
+    """If the trace changed values that it also read, its watch does not hold even at first.
 
     `lenient` overlooks those, for when the next trace shows that the graph does not need them.
     """
@@ -81,12 +85,12 @@ def watched(
     for key, fact in before.facts.items():
         if key not in facts or fact.holds():
             continue
-        if any(id(x) == key and x.size > 1 for x in before.arrays):
-            facts[key] = _NEVER  # only a trace can repeat NumPy's write
+        if before.is_consumed(key):
+            facts[key] = _NEVER  # only a trace can repeat that
         elif threading.active_count() > 1 and not after.may_change(key):
             facts[key] = _NEVER  # perhaps another thread did, after the trace had read it
         else:
-            is_doubtful |= fact.is_numeric and facts[key].is_numeric
+            is_doubtful |= before.is_replaced(key)
             own = _OWN[key] = carried.get(key) or _Own()
             own.holds = facts[key].holds
             facts[key] = _Fact("{0}.holds()", own)
@@ -107,8 +111,8 @@ class _Own:
 class _Fact:
     """`text` has a numbered field for each of `values`. Of the user's, only names enter it."""
 
-    def __init__(self, text: str, *values: Any, is_numeric: bool = False) -> None:
-        self.text, self.values, self.is_numeric = text, values, is_numeric
+    def __init__(self, text: str, *values: Any) -> None:
+        self.text, self.values = text, values
 
     @functools.cached_property
     def holds(self) -> Callable[[], bool]:
@@ -185,7 +189,8 @@ def _own_reads(code: types.CodeType, known: frozenset[str]) -> Iterator[_Read]:
     position = 0
     while position < len(program):
         op, name = program[position].opname, program[position].argval
-        if _is_increment(program, position):
+        if op == "LOAD_GLOBAL" and (wanted := _spelled_out(program, position)):
+            yield _Read("", "", (_IF_ANY, wanted))
             position += 1
         elif op.startswith("LOAD_SUPER") or op in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
             steps, position = _steps(program, position + 1)
@@ -208,12 +213,17 @@ def _own_reads(code: types.CodeType, known: frozenset[str]) -> Iterator[_Read]:
 def _steps(program: list[dis.Instruction], position: int) -> tuple[Steps, int]:
     """The attributes and fixed entries that are taken from here on, and where they end."""
     steps: Steps = ()
+    start = position
     while position + 1 < len(program) and not program[position].is_jump_target:
         this, following = program[position : position + 2]
-        is_key = this.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and not following.is_jump_target
-        start = position + (this.opname == "COPY")
-        is_counted = program[start].opname == "LOAD_ATTR" and _is_increment(program, start)
-        if is_counted or this.opname == "STORE_ATTR":
+        is_key = this.opname in _CONSTANTS and not following.is_jump_target
+        if _is_increment(program, position):
+            return (*steps, _COUNTED), position
+        if this.opname == "COPY" and _is_increment(program, position + 2):  # of an attribute
+            return (*steps, following.argval, _COUNTED), position + 2
+        if is_key and following.opname == "COPY" and _is_increment(program, position + 4):
+            return (*steps, (this.argval,), _COUNTED), position
+        if this.opname == "STORE_ATTR":
             return (*steps, "__setattr__"), position
         if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             steps, position = (*steps, this.argval), position + 1
@@ -223,22 +233,31 @@ def _steps(program: list[dis.Instruction], position: int) -> tuple[Steps, int]:
             return (*steps, "__setitem__"), position
         else:
             break
-    return steps, position
+    is_drawn = any(x.argval == "next" for x in program[start - 2 : start - 1])
+    return (*steps, "__next__") if is_drawn else steps, position
 
 
 def _is_increment(program: list[dis.Instruction], position: int) -> bool:
-    """Whether a load here only serves the likes of `count += 1`."""
-    load, *rest = program[position : position + 5]
-    if load.opname not in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"):
+    """Whether what was loaded just before only serves the likes of `count += 1`."""
+    if not 0 < position < len(program) - 3:
+        return False
+    load, amount, add, *rest = program[position - 1 : position + 4]
+    if amount.opname not in _CONSTANTS or type(amount.argval) is not int:
         return False
     store = load.opname.replace("LOAD", "STORE"), load.argval
-    return (
-        [x.opname for x in rest[:2]]
-        in (["LOAD_CONST", "BINARY_OP"], ["LOAD_SMALL_INT", "BINARY_OP"])
-        and any((x.opname, x.argval) == store for x in rest[2:])
-        and type(rest[0].argval) is int
-        and rest[1].argrepr in ("+", "+=")
-    )
+    is_stored = any((x.opname, x.argval) == store for x in rest)
+    is_in_place = add.argrepr == "+=" and rest[0].opname == "SWAP"
+    return is_in_place or (add.argrepr in ("+", "+=") and is_stored)
+
+
+def _spelled_out(program: list[dis.Instruction], position: int) -> str | None:
+    """The name in the likes of `getattr(x, "name", None)`, if such a call starts here."""
+    if program[position].argval not in ("getattr", "hasattr"):
+        return None
+    rest = program[_steps(program, position + 2)[1] :]
+    count = next((i for i, x in enumerate(rest) if x.opname not in _CONSTANTS), 0)
+    is_call = count and rest[count].opname in ("PRECALL", "CALL") and rest[count].arg == count + 1
+    return str(rest[0].argval) if is_call else None
 
 
 class Survey:
@@ -256,6 +275,7 @@ class Survey:
         self._installed = 0
         self._stored: set[object] = set()
         self._seen: dict[object, Any] = {}
+        self._found: dict[object, Any] = {}  # by fact: a value, or a container's items and values
         self._loose: dict[str, set[Steps]] = collections.defaultdict(set)
         self._owners: dict[str, list[Any]] = collections.defaultdict(list)
         self._pending = collections.deque[tuple[Any, Steps]]((x, ()) for x in values)
@@ -269,6 +289,20 @@ class Survey:
             except Exception:  # an object that will not be looked at: trace at each call
                 self.facts[None] = _NEVER
 
+    def is_consumed(self, key: Any) -> bool:
+        """Whether a fact that has failed is about an array, or a container that has shrunk."""
+        holder = self._seen.get((key, ()))
+        if isinstance(holder, _CONTAINERS):
+            return len(holder) < len(self._found[key][0])
+        return isinstance(holder, np.ndarray)
+
+    def is_replaced(self, key: Any) -> bool:
+        """Whether what was there has given way. To fill a cache or a log only adds to it."""
+        if isinstance(holder := self._seen.get((key, ())), _CONTAINERS):
+            pairs = zip(self._found[key], _entries(holder), strict=True)
+            return any(any(map(operator.is_not, *pair)) for pair in pairs)
+        return self._found.get(key, _ABSENT) is not _ABSENT
+
     def may_change(self, key: Any) -> bool:
         """Whether the code that was read seems to write what this fact is about."""
         if isinstance(key, tuple):
@@ -278,12 +312,15 @@ class Survey:
     def _follow(self, value: Any, steps: Steps) -> None:
         if type(value) in weakref.ProxyTypes:
             value = value.__init__.__self__
+        steps = () if steps == (_COUNTED,) else steps
         key = id(value), steps
         if type(value) in _ATOMS or value is _ABSENT or key in self._seen:
             return
         self._seen[key] = value  # which keeps its id from being used again
         if not steps:
             self._escape(value)
+        elif steps[0] == _IF_ANY:
+            self._attribute(value, str(steps[1]), ())
         elif isinstance(steps[0], tuple):
             self._entry(value, steps[0][0], steps[1:])
         elif steps[0] == _EVERY or steps[0] == "__dict__":
@@ -294,13 +331,13 @@ class Survey:
 
     def _note(self, place: str, holder: Any, key: Any, value: Any, rest: Steps = ()) -> None:
         """`place`, an expression in the holder and the key, gives the value."""
+        if rest == (_COUNTED,) and type(value) in _ATOMS:
+            return
         text, values = f"{place} is {{2}}", [holder, key, value]
         if type(value) in _ATOMS or issubclass(type(value), np.number):
             text, values = f"({text} or exactly({place}) == {{3}})", [*values, exactly(value)]
-        is_numeric = type(value) in (int, float) or issubclass(type(value), np.number | np.ndarray)
-        self.facts[id(holder), "__dict__" in place, key] = _Fact(
-            text, *values, is_numeric=is_numeric
-        )
+        label = id(holder), "__dict__" in place, key
+        self.facts[label], self._found[label] = _Fact(text, *values), value
         self._pending.append((value, rest))
 
     def _any_object(self, steps: Steps) -> None:
@@ -321,7 +358,9 @@ class Survey:
             self._note("{0}.get({1}, ABSENT)", holder, key, _ABSENT)
         elif kind is dict or (kind is list and type(key) is int and abs(key) < len(holder)):
             self._note("{0}[{1}]", holder, key, holder[key], rest)
-        else:
+        elif not (
+            isinstance(holder, dict) and rest == (_COUNTED,) and type(holder.get(key, 0)) is int
+        ):
             self._give_up(holder, rest)
 
     def _attribute(self, holder: Any, name: str, rest: Steps) -> None:
@@ -337,6 +376,8 @@ class Survey:
         found = definitions[0] if definitions else _ABSENT
         is_own = not is_class and name in attributes(holder)
         self._pending += ((x, rest) for x in definitions[0 if is_own else 1 :])  # for `super()`
+        if is_own and isinstance(found, property):  # which may keep a value under its own name
+            self._entry(vars(holder), name, ())
         if isinstance(found, _STORED) or (is_own and not hasattr(type(found), "__set__")):
             self._plain(holder, name, rest)
         elif found is _ABSENT:
@@ -344,7 +385,9 @@ class Survey:
         elif not hasattr(type(found), "__get__") or name == "__class__":
             self._plain(holder, name, rest)
         elif isinstance(found, types.WrapperDescriptorType | types.MethodDescriptorType):
-            if name != "__setattr__" and not (name in _WRITERS and kind in _CONTAINERS):
+            if name == "__next__":
+                self.facts[None] = _NEVER  # only a trace can take the next item
+            elif name != "__setattr__" and not (name in _WRITERS and kind in _CONTAINERS):
                 self._give_up(holder, rest)
         else:
             self._descriptor(holder, name, found, rest)
@@ -356,8 +399,9 @@ class Survey:
 
     def _absent(self, holder: Any, name: str, rest: Steps) -> None:
         """`__getattr__` may give it, and a module may load it only then."""
-        if type(holder).__dictoffset__ and not isinstance(holder, type):
-            self._note("{0}.__dict__.get({1}, ABSENT)", holder, name, _ABSENT)
+        if type(holder).__dictoffset__:
+            own = vars(holder).get(name, _ABSENT)
+            self._note("{0}.__dict__.get({1}, ABSENT)", holder, name, own)
         if type(holder) is types.ModuleType:
             self._pending.append((vars(holder).get("__getattr__"), ()))
         if type(holder) is threading.local:
@@ -384,7 +428,10 @@ class Survey:
 
     def _escape(self, value: Any) -> None:
         kind = type(value)
-        if issubclass(kind, _INERT) or str(kind.__module__).startswith("sympy"):
+        if issubclass(kind, np.void):  # a view of one element
+            self._pending.append((value.base, ()))
+        is_symbolic = str(kind.__module__).startswith("sympy") and issubclass(kind, Hashable)
+        if issubclass(kind, _INERT) or is_symbolic:
             return
         if kind is types.FunctionType:
             self._function(value)
@@ -443,8 +490,7 @@ class Survey:
                 self.facts[id(value)] = _Fact("are_same(referents({0}), {1})", value, held)
 
     def _contents(self, holder: Any) -> None:
-        is_mapping = isinstance(holder, dict | types.MappingProxyType)
-        items, values = list(holder), list(holder.values()) if is_mapping else []
+        items, values = self._found[id(holder)] = _entries(holder)
         self.facts[id(holder)] = _Fact(*memory.same_entries(holder, items, values))
         factory = holder.default_factory if type(holder) is collections.defaultdict else None
         self._pending += ((x, ()) for x in (*items, *values, factory) if type(x) not in _ATOMS)
@@ -459,7 +505,7 @@ class Survey:
         classes = [x for x in owner.__mro__ if self._source(x.__module__) == "user"]
         members = {name: x for base in classes for name, x in vars(base).items()}
         own = {} if isinstance(value, type) else attributes(value)
-        for name in {*members, *own, _EVERY, "__dict__", *(["__class__"] if classes else [])}:
+        for name in {*members, *own, _EVERY, _IF_ANY, "__dict__", *["__class__"] * bool(classes)}:
             self._owners[name].append(value)
             self._pending += ((value, steps) for steps in self._loose.get(name, ()))
         is_record = records.fields(owner) is not None
@@ -511,7 +557,7 @@ class Survey:
                 self._note("{0}.cell_contents", cells[name], name, value, steps)
             elif root == "global":
                 self._entry(scope, name, steps)
-            elif not root:
+            elif not root and (is_users or steps[0] != _IF_ANY):
                 self._any_object(steps)
             if is_users:
                 self._reflection(_Read(root, name, steps), scope)
@@ -526,7 +572,15 @@ class Survey:
         if read.root == "import":
             self._pending += ((x, ()) for x in _imported(read.name, scope.get("__package__") or ""))
         if read.root == "global" and read.name in ("globals", "eval", "exec"):
-            self._pending += ((scope, ((x,),)) for x in list(scope) if not x.startswith("_"))
+            self._any_object((_EVERY,))
+            own = (name for name, x in list(scope.items()) if not self._is_a_librarys(x))
+            self._pending += ((scope, ((name,),)) for name in own if not name.startswith("_"))
+
+    def _is_a_librarys(self, value: Any) -> bool:
+        if isinstance(value, types.ModuleType):
+            return self._source(value.__name__) != "user"
+        is_code = isinstance(value, type | types.FunctionType | types.MethodType)
+        return is_code and self._source(value.__module__) in ("standard", "installed")
 
     def _is_readable(self, f: types.FunctionType) -> bool:
         source = self._source(f.__globals__.get("__name__"))
@@ -571,6 +625,11 @@ def _attribute_text(name: str) -> str:
     return f"{{0}}.{name}" if is_plain else "getattr({0}, {1})"
 
 
+def _entries(holder: Any) -> tuple[list[Any], list[Any]]:
+    is_mapping = isinstance(holder, dict | types.MappingProxyType)
+    return list(holder), list(holder.values()) if is_mapping else []
+
+
 def _in_cell(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
@@ -593,5 +652,5 @@ def _array_fact(value: Data) -> _Fact:
     """All who watch an array share the copy of it, or the pages."""
     fact = _ARRAY_FACTS.get(id(value))
     if fact is None or not fact.holds():
-        fact = _ARRAY_FACTS[id(value)] = _Fact(*memory.same_array(value), is_numeric=True)
+        fact = _ARRAY_FACTS[id(value)] = _Fact(*memory.same_array(value))
     return fact

@@ -164,7 +164,8 @@ def closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:
             if node.params[0].value is None:
                 raise ArgumentError(
                     f"compile: the results depend on {node.params[0].name}: {node.type}, "
-                    "which is not among the inputs."
+                    "which is not among the inputs. If it was kept from another trace, as in an "
+                    "attribute, return it from that function and pass it in."
                 )
             values[node] = ir.constant(node.params[0].value)
     return ir.substitute(outputs, values)

@@ -13,6 +13,7 @@ import random
 import sys
 import threading
 import types
+import typing
 import weakref
 
 import numpy as np
@@ -22,7 +23,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc as gc
-from graphc.api import memory
+from graphc.api import captures, memory
 from graphc.api.compilation import Compiled
 
 X = np.array([1.0, 2.0, 3.0])
@@ -69,6 +70,7 @@ PROGRAMS = {
     "from": ("def f(x):\n from settings import k\n return k * x", "settings.k = 5"),
     "module passed": ("g = lambda m: m.k\ndef f(x): return g(settings) * x", "settings.k = 5"),
     "globals()": ("k = 2\ndef f(x): return globals()['k'] * x", "k = 5"),
+    "eval": ("m = Model()\ndef f(x): return eval('m.k * x')", "m.k = 5"),
     "entry": ("d = {'a': [1, 2]}\ndef f(x): return d['a'][-1] * x", "d['a'].append(5)"),
     "get": ("d = {}\ndef f(x): return d.get('k', 2) * x", "d['k'] = 5"),
     "long list": ("a = [2] + [0] * 20\ndef f(x): return sum(a) * x", "a[15] = 3"),
@@ -81,6 +83,14 @@ PROGRAMS = {
     "bytearray": ("b = bytearray([2])\ndef f(x): return b[0] * x", "b[0] = 5"),
     "namespace": ("n = argparse.Namespace(k=2)\ndef f(x): return vars(n)['k'] * x", "n.k = 5"),
     "getattr": ("n = Space()\ndef f(x): return getattr(n, 'k', 2) * x", "n.k = 5"),
+    "getattr of a class": ("def f(x): return getattr(Model, 'j', 2) * x", "Model.j = 5"),
+    "getattr of a result": (
+        "m = Model(); g = lambda *_: m; k = 'k'\ndef f(x): return getattr(g('j', 1), k) * x",
+        "m.k = 5",
+    ),
+    "next link": ("n = Space(next=Model())\ndef f(x): return n.next.k * x", "n.next.k = 5"),
+    "record": ("a = np.full(1, 2, [('k', int)]); r = a[0]; f = lambda x: r['k'] * x", "a['k'] = 5"),
+    "poly1d": ("p = np.poly1d([2.0])\ndef f(x): return p(0) * x", "p[0] = 5"),
     "context": ("v = contextvars.ContextVar('v')\ndef f(x): return v.get(2) * x", "v.set(5)"),
     "thread": ("t = threading.local(); t.k = 2\ndef f(x): return t.k * x", "t.k = 5"),
     "self": ("m = Model(); f = m.times", "m.k = 5"),
@@ -126,7 +136,7 @@ PROGRAMS = {
     ),
     "singleton": ("one = functools.cache(Model)\ndef f(x): return one().k * x", "one().k = 5"),
     "cleared": (
-        "k = [2]; get = functools.lru_cache(k.pop)\ndef f(x): return get() * x",
+        "k = [2]; get = functools.lru_cache(k.pop); get()\ndef f(x): return get() * x",
         "k.append(5); get.cache_clear()",
     ),
     "proxy": ("m = Model(); p = weakref.proxy(m)\ndef f(x): return p.k * x", "m.k = 5"),
@@ -301,6 +311,63 @@ def test_state_that_tracing_changes_and_uses():
     f, g = jit(clock.tick), jit(clock.report)
     assert [f(1.0) + g(0.0) for _ in range(5)] == [1, 2, 3, 4, 5]
     assert clock.calls == 2  # the second trace shows that the count does not matter
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "k = s.queue.pop()",
+        "k = next(s.items)",
+        "k = 1 if s.is_first else 2; s.is_first = False",
+        "k = 1 if s.last is None else 2; s.last = 'set'",
+        "key = 'n'; s.counts[key] += 1; k = s.counts[key]",
+        "s.counts['n'] += 1; k = s.counts['n']",
+        "s.array += 1; k = 1",
+        "s.array[0] += 1; k = 1",
+        "global array; array += 1; k = 1",
+    ],
+)
+def test_a_function_that_changes_its_state_as_it_goes(step):
+    def run(wrap):
+        s = types.SimpleNamespace(queue=[3, 2, 1, 1], items=iter([1, 1, 2, 3]), array=np.zeros(1))
+        s.is_first, s.last, s.counts = True, None, {"n": 0}
+        exec(f"def f(x): {step}; return k * x", scope := {"s": s, "array": s.array})
+        f = wrap(scope["f"])
+        return [f(1.0) for _ in range(4)], s.array[0]
+
+    assert run(jit) == run(lambda f: f)
+
+
+def test_a_traced_value_that_is_kept_for_the_next_call_is_refused():
+    s = types.SimpleNamespace(u=1.0)
+
+    def step(x):
+        s.u = s.u * x
+        return s.u
+
+    f = jit(step)
+    assert f(2.0) == 2
+    with pytest.raises(gc.ArgumentError, match="kept from another trace"):
+        f(2.0)
+
+
+def test_neither_a_count_nor_a_named_attribute_brings_in_the_rest():
+    def step(model, x):
+        counts["traces"] += 1
+        return x * getattr(model, "k", 2) * hasattr(x, "shape")
+
+    counts, model = collections.Counter(), types.SimpleNamespace(history=[])
+    f = jit(lambda x: step(model, x))
+    for _ in range(3):
+        model.history.append(f(1.0))
+        counts["calls"] += 1
+    assert counts["traces"] == 1
+
+
+def test_eval_leaves_libraries_alone():
+    scope = {"typing": typing, "pytest": pytest, "fixture": pytest.fixture, "k": 2}
+    f = eval("lambda x: eval('k * x')", scope)
+    assert len(captures.Survey(f, (), ()).facts) < 10
 
 
 def test_a_function_that_updates_a_captured_array_does_so_at_each_call():
