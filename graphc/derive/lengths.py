@@ -22,6 +22,9 @@ from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL
 
 DEEPEST = 64  # steps in a region, so that the profiles of a long chain do not cost its square
+# With more lengths than this, each is a region by itself, and NaN stands for its series. A series
+# takes several times the nodes of the derivative proper, which long unrolled code cannot spare.
+MOST_LENGTHS = 500
 
 _LENGTHS = ir.ABSOLUTE, ir.COPYSIGN, ir.HYPOT, ir.NORM_ROOT
 _MOVES = ir.BROADCAST, ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.GATHER, ir.CAST
@@ -50,7 +53,7 @@ def with_series(
     bending: Collection[Node],
 ) -> list[Node]:
     """The same values, to whose lengths among `order` the chain rule can be applied."""
-    regions = _Regions(variables)
+    regions = _Regions(variables, DEEPEST if sum(map(is_new_length, order)) <= MOST_LENGTHS else 0)
     for node in order:
         regions.add(node, node in bending)
     return [regions.leaving(y, y in bent) for y in outputs]
@@ -71,7 +74,8 @@ def _marked(length: Node, operands: Sequence[Node]) -> Node:
 class _Regions:
     """Nodes of the given graph are keys. Their counterparts in the new one are built as it goes."""
 
-    def __init__(self, variables: Collection[Node]) -> None:
+    def __init__(self, variables: Collection[Node], deepest: int) -> None:
+        self._deepest = deepest
         self._new = {x: x for x in variables}  # as a reader in the same region takes it
         self._leaving: dict[tuple[Node, bool], Node] = {}
         self._members: dict[Node, Member] = {}
@@ -118,7 +122,7 @@ class _Regions:
         own = [x for x in inside if self._members[x].moved is member.moved]
         depth = 1 + max(self._members[x].depth for x in own)
         is_step = isinstance(node.op, ir.Elementwise) and node.op not in (ir.NORM_ROOT, ir.UNKNOWN)
-        if depth > DEEPEST or not (is_step or node.op in _MOVES):
+        if depth > self._deepest or not (is_step or node.op in _MOVES):
             return None
         if node.op in _MOVES:
             moved, reach = (_moved(x, (node,)) for x in (member.moved, member.reach))
@@ -137,6 +141,8 @@ class _Regions:
         member = self._members[y]
         if not (member.is_curved or is_bent):
             return self._new[y]
+        if y is member.length:  # its slope is 1, so there is no need to ask a profile
+            return _plus(self._new[y], self._is_zero(member), self._at_rest(member, ir.unknown))
         profile, others = self._profile(y)
         square = self._at_rest(member, ir.MULTIPLY)
         doubt = profiles.is_in_doubt(profile, is_bent, [square, *others])

@@ -8,6 +8,8 @@ import pytest
 
 import graphc as gc
 from checks import MODES, mode_stacks, same, sample, stacked
+from graphc import ir
+from graphc.derive import lengths
 
 norm = np.linalg.norm
 V, ROOT_3, ROOT_5 = np.array([1.0, -2.0, 2.0]), math.sqrt(3), math.sqrt(5)
@@ -198,6 +200,23 @@ def test_a_first_derivative_pays_nothing(mode):
     source = gc.jit(gc.grad(f, mode=mode), "numpy").compile(np.ones((5, 4))).source
     assert source.count("cos(") == source.count("sin(") == 1
     assert "nan" not in source
+
+
+def test_very_many_lengths_go_without_their_series(monkeypatch):
+    def chain(x):
+        for _ in range(20):
+            x = np.sin(abs(x)) * 1.1 - 0.3 * x
+        return np.sum(x)
+
+    monkeypatch.setattr(lengths, "MOST_LENGTHS", 0)
+    monkeypatch.setattr(ir.walk, "NODE_LIMIT", 20 * 30)
+    same(gc.grad(chain)(np.array([1e-9])), [0.8**20], rtol=1e-9, atol=0)
+    monkeypatch.setattr(ir.walk, "NODE_LIMIT", ir.NODE_LIMIT)
+    hessian = gc.hessian(lambda x: np.sum(np.cos(abs(x)) + abs(x)))(np.array([0.0, 2]))
+    same(np.diag(hessian), [np.nan, -math.cos(2)])
+    for f in BEYOND_REACH.values():
+        got = gc.hessian(f)(np.zeros(4))
+        assert (np.isnan(got) | (got == 2 * np.eye(4))).all()
 
 
 def test_high_orders_stay_small():
