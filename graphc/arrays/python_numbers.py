@@ -4,7 +4,6 @@ A Python integer has no width, but its Array has 64 bits. Whatever would not fit
 be an integer, is an error of the call.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,15 +14,15 @@ from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, FLOAT64, INT64
 
 # The same operations on floats, which do not wrap.
-_UNBOUNDED: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "absolute": operator.abs,
-    "power": operator.pow,
-    "floor_divide": operator.truediv,
-    "left_shift": lambda x, count: x * 2.0**count,
+_UNBOUNDED: dict[str, Callable[..., Node]] = {
+    "add": ir.ADD,
+    "subtract": ir.SUBTRACT,
+    "multiply": ir.MULTIPLY,
+    "negative": ir.NEGATIVE,
+    "absolute": ir.ABSOLUTE,
+    "power": ir.power,
+    "floor_divide": ir.DIVIDE,
+    "left_shift": lambda x, count: ir.MULTIPLY(x, ir.EXP2(count)),
 }
 _NEGATIVE_SHIFT = "a Python integer cannot be shifted by a negative count"
 # What each operation cannot take as its second operand.
@@ -71,10 +70,10 @@ def _checked(name: str, result: Node, operands: list[Node]) -> Node:
     if name not in _UNBOUNDED or is_plain_division:
         return checked
     # A result that has wrapped is off by a multiple of 2**64, and one that has not by a rounding.
-    wrapped, *floats = (Array(ir.cast(x, FLOAT64)) for x in (checked, *operands))
-    has_wrapped = abs(_UNBOUNDED[name](*floats) - wrapped) > 2.0**62
+    wrapped, *floats = (ir.cast(x, FLOAT64) for x in (checked, *operands))
+    error = ir.ABSOLUTE(ir.SUBTRACT(_UNBOUNDED[name](*floats), wrapped))
     problem = f"{name}: a Python integer must fit in 64 bits here; make an operand a float"
-    return ir.unless(has_wrapped._node, checked, problem)
+    return ir.unless(ir.LESS(ir.full_like(error, 2.0**62), error), checked, problem)
 
 
 INTERNALS.update(python_operator=python_operator, python_round=python_round)
