@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from graphc_runtime.errors import PartError, ShapeError, TracingError, TreeError
+from graphc_runtime.dtypes import DType, as_number, is_integer
+from graphc_runtime.errors import PartError, RangeError, ShapeError, TracingError, TreeError
 from graphc_runtime.layouts import Layout, as_array, cut, is_traced, join
 from graphc_runtime.trees import Labelled, Labels, Structure, assemble, flatten
 
@@ -180,7 +181,7 @@ class Components(Labelled, NDArrayOperatorsMixin):
         olds, structure = flatten(self[path], split=True)
         leaves, names = structure.match(value, name), structure.paths(name)
         for place, (old, leaf) in enumerate(zip(olds, leaves, strict=True)):
-            new = as_array(leaf, names[place])
+            new = as_array(_fitted(leaf, self._array.dtype, names[place]), names[place])
             if new.shape not in (old.shape, ()):
                 raise ShapeError(f"{names[place]}: expected {old.shape}, got {new.shape}.")
             leaves[place] = np.broadcast_to(new, old.shape)
@@ -243,7 +244,16 @@ def _packed(parts: dict[str, Any]) -> tuple[Any, Labels]:
     leaves, structure = flatten(parts, split=True)
     names = structure.paths("Components: part ")
     layout = _layout(structure, iter(map(_fixed_shape, leaves, names)))
-    return join(leaves, names), (layout,)
+    array = join(leaves, names)
+    for leaf, name in zip(leaves, names, strict=True):
+        _fitted(leaf, array.dtype, name)
+    return array, (layout,)
+
+
+def _fitted(leaf: Any, dtype: DType, name: str) -> Any:
+    """A Python integer among integers takes their dtype, and must not wrap in it."""
+    is_weak = type(leaf) is int and is_integer(dtype)
+    return as_number(leaf, dtype, name, RangeError) if is_weak else leaf
 
 
 def _layout(structure: Structure | Layout, shapes: Iterator[tuple[int, ...]]) -> Layout:

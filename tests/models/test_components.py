@@ -287,3 +287,16 @@ def test_ravel_tree(cpu_target):
         assert not np.shares_memory(back["rest"][2].layer.w, flat)
     same(pickle.loads(pickle.dumps(unravel))(flat)["w"], tree["w"])
     same(gc.ravel_tree({})[0], np.zeros(0))
+
+
+def test_a_python_integer_must_fit_the_other_parts():
+    pixels = np.array([1, 2], np.int8)
+    p = gc.Components(pixels=pixels, level=100)
+    assert np.asarray(p.replace(level=-128)).tolist() == [1, 2, -128]
+    for use in (
+        lambda: gc.Components(pixels=pixels, level=300),
+        lambda: p.replace(level=300),
+        lambda: setattr(p, "level", 300),
+    ):
+        with pytest.raises(gc.RangeError, match=r"level.*number 300 does not fit int8"):
+            use()
