@@ -12,7 +12,7 @@ import sympy
 from graphc import ir
 from graphc.api.staging import to_tree
 from graphc.ir import Node
-from graphc_runtime.dtypes import BOOL
+from graphc_runtime.dtypes import BOOL, CARRIERS, is_integer
 from graphc_runtime.errors import ShapeError, UnsupportedError
 
 Function = Callable[..., Any]
@@ -97,7 +97,7 @@ def expressions(y: Any) -> Any:
     for is_small in (True, False):
         with sympy.evaluate(is_small):
             for node in (node for node in order if (sizes[node] < LARGEST) == is_small):
-                values[node] = _value(node, [values[x] for x in node.operands])
+                values[node] = _wrapped(node, _value(node, [values[x] for x in node.operands]))
     return structure.build(values[node].copy()[()] for node in outputs)
 
 
@@ -167,6 +167,15 @@ def _value(node: Node, operands: list[Any]) -> Any:
     return _mapped(_function(node, node.op), *operands)
 
 
+def _wrapped(node: Node, value: Any) -> Any:
+    """Narrow and unsigned integers wrap in everyday use, so their formulas say so."""
+    is_moved = isinstance(node.op, ir.Layout) or node.op in (ir.GATHER, ir.SELECT)
+    if is_moved or not (node.operands and node.dtype in CARRIERS and is_integer(node.dtype)):
+        return value
+    least, count = int(np.iinfo(node.dtype).min), 256**node.dtype.itemsize
+    return _mapped(lambda x: sympy.Mod(x - least, count) + least, value)
+
+
 def _mapped(f: Function, *operands: Any) -> Any:
     result = np.empty(np.broadcast_shapes(*map(np.shape, operands)), object)
     result[...] = np.frompyfunc(f, len(operands), 1)(*operands)
@@ -207,7 +216,7 @@ def _conversion(source: str, target: str) -> Function:
         return lambda x: _choose(x, 1, 0)
     if target == "b":
         return lambda x: sympy.Ne(x, 0)
-    return _truncated if (source, target) == ("f", "i") else lambda x: x
+    return _truncated if source == "f" and target in "iu" else lambda x: x
 
 
 def _reduced(node: Node, op: ir.Reduction, x: Any) -> Any:

@@ -189,3 +189,14 @@ def test_closed_forms_are_written_without_their_guards():
     a, b = sp.symbols("x y")
     got = gc.to_sympy([gc.nn.silu(x), gc.adjoint(gc.hypot(x, y), x), gc.adjoint(x**y, x)])
     assert got == [a / (1 + sp.exp(-a)), a / sp.sqrt(a**2 + b**2), b * a ** (b - 1)]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_narrow_integers_wrap(dtype):
+    def f(k, t):
+        return ((k + 100) >> 1) * 5 + t.astype(dtype)
+
+    formula = gc.to_sympy(f(gc.input("k", (), dtype), gc.input("t")))
+    ks = np.array([3, 90, 200]).astype(dtype)
+    got = [number(formula, k=sp.Integer(int(k)), t=R(7, 2)) for k in ks]
+    assert got == list(f(ks, np.array(3.5)))
