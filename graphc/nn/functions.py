@@ -13,9 +13,16 @@ from graphc.arrays.elementwise import Function, expm1, greater, multiply, ufunc,
 from graphc.arrays.library import composite
 from graphc.arrays.operands import to_shape
 from graphc.ir import Node
+from graphc_runtime.dtypes import DTYPES
 from graphc_runtime.errors import DTypeError
 
 SATURATED = 800  # beyond this every gate is exactly 0 or 1, and its derivatives are 0
+_SMALL = [dtype for dtype in DTYPES if dtype.kind != "f" and dtype.itemsize < 4]
+
+
+def _floats(operands: list[Any]) -> list[Any]:
+    """Integers as float64, where NumPy's own functions would take bytes as float16."""
+    return [multiply(x, 1.0) if getattr(x, "dtype", None) in _SMALL else x for x in operands]
 
 
 def _gated(name: str, gate: Callable[[Node], Node]) -> Function:
@@ -30,7 +37,7 @@ def _gated(name: str, gate: Callable[[Node], Node]) -> Function:
             slopes = derive.tangents(slopes, {variable: ir.full_like(x, 1)})
         return ir.substitute(slopes, {variable: bounded})[0]
 
-    return ufunc(np.exp, ir.Form(name, formula, levels_off=True), name)
+    return ufunc(np.exp, ir.Form(name, formula, levels_off=True), name, prepare=_floats)
 
 
 def _tanh_gate(x: Node) -> Node:
@@ -50,7 +57,7 @@ def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
 
 def elu(x: Any, alpha: Any = 1.0) -> Any:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
-    return where(greater(x, 0), x, multiply(alpha, expm1(x)))
+    return where(greater(x, 0), x, multiply(alpha, expm1(*_floats([x]))))
 
 
 def gelu(x: Any, approximate: bool = False) -> Any:

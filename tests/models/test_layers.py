@@ -189,3 +189,12 @@ def test_files_of_other_kinds(tmp_path):
         gc.nn.load(path)
     np.savez(path, a=np.ones(2))
     same(gc.nn.load(path)["a"], np.ones(2))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_activations_take_narrow_integers_as_float64(dtype):
+    x = np.array([1, 3], dtype)
+    got = gc.jit(lambda x: [f(x) for f, _ in ACTIVATIONS], "numpy")(x)
+    for values, (_, exact) in zip(got, ACTIVATIONS, strict=True):
+        assert values.dtype == np.float64
+        np.testing.assert_allclose(values, [float(exact(mpmath.mpf(k))) for k in (1, 3)], 1e-14)
