@@ -231,8 +231,6 @@ relu = ufunc(np.absolute, ir.RELU, "relu")
 sigmoid = scipy_ufunc(np.exp, ir.SIGMOID, "sigmoid", "expit")
 log_sigmoid = scipy_ufunc(np.exp, ir.LOG_SIGMOID, "log_sigmoid", "log_expit")
 softplus = scipy_ufunc(np.exp, ir.SOFTPLUS, "softplus")
-# The square root of a sum of squares: its slope at zero is 0, and its square is smooth.
-norm_root = ufunc(np.sqrt, ir.NORM_ROOT, "norm_root")
 
 
 @operation

@@ -5,9 +5,9 @@ from typing import Any
 
 from graphc.arrays import reductions
 from graphc.arrays.creation import asarray
-from graphc.arrays.elementwise import isnan, norm_root, where
+from graphc.arrays.elementwise import isnan, where
 from graphc.arrays.library import composite
-from graphc.arrays.summaries import argmax, argmin, var
+from graphc.arrays.summaries import argmax, argmin, root_of, var
 
 # fmt: off
 __all__ = [
@@ -74,7 +74,7 @@ def nanstd(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
     """The standard deviation of the entries that are not NaN."""
-    return norm_root(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return root_of(nanvar, a, axis, dtype, ddof=ddof, keepdims=keepdims)
 
 
 @composite

@@ -1,5 +1,6 @@
 """Statistics, counts and searches, made from the reductions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from graphc.arrays import elementwise, reductions
 from graphc.arrays.arranging import atleast_2d
 from graphc.arrays.array import Array
 from graphc.arrays.creation import arange, asarray, linspace, ones_like, zeros_like
-from graphc.arrays.elementwise import isnan, maximum, minimum, norm_root, sqrt
+from graphc.arrays.elementwise import isnan, maximum, minimum, sqrt
 from graphc.arrays.library import composite, operation, plain
 from graphc.arrays.operands import is_known, to_axes, to_axis, to_int, to_node, to_shape
 from graphc.arrays.shapes import (
@@ -55,8 +56,13 @@ def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0,
         keepdims: bool = False, where: Any = True, correction: Any = None) -> Any:
     """The standard deviation along the axes."""
     ddof = ddof if correction is None else correction
-    return norm_root(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
+    return root_of(var, a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where)
 # fmt: on
+
+
+def root_of(variance: Callable[..., Array], a: Any, *args: Any, **options: Any) -> Array:
+    """The root of a variance of `a`, as a length."""
+    return Array(ir.length(lambda x: variance(Array(x), *args, **options)._node, to_node(a, "std")))
 
 
 @composite

@@ -6,10 +6,22 @@ So its derivatives need no root, and hold also where several lengths were stacke
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from graphc import ir
 from graphc.ir.node import Node
+from graphc_runtime.dtypes import FLOAT16, FLOAT32
 
 REACH = 4  # how many scalings and changes of layout may lie between a length and its square
+
+
+def length(square: Callable[[Node], Node], x: Node) -> Node:
+    """The root of `square(x)`. The squares of everyday float16 numbers leave their range, which
+    would give the slope 0, so the derivatives are those in float32."""
+    value = ir.NORM_ROOT(square(x))
+    if value.dtype != FLOAT16:
+        return value
+    return ir.SURROGATE(value, ir.cast(ir.NORM_ROOT(square(ir.cast(x, FLOAT32))), FLOAT16))
 
 
 def multiply(a: Node, b: Node) -> Node:

@@ -16,8 +16,8 @@ REVERSE_GROWTH = 4  # what reverse mode may multiply the nodes of a derivative b
 REPEATS = 8  # of the lines that computed one value, about so many are remembered
 _TOO_LARGE = (
     f"graph: it would pass {NODE_LIMIT:,} nodes. Each level of reverse mode can double it, so "
-    "take high derivatives with mode='auto', `gc.taylor` or `gc.laplacian`; and use whole arrays "
-    "or `gc.vmap` where Python loops over entries."
+    "take high derivatives with mode='auto', `gc.taylor` or `gc.laplacian`. Use whole arrays or "
+    "`gc.vmap` where Python loops over entries, and `gc.scan` where it loops over steps."
 )
 
 

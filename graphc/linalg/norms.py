@@ -73,7 +73,7 @@ def _of_vectors(a: Node, order: Any, axes: Axes) -> Node:
 
 def _of_order(a: Node, order: float, axes: Axes) -> Node:
     if order == 2:
-        return ir.NORM_ROOT(ir.SUM(ir.multiply(a, a), axes))
+        return ir.length(lambda x: ir.SUM(ir.multiply(x, x), axes), a)
     if order == 0:
         return ir.SUM(ir.cast(ir.NOT_EQUAL(a, ir.zeros_like(a)), a.dtype), axes)
     if math.isinf(order):

@@ -100,6 +100,10 @@ def _weighted(x: Node, weights: Node, axes: Axes) -> tuple[Node, Node]:
     terms = ir.EXP(ir.SUBTRACT(x, spread(shift)))
     terms = ir.SURROGATE(terms, ir.keep(ir.NOT(is_leader), terms))
     total = ir.SUM(ir.MULTIPLY(weights, ir.keep(is_kept, terms)), axes)
+    # One that overflows, though its exponent is finite, has an infinite slope in its weight.
+    infinite = ir.full_like(x, math.inf)
+    steep = ir.keep(ir.AND(ir.NOT(is_kept), ir.LESS(x, infinite)), ir.MULTIPLY(weights, infinite))
+    total = ir.SURROGATE(total, ir.ADD(total, ir.SUM(steep, axes)))
     value, impossible = ir.ADD(shift, ir.LOG(ir.ABSOLUTE(total))), ir.full_like(total, -math.inf)
     return ir.SELECT(ir.EQUAL(largest, impossible), impossible, value), ir.SIGN(total)
 

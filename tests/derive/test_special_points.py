@@ -150,3 +150,18 @@ def test_a_custom_rule_may_multiply_its_tangent_by_a_length_twice():
     cube.defjvps(lambda t, y, x: t * abs(x) * abs(x))
     for modes in mode_stacks(2):
         same(stacked(cube, modes, gc.grad)(-3.0), 9.0 if len(modes) == 1 else -6.0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_zero_weight_whose_term_overflows_has_an_infinite_slope(mode):
+    x, b = np.array([0.0, 800.0]), np.array([2.0, 0.0])
+    by_x = gc.grad(lambda x: S.logsumexp(x, b=b), mode=mode)(x)
+    by_b = gc.grad(lambda b: S.logsumexp(x, b=b), mode=mode)(b)
+    same([by_x, by_b], [[1, 0], [0.5, INF]])
+
+
+@pytest.mark.parametrize("size", [1e-4, 100])
+def test_a_float16_length_has_its_slope_though_its_squares_leave_the_range(size):
+    x = (np.array([3, -4]) * size).astype(np.float16)
+    slopes = gc.jit(lambda x: [gc.grad(f)(x) for f in (norm, np.std, np.nanstd)], "numpy")(x)
+    np.testing.assert_allclose(slopes, [[0.6, -0.8], [0.5, -0.5], [0.5, -0.5]], 2e-3)
