@@ -124,7 +124,7 @@ class Traced(NamedTuple):
         kind = Writing if self.effects.written else Compiled
         compiled = kind(self.arguments, self.results, self.primal, target, find_nan, finished)
         if isinstance(compiled, Writing):
-            compiled._effects = self.effects
+            compiled._effects, compiled._written = self.effects, self.effects.written
         return compiled
 
 

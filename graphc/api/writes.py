@@ -7,7 +7,7 @@ however the graph has been simplified.
 
 import copy
 import functools
-import math
+import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +23,8 @@ from graphc.ir import Node
 from graphc_runtime import records
 from graphc_runtime.errors import ArgumentError, DTypeError, UnsupportedError, user_line
 from graphc_runtime.exactness import attributes
-from graphc_runtime.signature import Signature, Slot, device_interface
+from graphc_runtime.overlaps import overlap, overlap_error, require_apart
+from graphc_runtime.signature import Signature, Slot
 from graphc_runtime.trees import Labelled, Structure, assemble, flatten, parts_of
 
 # From a call's arguments and the program's result to the call's own.
@@ -34,7 +35,6 @@ _SEEN_THROUGH = {
     *(ir.BROADCAST, ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.PAD, ir.CONCATENATE),
     *(ir.CAST, ir.NEGATIVE, ir.NOT, ir.SELECT),
 }
-_HARDEST = 100_000  # steps of NumPy's search for an element that two arrays share
 
 
 class ReadOnlyError(ArgumentError, ValueError):
@@ -129,7 +129,7 @@ class Call:
         if records.fields(kind) is not None:
             for key, x in attributes(value).items():
                 object.__setattr__(twin, key, parts.get(key, x))
-        self._containers.append((path, twin, parts))
+        self._containers.append((path, twin, _entries(twin)))
         return twin
 
     def _copy(self, value: Any, source: Any) -> Any:
@@ -145,7 +145,7 @@ class Call:
 
     def _require_alone(self, written: _Copy) -> None:
         for other in self._copies:
-            if other is not written and overlap(written.source, other.source):
+            if other is not written and _overlap(written.source, other.source):
                 raise overlap_error(self._name, written.path, other.path)
 
     def written(self) -> list[Any]:
@@ -225,7 +225,7 @@ class Call:
     def _replaced(self) -> Iterable[tuple[str, Any]]:
         """The entries of the arguments' containers that are not what they were."""
         for path, container, before in self._containers:
-            now = parts_of(container) or {}
+            now = _entries(container)
             for key in now | before:
                 if key not in now or key not in before or now[key] is not before[key]:
                     yield path + Structure(type(container)).step(key), now.get(key)
@@ -268,6 +268,17 @@ def call(
     return Call(name, flat, values, paths, sources or {}).checked_result()
 
 
+def _entries(container: Any) -> dict[Any, Any]:
+    """Its parts, and whatever else has been set on a record, but for its cached properties."""
+    kind = type(container)
+    others = attributes(container) if records.fields(kind) is not None else {}
+    return {
+        name: x
+        for name, x in others.items()
+        if not isinstance(inspect.getattr_static(kind, name, None), functools.cached_property)
+    } | dict(parts_of(container) or {})
+
+
 def _arrays_in(tree: Any) -> list[Array]:
     return [leaf for leaf in flatten(tree)[0] if isinstance(leaf, Array)]
 
@@ -306,16 +317,13 @@ class Effects(NamedTuple):
         slots, stored = signature.arguments, self.are_stored
         is_flat = all(tree.kind is None for _, tree in signature.trees)
         names = [*(slot.name for slot in slots), *["an array that it captures"] * len(captured)]
-        pairs = [(i, j) for i in self.written for j in range(len(names)) if i != j]
         targets = [(position, place, slots[place].dtype) for position, place in enumerate(stored)]
 
         def complete(arguments: Sequence[Any], result: Any) -> Any:
             arrays = arguments if is_flat else signature.leaves(arguments)
             if captured:
                 arrays = (*arrays, *captured)
-            for i, j in pairs:
-                if overlap(arrays[i], arrays[j]):
-                    raise overlap_error("call", names[i], names[j])
+            require_apart(self.written, arrays, names)
             for _, place, dtype in targets:
                 x = arrays[place]
                 if not (type(x) is np.ndarray and x.dtype is dtype and x.flags.writeable):
@@ -348,38 +356,10 @@ def _require_writable(array: Any, path: str) -> None:
         )
 
 
-def overlap_error(name: str, written: str, other: str) -> ArgumentError:
-    return ArgumentError(
-        f"{name}: expected {written}, which the function writes to, to share no memory, "
-        f"but it overlaps {other}. Pass a `.copy()` of one."
-    )
-
-
-def overlap(a: Any, b: Any) -> bool:
-    """Whether a write to one array may show in the other."""
-    if type(a) is np.ndarray is type(b):
-        if a.base is None and b.base is None:
-            return a is b
-        try:
-            return bool(np.shares_memory(a, b, _HARDEST))  # type: ignore[arg-type]
-        except np.exceptions.TooHardError:
-            return True
-    if isinstance(b, float | int | np.generic) or isinstance(a, float | int | np.generic):
-        return False
+def _overlap(a: Any, b: Any) -> bool:
     if isinstance(a, Array) or isinstance(b, Array):
         return isinstance(a, Array) and isinstance(b, Array) and _views_meet(a, b)
-    first, second = _on_device(a), _on_device(b)
-    if first is None and second is None:
-        return overlap(np.asarray(a), np.asarray(b))
-    return first is not None and second is not None and _ranges_meet(first, second)
-
-
-def _on_device(array: Any) -> range | None:
-    """Its addresses. Only contiguous arrays are taken from a device."""
-    if (interface := device_interface(array, "call")) is None:
-        return None
-    start, itemsize = interface["data"][0], np.dtype(interface["typestr"]).itemsize
-    return range(start, start + itemsize * math.prod(interface["shape"]))
+    return overlap(a, b)
 
 
 def _owner(array: Array) -> Storage:

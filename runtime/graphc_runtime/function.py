@@ -8,6 +8,7 @@ import numpy as np
 
 from graphc_runtime.errors import ArgumentError, TracingError
 from graphc_runtime.files import replacing
+from graphc_runtime.overlaps import require_apart
 from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
 from graphc_runtime.signature import Signature, as_result
 
@@ -50,6 +51,8 @@ class Stats(dict[str, int]):
 class Function:
     """A compiled function. Call it with one array, or tree of them, for each of its inputs."""
 
+    _written: tuple[int, ...] = ()  # the leaves that its Python function wrote to
+
     def __init__(self, signature: Signature, target: Runner, nodes: int) -> None:
         self._signature, self._target, self._nodes = signature, target, nodes
         self._sizes = dict.fromkeys(signature.size_sources, 0)
@@ -65,11 +68,7 @@ class Function:
         return f"Compiled({arguments}) -> {', '.join(s.type for s in self._signature.results)}"
 
     def __reduce__(self) -> Any:
-        from graphc_runtime import saved
-
-        program = self._target.to_save()
-        parts = saved.encode(self._signature, program, self._nodes, quote_source=True)
-        return _unpickle, (b"".join(parts),)
+        return _unpickle, (b"".join(self._encoded(quote_source=True)),)
 
     def __deepcopy__(self, memo: Any = None) -> Self:
         """The code and the constants never change, so a copy shares them."""
@@ -95,12 +94,16 @@ class Function:
 
         With `quote_source`, it holds the text of those lines of yours that an error can name.
         """
-        from graphc_runtime import saved
-
         _check_path(path, "save")
-        parts = saved.encode(self._signature, self._target.to_save(), self._nodes, quote_source)
+        parts = self._encoded(quote_source)
         with replacing(path) as file:
             file.writelines(parts)
+
+    def _encoded(self, quote_source: bool) -> list[bytes | memoryview]:
+        from graphc_runtime import saved
+
+        program = self._target.to_save()
+        return saved.encode(self._signature, program, self._nodes, self._written, quote_source)
 
     def _call(self, arguments: Sequence[Any]) -> Any:
         """The general way, which checks and converts; it also prepares the quick one."""
@@ -123,15 +126,31 @@ class Function:
         return self._signature.result_tree.build(map(as_result, results))
 
 
+class _Apart(Function):
+    """One that was traced on the assumption that what it writes to overlaps nothing."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        result, signature = super().__call__(*arguments), self._signature
+        names = [slot.name for slot in signature.arguments]
+        require_apart(self._written, signature.leaves(arguments), names)
+        return result
+
+
+def _restored(signature: Signature, target: Runner, nodes: int, written: Sequence[int]) -> Function:
+    function = (_Apart if written else Function)(signature, target, nodes)
+    function._written = tuple(written)
+    return function
+
+
 def load(path: str | os.PathLike[str]) -> Function:
     """The function that `save` wrote. This runs the file's code, so load only what you trust."""
     from graphc_runtime import saved
 
     _check_path(path, "load")
     with open(path, "rb") as file:
-        signature, program, nodes = saved.decode(file, f"load: {os.fspath(path)}")
+        signature, program, nodes, written = saved.decode(file, f"load: {os.fspath(path)}")
     program.load()
-    return Function(signature, program, nodes)
+    return _restored(signature, program, nodes, written)
 
 
 def _unpickle(contents: bytes) -> Function:
@@ -139,7 +158,7 @@ def _unpickle(contents: bytes) -> Function:
 
     from graphc_runtime import saved
 
-    return Function(*saved.decode(io.BytesIO(contents), "pickle: the function"))
+    return _restored(*saved.decode(io.BytesIO(contents), "pickle: the function"))
 
 
 def _check_path(path: Any, name: str) -> None:

@@ -27,7 +27,7 @@ _DTYPES = {dtype.name: dtype for dtype in DTYPES}
 
 
 def encode(
-    signature: Signature, program: Program, nodes: int, quote_source: bool
+    signature: Signature, program: Program, nodes: int, written: tuple[int, ...], quote_source: bool
 ) -> list[bytes | memoryview]:
     """The parts of the file. Only with `quote_source` do they hold any of the user's text."""
     attachments = Attachments()
@@ -40,6 +40,7 @@ def encode(
     description = {
         **_signature_data(signature, quote_source),
         "nodes": nodes,
+        "written": written,
         "checks": [[_origin_data(x.origin, quote_source), x.label_of] for x in sites],
         "problems": [x.problem for x in sites],
         "constants": [_constant_data(x, attachments) for x in program.constants],
@@ -50,7 +51,7 @@ def encode(
     return container.pack(description, attachments, 2 if is_narrow else 1)
 
 
-def decode(file: BinaryIO, name: str) -> tuple[Signature, Program, int]:
+def decode(file: BinaryIO, name: str) -> tuple[Signature, Program, int, tuple[int, ...]]:
     """What `encode` was given. No code is loaded yet."""
     text, attached = container.unpack(file, name)
     try:
@@ -58,7 +59,8 @@ def decode(file: BinaryIO, name: str) -> tuple[Signature, Program, int]:
         signature = _signature(data)
         constants = [_constant(x, attached) for x in data["constants"]]
         make = {"c": _c_program, "cuda": _cuda_program}[data["target"]]
-        return signature, make((signature, constants, _sites(data)), data, attached), data["nodes"]
+        program = make((signature, constants, _sites(data)), data, attached)
+        return signature, program, data["nodes"], tuple(data.get("written", ()))
     except (LookupError, TypeError, ValueError) as error:
         raise FormatError(f"{name} does not describe a function: {error!r}.") from None
 

@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc as gc
+import graphc_runtime
+from graphc_runtime import overlaps
 
 Pair = namedtuple("Pair", "x v")
 
@@ -74,6 +76,45 @@ def test_a_compiled_kernel(tmp_path):
     for write in (lambda: f.save(tmp_path / "f.gc"), lambda: f.export(tmp_path, "f")):
         with pytest.raises(gc.UnsupportedError, match="updates x in place"):
             write()
+
+
+def test_a_loaded_function_refuses_overlap_too(tmp_path):
+    def scaled(x, y):
+        x += 1
+        return x * y
+
+    x = np.ones(2)
+    gc.jit(scaled).compile(x, x).save(tmp_path / "f.gc")
+    loaded = graphc_runtime.load(tmp_path / "f.gc")
+    for f in (loaded, pickle.loads(pickle.dumps(loaded))):
+        assert_array_equal(f(x, x.copy()), [2, 2])
+        with pytest.raises(gc.ArgumentError, match="overlaps y"):
+            f(x, x)
+
+
+def test_overlap_among_many_arrays_is_found_without_trying_each_pair(monkeypatch):
+    def descend(params, gradients, rate):
+        for p, g in zip(params, gradients, strict=True):
+            p -= rate * g
+
+    f, whole, tried = jit(descend), np.ones((20, 4)), []
+    monkeypatch.setattr(overlaps, "overlap", lambda *x: tried.append(1) or np.shares_memory(*x))
+    params, gradients = list(whole[:, ::2]), [np.ones(2) for _ in whole]
+    f(params, list(whole[:, 1::2]), 0.5)
+    assert_array_equal(whole, [[0.5, 1, 0.5, 1]] * 20)
+    assert len(tried) == 20
+    with pytest.raises(gc.ArgumentError, match=r"params\[7\].* overlaps gradients\[19\]"):
+        f(params, [*gradients[1:], whole[7, 1:3]], 0.5)
+    with pytest.raises(gc.ArgumentError, match="overlaps"):
+        f(gradients, [x.copy() for x in gradients[1:]] + gradients[:1], 0.5)
+
+
+def test_a_new_attribute_of_a_record_is_a_write():
+    def measure(state):
+        state.energy = state.v @ state.v
+
+    with pytest.raises(gc.UnsupportedError, match=r"state\.energy is set"):
+        jit(measure)(State(np.ones(2), np.ones(2)))
 
 
 def test_a_read_only_argument_stops_every_write():
