@@ -41,9 +41,9 @@ class Curvature:
         if self._matrix is not None and free.any():
             matrix = self._matrix[np.ix_(free, free)]
             return self._by_matrix(matrix, gradient[free], errors[:, free], free)
-        gradient = gradient * free * (abs(gradient) > MARGIN * abs(errors).max(axis=0))
-        size = _norm(gradient)
-        newton = self._solve(-gradient / (size or 1.0), free)
+        gradient, noise = gradient * free, MARGIN * abs(errors).max(axis=0)
+        size = _norm(gradient) or 1.0
+        newton = self._solve(-gradient / size, free, noise / size)
         return newton._replace(step=size * newton.step)
 
     def unseen(self, free: Data) -> Newton | None:
@@ -52,7 +52,7 @@ class Curvature:
         if self._matrix is not None or not free.any():
             return None
         start = np.random.default_rng(0).normal(size=len(free)) * free
-        return self._solve(start / _norm(start), free)
+        return self._solve(start / _norm(start), free, 0 * start)
 
     def _by_matrix(self, matrix: Data, gradient: Data, errors: Data, free: Data) -> Newton:
         diagonal = np.maximum(abs(np.diag(matrix)), self._precision**2 * abs(matrix).max(axis=0))
@@ -75,12 +75,17 @@ class Curvature:
             falling=[directions[:, 0]] if is_falling else [],
         )
 
-    def _solve(self, right: Data, free: Data) -> Newton:
-        """Conjugate gradients, for a unit vector. They end where they find no upward curve."""
+    def _solve(self, right: Data, free: Data, noise: Data) -> Newton:
+        """Conjugate gradients, for a unit vector. They end where they find no upward curve.
+
+        They need not explain the `noise`, which lies outside a singular Hessian's range.
+        """
         step, residual, direction = np.zeros_like(right), right, right
+        enough = RESIDUAL * _norm(right[abs(right) > noise])
         for _ in range(self._budget):
-            if (square := residual @ residual) <= RESIDUAL**2:
+            if _norm(residual[abs(residual) > noise]) <= enough:
                 return Newton(step, True, [], [])
+            square = residual @ residual
             image = self._product(direction) * free
             if not (curvature := direction @ image) > 0:
                 is_plain = curvature < -math.sqrt(self._precision) * _norm(direction) * _norm(image)

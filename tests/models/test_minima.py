@@ -125,3 +125,15 @@ def test_a_loss_over_chunks():
     loss = sum_rows(lambda w, x, y: 1e-9 * np.sqrt(np.mean((x @ w - y) ** 2)), "numpy")
     fit = minimize(loss, [0, 0, 0], args=(da.from_array(X, (25, 3)), da.from_array(Y, 25)))
     check_converged(fit, FITTED, np.float64)
+
+
+@DTYPES
+def test_many_parameters_with_a_singular_hessian(dtype):
+    """A softmax is the same for logits that are shifted."""
+    weights = np.random.default_rng(1).dirichlet(np.full(3, 9), 70).astype(dtype)
+
+    def entropy(z):
+        return np.sum(weights * (np.log(np.exp(z).sum(1))[:, None] - z))
+
+    fit = minimize(entropy, np.zeros((70, 3)), dtype)
+    check_converged(fit, weights, dtype, lambda z: np.exp(z) / np.exp(z).sum(1)[:, None])
