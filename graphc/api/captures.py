@@ -4,6 +4,7 @@ A `Survey` reads the function's bytecode for paths such as `self.config["rate"]`
 through the live objects, and does the same for each function that it meets. Each step gives a
 `_Fact`, a Python expression that is true while that step leads to the same value. A `Watch` is all
 of them in one function. A fact too many costs a trace, so the survey errs on that side.
+`memory` has the expressions for the contents of arrays and containers.
 
 It cannot see state that is kept outside Python's objects and NumPy's arrays, such as a clock, a
 file or another library's tensor.
@@ -85,7 +86,7 @@ def watched(
     for key, fact in before.facts.items():
         if key not in facts or fact.holds():
             continue
-        if before.is_consumed(key):
+        if before.is_advanced(key):
             facts[key] = _NEVER  # only a trace can repeat that
         elif threading.active_count() > 1 and not after.may_change(key):
             facts[key] = _NEVER  # perhaps another thread did, after the trace had read it
@@ -183,6 +184,22 @@ def _stores(code: types.CodeType) -> frozenset[object]:
     return frozenset(found)
 
 
+@functools.lru_cache(maxsize=4096)
+def _uses(code: types.CodeType) -> frozenset[object]:
+    """The names and keys whose values go further than a statement such as `print(count)`."""
+    program, found, is_kept = list(dis.get_instructions(code)), set[object](), True
+    for position, x in reversed(list(enumerate(program))):
+        if x.opname.startswith(("POP_", "STORE_", "RETURN_", "YIELD_", "FOR_", "JUMP_")):
+            is_kept = x.opname != "POP_TOP"
+        elif isinstance(x.argval, types.CodeType):
+            found |= _uses(x.argval)
+        elif is_kept and x.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"):
+            found |= set() if _is_increment(program, position + 1) else {x.argval}
+        elif is_kept and (x.opname == "BINARY_SUBSCR" or x.argrepr == "[]"):
+            found.add(program[position - 1].argval)
+    return frozenset(found)
+
+
 def _own_reads(code: types.CodeType, known: frozenset[str]) -> Iterator[_Read]:
     program = list(dis.get_instructions(code))
     stored = {x.argval for x in program if x.opname in ("STORE_FAST", "STORE_DEREF")}
@@ -274,6 +291,7 @@ class Survey:
         self.generators: list[tuple[Any, bytes]] = []  # of random numbers, with their states
         self._installed = 0
         self._stored: set[object] = set()
+        self._used: set[object] = set()
         self._seen: dict[object, Any] = {}
         self._found: dict[object, Any] = {}  # by fact: a value, or a container's items and values
         self._loose: dict[str, set[Steps]] = collections.defaultdict(set)
@@ -289,8 +307,11 @@ class Survey:
             except Exception:  # an object that will not be looked at: trace at each call
                 self.facts[None] = _NEVER
 
-    def is_consumed(self, key: Any) -> bool:
-        """Whether a fact that has failed is about an array, or a container that has shrunk."""
+    def is_advanced(self, key: Any) -> bool:
+        """Whether a failed fact is about an array, a number in use, or a container that shrank."""
+        if isinstance(key, tuple):
+            kind = type(self._found.get(key))
+            return key[-1] in self._used and issubclass(kind, int | float | np.number)
         holder = self._seen.get((key, ()))
         if isinstance(holder, _CONTAINERS):
             return len(holder) < len(self._found[key][0])
@@ -550,6 +571,7 @@ class Survey:
             self._pending.append((instance, ()))
         self._stored |= _stores(code)
         is_users = self._source(scope.get("__name__")) == "user"
+        self._used |= _uses(code) if is_users else set()
         for root, name, steps in _reads(code, frozenset((*cells, *first))):
             if root == "known" and name in first:
                 self._pending.append((instance, steps))

@@ -257,10 +257,13 @@ class Jitted:
         containers = list(structure.containers())
         others = [*values.values(), *(x for tree in containers for x in (tree.factory, *tree.keys))]
         kinds = {tree.kind for tree in containers if tree.kind}
+        earlier = self._versions.get(key, [])
+        # Two equal traces show that its own state does not matter only if nobody reset that state.
+        goes_on = bool(earlier) and earlier[0].watch.lenient()
         traced, watch = watched(trace, f, others, kinds)
-        earlier = self._versions.pop(key, [])
+        self._versions.pop(key, None)
         version = _Version.of(watch, *self._builds.find(traced, is_retrace=bool(earlier)))
-        if earlier and version.computes_as(earlier[0]):
+        if goes_on and version.computes_as(earlier[0]):
             version = version._replace(watch=watch._replace(holds=watch.lenient))
         kept = [x for x in earlier if x.bytes_beside(version) <= LARGEST_KEPT]
         self._versions[key] = [version, *kept][:MOST_VERSIONS]

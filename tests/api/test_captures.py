@@ -313,6 +313,17 @@ def test_state_that_tracing_changes_and_uses():
     assert clock.calls == 2  # the second trace shows that the count does not matter
 
 
+def test_state_that_is_reset_after_a_warm_up():
+    def step(x):
+        k, s.phase = {"first": 1, "later": 2}[s.phase], "later"
+        return k * x
+
+    s, f = types.SimpleNamespace(phase="first"), jit(step)
+    f(1.0)
+    s.phase = "first"
+    assert [f(1.0) for _ in range(3)] == [1, 2, 2]
+
+
 @pytest.mark.parametrize(
     "step",
     [
@@ -322,6 +333,9 @@ def test_state_that_tracing_changes_and_uses():
         "k = 1 if s.last is None else 2; s.last = 'set'",
         "key = 'n'; s.counts[key] += 1; k = s.counts[key]",
         "s.counts['n'] += 1; k = s.counts['n']",
+        "s.counts['n'] += 1; k = s.counts['n'] // 4",
+        "global t; t += 1; k = 1 if t < 4 else 2",
+        "s.t += 1; k = max(s.t, 3)",
         "s.array += 1; k = 1",
         "s.array[0] += 1; k = 1",
         "global array; array += 1; k = 1",
@@ -330,12 +344,22 @@ def test_state_that_tracing_changes_and_uses():
 def test_a_function_that_changes_its_state_as_it_goes(step):
     def run(wrap):
         s = types.SimpleNamespace(queue=[3, 2, 1, 1], items=iter([1, 1, 2, 3]), array=np.zeros(1))
-        s.is_first, s.last, s.counts = True, None, {"n": 0}
-        exec(f"def f(x): {step}; return k * x", scope := {"s": s, "array": s.array})
+        s.is_first, s.last, s.counts, s.t = True, None, {"n": 0}, 0
+        exec(f"def f(x): {step}; return k * x", scope := {"s": s, "array": s.array, "t": 0})
         f = wrap(scope["f"])
         return [f(1.0) for _ in range(4)], s.array[0]
 
     assert run(jit) == run(lambda f: f)
+
+
+def test_a_traced_value_that_is_only_set_aside_settles():
+    def step(x):
+        traces.append(1)
+        s.last = 2 * x
+        return s.last + 1
+
+    s, traces, f = types.SimpleNamespace(last=None), [], jit(step)
+    assert [f(float(x)) for x in range(4)] == [1, 3, 5, 7] and len(traces) <= 2
 
 
 def test_a_traced_value_that_is_kept_for_the_next_call_is_refused():
