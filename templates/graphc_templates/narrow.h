@@ -47,7 +47,10 @@ typedef $T for_lanes32_$N __attribute__((vector_size(LANES32 * sizeof($T)), alig
 typedef $T for_lanes64_$N __attribute__((vector_size(LANES64 * sizeof($T)), aligned(1), may_alias));
 
 INLINE i32v load_strided_$N(const $T *from, int64_t stride, int lanes) {
-    if (stride == 1 && lanes == LANES32) return __builtin_convertvector(*(const for_lanes32_$N *)from, i32v);
+    if (stride == 1 && lanes == LANES32) { /* GCC 12's own conversion takes bytes one by one */
+        for_lanes32_$N packed = *(const for_lanes32_$N *)from;
+        return (i32v){EACH_LANES32(READ_LANE, packed)};
+    }
     if (stride == 1 && lanes == LANES64) return (i32v){EACH_LANES64(READ_LANE, (*(const for_lanes64_$N *)from))};
     if (__builtin_constant_p(lanes)) return (i32v){EACH_LANES32(LOAD_LANE, from, stride, lanes)};
     i32v x = {0};
@@ -56,7 +59,12 @@ INLINE i32v load_strided_$N(const $T *from, int64_t stride, int lanes) {
 }
 
 INLINE void store_strided_$N($T *to, int64_t stride, int lanes, i32v x) {
+#if VECTOR_BYTES < 64 /* without AVX-512, GCC 12 packs vectors only to half their width */
+    typedef uint16_t halved __attribute__((vector_size(VECTOR_BYTES / 2)));
+    for_lanes32_$N packed = __builtin_convertvector(__builtin_convertvector(x, halved), for_lanes32_$N);
+#else
     for_lanes32_$N packed = __builtin_convertvector(x, for_lanes32_$N);
+#endif
     if (stride == 1 && __builtin_constant_p(lanes)) memcpy(to, &packed, lanes * sizeof($T));
     else for (int lane = 0; lane < lanes; lane++) to[lane * stride] = packed[lane];
 }
