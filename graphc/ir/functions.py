@@ -79,6 +79,12 @@ def _one_minus_square(x: Node) -> Node:
     return ir.SURROGATE(value, times(-1, MULTIPLY(x, x)))
 
 
+def _norm_slope(t: Node, y: Node, x: Node) -> Node:
+    """NaN where the squares have overflowed, since dividing by infinity would give a false 0."""
+    known = ir.SURROGATE(ir.ADD(y, ir.SUBTRACT(y, y)), y)
+    return times(0.5, divide(keep(NOT(forms.equals(y, 0)), t), known))
+
+
 def _power_by_base(t: Node, y: Node, x: Node, exponent: Node) -> Node | None:
     if uniform_value(exponent) is None:
         return forms.OF_POWER.rule(0)(t, y, x, exponent)
@@ -238,7 +244,7 @@ RELU = _smooth(
 SQRT = _smooth("sqrt", lambda t, y, x: times(0.5, divide(t, y)), domain=POSITIVE, cost=8)
 # The last step of a Euclidean norm: a length, whose slope at zero is 0.
 NORM_ROOT: Elementwise = _smooth(
-    "norm_root", lambda t, y, x: times(0.5, divide(keep(NOT(forms.equals(y, 0)), t), y)),
+    "norm_root", _norm_slope,
     meaning=np.sqrt, spelling="sqrt_{v}({0})", domain=POSITIVE, cost=8)
 CBRT = _smooth("cbrt", lambda t, y, x: times(1 / 3, divide(divide(t, y), y)), domain=POSITIVE)
 POWER: Elementwise = _smooth(

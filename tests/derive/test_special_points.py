@@ -165,3 +165,9 @@ def test_a_float16_length_has_its_slope_though_its_squares_leave_the_range(size)
     x = (np.array([3, -4]) * size).astype(np.float16)
     slopes = gc.jit(lambda x: [gc.grad(f)(x) for f in (norm, np.std, np.nanstd)], "numpy")(x)
     np.testing.assert_allclose(slopes, [[0.6, -0.8], [0.5, -0.5], [0.5, -0.5]], 2e-3)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_norm_that_overflows_has_no_finite_slope(mode):
+    x = np.array([[3e200, 4e200], [3, 4]])
+    same(gc.vmap(gc.grad(norm, mode=mode))(x), [[np.nan, np.nan], [0.6, 0.8]])
