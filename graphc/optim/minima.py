@@ -51,6 +51,8 @@ class Search:
     def __init__(self, loss: Loss, start: Data, end: Data, evaluations: int) -> None:
         self.point, self._loss, self._start = loss.at(end), loss, loss.at(start)
         self._precision = float(loss.limits.eps)
+        # Ordinary numbers fill the range of float16, so its ends are no sign of anything.
+        self._range = np.finfo(np.promote_types(loss.limits.dtype, np.float32))
         self._negligible = math.sqrt(self._precision)
         self._products_left = max(LEAST_PRODUCTS, 2 * evaluations)
         self._random = np.random.default_rng(0)
@@ -62,7 +64,7 @@ class Search:
         """Take at most so many steps. Give the reason why the last point is no minimum, or None."""
         steps = MOST_STEPS if steps is None else min(steps, MOST_STEPS)
         while True:
-            if abs(self.point.x).max() > self._precision * self._loss.limits.max:
+            if abs(self.point.x).max() > self._precision * self._range.max:
                 return "the parameters grow without bound"
             is_last = steps <= 0 or self._products_left <= 0
             following, reason = self._examine(is_last)
@@ -239,7 +241,7 @@ class Search:
         """Whether some slopes are zero all around only because they underflow, as that of
         `exp(-x)` does. Towards the start they then creep back, whereas a hinge's come at once."""
         x, start = self.point.x, self._start
-        faint = self._precision**3 * abs(start.gradient) + self._loss.limits.tiny / self._precision
+        faint = self._precision**3 * abs(start.gradient) + self._range.tiny / self._precision
         step = self._random.normal(size=len(x)) * (abs(x) + self._start_sizes) / 100
         around = [self.point, *map(self._loss.at, (x + step, x - step))]
         dead = free & np.all([abs(p.gradient) <= faint for p in around], axis=0)

@@ -82,10 +82,15 @@ def _like(x: Any, number: Any) -> Any:
     return as_array(number, "lr").astype(x.dtype)
 
 
+def _widened(x: Any) -> Any:
+    """In float16, the square of a usual slope is 0, and so is Adam's `eps`."""
+    return x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+
+
 def _state(params: Any, name: str, *moments: str) -> State:
     structure = flatten(params)[1]
-    arrays = _arrays(structure, params, f"{name}: params")
-    zeros = {moment: structure.build(map(np.zeros_like, arrays)) for moment in moments}
+    wide = list(map(_widened, _arrays(structure, params, f"{name}: params")))
+    zeros = {moment: structure.build(map(np.zeros_like, wide)) for moment in moments}
     return {"step": np.zeros((), np.int64), **zeros}
 
 
@@ -101,7 +106,8 @@ def _update(
     """`rule(rate, count, x, slope, *moments)` gives the next `x` and moments, for each leaf."""
     structure = flatten(params)[1]
     step, *trees = flatten(dict.fromkeys(["step", *moments], 0))[1].match(state, f"{name}: state")
-    values = _arrays(structure, params, f"{name}: params")
+    given = _arrays(structure, params, f"{name}: params")
+    values = list(map(_widened, given))
     names = ["grads", *(f"state[{moment!r}]" for moment in moments)]
     pairs = zip([grads, *trees], names, strict=True)
     others = [_arrays(structure, tree, f"{name}: {path}", values) for tree, path in pairs]
@@ -110,7 +116,8 @@ def _update(
         raise ShapeError(f"{name}: expected one number as lr, got the shape {np.shape(rate)}.")
     rows = [rule(rate, count, *group) for group in zip(values, *others, strict=True)]
     rows = [
-        [y.astype(x.dtype, copy=False) for y in row] for x, row in zip(values, rows, strict=True)
+        [new.astype(x.dtype, copy=False), *(y.astype(wide.dtype, copy=False) for y in kept)]
+        for x, wide, (new, *kept) in zip(given, values, rows, strict=True)
     ]
     new, *kept = (structure.build(row[k] for row in rows) for k in range(1 + len(moments)))
     return new, {"step": count, **dict(zip(moments, kept, strict=True))}

@@ -188,3 +188,15 @@ def test_mistakes(mistake, error, words):
     with pytest.raises(error, match=words) as caught:
         mistake()
     assert isinstance(caught.value, gc.GraphcError)
+
+
+def test_adam_on_float16_keeps_its_state_in_float32():
+    x, adam = np.float16([1, 1e-3, 0]), gc.optim.Adam(0.1)
+    new, state = adam.update(x, x, adam.init(x))
+    assert (new.dtype, state["square"].dtype) == (np.float16, np.float32)
+    np.testing.assert_allclose(new, x - 0.1 * np.sign(x), rtol=2e-3)
+
+
+def test_a_minimum_in_float16():
+    found = gc.optim.minimize(lambda x: gc.sum((x - 100) ** 2), np.float16([90, 120]))
+    assert found.status == "converged" and (found.params == 100).all()
