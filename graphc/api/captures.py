@@ -16,6 +16,7 @@ import contextvars
 import dis
 import functools
 import gc
+import inspect
 import keyword
 import operator
 import pickle
@@ -32,6 +33,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.api import memory
+from graphc.api.witnesses import has_witnesses, is_heap_type, witnessed
 from graphc.arrays import Array
 from graphc_runtime import records
 from graphc_runtime.dtypes import Data
@@ -52,6 +54,7 @@ _CACHE = type(functools.cache(id))
 _STORED = (types.MemberDescriptorType, type(ir.Course.length))  # slots, and a namedtuple's fields
 _WRITERS = {"append", "appendleft", "extend", "add", "__setitem__"}  # they read nothing
 _CHANGERS = {*_WRITERS, "setdefault", "update", "insert", "pop", "clear"}
+_PARTS = ("__code__", "__defaults__", "__kwdefaults__")  # of a function
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ENTRIES = "[]"  # among the names that code stores to
 _REFLECTION = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter", "methodcaller"}
@@ -63,15 +66,30 @@ _TRUSTED = {"graphc", "graphc_runtime", "numpy", "scipy", "sympy", "opt_einsum"}
 _MOST_INSTALLED = 50  # functions of other installed packages are read, the nearest first
 
 
-class Watch(NamedTuple):
+class Watch:
     """If the trace changed values that it also read, its watch does not hold even at first.
 
     `lenient` overlooks those, for when the next trace shows that the graph does not need them.
     """
 
-    holds: Callable[[], bool]
-    lenient: Callable[[], bool]
-    arrays: list[Data]  # all that may have been read
+    def __init__(self, facts: list["_Fact"], arrays: list[Data], is_doubtful: bool) -> None:
+        self._facts, self._is_doubtful = facts, is_doubtful
+        self.arrays = arrays  # all that may have been read
+
+    @functools.cached_property
+    def holds(self) -> Callable[[], bool]:
+        return _NEVER.holds if self._is_doubtful else self.lenient
+
+    @functools.cached_property
+    def lenient(self) -> Callable[[], bool]:
+        """Made at its first use, when the C that reads witnesses has been loaded."""
+        stored: list[_Fact] = []
+        rest: list[_Fact] = []
+        for fact in self._facts:
+            (stored if fact.is_stored and has_witnesses(fact.values[0]) else rest).append(fact)
+        holders = {id(x.values[0]): x.values[0] for x in stored}
+        quick = witnessed(_conjunction(stored), holders.values())
+        return _conjunction([_Fact("{0}()", quick), *rest]) if rest else quick
 
 
 def watched(
@@ -96,8 +114,8 @@ def watched(
             own.holds = facts[key].holds
             facts[key] = _Fact("{0}.holds()", own)
     has_drawn = any(pickle.dumps(x) != state for x, state in before.generators)
-    lenient = _conjunction([_NEVER] if has_drawn else facts.values())
-    return result, Watch(_NEVER.holds if is_doubtful else lenient, lenient, after.arrays)
+    every = [_NEVER] if has_drawn else list(facts.values())
+    return result, Watch(every, after.arrays, is_doubtful)
 
 
 class _Own:
@@ -110,10 +128,13 @@ class _Own:
 
 
 class _Fact:
-    """`text` has a numbered field for each of `values`. Of the user's, only names enter it."""
+    """`text` has a numbered field for each of `values`. Of the user's, only names enter it.
 
-    def __init__(self, text: str, *values: Any) -> None:
-        self.text, self.values = text, values
+    If it `is_stored`, it is about the first value's entries or attributes, and runs no code.
+    """
+
+    def __init__(self, text: str, *values: Any, is_stored: bool = False) -> None:
+        self.text, self.values, self.is_stored = text, values, is_stored
 
     @functools.cached_property
     def holds(self) -> Callable[[], bool]:
@@ -318,8 +339,10 @@ class Survey:
         return isinstance(holder, np.ndarray)
 
     def is_replaced(self, key: Any) -> bool:
-        """Whether what was there has given way. To fill a cache or a log only adds to it."""
-        if isinstance(holder := self._seen.get((key, ())), _CONTAINERS):
+        """Whether what was there has given way, or a sequence is longer. A cache only fills."""
+        if isinstance(holder := self._seen.get((key, ())), list | collections.deque):
+            return True
+        if isinstance(holder, _CONTAINERS):
             pairs = zip(self._found[key], _entries(holder), strict=True)
             return any(any(map(operator.is_not, *pair)) for pair in pairs)
         return self._found.get(key, _ABSENT) is not _ABSENT
@@ -358,7 +381,8 @@ class Survey:
         if type(value) in _ATOMS or issubclass(type(value), np.number):
             text, values = f"({text} or exactly({place}) == {{3}})", [*values, exactly(value)]
         label = id(holder), "__dict__" in place, key
-        self.facts[label], self._found[label] = _Fact(text, *values), value
+        is_stored = "__dict__" in place or _is_stored(holder, key, value)
+        self.facts[label], self._found[label] = _Fact(text, *values, is_stored=is_stored), value
         self._pending.append((value, rest))
 
     def _any_object(self, steps: Steps) -> None:
@@ -433,14 +457,14 @@ class Survey:
         """A method, or an attribute whose code this must not run."""
         if isinstance(found, types.FunctionType | classmethod | staticmethod):
             method = getattr(holder, name)
-            self.facts[id(holder), name] = _Fact(
-                _attribute_text(name) + " == {2}", holder, name, method
-            )
+            is_stored = type(getattr(found, "__func__", found)) is types.FunctionType
+            text = _attribute_text(name) + " == {2}"
+            self.facts[id(holder), name] = _Fact(text, holder, name, method, is_stored=is_stored)
             self._pending.append((method, rest))
             return
         owner = holder if isinstance(holder, type) else type(holder)
         for base in owner.__mro__:
-            if _is_heap_type(base) and vars(base).get(name) is found:
+            if is_heap_type(base) and vars(base).get(name) is found:
                 self._note("{0}.__dict__[{1}]", base, name, found)
         if isinstance(found, property) and found.fget:
             self._give_up(types.MethodType(found.fget, holder), rest)
@@ -451,6 +475,8 @@ class Survey:
         kind = type(value)
         if issubclass(kind, np.void):  # a view of one element
             self._pending.append((value.base, ()))
+        if kind is np.ufunc and "(vectorized)" in value.__name__:  # from `np.frompyfunc`
+            self._pending += ((x, ()) for x in gc.get_referents(value) if callable(x))
         is_symbolic = str(kind.__module__).startswith("sympy") and issubclass(kind, Hashable)
         if issubclass(kind, _INERT) or is_symbolic:
             return
@@ -488,7 +514,7 @@ class Survey:
             return
         else:
             self._opaque(value)
-        if kind is not types.MethodType and (kind.__dictoffset__ or _is_heap_type(kind)):
+        if kind is not types.MethodType and (kind.__dictoffset__ or is_heap_type(kind)):
             self._expose(value, () if isinstance(value, type) else _NOT_CALLED)
 
     def _cache(self, cached: Any) -> None:
@@ -512,7 +538,8 @@ class Survey:
 
     def _contents(self, holder: Any) -> None:
         items, values = self._found[id(holder)] = _entries(holder)
-        self.facts[id(holder)] = _Fact(*memory.same_entries(holder, items, values))
+        test = memory.same_entries(holder, items, values)
+        self.facts[id(holder)] = _Fact(*test, is_stored=type(holder) in (dict, list))
         factory = holder.default_factory if type(holder) is collections.defaultdict else None
         self._pending += ((x, ()) for x in (*items, *values, factory) if type(x) not in _ATOMS)
 
@@ -554,7 +581,8 @@ class Survey:
         names = {*attributes(value), *(name for base in classes for name in vars(base))}
         self._pending += ((value, (name,)) for name in names if not _is_special(name))
         if type(value).__dictoffset__:
-            self.facts[id(value), _EVERY] = _Fact("len(vars({0})) == {1}", value, len(vars(value)))
+            test = "len(vars({0})) == {1}", value, len(vars(value))
+            self.facts[id(value), _EVERY] = _Fact(*test, is_stored=True)
 
     def _function(self, f: types.FunctionType, instance: Any = _ABSENT) -> None:
         code, scope = f.__code__, f.__globals__
@@ -563,7 +591,7 @@ class Survey:
             held = [*map(_in_cell, cells.values()), f.__defaults__, instance]
             self._pending += ((x, ()) for x in held)
             return
-        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+        for name in _PARTS:
             if getattr(f, name):
                 self._plain(f, name, ())
         first = code.co_varnames[:1] if code.co_argcount and instance is not _ABSENT else ()
@@ -647,6 +675,15 @@ def _attribute_text(name: str) -> str:
     return f"{{0}}.{name}" if is_plain else "getattr({0}, {1})"
 
 
+def _is_stored(holder: Any, key: Any, value: Any) -> bool:
+    if type(holder) in (dict, list, types.CellType):
+        return True
+    if key == "__class__":
+        return value is type(holder)
+    is_code = type(holder) is types.FunctionType and key in _PARTS
+    return is_code or (type(key) is str and inspect.getattr_static(holder, key, _ABSENT) is value)
+
+
 def _entries(holder: Any) -> tuple[list[Any], list[Any]]:
     is_mapping = isinstance(holder, dict | types.MappingProxyType)
     return list(holder), list(holder.values()) if is_mapping else []
@@ -661,10 +698,6 @@ def _in_cell(cell: types.CellType) -> Any:
 
 def _is_special(name: object) -> bool:
     return str(name).startswith("__") and str(name).endswith("__")
-
-
-def _is_heap_type(kind: type) -> bool:
-    return bool(kind.__flags__ & 1 << 9)
 
 
 _ARRAY_FACTS: weakref.WeakValueDictionary[int, _Fact] = weakref.WeakValueDictionary()

@@ -264,7 +264,7 @@ class Jitted:
         self._versions.pop(key, None)
         version = _Version.of(watch, *self._builds.find(traced, is_retrace=bool(earlier)))
         if goes_on and version.computes_as(earlier[0]):
-            version = version._replace(watch=watch._replace(holds=watch.lenient))
+            watch.holds = watch.lenient
         kept = [x for x in earlier if x.bytes_beside(version) <= LARGEST_KEPT]
         self._versions[key] = [version, *kept][:MOST_VERSIONS]
         # The trace may have changed a static argument, as by filling a cache.

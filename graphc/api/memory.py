@@ -30,7 +30,7 @@ _FEW = 8  # entries are tested one by one
 _MANY = 64  # entries: no such dict is an instance's, whose writes may pass its tag by
 _LARGE = 1 << 16  # bytes take longer to compare than the kernel takes to answer
 _IS_LAYOUT_KNOWN = sys.implementation.name == "cpython" and list.__basicsize__ == 40
-_HAS_TAGS = _IS_LAYOUT_KNOWN and sys.version_info < (3, 14)
+HAS_TAGS = _IS_LAYOUT_KNOWN and sys.version_info < (3, 14)
 
 
 def _are_same(items: Collection[Any], earlier: Collection[Any]) -> bool:
@@ -73,7 +73,7 @@ def same_entries(holder: Any, items: list[Any], values: list[Any]) -> Test:
         tests = [f"{{0}}[{{1}}[{i}]] is {{{i + 2}}}" for i in range(count)]
         return " and ".join(["[*{0}] == {1}", *tests]), holder, items, *values
     text = "are_same({0}, {1})" + (" and are_same({0}.values(), {2})" if values else "")
-    if count >= _MANY and kind in (dict, collections.defaultdict) and _HAS_TAGS:
+    if count >= _MANY and kind in (dict, collections.defaultdict) and HAS_TAGS:
         tag = _copy_and_view(id(holder) + 24, id(holder) + 32)  # each write changes it: PEP 509
         if _are_same(holder, items) and _are_same(holder.values(), values):
             return f"({{3}} == {{4}} or {text})", holder, items, values, *tag

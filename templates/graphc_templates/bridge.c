@@ -109,3 +109,23 @@ int graphc_call(const Plan *plan, const char *tuple) {
 const int64_t *graphc_failure(void) {
     return failure;
 }
+
+/* Words of memory that stand for a test in Python: see graphc/api/witnesses.py. */
+typedef struct {
+    void *(*new_bool)(long), *(*call)(void *function, void *argument);
+    intptr_t count;
+    struct {
+        const intptr_t *address;
+        intptr_t value;
+    } words[];
+} Witnesses;
+
+/* A built-in method of a Python list, which holds the test and then the witnesses as `bytes`. */
+void *graphc_unchanged(void *list, void *nothing) {
+    (void)nothing;
+    void **items = ((void ***)list)[3];
+    const Witnesses *all = (const Witnesses *)((char *)items[1] + 32);
+    for (intptr_t i = 0; i < all->count; i++)
+        if (*all->words[i].address != all->words[i].value) return all->call(items[0], list);
+    return all->new_bool(1);
+}

@@ -23,7 +23,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc as gc
-from graphc.api import captures, memory
+from graphc.api import captures, memory, witnesses
 from graphc.api.compilation import Compiled
 
 X = np.array([1.0, 2.0, 3.0])
@@ -97,6 +97,12 @@ PROGRAMS = {
     "class": ("m = Model(); f = m.times", "Model.k = 5"),
     "method": ("m = Model(); f = lambda x: m.times(x)", "Model.times = lambda _, x: 5 * x"),
     "own method": ("m = Model(); f = lambda x: m.times(x)", "m.times = lambda x: 5 * x"),
+    "new class": ("m = Model(); f = m.times\nclass B: k = 5", "m.__class__ = B"),
+    "new base": ("class A(Model): pass\nclass B(Model): k = 5\nf = A()", "A.__bases__ = B,"),
+    "new dict": ("m = Model(); f = m.times", "m.__dict__ = {'k': 5}"),
+    "its dict": ("m = Model(); f = m.times", "vars(m)['k'] = 5"),
+    "grown list": ("a = [2]\ndef f(x): return sum(a) * x", "a.extend([0] * 999 + [3])"),
+    "ufunc": ("k = 2; u = np.frompyfunc(lambda _: k, 1, 1)\ndef f(x): return u(0) * x", "k = 5"),
     "callable": ("f = Model()", "f.k = 5"),
     "layers": ("ms = [Model()]\ndef f(x): return sum(m(x) for m in ms)", "ms[0].k = 5"),
     "property": ("m = Model()\ndef f(x): return m.same * x", "m.k = 5"),
@@ -154,8 +160,15 @@ class Model:
 """
 
 
+@pytest.fixture(params=["by witnesses", "in Python"])
+def with_and_without_c(request, monkeypatch):
+    gc.jit(lambda x: -x)(X)  # loads the bridge
+    if request.param == "in Python":
+        monkeypatch.setattr(witnesses, "bridge_address", lambda _: None)
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_change_shows(name, monkeypatch):
+def test_a_change_shows(name, monkeypatch, with_and_without_c):
     settings = types.ModuleType("settings")
     settings.k = 2
     monkeypatch.setitem(sys.modules, "settings", settings)
@@ -165,9 +178,32 @@ def test_a_change_shows(name, monkeypatch):
     exec(PRELUDE + PROGRAMS[name][0], scope)
     f = jit(scope["f"])
     assert_allclose(f(X), 2 * X)
-    assert f._latest[0](), "nothing has changed yet"
+    assert f._latest[0]() and f._latest[0](), "nothing has changed yet"
     exec(PROGRAMS[name][1], scope)
     assert_allclose(f(X), 5 * X)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="Python keeps no witnesses")
+def test_witnesses_spare_the_test_until_a_write():
+    class Model:
+        pass
+
+    def put(value):
+        model.k = value
+
+    gc.jit(lambda x: -x)(X)
+    model, tests = Model(), []
+    for _ in range(100):  # so that Python specialises the write
+        put(2.0)
+    holds = witnesses.witnessed(lambda: tests.append(1) or model.k == 2, [model])
+    assert all(holds() for _ in range(50)) and len(tests) == 1
+    for count in range(100):
+        put(3.0 + count)
+        assert not holds()
+        put(2.0)
+        assert holds()
+    tests.clear()
+    assert all(holds() for _ in range(1000)) and len(tests) < 200
 
 
 def test_the_quick_call_follows_too_but_a_compiled_function_does_not(target):
@@ -234,7 +270,7 @@ def test_a_long_container_is_not_walked_at_each_call(make, monkeypatch):
     assert f(1) == 1000
     if type(table) is list or sys.version_info < (3, 14):
         with monkeypatch.context() as patch:
-            patch.setitem(f._latest[0].__globals__, "are_same", lambda *_: walks.append(1))
+            patch.setitem(captures._SCOPE, "are_same", lambda *_: walks.append(1))
             assert f(1) == 1000 and not walks
     table[key] = 1.0
     assert f(1).dtype == float
@@ -283,7 +319,7 @@ def test_state_that_tracing_changes_causes_no_trace():
     def counted(x):
         nonlocal count
         count += 1
-        log.append(len(log))
+        log.append(x.shape)
         logging.getLogger("model").debug("traced")
         return x * cache.setdefault(x.shape, 2)
 
@@ -386,6 +422,18 @@ def test_neither_a_count_nor_a_named_attribute_brings_in_the_rest():
         model.history.append(f(1.0))
         counts["calls"] += 1
     assert counts["traces"] == 1
+
+
+def test_a_list_that_the_function_extends_and_reads():
+    seen = []
+    f = jit(lambda x: seen.append(1) or x * len(seen))
+    assert [f(1) for _ in range(5)] == [1, 2, 3, 4, 5]
+
+
+def test_a_log_that_only_reads_itself_costs_one_more_trace():
+    log = []
+    f = jit(lambda x: log.append(len(log)) or x)
+    assert [f(1) for _ in range(5)] == [1] * 5 and log == [0, 1]
 
 
 def test_eval_leaves_libraries_alone():

@@ -83,6 +83,12 @@ class Code:
         return self._loaded.library
 
 
+def bridge_address(name: str) -> int | None:
+    """Of a function in some bridge that is already loaded."""
+    libraries = [x.library for x in list(_bridges.values())]
+    return next((x.address(name) for x in libraries if x.has(name)), None)
+
+
 def _load(binary: Binary, stays: bool) -> _Loaded:
     """An OSError says why it cannot be, such as a C library that is too old."""
     if lacking := sorted(set(binary.needs) - processor.features()):
