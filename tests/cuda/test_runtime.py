@@ -82,7 +82,7 @@ def test_a_device_array():
     tree = gc.to_device({"x": X.T, "small": np.ones(2, np.int8), "number": 2.5})
     x = tree["x"]
     assert (x.shape, x.ndim, x.dtype, x.device) == ((3, 100), 2, np.float64, 0)
-    assert repr(tree["small"]) == "DeviceArray(int32[2] on cuda:0)"
+    assert repr(tree["small"]) == "DeviceArray(int8[2] on cuda:0)"
     assert (float(tree["number"]), int(tree["number"]), bool(gc.to_device(0))) == (2.5, 2, False)
     assert_array_equal(np.asarray(x, np.float32), X.T.astype(np.float32), strict=True)
     assert address(copy.copy(x)) != address(x)

@@ -63,7 +63,7 @@ def test_the_host_code_runs_every_kind_of_launch(tmp_path, simulator_variables):
     for got, want in zip(run(x, picks), expected, strict=True):
         same(got, want)
     assert run(x[:0], picks[:0])[0] == 0
-    with pytest.raises(AssertionError, match="an index is out of range"):
+    with pytest.raises(AssertionError, match="an index or an integer is out of range"):
         run(x, picks + 697)
 
 
