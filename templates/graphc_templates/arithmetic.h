@@ -33,7 +33,14 @@ INLINE $F flip_sign_$F($F x, $F sign) {
 
 /* Takes a where the sign bit of `sign` is set, and b elsewhere. */
 INLINE $F select_by_sign_$F($F sign, $F a, $F b) {
-#if X86_BITS == 256
+#if X86_BITS == 512
+    typedef PICK_NAME_$F(int, long long) Bits __attribute__((vector_size(VECTOR_BYTES)));
+    enum { LESS = 1 };
+    int is_set = PICK_NAME_$F(__builtin_ia32_cmpd512_mask, __builtin_ia32_cmpq512_mask)(
+        (Bits)sign, (Bits){0}, LESS, -1);
+    return PICK_NAME_$F(__builtin_ia32_blendmps_512_mask, __builtin_ia32_blendmpd_512_mask)(
+        b, a, is_set);
+#elif X86_BITS == 256
     return X86_$F(blendv, b, a, sign);
 #else
     return select_$F(($M)sign < 0, a, b);
