@@ -1,6 +1,6 @@
 """What a function takes from outside its arguments, and a quick test that none of it has changed.
 
-A `Survey` reads the function's bytecode for paths such as `self.config["rate"]`, follows them
+A `Survey` takes the paths that `bytecode` finds, such as `self.config["rate"]`, follows them
 through the live objects, and does the same for each function that it meets. Each step gives a
 `_Fact`, a Python expression that is true while that step leads to the same value. A `Watch` is all
 of them in one function. A fact too many costs a trace, so the survey errs on that side.
@@ -13,7 +13,6 @@ file or another library's tensor.
 import array
 import collections
 import contextvars
-import dis
 import functools
 import gc
 import inspect
@@ -26,13 +25,25 @@ import sysconfig
 import threading
 import types
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any
 
 import numpy as np
 
 from graphc import ir
 from graphc.api import memory
+from graphc.api.bytecode import (
+    COUNTED,
+    ENTRIES,
+    EVERY,
+    IF_ANY,
+    WRITERS,
+    Read,
+    Steps,
+    reads,
+    stores,
+    uses,
+)
 from graphc.api.witnesses import has_witnesses, is_heap_type, witnessed
 from graphc.arrays import Array
 from graphc_runtime import records
@@ -40,23 +51,13 @@ from graphc_runtime.dtypes import Data
 from graphc_runtime.exactness import attributes, exactly
 from graphc_runtime.function import Function
 
-# Steps from a value: a string is an attribute, and `(key,)` an entry.
-Steps = tuple[str | tuple[Any], ...]
-
 _ABSENT = object()
-_EVERY = "*"  # as an attribute: one whose name is computed
-_IF_ANY = "?"  # before an attribute that an object may lack
-_COUNTED = "+="  # at the end of a path whose value only has an integer added to it
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _INERT = (np.generic, np.dtype, np.ufunc, type(np.sum), ir.Node, ir.Primitive, Function)
 _CONTAINERS = (dict, list, set, collections.deque, types.MappingProxyType)
 _CACHE = type(functools.cache(id))
 _STORED = (types.MemberDescriptorType, type(ir.Course.length))  # slots, and a namedtuple's fields
-_WRITERS = {"append", "appendleft", "extend", "add", "__setitem__"}  # they read nothing
-_CHANGERS = {*_WRITERS, "setdefault", "update", "insert", "pop", "clear"}
 _PARTS = ("__code__", "__defaults__", "__kwdefaults__")  # of a function
-_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
-_ENTRIES = "[]"  # among the names that code stores to
 _REFLECTION = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter", "methodcaller"}
 _NOT_CALLED = {  # on an object that is already there, for a value
     *("__init__", "__new__", "__post_init__", "__init_subclass__", "__del__", "__repr__"),
@@ -173,131 +174,6 @@ _SCOPE = {"__name__": __name__, "exactly": exactly, "ABSENT": _ABSENT, **memory.
 _SCOPE |= {"referents": gc.get_referents}
 
 
-class _Read(NamedTuple):
-    """A path in some code. Its root is "global", "known", "import", or "" for any object."""
-
-    root: str
-    name: str
-    steps: Steps = ()
-
-
-@functools.lru_cache(maxsize=4096)
-def _reads(code: types.CodeType, known: frozenset[str]) -> tuple[_Read, ...]:
-    """Of the code and the functions in it. `known` are the variables whose values are at hand."""
-    found = list(_own_reads(code, known))
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            found += _reads(inner, known.intersection(inner.co_freevars))
-    return tuple(dict.fromkeys(found))
-
-
-@functools.lru_cache(maxsize=4096)
-def _stores(code: types.CodeType) -> frozenset[object]:
-    """The names, and perhaps keys, that the code and the functions in it set."""
-    found: set[object] = set()
-    for x in dis.get_instructions(code):
-        if x.opname in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"):
-            found.add(x.argval)
-        elif isinstance(x.argval, types.CodeType):
-            found |= _stores(x.argval)
-        elif x.opname == "STORE_SUBSCR" or (x.opcode in dis.hasname and x.argval in _CHANGERS):
-            found |= {_ENTRIES, *code.co_consts}
-    return frozenset(found)
-
-
-@functools.lru_cache(maxsize=4096)
-def _uses(code: types.CodeType) -> frozenset[object]:
-    """The names and keys whose values go further than a statement such as `print(count)`."""
-    program, found, is_kept = list(dis.get_instructions(code)), set[object](), True
-    for position, x in reversed(list(enumerate(program))):
-        if x.opname.startswith(("POP_", "STORE_", "RETURN_", "YIELD_", "FOR_", "JUMP_")):
-            is_kept = x.opname != "POP_TOP"
-        elif isinstance(x.argval, types.CodeType):
-            found |= _uses(x.argval)
-        elif is_kept and x.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"):
-            found |= set() if _is_increment(program, position + 1) else {x.argval}
-        elif is_kept and (x.opname == "BINARY_SUBSCR" or x.argrepr == "[]"):
-            found.add(program[position - 1].argval)
-    return frozenset(found)
-
-
-def _own_reads(code: types.CodeType, known: frozenset[str]) -> Iterator[_Read]:
-    program = list(dis.get_instructions(code))
-    stored = {x.argval for x in program if x.opname in ("STORE_FAST", "STORE_DEREF")}
-    position = 0
-    while position < len(program):
-        op, name = program[position].opname, program[position].argval
-        if op == "LOAD_GLOBAL" and (wanted := _spelled_out(program, position)):
-            yield _Read("", "", (_IF_ANY, wanted))
-            position += 1
-        elif op.startswith("LOAD_SUPER") or op in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
-            steps, position = _steps(program, position + 1)
-            yield _Read("", "", (name, *steps))
-        elif op in ("LOAD_GLOBAL", "LOAD_NAME"):
-            steps, position = _steps(program, position + 1)
-            yield _Read("global", name, steps)
-        elif "LOAD_FAST" in op or (op.startswith("LOAD") and op.endswith("DEREF")):
-            *others, name = name if isinstance(name, tuple) else (name,)
-            steps, end = _steps(program, position + 1)
-            yield from (_Read("known", x) for x in others if x in known)
-            yield from [_Read("known", name, steps)] if name in known else []
-            position = end if name in known and name not in stored else position + 1
-        else:
-            yield from [_Read("import", name)] if op == "IMPORT_NAME" else []
-            yield from [_Read("", "", (_EVERY,))] if op == "MATCH_CLASS" else []
-            position += 1
-
-
-def _steps(program: list[dis.Instruction], position: int) -> tuple[Steps, int]:
-    """The attributes and fixed entries that are taken from here on, and where they end."""
-    steps: Steps = ()
-    start = position
-    while position + 1 < len(program) and not program[position].is_jump_target:
-        this, following = program[position : position + 2]
-        is_key = this.opname in _CONSTANTS and not following.is_jump_target
-        if _is_increment(program, position):
-            return (*steps, _COUNTED), position
-        if this.opname == "COPY" and _is_increment(program, position + 2):  # of an attribute
-            return (*steps, following.argval, _COUNTED), position + 2
-        if is_key and following.opname == "COPY" and _is_increment(program, position + 4):
-            return (*steps, (this.argval,), _COUNTED), position
-        if this.opname == "STORE_ATTR":
-            return (*steps, "__setattr__"), position
-        if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            steps, position = (*steps, this.argval), position + 1
-        elif is_key and (following.opname == "BINARY_SUBSCR" or following.argrepr == "[]"):
-            steps, position = (*steps, (this.argval,)), position + 2
-        elif is_key and following.opname == "STORE_SUBSCR":
-            return (*steps, "__setitem__"), position
-        else:
-            break
-    is_drawn = any(x.argval == "next" for x in program[start - 2 : start - 1])
-    return (*steps, "__next__") if is_drawn else steps, position
-
-
-def _is_increment(program: list[dis.Instruction], position: int) -> bool:
-    """Whether what was loaded just before only serves the likes of `count += 1`."""
-    if not 0 < position < len(program) - 3:
-        return False
-    load, amount, add, *rest = program[position - 1 : position + 4]
-    if amount.opname not in _CONSTANTS or type(amount.argval) is not int:
-        return False
-    store = load.opname.replace("LOAD", "STORE"), load.argval
-    is_stored = any((x.opname, x.argval) == store for x in rest)
-    is_in_place = add.argrepr == "+=" and rest[0].opname == "SWAP"
-    return is_in_place or (add.argrepr in ("+", "+=") and is_stored)
-
-
-def _spelled_out(program: list[dis.Instruction], position: int) -> str | None:
-    """The name in the likes of `getattr(x, "name", None)`, if such a call starts here."""
-    if program[position].argval not in ("getattr", "hasattr"):
-        return None
-    rest = program[_steps(program, position + 2)[1] :]
-    count = next((i for i, x in enumerate(rest) if x.opname not in _CONSTANTS), 0)
-    is_call = count and rest[count].opname in ("PRECALL", "CALL") and rest[count].arg == count + 1
-    return str(rest[0].argval) if is_call else None
-
-
 class Survey:
     """The facts about all that a function may read.
 
@@ -351,23 +227,23 @@ class Survey:
         """Whether the code that was read seems to write what this fact is about."""
         if isinstance(key, tuple):
             return key[-1] in self._stored
-        return _ENTRIES in self._stored and isinstance(self._seen[key, ()], _CONTAINERS)
+        return ENTRIES in self._stored and isinstance(self._seen[key, ()], _CONTAINERS)
 
     def _follow(self, value: Any, steps: Steps) -> None:
         if type(value) in weakref.ProxyTypes:
             value = value.__init__.__self__
-        steps = () if steps == (_COUNTED,) else steps
+        steps = () if steps == (COUNTED,) else steps
         key = id(value), steps
         if type(value) in _ATOMS or value is _ABSENT or key in self._seen:
             return
         self._seen[key] = value  # which keeps its id from being used again
         if not steps:
             self._escape(value)
-        elif steps[0] == _IF_ANY:
+        elif steps[0] == IF_ANY:
             self._attribute(value, str(steps[1]), ())
         elif isinstance(steps[0], tuple):
             self._entry(value, steps[0][0], steps[1:])
-        elif steps[0] == _EVERY or steps[0] == "__dict__":
+        elif steps[0] == EVERY or steps[0] == "__dict__":
             self._every_attribute(value)
             self._any_object(steps[1:])
         else:
@@ -375,7 +251,7 @@ class Survey:
 
     def _note(self, place: str, holder: Any, key: Any, value: Any, rest: Steps = ()) -> None:
         """`place`, an expression in the holder and the key, gives the value."""
-        if rest == (_COUNTED,) and type(value) in _ATOMS:
+        if rest == (COUNTED,) and type(value) in _ATOMS:
             return
         text, values = f"{place} is {{2}}", [holder, key, value]
         if type(value) in _ATOMS or issubclass(type(value), np.number):
@@ -404,7 +280,7 @@ class Survey:
         elif kind is dict or (kind is list and type(key) is int and abs(key) < len(holder)):
             self._note("{0}[{1}]", holder, key, holder[key], rest)
         elif not (
-            isinstance(holder, dict) and rest == (_COUNTED,) and type(holder.get(key, 0)) is int
+            isinstance(holder, dict) and rest == (COUNTED,) and type(holder.get(key, 0)) is int
         ):
             self._give_up(holder, rest)
 
@@ -432,7 +308,7 @@ class Survey:
         elif isinstance(found, types.WrapperDescriptorType | types.MethodDescriptorType):
             if name == "__next__":
                 self.facts[None] = _NEVER  # only a trace can take the next item
-            elif name != "__setattr__" and not (name in _WRITERS and kind in _CONTAINERS):
+            elif name != "__setattr__" and not (name in WRITERS and kind in _CONTAINERS):
                 self._give_up(holder, rest)
         else:
             self._descriptor(holder, name, found, rest)
@@ -553,7 +429,7 @@ class Survey:
         classes = [x for x in owner.__mro__ if self._source(x.__module__) == "user"]
         members = {name: x for base in classes for name, x in vars(base).items()}
         own = {} if isinstance(value, type) else attributes(value)
-        for name in {*members, *own, _EVERY, _IF_ANY, "__dict__", *["__class__"] * bool(classes)}:
+        for name in {*members, *own, EVERY, IF_ANY, "__dict__", *["__class__"] * bool(classes)}:
             self._owners[name].append(value)
             self._pending += ((value, steps) for steps in self._loose.get(name, ()))
         is_record = records.fields(owner) is not None
@@ -582,7 +458,7 @@ class Survey:
         self._pending += ((value, (name,)) for name in names if not _is_special(name))
         if type(value).__dictoffset__:
             test = "len(vars({0})) == {1}", value, len(vars(value))
-            self.facts[id(value), _EVERY] = _Fact(*test, is_stored=True)
+            self.facts[id(value), EVERY] = _Fact(*test, is_stored=True)
 
     def _function(self, f: types.FunctionType, instance: Any = _ABSENT) -> None:
         code, scope = f.__code__, f.__globals__
@@ -597,32 +473,32 @@ class Survey:
         first = code.co_varnames[:1] if code.co_argcount and instance is not _ABSENT else ()
         if not first or "super" in code.co_names:
             self._pending.append((instance, ()))
-        self._stored |= _stores(code)
+        self._stored |= stores(code)
         is_users = self._source(scope.get("__name__")) == "user"
-        self._used |= _uses(code) if is_users else set()
-        for root, name, steps in _reads(code, frozenset((*cells, *first))):
+        self._used |= uses(code) if is_users else set()
+        for root, name, steps in reads(code, frozenset((*cells, *first))):
             if root == "known" and name in first:
                 self._pending.append((instance, steps))
             elif root == "known" and (value := _in_cell(cells[name])) is not _ABSENT:
                 self._note("{0}.cell_contents", cells[name], name, value, steps)
             elif root == "global":
                 self._entry(scope, name, steps)
-            elif not root and (is_users or steps[0] != _IF_ANY):
+            elif not root and (is_users or steps[0] != IF_ANY):
                 self._any_object(steps)
             if is_users:
-                self._reflection(_Read(root, name, steps), scope)
+                self._reflection(Read(root, name, steps), scope)
 
-    def _reflection(self, read: _Read, scope: dict[str, Any]) -> None:
+    def _reflection(self, read: Read, scope: dict[str, Any]) -> None:
         """What is reached by a name that is not in the path."""
         names = read.name, *read.steps
         if not _REFLECTION.isdisjoint(names):
-            self._any_object((_EVERY,))
+            self._any_object((EVERY,))
         if not {"type", "replace"}.isdisjoint(names):
             self._any_object(("__class__",))
         if read.root == "import":
             self._pending += ((x, ()) for x in _imported(read.name, scope.get("__package__") or ""))
         if read.root == "global" and read.name in ("globals", "eval", "exec"):
-            self._any_object((_EVERY,))
+            self._any_object((EVERY,))
             own = (name for name, x in list(scope.items()) if not self._is_a_librarys(x))
             self._pending += ((scope, ((name,),)) for name in own if not name.startswith("_"))
 
