@@ -27,24 +27,28 @@ from graphc.api.higher_order import *
 from graphc.api.jit import *
 from graphc.api.mapping import *
 from graphc.api.transforms import *
-from graphc.arrays import Array as Array
-from graphc.arrays.arranging import *
-from graphc.arrays.creation import *
-from graphc.arrays.curves import *
-from graphc.arrays.elementwise import *
-from graphc.arrays.formulas import *
-from graphc.arrays.indexing import *
-from graphc.arrays.matrices import *
-from graphc.arrays.missing import *
-from graphc.arrays.positions import *
-from graphc.arrays.products import *
-from graphc.arrays.quantiles import *
-from graphc.arrays.reductions import *
-from graphc.arrays.running import *
-from graphc.arrays.shapes import *
-from graphc.arrays.sorting import *
-from graphc.arrays.summaries import *
+from graphc.functions.convolution import *
+from graphc.functions.creation import *
+from graphc.functions.cumulative import *
+from graphc.functions.differences import *
+from graphc.functions.elementwise import *
+from graphc.functions.indexing import *
+from graphc.functions.interpolation import *
+from graphc.functions.logic import *
+from graphc.functions.manipulation import *
+from graphc.functions.mathematical import *
+from graphc.functions.matrices import *
+from graphc.functions.nan_functions import *
+from graphc.functions.polynomials import *
+from graphc.functions.products import *
+from graphc.functions.quantiles import *
+from graphc.functions.reductions import *
+from graphc.functions.searching import *
+from graphc.functions.shapes import *
+from graphc.functions.sorting import *
+from graphc.functions.statistics import *
 from graphc.symbolic import *
+from graphc.tracing import Array as Array
 from graphc_runtime.components import Components as Components
 from graphc_runtime.cuda.array import DeviceArray as DeviceArray, to_device as to_device
 from graphc_runtime.errors import *

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 import graphc
-from graphc.arrays import Array, to_node
-from graphc.arrays.array import FUNCTIONS
-from graphc.arrays.unsupported import unsupported
+from graphc.tracing import Array, to_node
+from graphc.tracing.array import FUNCTIONS
+from graphc.tracing.unsupported import unsupported
 from graphc_runtime.dtypes import DTYPES, FLOAT64, INT64
 from graphc_runtime.errors import OptionError, UnsupportedError
 

@@ -5,8 +5,8 @@ import runpy
 from pathlib import Path
 
 import graphc as gc
-from graphc.arrays.array import FUNCTIONS
-from graphc.arrays.unsupported import ADVICE
+from graphc.tracing.array import FUNCTIONS
+from graphc.tracing.unsupported import ADVICE
 
 TOOL = runpy.run_path(str(Path(__file__).parent.parent / "tools" / "list_operations.py"))
 

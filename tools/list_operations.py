@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import graphc as gc
-from graphc.arrays.unsupported import ADVICE
+from graphc.tracing.unsupported import ADVICE
 
 PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
 
@@ -26,21 +26,22 @@ Each function has the meaning of NumPy's or SciPy's of the same name, with the p
 on every target. The [guide](guide.md#operations) has indexing, assignment and the Array API.
 """
 
-# Each heading, and the modules of `graphc.arrays` or the public namespace whose functions it lists.
+# Each heading, and the modules of `graphc.functions` or the namespace whose functions it lists.
 SECTIONS = {
     "Making arrays": ["creation"],
-    "Element by element": ["elementwise", "formulas"],
+    "Element by element, and logic": ["elementwise", "mathematical", "logic"],
     "Reductions, statistics and searches": [
         "reductions",
-        "summaries",
+        "statistics",
+        "searching",
         "sorting",
         "quantiles",
-        "missing",
+        "nan_functions",
     ],
-    "Running totals and differences": ["running"],
-    "Shapes and indices": ["shapes", "arranging", "indexing", "positions"],
+    "Running totals and differences": ["cumulative", "differences"],
+    "Shapes and indices": ["shapes", "manipulation", "indexing"],
     "Products and matrices": ["products", "matrices"],
-    "Polynomials, interpolation and convolution": ["curves"],
+    "Polynomials, interpolation and convolution": ["polynomials", "interpolation", "convolution"],
     "`gc.linalg`": [gc.linalg],
     "`gc.special`": [gc.special],
     "`gc.nn`": [gc.nn],
@@ -59,7 +60,7 @@ def parameters(function):
 def section(title, modules):
     names = defaultdict(list)
     for module in modules:
-        module = getattr(gc.arrays, module) if isinstance(module, str) else module
+        module = getattr(gc.functions, module) if isinstance(module, str) else module
         for name in sorted(set(module.__all__) - ELSEWHERE):
             names[getattr(module, name)].append(name)
     rows, plain = [], []

@@ -45,7 +45,7 @@ from graphc.api.bytecode import (
     uses,
 )
 from graphc.api.witnesses import has_witnesses, is_heap_type, witnessed
-from graphc.arrays import Array
+from graphc.tracing import Array
 from graphc_runtime import records
 from graphc_runtime.dtypes import Data
 from graphc_runtime.exactness import attributes, exactly

@@ -13,9 +13,9 @@ from graphc.api.primals import Primal, primal_of
 from graphc.api.staging import Tree, flatten_inputs, to_tree
 from graphc.api.targets import find_target
 from graphc.api.writes import Completion, Effects
-from graphc.arrays import Array
-from graphc.arrays.conditions import conditions_of
 from graphc.ir import Node
+from graphc.tracing import Array
+from graphc.tracing.conditions import conditions_of
 from graphc_runtime.errors import ArgumentError, Origin, ShapeError, UnsupportedError, user_line
 from graphc_runtime.shortcuts import always_miss
 from graphc_runtime.signature import Assumption, Signature, Slot

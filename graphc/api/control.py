@@ -8,9 +8,9 @@ import numpy as np
 from graphc import ir
 from graphc.api import writes
 from graphc.api.staging import Function, Stage, Tree, to_tree, wraps
-from graphc.arrays import Array, is_weak, to_node
-from graphc.arrays.operands import to_size
 from graphc.ir import Course, Node
+from graphc.tracing import Array, is_weak, to_node
+from graphc.tracing.operands import to_size
 from graphc_runtime.dtypes import BOOL, DType
 from graphc_runtime.errors import ArgumentError, DTypeError, ShapeError
 from graphc_runtime.trees import flatten

@@ -18,10 +18,10 @@ from graphc import ir
 from graphc.api import writes
 from graphc.api.staging import Function, Tree, matching, to_tree, wraps
 from graphc.api.transforms import stop_gradient
-from graphc.arrays import Array, is_tracing, is_weak, tracing
-from graphc.arrays.operands import to_int
 from graphc.derive.rules import Rule, Template, is_linear
 from graphc.ir import Node
+from graphc.tracing import Array, is_tracing, is_weak, tracing
+from graphc.tracing.operands import to_int
 from graphc_runtime.errors import ArgumentError, UnsupportedError
 from graphc_runtime.trees import flatten, tree_map
 

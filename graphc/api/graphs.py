@@ -7,10 +7,10 @@ import numpy as np
 from graphc import derive, ir
 from graphc.api.primals import derived
 from graphc.api.staging import Tree, flatten_inputs, matching, require_float, scalar, to_tree
-from graphc.arrays import Array, to_node
-from graphc.arrays.conditions import declare
-from graphc.arrays.operands import to_shape
 from graphc.ir import Node
+from graphc.tracing import Array, to_node
+from graphc.tracing.conditions import declare
+from graphc.tracing.operands import to_shape
 from graphc_runtime.components import Components
 from graphc_runtime.dtypes import as_data, to_dtype
 from graphc_runtime.errors import ArgumentError

@@ -5,7 +5,7 @@ from typing import Any
 from graphc import derive, ir
 from graphc.api.staging import Function, Stage, Tree, matching, scalar, to_tree, wraps
 from graphc.api.transforms import Argnums, derivative_of
-from graphc.arrays.operands import to_int
+from graphc.tracing.operands import to_int
 from graphc_runtime.errors import LimitError, OptionError
 
 __all__ = ["hvp", "laplacian", "taylor"]

@@ -19,9 +19,9 @@ from graphc.api.reuse import MOST_FORMS, Build, Builds
 from graphc.api.staging import Function, Tree, to_tree, wraps
 from graphc.api.targets import find_target
 from graphc.api.writes import Call, Completion, Effects
-from graphc.arrays import Array, is_weak, to_node
-from graphc.arrays.conditions import collecting, declare
-from graphc.arrays.tracing import DEPTH
+from graphc.tracing import Array, is_weak, to_node
+from graphc.tracing.conditions import collecting, declare
+from graphc.tracing.context import DEPTH
 from graphc_runtime.cuda.arguments import on_device
 from graphc_runtime.dtypes import Data, as_data, to_dtype
 from graphc_runtime.errors import ArgumentError, DTypeError

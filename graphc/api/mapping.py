@@ -4,9 +4,9 @@ from typing import Any
 
 from graphc import derive, ir
 from graphc.api.staging import Function, Stage, to_tree, wraps
-from graphc.arrays import Array
-from graphc.arrays.operands import to_axis, to_shape
 from graphc.ir import Node
+from graphc.tracing import Array
+from graphc.tracing.operands import to_axis, to_shape
 from graphc_runtime.components import labelled
 from graphc_runtime.errors import ShapeError
 from graphc_runtime.sizes import Size

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from graphc import ir
-from graphc.arrays import Array
 from graphc.ir import Node
+from graphc.tracing import Array
 from graphc_runtime.trees import flatten
 
 Derived = TypeVar("Derived")

@@ -6,8 +6,8 @@ from typing import Any
 from graphc import derive, ir
 from graphc.api import growth
 from graphc.api.staging import Function, Stage, Tree, matching, scalar, to_tree, wraps
-from graphc.arrays import Array, is_tracing, is_weak, to_node
-from graphc.arrays.operands import to_int
+from graphc.tracing import Array, is_tracing, is_weak, to_node
+from graphc.tracing.operands import to_int
 from graphc_runtime.components import labelled
 from graphc_runtime.errors import ArgumentError
 from graphc_runtime.trees import Labels, flatten

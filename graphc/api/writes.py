@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.arrays import Array, tracing
-from graphc.arrays.indexing import Indexable
-from graphc.arrays.selection import NEW, Run, Selection
-from graphc.arrays.storage import Relay, Storage
 from graphc.ir import Node
+from graphc.tracing import Array, tracing
+from graphc.tracing.indexing import Indexable
+from graphc.tracing.selection import NEW, Run, Selection
+from graphc.tracing.storage import Relay, Storage
 from graphc_runtime import records
 from graphc_runtime.errors import ArgumentError, DTypeError, UnsupportedError, user_line
 from graphc_runtime.exactness import attributes

@@ -16,9 +16,9 @@ from graphc.api.graphs import input
 from graphc.api.jit import Jitted, jit
 from graphc.api.staging import Function, wraps
 from graphc.api.targets import find_target
-from graphc.arrays import Array, is_weak
 from graphc.chunks.plans import Plan
 from graphc.chunks.tasks import Chunks, is_dask
+from graphc.tracing import Array, is_weak
 from graphc_runtime.dtypes import as_data, type_text
 from graphc_runtime.errors import (
     ArgumentError,

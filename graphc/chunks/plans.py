@@ -12,10 +12,10 @@ import cloudpickle
 from graphc import ir
 from graphc.api.compilation import compile
 from graphc.api.inspection import Graph
-from graphc.arrays import Array
 from graphc.chunks.cutting import BEFORE, CHUNK, Rows, cut
 from graphc.chunks.splitting import NeedsTotal, Part, RowsMeet, Splitter
 from graphc.ir import Node
+from graphc.tracing import Array
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.errors import ShapeError, UnsupportedError
 from graphc_runtime.signature import Signature, Slot

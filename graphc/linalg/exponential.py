@@ -11,12 +11,13 @@ from graphc import ir
 from graphc.api.control import while_loop
 from graphc.api.mapping import vmap
 from graphc.api.transforms import stop_gradient
-from graphc.arrays import Array, elementwise as xp, tracing
-from graphc.arrays.operands import to_node
+from graphc.functions import elementwise as xp
 from graphc.ir import Node
 from graphc.linalg.norms import matrix_norm
 from graphc.linalg.operands import linalg_operation, square
 from graphc.linalg.solves import solve
+from graphc.tracing import Array, tracing
+from graphc.tracing.operands import to_node
 
 # For norms up to its reach the approximant and its slope are exact to rounding, and its denominator
 # needs no pivots, which would mix large entries into small ones.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.operands import holds_array, to_axes
 from graphc.ir import Axes, Node
 from graphc.linalg.factorisations import singular_values
 from graphc.linalg.operands import floating, linalg_operation, matrices, square
+from graphc.tracing.operands import holds_array, to_axes
 from graphc_runtime.errors import OptionError, ShapeError
 
 

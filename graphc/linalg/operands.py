@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from graphc import ir
-from graphc.arrays.array import FUNCTIONS
-from graphc.arrays.library import operation
-from graphc.arrays.operands import to_node
+from graphc.functions.decorators import operation
 from graphc.ir import Node
+from graphc.tracing.array import FUNCTIONS
+from graphc.tracing.operands import to_node
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import ShapeError
 

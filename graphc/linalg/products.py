@@ -3,13 +3,13 @@
 import functools
 from typing import Any
 
-from graphc.arrays import creation, matrices, products, shapes
-from graphc.arrays.array import Array
-from graphc.arrays.operands import to_int, to_node
-from graphc.arrays.tracing import tracing
+from graphc.functions import creation, matrices, products, shapes
 from graphc.ir import Node
 from graphc.linalg.operands import dispatched, linalg_operation
 from graphc.linalg.solves import inv
+from graphc.tracing.array import Array
+from graphc.tracing.context import tracing
+from graphc.tracing.operands import to_int, to_node
 from graphc_runtime.errors import ShapeError
 
 TYPICAL_SIZE = 1000  # what a named size counts as when an order of products is chosen

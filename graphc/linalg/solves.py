@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.operands import common_size, expand
 from graphc.ir import Node
 from graphc.linalg.operands import floating, linalg_operation, square
+from graphc.tracing.operands import common_size, expand
 from graphc_runtime.errors import OptionError, ShapeError
 from graphc_runtime.sizes import Shape
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from graphc import derive, ir
-from graphc.arrays import Array, to_node
-from graphc.arrays.creation import arange
-from graphc.arrays.elementwise import Function, expm1, greater, multiply, ufunc, where
-from graphc.arrays.library import composite
-from graphc.arrays.operands import to_shape
+from graphc.functions.creation import arange
+from graphc.functions.decorators import composite
+from graphc.functions.elementwise import Function, expm1, greater, multiply, ufunc, where
 from graphc.ir import Node
+from graphc.tracing import Array, to_node
+from graphc.tracing.operands import to_shape
 from graphc_runtime.dtypes import DTYPES
 from graphc_runtime.errors import DTypeError
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays import to_node
-from graphc.arrays.library import composite
+from graphc.functions.decorators import composite
 from graphc.nn.functions import checked_labels
+from graphc.tracing import to_node
 from graphc_runtime.dtypes import Data, DType, to_dtype, type_text
 from graphc_runtime.errors import ArgumentError, DTypeError, GraphcError, ShapeError, TreeError
 from graphc_runtime.layouts import as_array

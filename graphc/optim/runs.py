@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphc.api.staging import scalar
-from graphc.arrays import Array
+from graphc.tracing import Array
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import ArgumentError
 

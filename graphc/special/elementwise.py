@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.elementwise import log_sigmoid, scipy_ufunc, sigmoid
-from graphc.arrays.library import operation
-from graphc.arrays.operands import broadcast_together, to_node
+from graphc.functions.decorators import operation
+from graphc.functions.elementwise import log_sigmoid, scipy_ufunc, sigmoid
 from graphc.ir import Node
+from graphc.tracing.operands import broadcast_together, to_node
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import ArgumentError, RangeError
 

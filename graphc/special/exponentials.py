@@ -9,9 +9,9 @@ import math
 from typing import Any
 
 from graphc import ir
-from graphc.arrays.library import operation
-from graphc.arrays.operands import broadcast_together, promote, to_axes
+from graphc.functions.decorators import operation
 from graphc.ir import Axes, Node
+from graphc.tracing.operands import broadcast_together, promote, to_axes
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import ShapeError
 

@@ -16,9 +16,10 @@ import sympy
 
 from graphc import ir, linalg, special
 from graphc.api.staging import Stage
-from graphc.arrays import Array, elementwise as xp, is_weak, tracing
-from graphc.arrays.formulas import sinc
-from graphc.arrays.operands import broadcast_together, promotion_types, to_node
+from graphc.functions import elementwise as xp
+from graphc.functions.mathematical import sinc
+from graphc.tracing import Array, is_weak, tracing
+from graphc.tracing.operands import broadcast_together, promotion_types, to_node
 from graphc_runtime.dtypes import BOOL, FLOAT64
 from graphc_runtime.errors import ArgumentError, ShapeError, UnsupportedError
 from graphc_runtime.trees import flatten, tree_map

@@ -10,7 +10,7 @@ import pytest
 
 import graphc as gc
 from checks import same
-from graphc.arrays import tracing
+from graphc.tracing import tracing
 
 # fmt: off
 MISTAKES = {

@@ -1,4 +1,4 @@
-"""Every public function of `graphc.arrays` has a case here, and each case is held to NumPy:
+"""Every public function of `graphc.functions` has a case here, and each case is held to NumPy:
 in value, in every dtype, under `vmap`, and in its derivatives to order 3."""
 
 import re
@@ -85,8 +85,8 @@ def call(text, xp, data):
 
 def test_every_public_function_has_a_case():
     homes = {name: getattr(value, "__module__", "") for name, value in vars(gc).items()}
-    public = {name for name, home in homes.items() if home.startswith("graphc.arrays.")}
-    assert public - {"Array"} == set(map(name_of, CASES))
+    public = {name for name, home in homes.items() if home.startswith("graphc.functions.")}
+    assert public == set(map(name_of, CASES))
 
 
 def test_values(target):

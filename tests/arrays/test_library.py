@@ -8,7 +8,8 @@ from scipy import special
 
 import graphc as gc
 from checks import DTYPES, like_numpy, same, sample
-from graphc.arrays import elementwise, is_tracing, tracing
+from graphc.functions import elementwise
+from graphc.tracing import is_tracing, tracing
 from graphc_runtime.dtypes import to_dtype
 
 DATA = {

@@ -9,7 +9,7 @@ import pytest
 import graphc as gc
 from checks import MODES, check_derivatives, same, sample
 from graphc import ir
-from graphc.arrays import tracing
+from graphc.tracing import tracing
 
 
 def test_updates_match_numpy(target):

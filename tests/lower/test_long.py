@@ -89,7 +89,7 @@ def test_the_limit_on_source(monkeypatch, target):
 
 def test_many_short_results_are_refused_as_they_are_traced(monkeypatch):
     monkeypatch.setattr(ir.walk, "NODE_LIMIT", 500)
-    monkeypatch.setattr(sys.modules["graphc.arrays.tracing"], "_COUNTED_EVERY", 64)
+    monkeypatch.setattr(sys.modules["graphc.tracing.context"], "_COUNTED_EVERY", 64)
     steps = iter(range(1000))
     with pytest.raises(gc.LimitError, match="nodes"):
         gc.jit(lambda x: [np.sin(x + k) for k in steps], "numpy")(1.0)

@@ -17,7 +17,7 @@ import sympy
 
 import graphc as gc
 from checks import MODES, same
-from graphc.arrays import elementwise, formulas
+from graphc.functions import elementwise, logic, mathematical
 
 ORDER, INF = 4, math.inf
 S, N = gc.special, gc.nn
@@ -149,13 +149,14 @@ WITHOUT_TAILS = """
     isclose allclose array_equal iscomplexobj isfinite isinf isnan isneginf isposinf isrealobj
     leaky_relu left_shift less less_equal logical_and logical_not logical_or logical_xor maximum
     minimum nan_to_num negative not_equal one_hot positive rad2deg real relu remainder right_shift
-    rint round select sign signbit subtract trunc where equal load save
+    isin rint round sign signbit subtract trunc where equal load save
 """.split()  # noqa: SIM905
 # fmt: on
 
 
 def test_every_function_has_an_entry():
-    public = [getattr(gc, name) for name in (*elementwise.__all__, *formulas.__all__)]
+    names = (*elementwise.__all__, *logic.__all__, *mathematical.__all__)
+    public = [getattr(gc, name) for name in names]
     public += [getattr(module, name) for module in (S, N) for name in module.__all__]
     names = {f.__name__ for f in public if not inspect.isclass(f)}
     assert names - {*ENTRIES, *WITHOUT_TAILS} == set()

@@ -5,16 +5,16 @@ Each function's `name` is the operation that its errors speak of.
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import INTERNALS, Array, is_weak
-from graphc.arrays.named_sizes import NamedSize
 from graphc.ir import Axes, Node
+from graphc.tracing.array import INTERNALS, Array, is_weak
+from graphc.tracing.named_sizes import NamedSize
 from graphc_runtime.dtypes import (
     BOOL,
     FLOAT64,
@@ -32,7 +32,7 @@ from graphc_runtime.errors import (
     ShapeError,
     TracingError,
 )
-from graphc_runtime.sizes import Shape, Size, named
+from graphc_runtime.sizes import Shape, Size, named, product
 from graphc_runtime.trees import Labelled
 
 # Set while a graph is built only to be evaluated at once, so its data need no copy and no hash.
@@ -173,6 +173,16 @@ def expand(x: Node, shape: Shape, name: str) -> Node:
     if len(kept) < x.ndim:
         x = ir.reshape(x, tuple(shape[axis] for axis in kept))
     return ir.broadcast(x, shape, kept)
+
+
+def flat(x: Node) -> Node:
+    return ir.reshape(x, (product(x.shape),))
+
+
+def move_axes(x: Node, old: Iterable[int], new: Iterable[int]) -> Node:
+    moved = dict(zip(new, old, strict=True))
+    others = iter(ir.other_axes(x.ndim, moved.values()))
+    return ir.transpose(x, [moved[a] if a in moved else next(others) for a in range(x.ndim)])
 
 
 def to_int(value: Any, name: str) -> int:

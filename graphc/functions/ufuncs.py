@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from graphc.arrays.array import INTERNALS, find
-from graphc.arrays.assignment import assign
-from graphc.arrays.creation import arange, asarray
-from graphc.arrays.elementwise import maximum, negative, where
-from graphc.arrays.indexing import take
-from graphc.arrays.library import writable
-from graphc.arrays.operands import to_axis
-from graphc.arrays.shapes import broadcast_to
+from graphc.functions.creation import arange, asarray
+from graphc.functions.decorators import writable
+from graphc.functions.elementwise import maximum, negative, where
+from graphc.functions.indexing import take
+from graphc.functions.shapes import broadcast_to
+from graphc.tracing.array import INTERNALS, find
+from graphc.tracing.assignment import assign
+from graphc.tracing.operands import to_axis
 from graphc_runtime.errors import ArgumentError
 from graphc_runtime.trees import Labelled
 

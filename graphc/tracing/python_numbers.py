@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc import ir
-from graphc.arrays.array import INTERNALS, Array, find
-from graphc.arrays.operands import to_node
 from graphc.ir import Node
+from graphc.tracing.array import INTERNALS, Array, find
+from graphc.tracing.operands import to_node
 from graphc_runtime.dtypes import BOOL, FLOAT64, INT64
 
 # The same operations on floats, which do not wrap.

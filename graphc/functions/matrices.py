@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import Array
-from graphc.arrays.creation import arange, array, asarray, eye, zeros_like
-from graphc.arrays.elementwise import where
-from graphc.arrays.library import composite, operation, plain
-from graphc.arrays.operands import to_axes, to_int, to_node
-from graphc.arrays.products import Labels, Term, sum_of_products
-from graphc.arrays.running import cumulative_prod
-from graphc.arrays.shapes import broadcast_to, diagonal, moveaxis, ravel, stack
+from graphc.functions.creation import arange, array, asarray, eye, zeros_like
+from graphc.functions.cumulative import cumulative_prod
+from graphc.functions.decorators import composite, operation, plain
+from graphc.functions.elementwise import where
+from graphc.functions.products import Labels, Term, sum_of_products
+from graphc.functions.shapes import broadcast_to, diagonal, moveaxis, ravel, stack
 from graphc.ir import Node
+from graphc.tracing.array import Array
+from graphc.tracing.operands import to_axes, to_int, to_node
 from graphc_runtime.errors import ShapeError
 
 # fmt: off

@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.conditions import assume
-from graphc.arrays.selection import Selection
-from graphc.arrays.storage import Storage
-from graphc.arrays.tracing import count_node, is_tracing
-from graphc.arrays.unsupported import unsupported
 from graphc.ir import Node
+from graphc.tracing.conditions import assume
+from graphc.tracing.context import count_node, is_tracing
+from graphc.tracing.selection import Selection
+from graphc.tracing.storage import Storage
+from graphc.tracing.unsupported import unsupported
 from graphc_runtime.dtypes import DType, require_plain, type_text
 from graphc_runtime.errors import (
     DTypeError,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import INTERNALS, Array, Method, needs_value, operate
-from graphc.arrays.conditions import assume
+from graphc.tracing.array import INTERNALS, Array, Method, needs_value, operate
+from graphc.tracing.conditions import assume
 from graphc_runtime.errors import RangeError, user_line
 from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Polynomial, Size, is_never_negative, product

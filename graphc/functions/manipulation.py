@@ -1,4 +1,4 @@
-"""The functions that flip, split, repeat and pad arrays. Those that NumPy makes views are views."""
+"""The functions that flip, split, repeat, pad and edit arrays. NumPy's views are views here."""
 
 import itertools
 from typing import Any
@@ -6,23 +6,35 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays import shapes
-from graphc.arrays.array import FUNCTIONS, Array
-from graphc.arrays.creation import arange, array, asarray, full
-from graphc.arrays.indexing import take
-from graphc.arrays.library import composite, plain
-from graphc.arrays.named_sizes import user_size
-from graphc.arrays.operands import common_shape, is_known, to_axes, to_axis, to_node, to_shape
-from graphc.arrays.shapes import broadcast_to, concatenate, expand_dims, moveaxis
-from graphc_runtime.dtypes import BOOL
-from graphc_runtime.errors import OptionError, ShapeError, TracingError
+from graphc.functions import shapes
+from graphc.functions.creation import arange, array, asarray, full
+from graphc.functions.decorators import composite, plain
+from graphc.functions.indexing import take
+from graphc.functions.shapes import (
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    concatenate,
+    expand_dims,
+    moveaxis,
+)
+from graphc.tracing.array import FUNCTIONS, Array
+from graphc.tracing.named_sizes import user_size
+from graphc.tracing.operands import (
+    is_known,
+    to_axes,
+    to_axis,
+    to_int,
+    to_node,
+    to_shape,
+)
+from graphc_runtime.errors import IndexingError, OptionError, ShapeError, TracingError
 
 # fmt: off
 __all__ = [
-    "append", "array_split", "atleast_1d", "atleast_2d", "atleast_3d", "block", "broadcast_arrays",
-    "broadcast_shapes", "column_stack", "dsplit", "dstack", "flip", "fliplr", "flipud", "hsplit",
-    "meshgrid", "pad", "permute_dims", "repeat", "roll", "rot90", "split", "tile", "unstack",
-    "vsplit",
+    "append", "array_split", "atleast_1d", "atleast_2d", "atleast_3d", "block", "column_stack",
+    "delete", "dsplit", "dstack", "flip", "fliplr", "flipud", "hsplit", "insert", "meshgrid", "pad",
+    "permute_dims", "repeat", "roll", "rot90", "split", "tile", "unstack", "vsplit",
 ]
 # fmt: on
 
@@ -144,24 +156,6 @@ def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
     """The subarrays along an axis."""
     return tuple(moveaxis(x, axis, 0))
-
-
-@plain
-def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
-    """The shape that the shapes broadcast to."""
-    nodes = [ir.full(0, BOOL, to_shape(shape, "broadcast_shapes")) for shape in args]
-    return tuple(map(user_size, common_shape(nodes, "broadcast_shapes")))
-
-
-@plain
-def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
-    """The arrays, repeated to one shape."""
-    arrays, name = list(map(asarray, args)), "broadcast_arrays"
-    shape = broadcast_shapes(*(x.shape for x in arrays))
-    return tuple(
-        x if to_shape(x.shape, name) == to_shape(shape, name) else broadcast_to(x, shape)
-        for x in arrays
-    )
 
 
 @plain
@@ -319,3 +313,55 @@ def _border(x: Any, axis: int, width: Any, mode: str) -> Any:
         return along(x, axis, -width, None)
     skipped = int(mode == "reflect")
     return flip(along(x, axis, skipped, skipped + width), axis)
+
+
+def _with_axis(arr: Any, axis: Any, name: str) -> tuple[Any, int]:
+    x = asarray(arr)
+    return (x.ravel(), 0) if axis is None else (x, to_axis(axis, x.ndim, name))
+
+
+def _edited(edit: Any, size: Any, obj: Any, *values: Any) -> Any:
+    """What NumPy's `delete` or `insert` makes of the indices of an axis."""
+    name, node = edit.__name__, None if isinstance(obj, slice) else to_node(obj, edit.__name__)
+    if not isinstance(size, int) or (node and not is_known(node)):
+        raise TracingError(
+            f"{name}: several indices must be NumPy data, on an axis of fixed size; "
+            "use slices and `gc.concatenate`."
+        )
+    try:
+        return edit(
+            np.arange(size),
+            ir.compute([node])[0] if node and isinstance(obj, Array) else obj,
+            *values,
+        )
+    except (IndexError, ValueError) as error:
+        raise IndexingError(f"{name}: {error}.") from None
+
+
+@composite
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    """Without the entries at some indices. A single index may be an Array."""
+    x, axis = _with_axis(arr, axis, "delete")
+    size = x.shape[axis]
+    if isinstance(obj, slice) or shapes.ndim(obj):
+        return take(x, _edited(np.delete, size, obj), axis)
+    places = arange(size - 1)
+    return take(x, places + (places >= arange(size)[obj]), axis)
+
+
+@composite
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    """With values before the entries at some fixed indices."""
+    x, axis = _with_axis(arr, axis, "insert")
+    new, size = array(values, x.dtype, ndmin=x.ndim), x.shape[axis]
+    if isinstance(obj, slice) or shapes.ndim(obj):
+        count = len(_edited(np.insert, size, obj, 0)) - size
+        count = new.shape[axis] if count == 1 else count  # one index takes any number of values
+        new = broadcast_to(new, ir.with_size(x.shape, axis, count))
+        order = _edited(np.insert, size, obj, size + np.arange(count))
+        return take(concatenate([x, new], axis), order, axis)
+    if isinstance(size, int) and not -size <= to_int(obj, "insert") <= size:
+        raise IndexingError(f"insert: {obj} is out of range for an axis of size {size}.")
+    new = moveaxis(new, 0, axis)
+    new = broadcast_to(new, ir.with_size(x.shape, axis, new.shape[axis]))
+    return concatenate([along(x, axis, obj), new, along(x, axis, obj, None)], axis)

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import Array, is_weak
-from graphc.arrays.library import operation
-from graphc.arrays.operands import (
+from graphc.functions import sides
+from graphc.functions.decorators import operation
+from graphc.ir import Node
+from graphc.tracing.array import Array, is_weak
+from graphc.tracing.operands import (
     broadcast_together,
     common_shape,
     lift,
@@ -18,8 +20,6 @@ from graphc.arrays.operands import (
     promotion_types,
     to_node,
 )
-from graphc.derive import sides
-from graphc.ir import Node
 from graphc_runtime.dtypes import (
     BOOL,
     CARRIERS,

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import INTERNALS, Array, is_weak
-from graphc.arrays.indexing import Key, locate
-from graphc.arrays.operands import expand, to_node
-from graphc.arrays.selection import Selection
-from graphc.arrays.shapes import flat, move_axes
-from graphc.arrays.storage import Relay
 from graphc.ir import Node
+from graphc.tracing.array import INTERNALS, Array, is_weak
+from graphc.tracing.indexing import Key, locate
+from graphc.tracing.operands import expand, flat, move_axes, to_node
+from graphc.tracing.selection import Selection
+from graphc.tracing.storage import Relay
 from graphc_runtime.dtypes import BOOL, INT32, INT64
 from graphc_runtime.errors import DTypeError, ShapeError, TracingError
 from graphc_runtime.sizes import Shape, Size, product

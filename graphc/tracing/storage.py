@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from graphc import ir
-from graphc.arrays.selection import Box, Selection
-from graphc.arrays.tracing import DEPTH
 from graphc.ir import Node
+from graphc.tracing.context import DEPTH
+from graphc.tracing.selection import Box, Selection
 from graphc_runtime.errors import UnsupportedError, user_line
 
 # A read or a write that meets more patches than this joins them for good. So a loop that reads

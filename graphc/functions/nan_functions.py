@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
-from graphc.arrays import reductions
-from graphc.arrays.creation import asarray
-from graphc.arrays.elementwise import isnan, where
-from graphc.arrays.library import composite
-from graphc.arrays.summaries import argmax, argmin, root_of, var
+from graphc.functions import reductions
+from graphc.functions.creation import asarray
+from graphc.functions.decorators import composite
+from graphc.functions.elementwise import isnan, where
+from graphc.functions.searching import argmax, argmin
+from graphc.functions.statistics import root_of, var
 
 # fmt: off
 __all__ = [

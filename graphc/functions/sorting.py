@@ -3,9 +3,9 @@
 from typing import Any
 
 from graphc import ir
-from graphc.arrays.library import creation
-from graphc.arrays.operands import to_axis, to_node
+from graphc.functions.decorators import creation
 from graphc.ir import Node
+from graphc.tracing.operands import to_axis, to_node
 from graphc_runtime.dtypes import BOOL, INT32
 from graphc_runtime.sizes import product
 

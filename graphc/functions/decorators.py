@@ -10,12 +10,12 @@ from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from graphc import ir
-from graphc.arrays.array import FUNCTIONS, Array, is_weak
-from graphc.arrays.conditions import collecting
-from graphc.arrays.operands import IS_EAGER, holds_array, to_node
-from graphc.arrays.selection import NEW, Run, Selection
-from graphc.arrays.tracing import is_tracing, tracing
 from graphc.ir import Node
+from graphc.tracing.array import FUNCTIONS, Array, is_weak
+from graphc.tracing.conditions import collecting
+from graphc.tracing.context import is_tracing, tracing
+from graphc.tracing.operands import IS_EAGER, holds_array, to_node
+from graphc.tracing.selection import NEW, Run, Selection
 from graphc_runtime.components import Components, on_arrays
 from graphc_runtime.errors import ArgumentError, GraphcError, UnsupportedError, user_line
 from graphc_runtime.sizes import named

@@ -3,10 +3,10 @@
 from typing import Any
 
 from graphc import ir
-from graphc.arrays.library import operation
-from graphc.arrays.operands import expand, to_axes, to_node
-from graphc.arrays.shapes import diagonal_of
+from graphc.functions.decorators import operation
+from graphc.functions.shapes import diagonal_of
 from graphc.ir import Node
+from graphc.tracing.operands import expand, to_axes, to_node
 from graphc_runtime.dtypes import (
     BOOL,
     FLOAT16,

@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 from graphc import ir
-from graphc.arrays.array import is_weak
-from graphc.arrays.creation import asarray, full
-from graphc.arrays.elementwise import clip, floor, isnan, where
-from graphc.arrays.indexing import take_along_axis
-from graphc.arrays.library import composite
-from graphc.arrays.operands import is_known, to_axes, to_node
-from graphc.arrays.shapes import concatenate, moveaxis, result_type, size
-from graphc.arrays.sorting import sort
+from graphc.functions.creation import asarray, full
+from graphc.functions.decorators import composite
+from graphc.functions.elementwise import clip, floor, isnan, where
+from graphc.functions.indexing import take_along_axis
+from graphc.functions.shapes import concatenate, moveaxis, result_type, size
+from graphc.functions.sorting import sort
+from graphc.tracing.array import is_weak
+from graphc.tracing.operands import is_known, to_axes, to_node
 from graphc_runtime.errors import OptionError, RangeError
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]

@@ -1,30 +1,76 @@
-"""The functions that make indices, and those that are a `take` at indices they work out."""
+"""`take`, the functions that make indices, and those that take at indices they work out."""
 
 from typing import Any
 
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.arranging import along, broadcast_arrays
-from graphc.arrays.array import INTERNALS, Array
-from graphc.arrays.creation import arange, array, asarray
-from graphc.arrays.indexing import take, take_along_axis
-from graphc.arrays.library import composite, operation, plain
-from graphc.arrays.named_sizes import user_size
-from graphc.arrays.operands import is_known, to_axis, to_int, to_node, to_shape
-from graphc.arrays.shapes import broadcast_to, concatenate, expand_dims, moveaxis, ndim, stack
-from graphc.arrays.tracing import tracing
+from graphc.functions.creation import arange, asarray
+from graphc.functions.decorators import composite, operation, plain
+from graphc.functions.elementwise import where
+from graphc.functions.shapes import (
+    broadcast_arrays,
+    expand_dims,
+    moveaxis,
+    ndim,
+    stack,
+)
 from graphc.ir import Node
-from graphc_runtime.dtypes import is_integer
-from graphc_runtime.errors import IndexingError, ShapeError, TracingError
+from graphc.tracing.array import INTERNALS, Array
+from graphc.tracing.context import tracing
+from graphc.tracing.indexing import index, is_mask, is_position, to_entry
+from graphc.tracing.named_sizes import user_size
+from graphc.tracing.operands import (
+    common_shape,
+    expand,
+    flat,
+    promote,
+    to_axis,
+    to_node,
+    to_shape,
+)
+from graphc_runtime.dtypes import BOOL, INT64, is_integer
+from graphc_runtime.errors import IndexingError, OptionError, ShapeError
 from graphc_runtime.sizes import product
 
 # fmt: off
 __all__ = [
-    "choose", "delete", "diag_indices_from", "insert", "ix_", "tril_indices_from",
+    "choose", "diag_indices_from", "ix_", "select", "take", "take_along_axis", "tril_indices_from",
     "triu_indices_from", "unravel_index",
 ]
 # fmt: on
+
+
+@operation
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Node:
+    """The entries at integer indices along an axis, or in the flattened array."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise OptionError(f"take: expected the mode 'raise', 'wrap' or 'clip', got {mode!r}.")
+    x, entry = to_node(a, "take"), to_entry(indices, False)
+    if not is_position(entry):
+        raise IndexingError(f"take: expected integers as indices, got {indices!r}.")
+    x, axis = (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim, "take"))
+    if mode != "raise":
+        places, size = Array(to_node(indices, "take", INT64)), Array(x).shape[axis]
+        entry = places % size if mode == "wrap" else places.clip(0, size - 1)
+    key = (*[slice(None)] * axis, entry.astype(INT64) if is_mask(entry) else entry)
+    return index(x, key)._node
+
+
+@operation
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Node:
+    """For each row along an axis, the entries at that row's own indices."""
+    name = "take_along_axis"
+    x, places = to_node(arr, name), to_node(indices, name)
+    x, axis = (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim, name))
+    if not is_integer(places.dtype):
+        raise IndexingError(f"{name}: expected integers as indices, got {places.type}.")
+    if places.ndim != x.ndim:
+        raise ShapeError(f"{name}: {x.type} and {places.type} must have as many axes.")
+    pair = [ir.move_axis(y, axis, x.ndim - 1) for y in (x, ir.check_index(places, x.shape[axis]))]
+    rows = common_shape([ir.full(0, BOOL, y.shape[:-1]) for y in pair], name)
+    x, places = (expand(y, (*rows, y.shape[-1]), name) for y in pair)
+    return ir.move_axis(ir.gather(x, [places], len(rows)), len(rows), axis)
 
 
 @plain
@@ -103,58 +149,6 @@ def choose(a: Any, choices: Any) -> Any:
     return take_along_axis(stack(options), numbers[None], 0)[0]
 
 
-def _with_axis(arr: Any, axis: Any, name: str) -> tuple[Any, int]:
-    x = asarray(arr)
-    return (x.ravel(), 0) if axis is None else (x, to_axis(axis, x.ndim, name))
-
-
-def _edited(edit: Any, size: Any, obj: Any, *values: Any) -> Any:
-    """What NumPy's `delete` or `insert` makes of the indices of an axis."""
-    name, node = edit.__name__, None if isinstance(obj, slice) else to_node(obj, edit.__name__)
-    if not isinstance(size, int) or (node and not is_known(node)):
-        raise TracingError(
-            f"{name}: several indices must be NumPy data, on an axis of fixed size; "
-            "use slices and `gc.concatenate`."
-        )
-    try:
-        return edit(
-            np.arange(size),
-            ir.compute([node])[0] if node and isinstance(obj, Array) else obj,
-            *values,
-        )
-    except (IndexError, ValueError) as error:
-        raise IndexingError(f"{name}: {error}.") from None
-
-
-@composite
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
-    """Without the entries at some indices. A single index may be an Array."""
-    x, axis = _with_axis(arr, axis, "delete")
-    size = x.shape[axis]
-    if isinstance(obj, slice) or ndim(obj):
-        return take(x, _edited(np.delete, size, obj), axis)
-    places = arange(size - 1)
-    return take(x, places + (places >= arange(size)[obj]), axis)
-
-
-@composite
-def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
-    """With values before the entries at some fixed indices."""
-    x, axis = _with_axis(arr, axis, "insert")
-    new, size = array(values, x.dtype, ndmin=x.ndim), x.shape[axis]
-    if isinstance(obj, slice) or ndim(obj):
-        count = len(_edited(np.insert, size, obj, 0)) - size
-        count = new.shape[axis] if count == 1 else count  # one index takes any number of values
-        new = broadcast_to(new, ir.with_size(x.shape, axis, count))
-        order = _edited(np.insert, size, obj, size + np.arange(count))
-        return take(concatenate([x, new], axis), order, axis)
-    if isinstance(size, int) and not -size <= to_int(obj, "insert") <= size:
-        raise IndexingError(f"insert: {obj} is out of range for an axis of size {size}.")
-    new = moveaxis(new, 0, axis)
-    new = broadcast_to(new, ir.with_size(x.shape, axis, new.shape[axis]))
-    return concatenate([along(x, axis, obj), new, along(x, axis, obj, None)], axis)
-
-
 def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Node:
     name = "sliding_window_view"
     widths, rank = to_shape(window_shape, name), ndim(x)
@@ -173,3 +167,14 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Node:
 
 
 operation(_sliding_window_view, "lib.stride_tricks.sliding_window_view", gives="shared")
+
+
+@composite
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    """The choice whose condition is the first to hold."""
+    if len(condlist) != len(choicelist):
+        raise ShapeError(f"select: got {len(condlist)} conditions and {len(choicelist)} choices.")
+    *choices, result = promote([*choicelist, default], "select")
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = where(condition, choice, result)
+    return result

@@ -10,30 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import INTERNALS, Array
-from graphc.arrays.conditions import is_collecting
-from graphc.arrays.library import operation
-from graphc.arrays.named_sizes import NamedSize
-from graphc.arrays.operands import (
+from graphc.ir import Node
+from graphc.tracing.array import INTERNALS, Array
+from graphc.tracing.conditions import is_collecting
+from graphc.tracing.named_sizes import NamedSize
+from graphc.tracing.operands import (
     broadcast_together,
-    common_shape,
-    expand,
     holds_array,
-    to_axis,
+    move_axes,
     to_node,
     to_size,
 )
-from graphc.arrays.selection import NEW, Run, Selection
-from graphc.arrays.shapes import flat, move_axes
-from graphc.arrays.storage import Relay
-from graphc.ir import Node
+from graphc.tracing.selection import NEW, Run, Selection
+from graphc.tracing.storage import Relay
 from graphc_runtime import sizes
-from graphc_runtime.dtypes import BOOL, INT64, Data, DType, is_integer, type_text
-from graphc_runtime.errors import IndexingError, OptionError, ShapeError, TracingError
+from graphc_runtime.dtypes import BOOL, INT64, Data, DType, type_text
+from graphc_runtime.errors import IndexingError, ShapeError, TracingError
 from graphc_runtime.signature import index_error
 from graphc_runtime.sizes import Polynomial, Shape, Size
-
-__all__ = ["take", "take_along_axis"]
 
 
 class Key(NamedTuple):
@@ -75,38 +69,6 @@ def _picked(view: Array, key: Key) -> Array:
 INTERNALS["index"] = index
 
 
-@operation
-def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Node:
-    """The entries at integer indices along an axis, or in the flattened array."""
-    if mode not in ("raise", "wrap", "clip"):
-        raise OptionError(f"take: expected the mode 'raise', 'wrap' or 'clip', got {mode!r}.")
-    x, entry = to_node(a, "take"), _entry(indices, False)
-    if not _is_position(entry):
-        raise IndexingError(f"take: expected integers as indices, got {indices!r}.")
-    x, axis = (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim, "take"))
-    if mode != "raise":
-        places, size = Array(to_node(indices, "take", INT64)), Array(x).shape[axis]
-        entry = places % size if mode == "wrap" else places.clip(0, size - 1)
-    key = (*[slice(None)] * axis, entry.astype(INT64) if _is_mask(entry) else entry)
-    return index(x, key)._node
-
-
-@operation
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Node:
-    """For each row along an axis, the entries at that row's own indices."""
-    name = "take_along_axis"
-    x, places = to_node(arr, name), to_node(indices, name)
-    x, axis = (flat(x), 0) if axis is None else (x, to_axis(axis, x.ndim, name))
-    if not is_integer(places.dtype):
-        raise IndexingError(f"{name}: expected integers as indices, got {places.type}.")
-    if places.ndim != x.ndim:
-        raise ShapeError(f"{name}: {x.type} and {places.type} must have as many axes.")
-    pair = [ir.move_axis(y, axis, x.ndim - 1) for y in (x, ir.check_index(places, x.shape[axis]))]
-    rows = common_shape([ir.full(0, BOOL, y.shape[:-1]) for y in pair], name)
-    x, places = (expand(y, (*rows, y.shape[-1]), name) for y in pair)
-    return ir.move_axis(ir.gather(x, [places], len(rows)), len(rows), axis)
-
-
 class Indexable(np.ndarray[Any, Any]):
     """NumPy data that also takes Arrays as indices, which NumPy has no protocol for."""
 
@@ -118,9 +80,9 @@ class Indexable(np.ndarray[Any, Any]):
         return array[()] if return_scalar else array.view(Indexable)
 
 
-def _entry(entry: Any, takes_traced_mask: bool) -> Any:
+def to_entry(entry: Any, takes_traced_mask: bool) -> Any:
     """One part of a key as None, Ellipsis, a slice, a size, NumPy data or an integer node."""
-    if not _is_position(entry):
+    if not is_position(entry):
         return entry
     if isinstance(entry, NamedSize | int | np.integer) and not isinstance(entry, bool):
         return to_size(entry, "index")
@@ -164,21 +126,21 @@ def _wrong_kind(got: str) -> IndexingError:
     )
 
 
-def _is_position(entry: Any) -> bool:
+def is_position(entry: Any) -> bool:
     return not (entry is None or entry is ... or isinstance(entry, slice))
 
 
-def _is_mask(entry: Any) -> bool:
+def is_mask(entry: Any) -> bool:
     return isinstance(entry, np.ndarray | Node) and entry.dtype == BOOL
 
 
 def _axes_taken(entry: Any) -> int:
-    return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
+    return 0 if entry is None or entry is ... else entry.ndim if is_mask(entry) else 1
 
 
 def locate(shape: Shape, dtype: DType, key: Any, takes_traced_mask: bool = False) -> Key:
     """What `key` means for an array of this type."""
-    entries = [_entry(x, takes_traced_mask) for x in (key if isinstance(key, tuple) else (key,))]
+    entries = [to_entry(x, takes_traced_mask) for x in (key if isinstance(key, tuple) else (key,))]
     runs: list[Run] = []
     picks: list[Run] = []
     arrays: dict[int, Node] = {}
@@ -193,16 +155,16 @@ def locate(shape: Shape, dtype: DType, key: Any, takes_traced_mask: bool = False
             picks.append(_pick(axis, shape[axis], entry))
         else:
             taken = Selection.whole(shape).runs[axis : axis + _axes_taken(entry)]
-            if _is_mask(entry) and entry.shape != tuple(run.length for run in taken):
+            if is_mask(entry) and entry.shape != tuple(run.length for run in taken):
                 raise IndexingError(
                     f"index: a mask of shape {entry.shape} does not fit "
                     f"{type_text(dtype, shape)} at axis {axis}."
                 )
-            if _is_mask(entry) and isinstance(entry, Node):
+            if is_mask(entry) and isinstance(entry, Node):
                 masks.append((len(runs), entry))
                 runs += taken
             else:
-                lists = np.atleast_1d(entry).nonzero() if _is_mask(entry) else [entry]
+                lists = np.atleast_1d(entry).nonzero() if is_mask(entry) else [entry]
                 for indices, run in zip(lists, taken or [Run(NEW)], strict=True):
                     arrays[len(runs)] = _checked(indices, run.length)
                     runs.append(run)
@@ -232,7 +194,7 @@ def _of_one_shape(arrays: dict[int, Node]) -> dict[int, Node]:
 
 def _are_adjacent(entries: list[Any]) -> bool:
     """Whether the arrays' axes stay in place. Beside an array, an integer counts as one."""
-    places = [place for place, entry in enumerate(entries) if _is_position(entry)]
+    places = [place for place, entry in enumerate(entries) if is_position(entry)]
     return not places or places[-1] - places[0] < len(places)
 
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import Array
-from graphc.arrays.library import borrowed, operation, plain
-from graphc.arrays.operands import common_size, to_node
-from graphc.arrays.shapes import diagonal_of, flat
+from graphc.functions.decorators import borrowed, operation, plain
+from graphc.functions.shapes import diagonal_of
 from graphc.ir import Node
+from graphc.tracing.array import Array
+from graphc.tracing.operands import common_size, flat, to_node
 from graphc_runtime.dtypes import BOOL, INT64, to_dtype
 from graphc_runtime.errors import ArgumentError, ShapeError
 from graphc_runtime.sizes import Size, estimate

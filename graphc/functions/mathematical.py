@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from graphc.arrays.array import FUNCTIONS, Array
-from graphc.arrays.creation import asarray, zeros_like
-from graphc.arrays.elementwise import (
+from graphc.functions.creation import asarray, zeros_like
+from graphc.functions.decorators import composite, plain
+from graphc.functions.elementwise import (
     Function,
     copysign,
     invert,
-    isfinite,
     isinf,
     isnan,
     maximum,
@@ -24,19 +23,18 @@ from graphc.arrays.elementwise import (
     ufunc,
     where,
 )
-from graphc.arrays.library import composite, plain
-from graphc.arrays.operands import holds_array, promote, to_int
-from graphc.arrays.tracing import tracing
+from graphc.functions.logic import isneginf, isposinf
 from graphc.ir import Node
+from graphc.tracing.array import FUNCTIONS, Array
+from graphc.tracing.context import tracing
+from graphc.tracing.operands import to_int
 from graphc_runtime.dtypes import FLOAT64
-from graphc_runtime.errors import ShapeError
 
 # fmt: off
 __all__ = [
-    "allclose", "around", "array_equal", "bitwise_invert", "conj", "conjugate", "deg2rad",
-    "degrees", "divmod", "fix", "float_power", "fmax", "fmin", "heaviside", "imag", "isclose",
-    "iscomplexobj", "isneginf", "isposinf", "isrealobj", "logaddexp", "logaddexp2", "nan_to_num",
-    "rad2deg", "radians", "real", "round", "select", "signbit", "sinc",
+    "around", "bitwise_invert", "conj", "conjugate", "deg2rad", "degrees", "divmod", "fix",
+    "float_power", "fmax", "fmin", "heaviside", "imag", "logaddexp", "logaddexp2", "nan_to_num",
+    "rad2deg", "radians", "real", "round", "signbit", "sinc",
 ]
 # fmt: on
 
@@ -110,18 +108,6 @@ def imag(val: Any) -> Any:
     return zeros_like(val)
 
 
-@plain
-def iscomplexobj(x: Any) -> bool:
-    """Whether the dtype is complex, which an Array's never is."""
-    return not holds_array(x) and bool(np.iscomplexobj(x))
-
-
-@plain
-def isrealobj(x: Any) -> bool:
-    """Whether the dtype is not complex."""
-    return not iscomplexobj(x)
-
-
 @composite
 def round(a: Any, decimals: int = 0) -> Any:
     """The nearest number with so many decimals; ties go to the even one."""
@@ -146,18 +132,6 @@ def sinc(x: Any) -> Any:
 
 
 @composite
-def isposinf(x: Any) -> Any:
-    """Whether each element is infinite and positive."""
-    return asarray(x) == math.inf
-
-
-@composite
-def isneginf(x: Any) -> Any:
-    """Whether each element is infinite and negative."""
-    return asarray(x) == -math.inf
-
-
-@composite
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     """With numbers in place of NaN and the infinities."""
     x = result = asarray(x)
@@ -166,38 +140,4 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
         result = where(isposinf(x), limits.max if posinf is None else posinf, result)
         result = where(isneginf(x), limits.min if neginf is None else neginf, result)
         result = where(isnan(x), nan, result).astype(x.dtype)
-    return result
-
-
-@composite
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    """Whether `abs(a - b) <= atol + rtol * abs(b)` at each element."""
-    a, b, _ = map(Array, promote([a, b, 1.0], "isclose"))
-    is_close = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
-    return is_close | (isnan(a) & isnan(b)) if equal_nan else is_close
-
-
-@composite
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    """Whether `isclose` holds everywhere."""
-    return isclose(a, b, rtol, atol, equal_nan).all()
-
-
-@plain
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    """Whether two arrays have one shape and equal elements."""
-    a, b = asarray(a1), asarray(a2)
-    if a.shape != b.shape:
-        return asarray(False)[()]
-    return ((a == b) | (isnan(a) & isnan(b) if equal_nan else False)).all()
-
-
-@composite
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    """The choice whose condition is the first to hold."""
-    if len(condlist) != len(choicelist):
-        raise ShapeError(f"select: got {len(condlist)} conditions and {len(choicelist)} choices.")
-    *choices, result = promote([*choicelist, default], "select")
-    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
-        result = where(condition, choice, result)
     return result

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.arrays.array import FUNCTIONS, Array, is_weak
-from graphc.arrays.library import creation, operation, plain
-from graphc.arrays.operands import (
+from graphc.functions.decorators import composite, creation, operation, plain
+from graphc.functions.elementwise import where
+from graphc.ir import Node
+from graphc.tracing.array import FUNCTIONS, Array, is_weak
+from graphc.tracing.operands import (
     broadcast_together,
     expand,
     promote,
@@ -17,7 +19,6 @@ from graphc.arrays.operands import (
     to_shape,
     to_size,
 )
-from graphc.ir import Node
 from graphc_runtime.dtypes import FLOAT64, INT64, DType, as_data, is_integer, to_dtype
 from graphc_runtime.errors import RangeError
 from graphc_runtime.sizes import Shape
@@ -25,7 +26,8 @@ from graphc_runtime.sizes import Shape
 # fmt: off
 __all__ = [
     "arange", "array", "asarray", "astype", "copy", "empty", "empty_like", "eye", "full",
-    "full_like", "identity", "linspace", "ones", "ones_like", "zeros", "zeros_like",
+    "full_like", "geomspace", "identity", "linspace", "logspace", "ones", "ones_like", "zeros",
+    "zeros_like",
 ]
 # fmt: on
 
@@ -195,3 +197,17 @@ def _linspace(start: Any, stop: Any, num: Any, endpoint: bool, dtype: Any, axis:
     values = ir.move_axis(values, 0, to_axis(axis, values.ndim, "linspace"))
     wanted = _dtype(dtype, "linspace") or values.dtype
     return ir.cast(ir.FLOOR(values) if is_integer(wanted) else values, wanted)
+
+
+@composite
+def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
+    """`num` values in a constant ratio. The ends must have one sign."""
+    first, last = asarray(start, FLOAT64), asarray(stop, FLOAT64)
+    parts = linspace(zeros_like(last / first), 1, num, endpoint)
+    return where(parts == 1, last, first * (last / first) ** parts)
+
+
+@composite
+def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
+    """Powers of `base` with evenly spaced exponents."""
+    return base ** linspace(start, stop, num, endpoint)

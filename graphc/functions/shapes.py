@@ -1,15 +1,20 @@
 """The functions that rearrange and join arrays, and those that ask about their types."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from graphc import derive, ir
-from graphc.arrays.array import FUNCTIONS, Array, is_weak
-from graphc.arrays.library import operation, shared, view
-from graphc.arrays.operands import (
+from graphc.functions.creation import asarray
+from graphc.functions.decorators import operation, plain, shared, view
+from graphc.ir import Node
+from graphc.tracing.array import FUNCTIONS, Array, is_weak
+from graphc.tracing.named_sizes import user_size
+from graphc.tracing.operands import (
+    common_shape,
     expand,
+    flat,
+    move_axes,
     promote_arrays,
     stacked,
     to_axes,
@@ -19,16 +24,15 @@ from graphc.arrays.operands import (
     to_shape,
     to_sizes,
 )
-from graphc.ir import Node
-from graphc_runtime.dtypes import DType, to_dtype
+from graphc_runtime.dtypes import BOOL, DType, to_dtype
 from graphc_runtime.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
 from graphc_runtime.sizes import Size, is_never_negative, product
 
 # fmt: off
 __all__ = [
-    "broadcast_to", "concat", "concatenate", "diagonal", "expand_dims", "hstack",
-    "matrix_transpose", "moveaxis", "ndim", "ravel", "reshape", "result_type", "shape", "size",
-    "squeeze", "stack", "swapaxes", "transpose", "vstack",
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "concatenate", "diagonal",
+    "expand_dims", "hstack", "matrix_transpose", "moveaxis", "ndim", "ravel", "reshape",
+    "result_type", "shape", "size", "squeeze", "stack", "swapaxes", "transpose", "vstack",
 ]
 # fmt: on
 
@@ -60,10 +64,6 @@ def _reshape(x: Node, shape: Any, order: str, name: str) -> Node:
 
 def _reverse(x: Node) -> Node:
     return ir.transpose(x, reversed(range(x.ndim)))
-
-
-def flat(x: Node) -> Node:
-    return ir.reshape(x, (product(x.shape),))
 
 
 @view
@@ -103,12 +103,6 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Node:
     if len(old) != len(new):
         raise AxisError(f"moveaxis: cannot move {len(old)} axes to {len(new)} places.")
     return move_axes(x, old, new)
-
-
-def move_axes(x: Node, old: Iterable[int], new: Iterable[int]) -> Node:
-    moved = dict(zip(new, old, strict=True))
-    others = iter(ir.other_axes(x.ndim, moved.values()))
-    return ir.transpose(x, [moved[a] if a in moved else next(others) for a in range(x.ndim)])
 
 
 @view
@@ -233,3 +227,21 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 
 FUNCTIONS.update(shape=shape, ndim=ndim, size=size, result_type=result_type)
+
+
+@plain
+def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
+    """The shape that the shapes broadcast to."""
+    nodes = [ir.full(0, BOOL, to_shape(shape, "broadcast_shapes")) for shape in args]
+    return tuple(map(user_size, common_shape(nodes, "broadcast_shapes")))
+
+
+@plain
+def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
+    """The arrays, repeated to one shape."""
+    arrays, name = list(map(asarray, args)), "broadcast_arrays"
+    shape = broadcast_shapes(*(x.shape for x in arrays))
+    return tuple(
+        x if to_shape(x.shape, name) == to_shape(shape, name) else broadcast_to(x, shape)
+        for x in arrays
+    )

@@ -1,0 +1,77 @@
+"""Searching and counting, made from the reductions."""
+
+from typing import Any
+
+from graphc import ir
+from graphc.functions import elementwise, reductions
+from graphc.functions.creation import arange, asarray, zeros_like
+from graphc.functions.decorators import composite
+from graphc.functions.elementwise import isnan, maximum, minimum
+from graphc.functions.shapes import concatenate, expand_dims
+from graphc.tracing.array import Array
+from graphc.tracing.operands import to_axis
+from graphc_runtime.dtypes import INT64
+from graphc_runtime.errors import OptionError, ShapeError
+
+__all__ = ["argmax", "argmin", "count_nonzero", "searchsorted"]
+
+
+SHORT_TABLE = 16  # up to this length, comparing with every entry beats a binary search
+
+
+@composite
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """How many entries along the axes are not zero."""
+    return asarray(a, bool).sum(axis, keepdims=keepdims)
+
+
+def _place_of(extremum: Any, a: Any, axis: Any, keepdims: bool, name: str) -> Any:
+    x = asarray(a)
+    if axis is None:
+        place = _place_of(extremum, x.ravel(), 0, False, name)
+        return place[(None,) * x.ndim] if keepdims else place
+    axis = to_axis(axis, x.ndim, name)
+    if x.shape[axis] == 0:
+        raise ShapeError(f"{name}: axis {axis} of {x!r} must not be empty.")
+    places = expand_dims(arange(x.shape[axis]), ir.other_axes(x.ndim, [axis]))
+    is_best = (x == extremum(x, axis, keepdims=True)) | isnan(x)
+    return elementwise.where(is_best, places, x.shape[axis]).min(axis, keepdims=keepdims)
+
+
+@composite
+def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """The index of the first largest entry, or of the first NaN."""
+    return _place_of(reductions.max, a, axis, keepdims, "argmax")
+
+
+@composite
+def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """The index of the first smallest entry, or of the first NaN."""
+    return _place_of(reductions.min, a, axis, keepdims, "argmin")
+
+
+@composite
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    """Where each of `v` would go in a sorted vector."""
+    if side not in ("left", "right"):
+        raise OptionError(f"searchsorted: expected the side 'left' or 'right', got {side!r}.")
+    table, v = asarray(a) if sorter is None else asarray(a)[sorter], asarray(v)
+    if table.ndim != 1:
+        raise ShapeError(f"searchsorted: expected a vector to search, got {table!r}.")
+
+    def precedes(entry: Any, value: Any) -> Any:  # NaN sorts last
+        if side == "right":
+            return (entry <= value) | isnan(value)
+        return ~(entry >= value) & ~isnan(entry)
+
+    (length,) = table.shape
+    if isinstance(length, int) and length <= SHORT_TABLE:
+        return precedes(table, v[..., None]).sum(-1)
+    is_named = isinstance(length, Array)
+    table = concatenate([table, zeros_like(table, shape=1)]) if is_named else table  # never empty
+    count = zeros_like(v, INT64)
+    for bit in reversed(range(32 if is_named else length.bit_length())):
+        trial = count + 2**bit
+        entry = Array(ir.gather(table._node, [maximum(minimum(trial, length) - 1, 0)._node]))
+        count = elementwise.where((trial <= length) & precedes(entry, v), trial, count)
+    return count
