@@ -40,7 +40,7 @@ def test_every_layout_of_every_dtype(target):
     for shape in [(5, 7), (1, 1), (0, 7), (5, 0)]:
         plain = [sample(each, dtype) for each in (shape, ()) for dtype in DTYPES]
         for name, layout in LAYOUTS.items():
-            for arrays in (plain, list(map(layout, plain))):  # the first arms the shortcut
+            for arrays in (plain, list(map(layout, plain))):  # the first arms the fast path
                 for got, want in zip(f(arrays), function(plain), strict=True):
                     same(got, want, f"{name} {shape}")
 

@@ -47,7 +47,7 @@ class CTarget:
             built = CProgram(*parts, Code(self.source), bridge)
             if is_loaded:
                 built.load()
-        self.bind, self.run, self.shortcut = built.bind, built.run, built.shortcut
+        self.bind, self.run, self.fast_path = built.bind, built.run, built.fast_path
         self.workspace_bytes, self.to_save = built.workspace_bytes, built.to_save
 
     def __getstate__(self) -> dict[str, Any]:

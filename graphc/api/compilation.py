@@ -17,7 +17,7 @@ from graphc.ir import Node
 from graphc.tracing import Array
 from graphc.tracing.conditions import conditions_of
 from graphc_runtime.errors import ArgumentError, Origin, ShapeError, UnsupportedError, user_line
-from graphc_runtime.shortcuts import always_miss
+from graphc_runtime.fast_path import always_miss
 from graphc_runtime.signature import Assumption, Signature, Slot
 from graphc_runtime.sizes import Polynomial, names
 from graphc_runtime.trees import Structure
@@ -57,7 +57,7 @@ class Compiled(Inspectable):
         return reduction(self)
 
     def _pickled_state(self, by_name: bool) -> dict[str, Any]:
-        return vars(self) | {"_shortcuts": {}, "_shortcut": always_miss}
+        return vars(self) | {"_fast_paths": {}, "_fast_path": always_miss}
 
     def export(
         self, folder: str | os.PathLike[str], name: str, *, quote_source: bool = False

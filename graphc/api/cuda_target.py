@@ -36,7 +36,7 @@ class CudaTarget:
         self.source, self.plan = cuda_source(loops), launch_plan(loops)
         parts = signature, loops.constants, loops.check_sites
         self._built = built = CudaProgram(*parts, self.plan, self.source, device)
-        self.bind, self.run, self.shortcut = built.bind, built.run, built.shortcut
+        self.bind, self.run, self.fast_path = built.bind, built.run, built.fast_path
         self.workspace_bytes, self.to_save = built.workspace_bytes, built.to_save
         self.kernels = built.kernels
 

@@ -26,7 +26,7 @@ from graphc_runtime.cuda.arguments import on_device
 from graphc_runtime.dtypes import Data, as_data, to_dtype
 from graphc_runtime.errors import ArgumentError, DTypeError
 from graphc_runtime.exactness import exactly
-from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
+from graphc_runtime.fast_path import MISS, FastPath, always_miss
 from graphc_runtime.signature import Slot
 from graphc_runtime.trees import Structure, flatten
 
@@ -79,9 +79,9 @@ class _Version(NamedTuple):
             complete = compiled._effects.completion(compiled._signature, watch.arrays)
         return cls(watch, build, hidden, complete)
 
-    def shortcut(self) -> Shortcut:
+    def fast_path(self) -> FastPath:
         """For arguments like those of the latest call."""
-        run, hidden, complete = self.build.compiled._shortcut, self.hidden, self.complete
+        run, hidden, complete = self.build.compiled._fast_path, self.hidden, self.complete
         if complete is None:
             return (lambda args: run(args + hidden)) if hidden else run
 
@@ -105,7 +105,7 @@ class _Version(NamedTuple):
 
 
 class Jitted:
-    """What `jit` gives. A call first tries the shortcut of the latest one."""
+    """What `jit` gives. A call first tries the fast path of the latest one."""
 
     _read_in_a_trace = ("_f",)
 
@@ -121,12 +121,12 @@ class Jitted:
         self._versions: dict[object, list[_Version]] = {}
         # One for each process: a fork copies a lock, but not the thread that would release it.
         self._locks: dict[int, threading.RLock] = {}
-        self._latest: tuple[Callable[[], bool], Shortcut] = (bool, always_miss)
+        self._latest: tuple[Callable[[], bool], FastPath] = (bool, always_miss)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (kwargs or _trace_depth()):
-            holds, shortcut = self._latest
-            if holds() and (result := shortcut(args)) is not MISS:
+            holds, fast_path = self._latest
+            if holds() and (result := fast_path(args)) is not MISS:
                 return result
         return self._call(args, kwargs)
 
@@ -235,7 +235,7 @@ class Jitted:
                 version = self._current(key) or self._new_version(key, trace, static, structure)
         result = version.call(*dynamic.values())
         if not (static or kwargs):
-            self._latest = version.watch.holds, version.shortcut()
+            self._latest = version.watch.holds, version.fast_path()
         return result
 
     def _current(self, key: object) -> _Version | None:

@@ -87,7 +87,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type) and records.origin(value)[1]:
             return records.lacking, records.origin(value)
         if isinstance(value, np.dtype) and value.isbuiltin == 1:
-            return np.dtype, (value.char,)  # the very same object, by which a quick call knows it
+            return np.dtype, (value.char,)  # the very same object, by which the fast path knows it
         if hasattr(type(value), "_pickled_state"):
             if _is_importable(value):
                 found = _imported, (value.__module__, value.__qualname__)

@@ -13,8 +13,8 @@ from graphc import ir
 from graphc.ir import Node
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OptionError, OutOfMemoryError
+from graphc_runtime.fast_path import FastPath, always_miss
 from graphc_runtime.function import Runner
-from graphc_runtime.shortcuts import Shortcut, always_miss
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product, resolve
 
@@ -59,7 +59,7 @@ class NumPyTarget:
                     raise OutOfMemoryError(f"call: cannot allocate {node.type}.") from None
             raise
 
-    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut:
+    def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
         return always_miss
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:

@@ -15,7 +15,7 @@ from graphc import ir
 from graphc.ir import Node
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import NaNError, Origin, user_line
-from graphc_runtime.shortcuts import Shortcut, always_miss
+from graphc_runtime.fast_path import FastPath, always_miss
 from graphc_runtime.signature import Signature
 
 Index = tuple[int, ...]
@@ -36,7 +36,7 @@ class Watched:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_target"), name)
 
-    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut:
+    def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
         return always_miss
 
     def run(self, arrays: list[Any], sizes: dict[str, int]) -> list[Any]:

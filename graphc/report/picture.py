@@ -104,7 +104,7 @@ def dot_text(subject: Subject, found: list[Account], lines: Lines) -> tuple[str,
     statements, arrows = _drawing(flow, boxes, detail)
     caption = f"A box for each {detail.unit}."
     if len(arrows) > MOST_ARROWS:
-        arrows = _without_shortcuts(arrows)
+        arrows = _transitive_reduction(arrows)
         caption += " An arrow is left out where a longer path implies it."
     style = 'fontname="Helvetica" fontsize=10'
     settings = [
@@ -217,7 +217,7 @@ def _drawing(flow: _Flow, boxes: list[Hashable], detail: _Detail) -> tuple[list[
     return statements, list(arrows)
 
 
-def _without_shortcuts(arrows: list[Arrow]) -> list[Arrow]:
+def _transitive_reduction(arrows: list[Arrow]) -> list[Arrow]:
     """Fewer arrows, along which each box still reaches all that it did."""
     heads: dict[str, set[str]] = defaultdict(set)
     for tail, head in arrows:

@@ -12,7 +12,7 @@ import numpy as np
 from graphc_runtime import native, openblas
 from graphc_runtime.dtypes import Data, type_text
 from graphc_runtime.errors import OutOfMemoryError
-from graphc_runtime.shortcuts import MISS, Shortcut, make_shortcut
+from graphc_runtime.fast_path import MISS, FastPath, make_fast_path
 from graphc_runtime.signature import CheckSite, Signature, Slot, index_error
 from graphc_runtime.sizes import Size, resolve
 
@@ -75,14 +75,14 @@ class Executable:
             raise RuntimeError("graphc does not know how this Python or NumPy lays out its arrays.")
         return results
 
-    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut:
+    def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
         """A function of a tuple of arguments that are laid out and sized as these were."""
         plan = self._plan(sizes)
         scope = {"run": self._call, "plan": _address(plan[0])}
         scope |= {"failed": self._failed, "keep_alive": plan}
         shapes = self._result_shapes(sizes)
         _keep_pages_of(8 * sum(map(math.prod, shapes)))
-        return make_shortcut(self.signature, leaf_types, shapes, scope)
+        return make_fast_path(self.signature, leaf_types, shapes, scope)
 
     def _result_shapes(self, sizes: dict[str, int]) -> list[tuple[int, ...]]:
         return [tuple(resolve(s, sizes) for s in slot.shape) for slot in self.signature.results]

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 import numpy as np
 
 from graphc_runtime.errors import ArgumentError, TracingError
+from graphc_runtime.fast_path import MISS, FastPath, always_miss
 from graphc_runtime.files import replacing
 from graphc_runtime.overlaps import require_apart
-from graphc_runtime.shortcuts import MISS, Shortcut, always_miss
 from graphc_runtime.signature import Signature, as_result
 
 if TYPE_CHECKING:
     from graphc_runtime.programs import Program
 
-MOST_SHORTCUTS = 64  # for as many sets of named sizes
+MOST_FAST_PATHS = 64  # for as many sets of named sizes
 
 
 class Runner(Protocol):
@@ -31,7 +31,7 @@ class Runner(Protocol):
 
     def run(self, arrays: list[Any], sizes: dict[str, int]) -> list[Any]: ...
 
-    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut: ...
+    def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath: ...
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int: ...
 
@@ -56,11 +56,11 @@ class Function:
     def __init__(self, signature: Signature, target: Runner, nodes: int) -> None:
         self._signature, self._target, self._nodes = signature, target, nodes
         self._sizes = dict.fromkeys(signature.size_sources, 0)
-        self._shortcuts: dict[object, Shortcut] = {}
-        self._shortcut: Shortcut = always_miss
+        self._fast_paths: dict[object, FastPath] = {}
+        self._fast_path: FastPath = always_miss
 
     def __call__(self, *arguments: Any) -> Any:
-        result = self._shortcut(arguments)
+        result = self._fast_path(arguments)
         return self._call(arguments) if result is MISS else result
 
     def __repr__(self) -> str:
@@ -73,7 +73,7 @@ class Function:
     def __deepcopy__(self, memo: Any = None) -> Self:
         """The code and the constants never change, so a copy shares them."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _shortcuts={})
+        vars(twin).update(vars(self), _fast_paths={})
         return twin
 
     __copy__ = __deepcopy__
@@ -106,7 +106,7 @@ class Function:
         return saved.encode(self._signature, program, self._nodes, self._written, quote_source)
 
     def _call(self, arguments: Sequence[Any]) -> Any:
-        """The general way, which checks and converts; it also prepares the quick one."""
+        """The slow path, which checks and converts; it also prepares the fast one."""
         leaves = self._signature.leaves(arguments)
         try:
             arrays, sizes = self._target.bind(leaves)
@@ -119,10 +119,10 @@ class Function:
         self._sizes = sizes
         kinds = [type(x) if isinstance(x, float | int | np.generic) else np.ndarray for x in leaves]
         key = (*kinds, *sizes.values())
-        if key not in self._shortcuts and len(self._shortcuts) >= MOST_SHORTCUTS:
-            self._shortcuts = {}
-        shortcut = self._shortcuts.get(key) or self._target.shortcut(kinds, sizes)
-        self._shortcut = self._shortcuts[key] = shortcut
+        if key not in self._fast_paths and len(self._fast_paths) >= MOST_FAST_PATHS:
+            self._fast_paths = {}
+        fast_path = self._fast_paths.get(key) or self._target.fast_path(kinds, sizes)
+        self._fast_path = self._fast_paths[key] = fast_path
         return self._signature.result_tree.build(map(as_result, results))
 
 

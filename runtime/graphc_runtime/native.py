@@ -111,7 +111,7 @@ def call_threads() -> int:
 
 @contextlib.contextmanager
 def without_pool() -> Iterator[None]:
-    """Meanwhile, what this thread runs in the general way gets no other thread."""
+    """Meanwhile, what this thread runs on the slow path gets no other thread."""
     token = _IS_ALONE.set(True)
     try:
         yield

@@ -12,7 +12,7 @@ from graphc_runtime.cuda.plan import Plan
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import CompilerError, DeviceError
 from graphc_runtime.executable import Executable, Needs
-from graphc_runtime.shortcuts import Shortcut
+from graphc_runtime.fast_path import FastPath
 from graphc_runtime.signature import CheckSite, Signature
 from graphc_runtime.toolchain.code import Code
 
@@ -62,8 +62,8 @@ class CProgram(_Program):
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
         return self.load().run(arrays, sizes)
 
-    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut:
-        return self.load().shortcut(leaf_types, sizes)
+    def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
+        return self.load().fast_path(leaf_types, sizes)
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         return self.needs.workspace_bytes(sizes)
@@ -112,8 +112,8 @@ class CudaProgram(_Program):
     def run(self, arrays: list[Any], sizes: dict[str, int]) -> list[Any]:
         return self.load().run(arrays, sizes)
 
-    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut:
-        return self.load().shortcut(leaf_types, sizes)
+    def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
+        return self.load().fast_path(leaf_types, sizes)
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         return self.load().workspace_bytes(sizes)

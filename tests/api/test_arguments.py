@@ -1,4 +1,4 @@
-"""What a compiled function accepts and refuses, at its first call and once a shortcut is armed."""
+"""What a compiled function accepts and refuses, at its first call and once a fast path is armed."""
 
 import pickle
 

@@ -206,7 +206,7 @@ def test_witnesses_spare_the_test_until_a_write():
     assert all(holds() for _ in range(1000)) and len(tests) < 200
 
 
-def test_the_quick_call_follows_too_but_a_compiled_function_does_not(target):
+def test_the_fast_path_follows_too_but_a_compiled_function_does_not(target):
     weights, k = np.ones(3), 1.0
     f = gc.jit(lambda x: k * (weights @ x), target)
     snapshot = f.compile(X)

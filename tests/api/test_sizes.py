@@ -17,7 +17,7 @@ def test_one_function_serves_every_size(target):
             assert_allclose(got, value, atol=1e-10, strict=True)
 
 
-def test_more_sizes_than_shortcuts(target):
+def test_more_sizes_than_fast_paths(target):
     f = gc.jit(np.sum, target).compile(gc.input("x", ("n",)))
     for n in [*range(150), 0, 0]:
         assert f(np.ones(n)) == n

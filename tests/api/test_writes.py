@@ -215,7 +215,7 @@ def test_a_write_to_one_of_two_that_overlap(caller):
             f(*pair)
 
 
-def test_the_quick_call_finds_an_overlap(target):
+def test_the_fast_path_finds_an_overlap(target):
     f, whole = gc.jit(axpy, target), np.ones(6)
     f(whole[:3], whole[3:])
     with pytest.raises(gc.ArgumentError, match="x, which the function writes to"):

@@ -65,7 +65,7 @@ def address(array):
 @pytest.mark.parametrize("rows", [0, 1, 100])
 def test_results_are_where_the_arguments_are(scaled, rows):
     x = X[:rows]
-    for _ in range(2):  # the second call takes the shortcut
+    for _ in range(2):  # the second call takes the fast path
         assert_scaled(scaled(x, W), x, np.ndarray)
         assert type(scaled(x, W)["total"]) is np.float64
         assert_scaled(scaled(gc.to_device(x), gc.to_device(W)), x, gc.DeviceArray)

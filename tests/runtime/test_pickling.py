@@ -14,7 +14,7 @@ import sympy
 from numpy.testing import assert_allclose
 
 import graphc as gc
-from graphc_runtime.shortcuts import MISS
+from graphc_runtime.fast_path import MISS
 
 X = np.linspace(0.1, 0.9, 3)
 
@@ -39,7 +39,7 @@ def test_a_compiled_function_needs_no_compiler_again(cpu_target, monkeypatch):
         assert type(got) is Local and type(g) is gc.Compiled
         assert_allclose([got.total, got.rest["picked"]], [(table @ X).sum(), 0.9])
         assert_allclose(got.rest["solved"], X)
-        assert cpu_target == "numpy" or g._shortcut((p, X, -1)) is not MISS
+        assert cpu_target == "numpy" or g._fast_path((p, X, -1)) is not MISS
         assert g.source == original.source and g.explain() == original.explain()
         with pytest.raises(gc.IndexingError, match=r"x\[i\]"):
             g(p, X, 3)

@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import graphc as gc
 import graphc_runtime
 from graphc_runtime import load
-from graphc_runtime.shortcuts import MISS
+from graphc_runtime.fast_path import MISS
 from graphc_runtime.toolchain import code, compiler, processor
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -123,10 +123,10 @@ def test_a_loaded_function_is_the_same_function(original, saved, no_compiler):
     assert (f.source, repr(f), f.stats) == (original.source, repr(original), original.stats)
 
 
-def test_the_users_own_classes_take_the_quick_way(saved):
+def test_the_users_own_classes_take_the_fast_path(saved):
     f, given = load(saved), arguments()
     f(*given)
-    assert f._shortcut(given) is not MISS
+    assert f._fast_path(given) is not MISS
     swapped = collections.namedtuple("Pair", "right left")(np.float64(2), 1.0)
     assert_allclose(f(*given[:3], swapped, given[4])["pair"].left, TABLE @ given[0].w + 1)
 

@@ -26,7 +26,7 @@ from graphc_runtime.cuda.plan import Plan
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OutOfMemoryError
 from graphc_runtime.executable import allocate
-from graphc_runtime.shortcuts import MISS, Shortcut, shortcut_around
+from graphc_runtime.fast_path import MISS, FastPath, fast_path_around
 from graphc_runtime.signature import CheckSite, Signature, as_result, convert, index_error
 from graphc_runtime.sizes import resolve
 
@@ -84,7 +84,7 @@ class CudaExecutable:
             raise index_error(index, size, self._check_sites[check - 1])
         return [result.array for result in results]
 
-    def shortcut(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> Shortcut:
+    def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
         """A function of a tuple of arguments that are typed and sized as these were."""
         slots = self._signature.arguments
         shapes = [tuple(resolve(size, sizes) for size in slot.shape) for slot in slots]
@@ -106,7 +106,7 @@ class CudaExecutable:
                 )
             return list(map(as_result, self.run(arrays, sizes)))
 
-        return shortcut_around(self._signature, run)
+        return fast_path_around(self._signature, run)
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         kernels = self._kernels.get(self.latest_device)

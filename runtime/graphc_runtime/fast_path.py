@@ -1,7 +1,7 @@
-"""The quick way to call built code: a Python function written for one set of argument types.
+"""The fast path into built code: a Python function written for one set of argument types.
 
 It unpacks the trees, allocates the results and makes one native call, which checks the arrays. If
-anything is not exactly as expected it gives MISS, and the caller takes the general way.
+anything is not exactly as expected it gives MISS, and the caller takes the slow path.
 """
 
 import functools
@@ -18,19 +18,19 @@ from graphc_runtime.signature import Signature
 from graphc_runtime.trees import Structure, assemble
 
 MISS = object()
-Shortcut = Callable[..., Any]
+FastPath = Callable[..., Any]
 
 
 def always_miss(arguments: tuple[Any, ...]) -> Any:
     return MISS
 
 
-def make_shortcut(
+def make_fast_path(
     signature: Signature,
     leaf_types: Sequence[type],
     result_shapes: Sequence[tuple[int, ...]],
     scope: dict[str, Any],
-) -> Shortcut:
+) -> FastPath:
     """`scope` has `run(plan, id(arrays))`, its `plan`, and `failed(status)`, which may raise.
 
     A leaf whose type is not ndarray must have that type again, and is converted. Of the user's
@@ -58,8 +58,8 @@ def make_shortcut(
     return writer.function()
 
 
-def shortcut_around(signature: Signature, run: Callable[[list[Any]], Any]) -> Shortcut:
-    """A shortcut that only sees to the trees: `run` gives leaves for leaves, or MISS."""
+def fast_path_around(signature: Signature, run: Callable[[list[Any]], Any]) -> FastPath:
+    """A fast path that only sees to the trees: `run` gives leaves for leaves, or MISS."""
     writer = _Writer({"run": run})
     results = writer.assign(f"run([{', '.join(writer.unpack_arguments(signature))}])")
     writer.require(f"{results} is not MISS")
@@ -91,12 +91,14 @@ class _Writer:
         self.scope |= {"exactly": exactly, "kind_of": records.kind_of, **scope}
         self.lines: list[str] = []
 
-    def function(self) -> Shortcut:
-        # The general way explains a lack of memory, and may need less for these arguments.
+    def function(self) -> FastPath:
+        # The slow path explains a lack of memory, and may need less for these arguments.
         body = ["try:", *(f"    {line}" for line in self.lines), "except MemoryError: return MISS"]
-        exec(_compiled("\n    ".join(["def shortcut(arguments):", *body])), self.scope)
-        shortcut: Shortcut = self.scope.pop("shortcut")  # no cycle, so the library unloads promptly
-        return shortcut
+        exec(_compiled("\n    ".join(["def fast_path(arguments):", *body])), self.scope)
+        fast_path: FastPath = self.scope.pop(
+            "fast_path"
+        )  # no cycle, so the library unloads promptly
+        return fast_path
 
     def constant(self, value: Any) -> str:
         name = f"c{len(self.scope)}"
