@@ -74,7 +74,7 @@ class Compiled(Inspectable):
         )
 
 
-class Writing(Compiled):
+class Mutating(Compiled):
     """One that writes to its arguments."""
 
     _effects: Effects
@@ -121,9 +121,9 @@ class Traced(NamedTuple):
         return [node for _, tree in self.arguments for node in tree.nodes]
 
     def compiled(self, target: str, find_nan: bool, finished: list[Node] | None = None) -> Compiled:
-        kind = Writing if self.effects.written else Compiled
+        kind = Mutating if self.effects.written else Compiled
         compiled = kind(self.arguments, self.results, self.primal, target, find_nan, finished)
-        if isinstance(compiled, Writing):
+        if isinstance(compiled, Mutating):
             compiled._effects, compiled._written = self.effects, self.effects.written
         return compiled
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.api import writes
-from graphc.api.staging import Function, Stage, Tree, to_tree, wraps
+from graphc.api.staging import Function, TransformContext, Tree, to_tree, wraps
 from graphc.ir import Course, Node
 from graphc.tracing import Array, is_weak, to_node
 from graphc.tracing.operands import to_size
@@ -24,10 +24,10 @@ def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bo
     """Call `carry, y = f(carry, x)` for each row `x` of `xs`; give the last carry and the stacked
     `y`s. With `reverse`, go from the last row to the first."""
     wraps(f, "scan")
-    stage = Stage("scan", (init, xs, length))
+    context = TransformContext("scan", (init, xs, length))
     leaves, structure = flatten(xs, split=True)
     paths = structure.paths("scan: xs")
-    arrays = list(map(stage.hold, leaves, paths))
+    arrays = list(map(context.hold, leaves, paths))
     course = Course(_length(arrays, paths, length), bool(reverse))
     stacked: list[Tree] = []
 
@@ -43,15 +43,15 @@ def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bo
 
         return ir.loop(course, step, carry.initial, arrays)
 
-    carry = _Carry(stage, init)
+    carry = _Carry(context, init)
     last, stacks = carry.settle(build)
-    return stage.finish((carry.structure.build(last), stacked[-1].structure.build(stacks)))
+    return context.finish((carry.structure.build(last), stacked[-1].structure.build(stacks)))
 
 
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """Replace the value by `body_fun(value)` as long as `cond_fun(value)` holds."""
     wraps(cond_fun, "while_loop"), wraps(body_fun, "while_loop")
-    stage = Stage("while_loop", init_val)
+    context = TransformContext("while_loop", init_val)
 
     def build(carry: _Carry) -> Pair:
         def goes_on(states: Sequence[Node]) -> Node:
@@ -66,17 +66,19 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
         with ir.recording() as made:
             return ir.loop(Course(None, guarded=True), step, initial, made=made)
 
-    carry = _Carry(stage, init_val)
-    return stage.finish(carry.structure.build(carry.settle(build)[0][1:]))
+    carry = _Carry(context, init_val)
+    return context.finish(carry.structure.build(carry.settle(build)[0][1:]))
 
 
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
     """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`. Only that one runs."""
     wraps(true_fun, "cond"), wraps(false_fun, "cond")
-    stage = Stage("cond", (pred, operands))
-    guard = _condition(pred if isinstance(pred, Array) else Array(stage.hold(pred, "cond")), "cond")
+    context = TransformContext("cond", (pred, operands))
+    guard = _condition(
+        pred if isinstance(pred, Array) else Array(context.hold(pred, "cond")), "cond"
+    )
     leaves, structure = flatten(operands)
-    given = list(map(stage.hold, leaves, structure.paths("cond: operands")))
+    given = list(map(context.hold, leaves, structure.paths("cond: operands")))
 
     def traced(branch: Function) -> Any:
         arrays = list(map(Array, given, map(is_weak, leaves)))
@@ -92,7 +94,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
         chosen = [pair[side] for pair in pairs]
         branch = _giving(chosen)
         results = ir.loop(Course(1, guarded=True), branch, [when, *results], made=made)[0][1:]
-    return stage.finish(tree.build(results))
+    return context.finish(tree.build(results))
 
 
 def _giving(values: list[Node]) -> ir.Step:
@@ -102,10 +104,10 @@ def _giving(values: list[Node]) -> ir.Step:
 class _Carry:
     """A loop's carry. A Python number in it takes the dtype that the first step gives it."""
 
-    def __init__(self, stage: Stage, init: Any) -> None:
+    def __init__(self, context: TransformContext, init: Any) -> None:
         leaves, self.structure = flatten(init)
-        self.name = f"{stage.name}: carry"
-        self.initial = list(map(stage.hold, leaves, self.structure.paths(self.name)))
+        self.name = f"{context.name}: carry"
+        self.initial = list(map(context.hold, leaves, self.structure.paths(self.name)))
         self._weak = list(map(is_weak, leaves))
 
     def tree(self, nodes: Sequence[Node]) -> Any:

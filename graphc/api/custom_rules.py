@@ -89,7 +89,7 @@ class custom_jvp:
             raise ArgumentError(
                 f"custom_jvp: nondiff_argnums is {self._fixed}, but got {len(args)} arguments."
             )
-        return _Call(self._name, self._fun, self._rule, args, self._fixed).results()
+        return _Application(self._name, self._fun, self._rule, args, self._fixed).results()
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The rule takes every parameter by position, those left to their defaults too."""
@@ -111,7 +111,7 @@ class custom_jvp:
         return positional
 
 
-class _Call:
+class _Application:
     """One call, traced on fresh variables."""
 
     def __init__(

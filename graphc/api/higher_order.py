@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphc import derive, ir
-from graphc.api.staging import Function, Stage, Tree, matching, scalar, to_tree, wraps
+from graphc.api.staging import Function, TransformContext, Tree, matching, scalar, to_tree, wraps
 from graphc.api.transforms import Argnums, derivative_of
 from graphc.tracing.operands import to_int
 from graphc_runtime.errors import LimitError, OptionError
@@ -18,14 +18,14 @@ def hvp(fun: Function) -> Function:
     wraps(fun, "hvp")
 
     def product(x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-        stage = Stage("hvp", (x, v, args, kwargs))
-        x, variables = stage.fresh(x, "x")
-        directions = _directions(stage, variables, v, "v")
-        result = stage.call(fun, (x, *args), kwargs)[0]
+        context = TransformContext("hvp", (x, v, args, kwargs))
+        x, variables = context.fresh(x, "x")
+        directions = _directions(context, variables, v, "v")
+        result = context.call(fun, (x, *args), kwargs)[0]
         y = scalar(result, "hvp")
         gradients = derive.gradients([y], [ir.full_like(y, 1)], variables.nodes, "auto")
         slopes = derive.tangents(gradients, directions)
-        return stage.derivative(variables.structure.build(slopes), result)
+        return context.derivative(variables.structure.build(slopes), result)
 
     return product
 
@@ -49,18 +49,20 @@ def taylor(fun: Function, x: Any, direction: Any, order: int) -> list[Any]:
         raise OptionError(f"taylor: expected an order of 0 or more, got {order}.")
     if order > HIGHEST_ORDER:
         raise LimitError(f"taylor: expected an order of at most {HIGHEST_ORDER}, got {order}.")
-    stage = Stage("taylor", (x, direction))
-    x, variables = stage.fresh(x, "x")
-    directions = _directions(stage, variables, direction, "direction")
-    result = stage.call(fun, (x,), {})[0]
+    context = TransformContext("taylor", (x, direction))
+    x, variables = context.fresh(x, "x")
+    directions = _directions(context, variables, direction, "direction")
+    result = context.call(fun, (x,), {})[0]
     outputs = to_tree(result, "taylor: result")
     series = [outputs.nodes]
     for _ in range(order):
         series.append(derive.tangents(series[-1], directions))
-    derivatives: list[Any] = stage.derivative(list(map(outputs.structure.build, series)), result)
+    derivatives: list[Any] = context.derivative(list(map(outputs.structure.build, series)), result)
     return derivatives
 
 
-def _directions(stage: Stage, variables: Tree, tree: Any, name: str) -> dict[ir.Node, ir.Node]:
-    steps = matching(variables, tree, f"{stage.name}: {name}", stage.hold)
+def _directions(
+    context: TransformContext, variables: Tree, tree: Any, name: str
+) -> dict[ir.Node, ir.Node]:
+    steps = matching(variables, tree, f"{context.name}: {name}", context.hold)
     return dict(zip(variables.nodes, steps.values(), strict=True))

@@ -13,12 +13,12 @@ import numpy as np
 
 from graphc import ir
 from graphc.api.captures import Watch, watched
-from graphc.api.compilation import Compiled, Traced, Writing
+from graphc.api.compilation import Compiled, Mutating, Traced
 from graphc.api.primals import primal_of
 from graphc.api.reuse import MOST_FORMS, Build, Builds
 from graphc.api.staging import Function, Tree, to_tree, wraps
 from graphc.api.targets import find_target
-from graphc.api.writes import Call, Completion, Effects
+from graphc.api.writes import Completion, Effects, Functionalization
 from graphc.tracing import Array, is_weak, to_node
 from graphc.tracing.conditions import collecting, declare
 from graphc.tracing.context import DEPTH
@@ -75,7 +75,7 @@ class _Version(NamedTuple):
     @classmethod
     def of(cls, watch: Watch, build: Build, hidden: tuple[Data, ...]) -> "_Version":
         compiled, complete = build.compiled, None
-        if isinstance(compiled, Writing):
+        if isinstance(compiled, Mutating):
             complete = compiled._effects.completion(compiled._signature, watch.arrays)
         return cls(watch, build, hidden, complete)
 
@@ -85,11 +85,11 @@ class _Version(NamedTuple):
         if complete is None:
             return (lambda args: run(args + hidden)) if hidden else run
 
-        def writing(args: tuple[Any, ...]) -> Any:
+        def mutating(args: tuple[Any, ...]) -> Any:
             result = run(args := args + hidden)
             return result if result is MISS else complete(args, result)
 
-        return writing
+        return mutating
 
     def call(self, *args: Any) -> Any:
         result = Compiled.__call__(self.build.compiled, *(args := args + self.hidden))
@@ -155,16 +155,16 @@ class Jitted:
         self._builds.add(state.get("_builds", ()))
 
     def __copy__(self) -> "Jitted":
-        twin = object.__new__(Jitted)
-        twin.__setstate__(self._settings() | {"_builds": self._all_builds()})
-        return twin
+        duplicate = object.__new__(Jitted)
+        duplicate.__setstate__(self._settings() | {"_builds": self._all_builds()})
+        return duplicate
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
         """If it wraps a method or another object, the copy traces a copy of that."""
-        twin = memo[id(self)] = copy.copy(self)
+        duplicate = memo[id(self)] = copy.copy(self)
         f = copy.deepcopy(self._f, memo)
-        vars(twin).update(_f=f, __wrapped__=f)
-        return twin
+        vars(duplicate).update(_f=f, __wrapped__=f)
+        return duplicate
 
     def _settings(self) -> dict[str, Any]:
         left_out = ("_builds", "_versions", "_locks", "_latest")
@@ -200,16 +200,16 @@ class Jitted:
                     sources[id(array)] = np.empty(())  # examples may overlap; calls are checked
             given[place] = structure.build(arrays)
             arguments.append((name, Tree(nodes, structure)))
-        call = self._traced_call(given, len(args), sources, is_outermost=True)
-        updates = call.updates() if call.result is None else []
-        result = tuple(new for _, new in updates) if updates else call.checked_result()
-        written, stored = call.written(), [old for old, _ in updates]
+        pure = self._functionalized(given, len(args), sources, is_outermost=True)
+        updates = pure.updates() if pure.result is None else []
+        result = tuple(new for _, new in updates) if updates else pure.checked_result()
+        written, stored = pure.written(), [old for old, _ in updates]
         effects = Effects(*(tuple(places[id(x)] for x in each) for each in (written, stored)))
         return Traced(arguments, to_tree(result, "jit: result"), primal_of(result), effects)
 
-    def _traced_call(
+    def _functionalized(
         self, given: dict[Place, Any], count: int, sources: dict[int, Any], is_outermost: bool
-    ) -> Call:
+    ) -> Functionalization:
         places = self._dynamic(given, count)
 
         def on_dynamic(*values: Any) -> Any:
@@ -217,7 +217,7 @@ class Jitted:
             return self._f(*[every.pop(position) for position in range(count)], **every)
 
         values, names = [given[x] for x in places], list(map(self._name, places))
-        return Call("jit", on_dynamic, values, names, sources, is_outermost)
+        return Functionalization("jit", on_dynamic, values, names, sources, is_outermost)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
@@ -225,8 +225,8 @@ class Jitted:
         dynamic = {place: static.pop(place) for place in self._dynamic(given, len(args))}
         leaves, structure = flatten(dynamic)
         if _trace_depth() or any(isinstance(leaf, Array) for leaf in leaves):
-            call = self._traced_call(given, len(args), {}, is_outermost=False)
-            return call.store() if call.result is None else call.checked_result()
+            pure = self._functionalized(given, len(args), {}, is_outermost=False)
+            return pure.store() if pure.result is None else pure.checked_result()
         form = structure.exact(), *self._leaf_types(leaves, structure)
         version = self._current(key := (form, *map(self._value, static.items())))
         if version is None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphc import derive, ir
-from graphc.api.staging import Function, Stage, to_tree, wraps
+from graphc.api.staging import Function, TransformContext, to_tree, wraps
 from graphc.ir import Node
 from graphc.tracing import Array
 from graphc.tracing.operands import to_axis, to_shape
@@ -24,7 +24,7 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
 
     @wraps(fun, "vmap")
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        stage = Stage("vmap", (args, kwargs))
+        context = TransformContext("vmap", (args, kwargs))
         leaves, structure = flatten((args, kwargs), split=True)
         positional, named = structure.children
         paths = positional.paths("vmap: args") + named.paths("vmap: kwargs")
@@ -34,15 +34,15 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
         sizes = {} if axis_size is None else {"axis_size": to_shape((axis_size,), "vmap")[0]}
         for place, (axis, path) in enumerate(zip(axes, paths, strict=True)):
             if axis is not None:
-                whole = stage.hold(leaves[place], path)
+                whole = context.hold(leaves[place], path)
                 whole = ir.move_axis(whole, to_axis(axis, whole.ndim, path), 0)
                 example = ir.variable("example", whole.dtype, whole.shape[1:])
                 array, batches[example] = Array(example), whole
-                stage.sources[id(array)], leaves[place] = leaves[place], array
+                context.sources[id(array)], leaves[place] = leaves[place], array
                 sizes[path.removeprefix("vmap: ")] = whole.shape[0]
         size = _one_size(sizes)
-        result = stage.call(fun, *structure.build(leaves))[0]
-        return stage.finish(_stack(result, out_axes, batches, size))
+        result = context.call(fun, *structure.build(leaves))[0]
+        return context.finish(_stack(result, out_axes, batches, size))
 
     return mapped
 

@@ -35,7 +35,7 @@ class Tree(NamedTuple):
         return [(None,) * (node.ndim - len(labels)) + labels for node, labels in pairs]
 
 
-class Stage:
+class TransformContext:
     """One call of a transform, whose errors bear its `name`."""
 
     def __init__(self, name: str, arguments: Any) -> None:
@@ -45,9 +45,9 @@ class Stage:
         self.data: set[Node] = set()  # variables that hold copies of NumPy arguments
         self.sources: dict[int, Any] = {}  # the caller's own, by the id of each fresh Array
 
-    def resumed(self, arguments: Any) -> "Stage":
+    def resumed(self, arguments: Any) -> "TransformContext":
         """A later call that works on this one's graph, as a pullback does."""
-        later = Stage(self.name, arguments)
+        later = TransformContext(self.name, arguments)
         later.is_eager &= not self.values
         later.values, later.data = self.values, set(self.data)
         return later

@@ -5,7 +5,7 @@ from typing import Any
 
 from graphc import derive, ir
 from graphc.api import growth
-from graphc.api.staging import Function, Stage, Tree, matching, scalar, to_tree, wraps
+from graphc.api.staging import Function, TransformContext, Tree, matching, scalar, to_tree, wraps
 from graphc.tracing import Array, is_tracing, is_weak, to_node
 from graphc.tracing.operands import to_int
 from graphc_runtime.components import labelled
@@ -35,12 +35,12 @@ def value_and_grad(
 
     @wraps(fun, "value_and_grad")
     def both(*args: Any, **kwargs: Any) -> Any:
-        stage = Stage("value_and_grad", (args, kwargs))
-        args, variables = _with_variables(stage, args, argnums)
-        result, aux = stage.call(fun, args, kwargs, has_aux)
-        value = scalar(result, stage.name)
-        gradient = _gradient(value, variables, mode, stage.name)
-        return stage.derivative(((value, aux) if has_aux else value, gradient), result)
+        context = TransformContext("value_and_grad", (args, kwargs))
+        args, variables = _with_variables(context, args, argnums)
+        result, aux = context.call(fun, args, kwargs, has_aux)
+        value = scalar(result, context.name)
+        gradient = _gradient(value, variables, mode, context.name)
+        return context.derivative(((value, aux) if has_aux else value, gradient), result)
 
     return both
 
@@ -78,14 +78,14 @@ def jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool = False) -> An
     wraps(fun, "jvp")
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentError("jvp: expected the primals and tangents as tuples, such as `(x,)`.")
-    stage = Stage("jvp", (primals, tangents))
-    args, variables = stage.fresh(tuple(primals), "primals")
-    steps = matching(variables, tuple(tangents), "jvp: tangents", stage.hold)
-    result, aux = stage.call(fun, args, {}, has_aux)
+    context = TransformContext("jvp", (primals, tangents))
+    args, variables = context.fresh(tuple(primals), "primals")
+    steps = matching(variables, tuple(tangents), "jvp: tangents", context.hold)
+    result, aux = context.call(fun, args, {}, has_aux)
     outputs = to_tree(result, "jvp: result")
     slopes = derive.tangents(outputs.nodes, dict(zip(variables.nodes, steps.values(), strict=True)))
     pair = (outputs.structure.build(outputs.nodes), outputs.structure.build(slopes))
-    return stage.derivative((*pair, aux) if has_aux else pair, result)
+    return context.derivative((*pair, aux) if has_aux else pair, result)
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
@@ -94,19 +94,19 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
     The pullback takes a seed like the result, and gives a gradient for each primal.
     """
     wraps(fun, "vjp")
-    stage = Stage("vjp", primals)
-    args, variables = stage.fresh(primals, "primals")
-    result, aux = stage.call(fun, args, {}, has_aux)
+    context = TransformContext("vjp", primals)
+    args, variables = context.fresh(primals, "primals")
+    result, aux = context.call(fun, args, {}, has_aux)
     outputs = to_tree(result, "vjp: result")
 
     def pullback(seed: Any) -> Any:
-        later = stage.resumed(seed)
+        later = context.resumed(seed)
         seeds = matching(outputs, seed, "vjp: seed", later.hold)
         floating = [outputs.nodes[place] for place in seeds]
         gradients = derive.adjoints(floating, list(seeds.values()), variables.nodes)
         return later.derivative(variables.structure.build(gradients), result)
 
-    value, aux = stage.finish((outputs.structure.build(outputs.nodes), aux))
+    value, aux = context.finish((outputs.structure.build(outputs.nodes), aux))
     return (value, pullback, aux) if has_aux else (value, pullback)
 
 
@@ -134,13 +134,13 @@ def derivative_of(
 
     @wraps(fun, name)
     def derivative(*args: Any, **kwargs: Any) -> Any:
-        stage = Stage(name, (args, kwargs))
-        args, variables = _with_variables(stage, args, argnums)
+        context = TransformContext(name, (args, kwargs))
+        args, variables = _with_variables(context, args, argnums)
         with growth.level(name, mode) as level:
-            result, aux = stage.call(fun, args, kwargs, has_aux)
+            result, aux = context.call(fun, args, kwargs, has_aux)
             derived = rule(result, variables)
             level.check(derived)
-        return stage.derivative((derived, aux) if has_aux else derived, result)
+        return context.derivative((derived, aux) if has_aux else derived, result)
 
     return derivative
 
@@ -160,17 +160,19 @@ def _gradient(result: Any, variables: Tree, mode: str, name: str) -> Any:
     return variables.structure.build(gradients)
 
 
-def _with_variables(stage: Stage, args: Any, argnums: Argnums) -> tuple[tuple[Any, ...], Tree]:
+def _with_variables(
+    context: TransformContext, args: Any, argnums: Argnums
+) -> tuple[tuple[Any, ...], Tree]:
     """The arguments with fresh variables at `argnums`, and the tree that a derivative has."""
     numbers = argnums if isinstance(argnums, Sequence) else [argnums]
-    places = [to_int(number, f"{stage.name}: argnums") for number in numbers]
+    places = [to_int(number, f"{context.name}: argnums") for number in numbers]
     if not all(-len(args) <= place < len(args) for place in places):
         raise ArgumentError(
-            f"{stage.name}: argnums is {argnums}, but got {len(args)} positional arguments."
+            f"{context.name}: argnums is {argnums}, but got {len(args)} positional arguments."
         )
     places, traced = [place % len(args) for place in places], list(args)
     for place in dict.fromkeys(places):
-        traced[place] = stage.fresh(args[place], f"args[{place}]")[0]
+        traced[place] = context.fresh(args[place], f"args[{place}]")[0]
     chosen = tuple(traced[place] for place in places)
     arrays, structure = flatten(chosen if isinstance(argnums, Sequence) else chosen[0])
     return tuple(traced), Tree([array._node for array in arrays], structure)

@@ -78,10 +78,10 @@ class _Copy(NamedTuple):
     array: Any
 
 
-class Call:
+class Functionalization:
     """One traced call of `f` on copies of the arguments, which errors name by their `paths`.
 
-    `sources` has, by id, what some of the Arrays stand for.
+    It turns the writes of `f` into values. `sources` has, by id, what some of the Arrays stand for.
     """
 
     def __init__(
@@ -96,7 +96,7 @@ class Call:
     ) -> None:
         self._name, self._sources, self._traced = name, sources, traced
         self._is_outermost = is_outermost
-        self._again = functools.partial(Call, name, f, arguments, paths, sources)
+        self._again = functools.partial(Functionalization, name, f, arguments, paths, sources)
         self._copies: list[_Copy] = []
         self._containers: list[tuple[str, Any, dict[Any, Any]]] = []
         self._marks: dict[Node, Node] = {}
@@ -125,12 +125,12 @@ class Call:
         steps = Structure(kind)
         parts = {key: self._passed(x, path + steps.step(key)) for key, x in parts.items()}
         factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
-        twin = assemble(kind, tuple(parts), list(parts.values()), factory)
+        duplicate = assemble(kind, tuple(parts), list(parts.values()), factory)
         if records.fields(kind) is not None:
             for key, x in attributes(value).items():
-                object.__setattr__(twin, key, parts.get(key, x))
-        self._containers.append((path, twin, _entries(twin)))
-        return twin
+                object.__setattr__(duplicate, key, parts.get(key, x))
+        self._containers.append((path, duplicate, _entries(duplicate)))
+        return duplicate
 
     def _copy(self, value: Any, source: Any) -> Any:
         if id(value) in self._traced:
@@ -265,7 +265,7 @@ def call(
 
     paths = [*(f"args[{place}]" for place in range(count)), *keys]
     values = [*args, *(kwargs or {}).values()]
-    return Call(name, flat, values, paths, sources or {}).checked_result()
+    return Functionalization(name, flat, values, paths, sources or {}).checked_result()
 
 
 def _entries(container: Any) -> dict[Any, Any]:

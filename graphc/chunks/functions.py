@@ -11,7 +11,7 @@ import dask
 import numpy as np
 
 from graphc.api.captures import Watch, watched
-from graphc.api.compilation import Compiled, Writing
+from graphc.api.compilation import Compiled, Mutating
 from graphc.api.graphs import input
 from graphc.api.jit import Jitted, jit
 from graphc.api.staging import Function, wraps
@@ -81,7 +81,7 @@ class _Chunked:
         signature = built._signature
         pairs = zip(signature.leaves(arguments), signature.arguments, strict=True)
         leaves = [x if is_dask(x) else convert(x, slot).copy() for x, slot in pairs]
-        if isinstance(built, Writing):
+        if isinstance(built, Mutating):
             self._require_no_effects(built, signature.leaves(arguments))
         sizes = _sizes(signature, leaves)
         results = [_resolved(slot, sizes) for slot in signature.results]
@@ -147,14 +147,14 @@ class _Chunked:
             plans[chunked] = Plan(self._name, graph, signature, chunked, self._target, self._maps)
         return plans[chunked]
 
-    def _require_no_effects(self, writing: Writing, leaves: list[Any]) -> None:
+    def _require_no_effects(self, mutating: Mutating, leaves: list[Any]) -> None:
         """Workers have copies of the arguments, so a write would show nowhere else."""
-        for place in writing._effects.written:
+        for place in mutating._effects.written:
             others = (x for number, x in enumerate(leaves) if number != place)
-            if writing._effects.are_stored or any(_overlap(leaves[place], x) for x in others):
+            if mutating._effects.are_stored or any(_overlap(leaves[place], x) for x in others):
                 raise UnsupportedError(
                     f"{self._name}: expected a function that returns its results, got one that "
-                    f"updates {writing._signature.arguments[place].name} in place. Update a copy, "
+                    f"updates {mutating._signature.arguments[place].name} in place. Update a copy, "
                     "and return that."
                 )
 

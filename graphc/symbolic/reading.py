@@ -15,7 +15,7 @@ import numpy as np
 import sympy
 
 from graphc import ir, linalg, special
-from graphc.api.staging import Stage
+from graphc.api.staging import TransformContext
 from graphc.functions import elementwise as xp
 from graphc.functions.mathematical import sinc
 from graphc.tracing import Array, is_weak, tracing
@@ -124,10 +124,10 @@ class Formula:
             raise ArgumentError(
                 f"from_sympy: expected arguments for {self._parameters}, got {got}."
             )
-        stage = Stage("from_sympy", args)
+        context = TransformContext("from_sympy", args)
         given = [x for pair in zip(self._parameters, args, strict=True) for x in _unpack(*pair)]
         with tracing():
-            arrays = [Array(stage.hold(x, "from_sympy"), is_weak(x)) for x in given]
+            arrays = [Array(context.hold(x, "from_sympy"), is_weak(x)) for x in given]
             dtype = _float_type(arrays)
             values = [x if x.dtype == BOOL else x.astype(dtype) for x in arrays]
             for step in self._steps:
@@ -136,7 +136,7 @@ class Formula:
                 else:
                     values.append(Array(ir.constant(step, BOOL if type(step) is bool else dtype)))
             results = tree_map(lambda places: _stacked(places, values), self._results)
-        return stage.finish(results)
+        return context.finish(results)
 
     def _read_all(self, expression: Any) -> Any:
         """The place of each entry's value, in an array of the expression's shape."""

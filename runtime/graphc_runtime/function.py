@@ -72,9 +72,9 @@ class Function:
 
     def __deepcopy__(self, memo: Any = None) -> Self:
         """The code and the constants never change, so a copy shares them."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _fast_paths={})
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self), _fast_paths={})
+        return duplicate
 
     __copy__ = __deepcopy__
 
@@ -126,7 +126,7 @@ class Function:
         return self._signature.result_tree.build(map(as_result, results))
 
 
-class _Apart(Function):
+class _NoAliasFunction(Function):
     """One that was traced on the assumption that what it writes to overlaps nothing."""
 
     def __call__(self, *arguments: Any) -> Any:
@@ -137,7 +137,7 @@ class _Apart(Function):
 
 
 def _restored(signature: Signature, target: Runner, nodes: int, written: Sequence[int]) -> Function:
-    function = (_Apart if written else Function)(signature, target, nodes)
+    function = (_NoAliasFunction if written else Function)(signature, target, nodes)
     function._written = tuple(written)
     return function
 
