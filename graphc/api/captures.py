@@ -1,9 +1,9 @@
 """What a function takes from outside its arguments, and a quick test that none of it has changed.
 
-A `Survey` takes the paths that `bytecode` finds, such as `self.config["rate"]`, follows them
-through the live objects, and does the same for each function that it meets. Each step gives a
-`_Fact`, a Python expression that is true while that step leads to the same value. A `Watch` is all
-of them in one function. A fact too many costs a trace, so the survey errs on that side.
+A `CaptureAnalysis` takes the paths that `bytecode` finds, such as `self.config["rate"]`, follows
+them through the live objects, and does the same for each function that it meets. Each step gives a
+`_Fact`, a Python expression that is true while that step leads to the same value. A `Guard` is all
+of them in one function. A fact too many costs a trace, so the analysis errs on that side.
 `memory` has the expressions for the contents of arrays and containers.
 
 It cannot see state that is kept outside Python's objects and NumPy's arrays, such as a clock, a
@@ -67,8 +67,8 @@ _TRUSTED = {"graphc", "graphc_runtime", "numpy", "scipy", "sympy", "opt_einsum"}
 _MOST_INSTALLED = 50  # functions of other installed packages are read, the nearest first
 
 
-class Watch:
-    """If the trace changed values that it also read, its watch does not hold even at first.
+class Guard:
+    """If the trace changed values that it also read, its guard does not hold even at first.
 
     `lenient` overlooks those, for when the next trace shows that the graph does not need them.
     """
@@ -93,14 +93,14 @@ class Watch:
         return _conjunction([_Fact("{0}()", quick), *rest]) if rest else quick
 
 
-def watched(
+def trace_with_guard(
     trace: Callable[[], Any], f: Any, values: Collection[Any], kinds: Collection[type]
-) -> tuple[Any, Watch]:
+) -> tuple[Any, Guard]:
     """`trace()`, which calls `f` with these values and on instances of these classes."""
-    before = Survey(f, values, kinds)
+    before = CaptureAnalysis(f, values, kinds)
     carried = {key: own for key in before.facts if (own := _OWN.get(key)) and own.holds()}
     result = trace()
-    after = Survey(f, values, kinds)
+    after = CaptureAnalysis(f, values, kinds)
     facts, is_doubtful = after.facts, False
     for key, fact in before.facts.items():
         if key not in facts or fact.holds():
@@ -116,7 +116,7 @@ def watched(
             facts[key] = _Fact("{0}.holds()", own)
     has_drawn = any(pickle.dumps(x) != state for x, state in before.generators)
     every = [_NEVER] if has_drawn else list(facts.values())
-    return result, Watch(every, after.arrays, is_doubtful)
+    return result, Guard(every, after.arrays, is_doubtful)
 
 
 class _Own:
@@ -165,7 +165,7 @@ def _code(test: str, count: int) -> types.CodeType:
         "except Exception: return False",  # it has been deleted, say
     ]
     scope: dict[str, Any] = {}
-    exec(compile("\n    ".join(lines), "<graphc watch>", "exec"), scope)
+    exec(compile("\n    ".join(lines), "<graphc guard>", "exec"), scope)
     code: types.CodeType = scope["holds"].__code__
     return code
 
@@ -174,7 +174,7 @@ _SCOPE = {"__name__": __name__, "exactly": exactly, "ABSENT": _ABSENT, **memory.
 _SCOPE |= {"referents": gc.get_referents}
 
 
-class Survey:
+class CaptureAnalysis:
     """The facts about all that a function may read.
 
     A value at the end of a path *escapes*: code may do anything with it. Then all its entries
@@ -580,7 +580,7 @@ _ARRAY_FACTS: weakref.WeakValueDictionary[int, _Fact] = weakref.WeakValueDiction
 
 
 def _array_fact(value: Data) -> _Fact:
-    """All who watch an array share the copy of it, or the pages."""
+    """All guards of an array share the copy of it, or the pages."""
     fact = _ARRAY_FACTS.get(id(value))
     if fact is None or not fact.holds():
         fact = _ARRAY_FACTS[id(value)] = _Fact(*memory.same_array(value))

@@ -46,9 +46,9 @@ class Compiled(Inspectable):
         self._graph = Graph(inputs, outputs, origins, user_line(), target, primal)
         runner = build(inputs, outputs, signature)
         if find_nan:
-            from graphc.report.nans import Watched
+            from graphc.report.nans import NanChecker
 
-            runner = Watched(runner, inputs, outputs, signature)
+            runner = NanChecker(runner, inputs, outputs, signature)
         super().__init__(signature, runner, len(list(ir.with_bodies(origins))))
 
     def __reduce__(self) -> Any:

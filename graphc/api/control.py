@@ -74,7 +74,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`. Only that one runs."""
     wraps(true_fun, "cond"), wraps(false_fun, "cond")
     context = TransformContext("cond", (pred, operands))
-    guard = _condition(
+    predicate = _condition(
         pred if isinstance(pred, Array) else Array(context.hold(pred, "cond")), "cond"
     )
     leaves, structure = flatten(operands)
@@ -90,7 +90,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
         second = tree.match(traced(false_fun), "cond: the false branch's result")
         pairs = list(map(_agreeing, first, second, tree.paths("cond: result")))
     results = [ir.zeros_like(yes) for yes, _ in pairs]
-    for side, when in enumerate((guard, ir.NOT(guard))):
+    for side, when in enumerate((predicate, ir.NOT(predicate))):
         chosen = [pair[side] for pair in pairs]
         branch = _giving(chosen)
         results = ir.loop(Course(1, guarded=True), branch, [when, *results], made=made)[0][1:]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.api.captures import Watch, watched
+from graphc.api.captures import Guard, trace_with_guard
 from graphc.api.compilation import Compiled, Mutating, Traced
 from graphc.api.primals import primal_of
 from graphc.api.reuse import MOST_FORMS, Build, Builds
@@ -65,19 +65,19 @@ def jit(
 
 
 class _Version(NamedTuple):
-    """A trace, which stands for the function while its watch holds."""
+    """A trace, which stands for the function while its guard holds."""
 
-    watch: Watch
+    guard: Guard
     build: Build
     hidden: tuple[Data, ...]  # captured values that the compiled function takes as arguments
     complete: Completion | None  # if it writes to its arguments
 
     @classmethod
-    def of(cls, watch: Watch, build: Build, hidden: tuple[Data, ...]) -> "_Version":
+    def of(cls, guard: Guard, build: Build, hidden: tuple[Data, ...]) -> "_Version":
         compiled, complete = build.compiled, None
         if isinstance(compiled, Mutating):
-            complete = compiled._effects.completion(compiled._signature, watch.arrays)
-        return cls(watch, build, hidden, complete)
+            complete = compiled._effects.completion(compiled._signature, guard.arrays)
+        return cls(guard, build, hidden, complete)
 
     def fast_path(self) -> FastPath:
         """For arguments like those of the latest call."""
@@ -100,8 +100,8 @@ class _Version(NamedTuple):
         return is_same and all(map(np.array_equal, self.hidden, other.hidden))
 
     def bytes_beside(self, other: "_Version") -> int:
-        shared = set(map(id, other.watch.arrays))
-        return sum(x.nbytes for x in (*self.hidden, *self.watch.arrays) if id(x) not in shared)
+        shared = set(map(id, other.guard.arrays))
+        return sum(x.nbytes for x in (*self.hidden, *self.guard.arrays) if id(x) not in shared)
 
 
 class Jitted:
@@ -235,12 +235,12 @@ class Jitted:
                 version = self._current(key) or self._new_version(key, trace, static, structure)
         result = version.call(*dynamic.values())
         if not (static or kwargs):
-            self._latest = version.watch.holds, version.fast_path()
+            self._latest = version.guard.holds, version.fast_path()
         return result
 
     def _current(self, key: object) -> _Version | None:
         for version in self._versions.get(key, ()):
-            if version.watch.holds():
+            if version.guard.holds():
                 return version
         return None
 
@@ -259,12 +259,12 @@ class Jitted:
         kinds = {tree.kind for tree in containers if tree.kind}
         earlier = self._versions.get(key, [])
         # Two equal traces show that its own state does not matter only if nobody reset that state.
-        goes_on = bool(earlier) and earlier[0].watch.lenient()
-        traced, watch = watched(trace, f, others, kinds)
+        goes_on = bool(earlier) and earlier[0].guard.lenient()
+        traced, guard = trace_with_guard(trace, f, others, kinds)
         self._versions.pop(key, None)
-        version = _Version.of(watch, *self._builds.find(traced, is_retrace=bool(earlier)))
+        version = _Version.of(guard, *self._builds.find(traced, is_retrace=bool(earlier)))
         if goes_on and version.computes_as(earlier[0]):
-            watch.holds = watch.lenient
+            guard.holds = guard.lenient
         kept = [x for x in earlier if x.bytes_beside(version) <= LARGEST_KEPT]
         self._versions[key] = [version, *kept][:MOST_VERSIONS]
         # The trace may have changed a static argument, as by filling a cache.

@@ -62,10 +62,10 @@ class Builds:
         if not alike:
             return traced.compiled(*self._options), []
         outputs = ir.finish(closed(traced.results.nodes, traced.inputs))
-        constants, outline = _survey(outputs)
+        constants, outline = _outline(outputs)
         nearest: list[Node] | None = None
         for compiled in alike:
-            theirs, their_outline = _survey(compiled._graph.outputs)
+            theirs, their_outline = _outline(compiled._graph.outputs)
             if their_outline == outline:
                 moving = sorted(filter(self._can_move, constants - theirs), key=_order)
                 if _is_same(compiled, [*traced.inputs, *moving], outputs):
@@ -90,7 +90,7 @@ def _order(constant: Node) -> tuple[str, int]:
     return constant.type, constant.serial
 
 
-def _survey(outputs: list[Node]) -> tuple[set[Node], object]:
+def _outline(outputs: list[Node]) -> tuple[set[Node], object]:
     """The graph's constants, and a summary that does not depend on their values."""
     nodes = list(ir.with_bodies(ir.topological(outputs)))
     outline = collections.Counter((x.op, x.dtype, x.shape) for x in nodes if x.operands)

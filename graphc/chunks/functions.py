@@ -10,7 +10,7 @@ import cloudpickle
 import dask
 import numpy as np
 
-from graphc.api.captures import Watch, watched
+from graphc.api.captures import Guard, trace_with_guard
 from graphc.api.compilation import Compiled, Mutating
 from graphc.api.graphs import input
 from graphc.api.jit import Jitted, jit
@@ -58,7 +58,7 @@ class _Trace(NamedTuple):
     """It stands for the function while nothing that the function captures has changed."""
 
     compiled: Compiled
-    watch: Watch
+    guard: Guard
 
 
 class _Chunked:
@@ -132,12 +132,12 @@ class _Chunked:
         types = map(_type, leaves, tree.paths(f"{self._name}: arguments"))
         key = tree.exact(), *types, *((i, exactly(x)) for i, x in static.items())
         known = self._traces.get(key) or self._traces.get((key, rows))
-        if not (known and known.watch.holds()):
+        if not (known and known.guard.holds()):
             kinds = {each.kind for each in tree.containers() if each.kind}
             trace = functools.partial(_trace, self._f, arguments, list(static), rows)
-            (compiled, is_general), watch = watched(trace, self._f, static.values(), kinds)
+            (compiled, is_general), guard = trace_with_guard(trace, self._f, static.values(), kinds)
             self._traces.pop(key, None)
-            known = self._traces[key if is_general else (key, rows)] = _Trace(compiled, watch)
+            known = self._traces[key if is_general else (key, rows)] = _Trace(compiled, guard)
         return known.compiled, taken
 
     def _plan(self, compiled: Compiled, chunked: tuple[int, ...]) -> Plan:

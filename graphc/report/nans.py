@@ -23,7 +23,7 @@ Test = Callable[[Any], Any]  # np.isnan or np.isinf
 Origins = Mapping[Node, Origin | None]
 
 
-class Watched:
+class NanChecker:
     """A target whose results are checked after each call."""
 
     def __init__(

@@ -439,7 +439,7 @@ def test_a_log_that_only_reads_itself_costs_one_more_trace():
 def test_eval_leaves_libraries_alone():
     scope = {"typing": typing, "pytest": pytest, "fixture": pytest.fixture, "k": 2}
     f = eval("lambda x: eval('k * x')", scope)
-    assert len(captures.Survey(f, (), ()).facts) < 10
+    assert len(captures.CaptureAnalysis(f, (), ()).facts) < 10
 
 
 def test_a_function_that_updates_a_captured_array_does_so_at_each_call():
