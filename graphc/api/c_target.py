@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import graphc_templates
-from graphc.api.targets import Timer
+from graphc.api.target_protocol import Timer
 from graphc.codegen.c import c_source
 from graphc.ir import Node
 from graphc.lower import program

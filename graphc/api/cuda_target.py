@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.api.targets import Timer
+from graphc.api.target_protocol import Timer
 from graphc.codegen.cuda import cuda_source, launch_plan
 from graphc.ir import Node
 from graphc.lower.machines import GPU

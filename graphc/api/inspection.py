@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphc import ir
 from graphc.api.primals import Primal
-from graphc.api.targets import Target
+from graphc.api.target_protocol import Target
 from graphc.ir import Node
 from graphc_runtime.errors import ArgumentError, OptionError, Origin
 from graphc_runtime.files import replacing
