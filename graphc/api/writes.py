@@ -18,8 +18,8 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.tracing import Array, tracing
 from graphc.tracing.indexing import Indexable
-from graphc.tracing.selection import NEW, Run, Selection
-from graphc.tracing.storage import Relay, Storage
+from graphc.tracing.selection import NEW, Selection, Span
+from graphc.tracing.storage import IndexedStorage, Storage
 from graphc_runtime import records
 from graphc_runtime.errors import ArgumentError, DTypeError, UnsupportedError, user_line
 from graphc_runtime.exactness import attributes
@@ -48,7 +48,7 @@ class _Marked(Storage):
 
     def __init__(self, source: Storage, marks: dict[Node, Node]) -> None:
         self.contents, self.dtype, self.shape = source.contents, source.dtype, source.shape
-        self.depth, self.version, self.lender = source.depth, 0, None
+        self.depth, self.version, self.may_alias = source.depth, 0, None
         self.marks, self.is_written = marks, False
 
     def update(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
@@ -364,8 +364,8 @@ def _overlap(a: Any, b: Any) -> bool:
 
 def _owner(array: Array) -> Storage:
     storage = array._storage
-    while isinstance(storage, Relay) or storage.lender:
-        storage = storage.lender[0] if storage.lender else storage._owner  # type: ignore[attr-defined]
+    while isinstance(storage, IndexedStorage) or storage.may_alias:
+        storage = storage.may_alias[0] if storage.may_alias else storage._owner  # type: ignore[attr-defined]
     return storage
 
 
@@ -373,13 +373,13 @@ def _views_meet(a: Array, b: Array) -> bool:
     if a._storage is not b._storage or not (a._selection and b._selection):
         return _owner(a) is _owner(b)
     views = a._selection, b._selection
-    runs = (sorted(x for x in (*view.runs, *view.picks) if x.axis != NEW) for view in views)
-    return all(_ranges_meet(_indices(x), _indices(y)) for x, y in zip(*runs, strict=True))
+    spans = (sorted(x for x in (*view.spans, *view.picks) if x.axis != NEW) for view in views)
+    return all(_ranges_meet(_indices(x), _indices(y)) for x, y in zip(*spans, strict=True))
 
 
-def _indices(run: Run) -> range:
+def _indices(span: Span) -> range:
     """Rising, and all that it may have if that depends on a named size."""
-    _, start, length, step = run
+    _, start, length, step = span
     if isinstance(start, int) and isinstance(length, int):
         return range(start, start + length * step, step)[:: 1 if step > 0 else -1]
     return range(start, sys.maxsize, step) if isinstance(start, int) and step > 0 else range(2**62)

@@ -12,7 +12,7 @@ from graphc_runtime.errors import ShapeError
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
-def _running(a: Any, axis: Any, dtype: Any, name: str, include_initial: bool = False) -> Node:
+def _cumulative(a: Any, axis: Any, dtype: Any, name: str, include_initial: bool = False) -> Node:
     x, is_product = to_node(a, name), name.endswith("prod")
     if axis is None and x.ndim > 1 and name.startswith("cumulative"):
         raise ShapeError(f"{name}: expected an axis for {x.type}.")
@@ -51,13 +51,13 @@ def _rounded_at_each_step(join: ir.Elementwise, x: Node, axis: int) -> Node:
 @operation
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Node:
     """The running sum along an axis, or of the flattened array."""
-    return _running(a, axis, dtype, "cumsum")
+    return _cumulative(a, axis, dtype, "cumsum")
 
 
 @operation
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Node:
     """The running product. Its derivatives are right where factors are zero."""
-    return _running(a, axis, dtype, "cumprod")
+    return _cumulative(a, axis, dtype, "cumprod")
 
 
 @operation
@@ -65,7 +65,7 @@ def cumulative_sum(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Node:
     """The running sum, which may start with 0."""
-    return _running(x, axis, dtype, "cumulative_sum", include_initial)
+    return _cumulative(x, axis, dtype, "cumulative_sum", include_initial)
 
 
 @operation
@@ -73,4 +73,4 @@ def cumulative_prod(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Node:
     """The running product, which may start with 1."""
-    return _running(x, axis, dtype, "cumulative_prod", include_initial)
+    return _cumulative(x, axis, dtype, "cumulative_prod", include_initial)

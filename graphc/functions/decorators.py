@@ -15,7 +15,7 @@ from graphc.tracing.array import FUNCTIONS, Array, is_weak
 from graphc.tracing.conditions import collecting
 from graphc.tracing.context import is_tracing, tracing
 from graphc.tracing.operands import IS_EAGER, holds_array, to_node
-from graphc.tracing.selection import NEW, Run, Selection
+from graphc.tracing.selection import NEW, Selection, Span
 from graphc_runtime.components import Components, on_arrays
 from graphc_runtime.errors import ArgumentError, GraphcError, UnsupportedError, user_line
 from graphc_runtime.sizes import named
@@ -108,24 +108,24 @@ def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> 
     if gives == "view":
         options = arguments.kwargs if arguments else kwargs
         return base._view(_rearrangement(base, lambda x: build(x, *rest, **options)), node)
-    return borrowed(Array(node), base)
+    return possible_alias(Array(node), base)
 
 
-def borrowed(result: Array, base: Array) -> Array:
+def possible_alias(result: Array, base: Array) -> Array:
     """`result`, which in NumPy may share the memory of `base`, and so must not differ from it."""
     storage = base._storage
-    result._storage.lender = storage.lender or (storage, storage.version)
+    result._storage.may_alias = storage.may_alias or (storage, storage.version)
     return result
 
 
 def _rearrangement(base: Array, rearrange: Callable[[Node], Node]) -> Selection:
     """Where a function sends each axis, as seen on a probe whose long axes all differ in size."""
-    runs = Selection.whole(base._shape).runs
-    long = {named(str(run.axis)): run for run in runs if run.length != 1}
-    sizes = tuple(1 if run.length == 1 else named(str(run.axis)) for run in runs)
+    spans = Selection.whole(base._shape).spans
+    long = {named(str(span.axis)): span for span in spans if span.length != 1}
+    sizes = tuple(1 if span.length == 1 else named(str(span.axis)) for span in spans)
     moved = rearrange(ir.variable("probe", base.dtype, sizes)).shape
-    ones = tuple(run for run in runs if run.length == 1)
-    return Selection(tuple(Run(NEW) if isinstance(x, int) else long[x] for x in moved), ones)
+    ones = tuple(span for span in spans if span.length == 1)
+    return Selection(tuple(Span(NEW) if isinstance(x, int) else long[x] for x in moved), ones)
 
 
 def _evaluate(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.functions.decorators import borrowed, operation, plain
+from graphc.functions.decorators import operation, plain, possible_alias
 from graphc.functions.shapes import diagonal_of
 from graphc.ir import Node
 from graphc.tracing.array import Array
@@ -70,7 +70,7 @@ def einsum(
     # With one operand and no sum, as in "ii->i", NumPy gives a view.
     letters = [x for x in subscripts.partition("->")[0] if x.isalpha()]
     is_view = result.ndim == operands[0].ndim - len(letters) + len(set(letters))
-    return borrowed(result, operands[0]) if is_view else result
+    return possible_alias(result, operands[0]) if is_view else result
 
 
 @operation

@@ -16,7 +16,7 @@ from graphc.tracing.array import INTERNALS, Array, is_weak
 from graphc.tracing.indexing import Key, locate
 from graphc.tracing.operands import expand, flat, move_axes, to_node
 from graphc.tracing.selection import Selection
-from graphc.tracing.storage import Relay
+from graphc.tracing.storage import IndexedStorage
 from graphc_runtime.dtypes import BOOL, INT32, INT64
 from graphc_runtime.errors import DTypeError, ShapeError, TracingError
 from graphc_runtime.sizes import Shape, Size, product
@@ -33,7 +33,7 @@ def assign(array: Array, key: Any, value: Any, adds: bool = False) -> None:
     if adds and not np.can_cast(to_node(value, name).dtype, array.dtype, "same_kind"):
         raise DTypeError(f"{name}: cannot add {to_node(value, name).type} to {array!r}.")
     values = to_node(value, name, array.dtype)
-    is_view = isinstance(value, Array) and isinstance(value._storage, Relay)
+    is_view = isinstance(value, Array) and isinstance(value._storage, IndexedStorage)
     if is_view and not adds and not found.mask and values is array[key]._node:
         return  # the second half of `x[k] += v`, whose first has written through the view
     write = _write_masked if found.mask else _write_indexed if found.arrays else _write_whole

@@ -21,8 +21,8 @@ from graphc.tracing.operands import (
     to_node,
     to_size,
 )
-from graphc.tracing.selection import NEW, Run, Selection
-from graphc.tracing.storage import Relay
+from graphc.tracing.selection import NEW, Selection, Span
+from graphc.tracing.storage import IndexedStorage
 from graphc_runtime import sizes
 from graphc_runtime.dtypes import BOOL, INT64, Data, DType, type_text
 from graphc_runtime.errors import IndexingError, ShapeError, TracingError
@@ -61,7 +61,7 @@ def _picked(view: Array, key: Key) -> Array:
     """A live view, as NumPy gives when each index is one integer."""
     result = Array(_gather(view._node, key))  # now, so that a failed check names this line
     write = partial(INTERNALS["replace"], view, key)
-    storage = Relay(view._storage, lambda: _gather(view._node, key), write)
+    storage = IndexedStorage(view._storage, lambda: _gather(view._node, key), write)
     result._storage, result._latest = storage, (storage.version, result._node)
     return result
 
@@ -141,37 +141,37 @@ def _axes_taken(entry: Any) -> int:
 def locate(shape: Shape, dtype: DType, key: Any, takes_traced_mask: bool = False) -> Key:
     """What `key` means for an array of this type."""
     entries = [to_entry(x, takes_traced_mask) for x in (key if isinstance(key, tuple) else (key,))]
-    runs: list[Run] = []
-    picks: list[Run] = []
+    spans: list[Span] = []
+    picks: list[Span] = []
     arrays: dict[int, Node] = {}
     masks: list[tuple[int, Node]] = []
     axis = 0
     for entry in _without_ellipsis(entries, shape, dtype):
         if entry is None:
-            runs.append(Run(NEW))
+            spans.append(Span(NEW))
         elif isinstance(entry, slice):
-            runs.append(_slice(axis, shape[axis], entry))
+            spans.append(_slice(axis, shape[axis], entry))
         elif isinstance(entry, int | Polynomial):
             picks.append(_pick(axis, shape[axis], entry))
         else:
-            taken = Selection.whole(shape).runs[axis : axis + _axes_taken(entry)]
-            if is_mask(entry) and entry.shape != tuple(run.length for run in taken):
+            taken = Selection.whole(shape).spans[axis : axis + _axes_taken(entry)]
+            if is_mask(entry) and entry.shape != tuple(span.length for span in taken):
                 raise IndexingError(
                     f"index: a mask of shape {entry.shape} does not fit "
                     f"{type_text(dtype, shape)} at axis {axis}."
                 )
             if is_mask(entry) and isinstance(entry, Node):
-                masks.append((len(runs), entry))
-                runs += taken
+                masks.append((len(spans), entry))
+                spans += taken
             else:
                 lists = np.atleast_1d(entry).nonzero() if is_mask(entry) else [entry]
-                for indices, run in zip(lists, taken or [Run(NEW)], strict=True):
-                    arrays[len(runs)] = _checked(indices, run.length)
-                    runs.append(run)
+                for indices, span in zip(lists, taken or [Span(NEW)], strict=True):
+                    arrays[len(spans)] = _checked(indices, span.length)
+                    spans.append(span)
         axis += _axes_taken(entry)
     if masks and len(masks) + len(arrays) > 1:
         raise _unknown_count(masks[0][1])
-    selection, mask = Selection(tuple(runs), tuple(picks)), masks[0] if masks else None
+    selection, mask = Selection(tuple(spans), tuple(picks)), masks[0] if masks else None
     return Key(selection, _of_one_shape(arrays), _are_adjacent(entries), mask)
 
 
@@ -227,13 +227,13 @@ def _from_start(position: Size, size: Size) -> Size:
     return position + size if is_negative else position
 
 
-def _pick(axis: int, size: Size, position: Size) -> Run:
+def _pick(axis: int, size: Size, position: Size) -> Span:
     if isinstance(position, int) and isinstance(size, int) and not -size <= position < size:
         raise index_error(position, size, None)
-    return Run(axis, _from_start(position, size))
+    return Span(axis, _from_start(position, size))
 
 
-def _slice(axis: int, size: Size, window: slice) -> Run:
+def _slice(axis: int, size: Size, window: slice) -> Span:
     start, stop, step = map(_bound, (window.start, window.stop, window.step))
     step = 1 if step is None else step
     if step == 0 or not isinstance(step, int):
@@ -249,7 +249,7 @@ def _slice(axis: int, size: Size, window: slice) -> Run:
     length = ((stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
     if isinstance(length, int) and length <= 0:
         start, length = 0, 0
-    return Run(axis, start, length, step)
+    return Span(axis, start, length, step)
 
 
 def _bound(value: Any) -> Size | None:

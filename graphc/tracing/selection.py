@@ -20,7 +20,7 @@ Box = dict[int, tuple[int, int]]
 NEW = -1  # in place of an axis that the source does not have
 
 
-class Run(NamedTuple):
+class Span(NamedTuple):
     """Evenly spaced indices along one axis of the source."""
 
     axis: int
@@ -30,51 +30,51 @@ class Run(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """A run for each axis of the view, and one of a single index for each axis that it drops."""
+    """A span for each axis of the view, and one of a single index for each axis that it drops."""
 
-    runs: tuple[Run, ...]
-    picks: tuple[Run, ...] = ()
+    spans: tuple[Span, ...]
+    picks: tuple[Span, ...] = ()
 
     @classmethod
     def whole(cls, shape: Shape) -> Selection:
-        return cls(tuple(Run(axis, 0, size) for axis, size in enumerate(shape)))
+        return cls(tuple(Span(axis, 0, size) for axis, size in enumerate(shape)))
 
     @property
     def shape(self) -> Shape:
-        return tuple(run.length for run in self.runs)
+        return tuple(span.length for span in self.spans)
 
     def then(self, inner: Selection) -> Selection:
         """What `inner` selects of this view, in terms of the source."""
 
-        def placed(run: Run) -> Run:
-            outer = Run(NEW) if run.axis == NEW else self.runs[run.axis]
-            start = outer.start + run.start * outer.step
-            return Run(outer.axis, start, run.length, run.step * outer.step)
+        def placed(span: Span) -> Span:
+            outer = Span(NEW) if span.axis == NEW else self.spans[span.axis]
+            start = outer.start + span.start * outer.step
+            return Span(outer.axis, start, span.length, span.step * outer.step)
 
-        picks = (run for run in map(placed, inner.picks) if run.axis != NEW)
-        return Selection(tuple(map(placed, inner.runs)), (*self.picks, *picks))
+        picks = (span for span in map(placed, inner.picks) if span.axis != NEW)
+        return Selection(tuple(map(placed, inner.spans)), (*self.picks, *picks))
 
     def boxed(self, shape: Shape) -> tuple[Box, Selection]:
         """The smallest box of the source that holds the view, and the view within that box."""
         box: Box = {}
 
-        def within(run: Run) -> Run:
-            axis, start, length, step = run
+        def within(span: Span) -> Span:
+            axis, start, length, step = span
             if axis == NEW or not (isinstance(start, int) and isinstance(length, int) and length):
-                return run
+                return span
             low, high = sorted((start, start + (length - 1) * step))
             size = shape[axis]
             if not isinstance(size, int) or not 0 <= low <= high < size or high - low == size - 1:
-                return run
+                return span
             box[axis] = (low, high + 1)
-            return run._replace(start=start - low)
+            return span._replace(start=start - low)
 
-        return box, Selection(tuple(map(within, self.runs)), tuple(map(within, self.picks)))
+        return box, Selection(tuple(map(within, self.spans)), tuple(map(within, self.picks)))
 
     def assumptions(self, shape: Shape) -> list[Assumption]:
         """What named sizes must satisfy for the view to lie in a source of this shape."""
-        runs = (x for x in (*self.runs, *self.picks) if x.axis != NEW)
-        named = (x for x in runs if not all(isinstance(n, int) for n in (*x, shape[x.axis])))
+        spans = (x for x in (*self.spans, *self.picks) if x.axis != NEW)
+        named = (x for x in spans if not all(isinstance(n, int) for n in (*x, shape[x.axis])))
         slices = [ir.slice_axis(ir.iota(shape[x.axis]), 0, *x[1:]) for x in named]
         need = "slice: its bounds must lie in the named axis"
         return [
@@ -84,12 +84,12 @@ class Selection(NamedTuple):
 
     def read(self, source: Node) -> Node:
         x, axis = source, 0
-        for run in self._by_axis():
-            if run in self.picks:
-                x = ir.pick(x, axis, run.start)
+        for span in self._by_axis():
+            if span in self.picks:
+                x = ir.pick(x, axis, span.start)
             else:
-                x, axis = ir.slice_axis(x, axis, *run[1:]), axis + 1
-        kept = {place: run.axis for place, run in enumerate(self.runs) if run.axis != NEW}
+                x, axis = ir.slice_axis(x, axis, *span[1:]), axis + 1
+        kept = {place: span.axis for place, span in enumerate(self.spans) if span.axis != NEW}
         x = ir.transpose(x, map(sorted(kept.values()).index, kept.values()))
         return ir.broadcast(x, self.shape, kept)
 
@@ -98,15 +98,15 @@ class Selection(NamedTuple):
         if 0 in self.shape:
             return source
         core, _ = ir.unbroadcast(values)
-        order = sorted(range(values.ndim), key=lambda place: self.runs[place].axis)
-        runs = self._by_axis()
-        values = ir.reshape(ir.transpose(values, order), tuple(run.length for run in runs))
+        order = sorted(range(values.ndim), key=lambda place: self.spans[place].axis)
+        spans = self._by_axis()
+        values = ir.reshape(ir.transpose(values, order), tuple(span.length for span in spans))
         mask = ir.full(True, BOOL, values.shape)
-        for axis, start, length, step in runs:
+        for axis, start, length, step in spans:
             place = axis, start, source.shape[axis], 1 if length == 1 else step
             values, mask = ir.pad(values, *place), ir.pad(mask, *place)
         # A scalar needs no pad, which would also take -0.0 for its own zeros.
         return ir.SELECT(mask, values if core.ndim else ir.broadcast(core, mask.shape, ()), source)
 
-    def _by_axis(self) -> list[Run]:
-        return sorted(run for run in (*self.runs, *self.picks) if run.axis != NEW)
+    def _by_axis(self) -> list[Span]:
+        return sorted(span for span in (*self.spans, *self.picks) if span.axis != NEW)

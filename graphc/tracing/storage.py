@@ -35,13 +35,13 @@ Contents: TypeAlias = Node | Patchwork
 class Storage:
     """The elements that an Array owns. `version` counts the writes to them."""
 
-    __slots__ = ("contents", "depth", "dtype", "lender", "shape", "version")
+    __slots__ = ("contents", "depth", "dtype", "may_alias", "shape", "version")
 
     def __init__(self, node: Node) -> None:
         self.contents: Contents = node
         self.dtype, self.shape, self.depth, self.version = node.dtype, node.shape, DEPTH.get(), 0
         # After `reshape` and its kin: whose memory NumPy might share, and its version then.
-        self.lender: tuple[Storage, int] | None = None
+        self.may_alias: tuple[Storage, int] | None = None
 
     def copy(self) -> Storage:
         self.require_current()
@@ -50,7 +50,7 @@ class Storage:
         return copy
 
     def require_current(self) -> None:
-        if self.lender and self.lender[0].version != self.lender[1]:
+        if self.may_alias and self.may_alias[0].version != self.may_alias[1]:
             raise UnsupportedError(
                 "view: this Array came from `reshape`, `diagonal` or their kin, and its base "
                 "was updated since; take it after the update, or `.copy()` it before."
@@ -66,7 +66,7 @@ class Storage:
 
     def update(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
         """Replace the selected elements by a function of them."""
-        if self.lender:
+        if self.may_alias:
             raise UnsupportedError(
                 f"{name}: cannot write through `reshape`, `diagonal` or their kin, which may "
                 "or may not share memory; write to the base, or to a `.copy()`."
@@ -83,7 +83,7 @@ class Storage:
         self.version += 1
 
 
-class Relay(Storage):
+class IndexedStorage(Storage):
     """Elements of another storage that an index known only at run time picks, as in `x[k]`.
 
     It holds nothing: each read and each write goes to the owner, so it is a live view.
@@ -95,7 +95,7 @@ class Relay(Storage):
         self, owner: Storage, get: Callable[[], Node], set: Callable[[Node], None]
     ) -> None:
         self._owner, self._get, self._set = owner, get, set
-        self.dtype, self.shape, self.lender = owner.dtype, get().shape, owner.lender
+        self.dtype, self.shape, self.may_alias = owner.dtype, get().shape, owner.may_alias
 
     contents: Any = property(lambda self: self._get())
     version: Any = property(lambda self: self._owner.version)
