@@ -1,7 +1,7 @@
 """Functions of Dask arrays, computed a chunk of rows at a time, for data that outgrows a machine.
 
 The function is traced on all the rows. `splitting` finds what each chunk computes of that graph,
-`plans` compiles it as passes over the chunks, and `tasks` has Dask run those.
+`plans` compiles it as sweeps over the chunks, and `tasks` has Dask run those.
 """
 
 from importlib.util import find_spec

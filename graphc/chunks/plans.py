@@ -1,7 +1,7 @@
-"""A graph on all the rows, compiled as passes over the chunks.
+"""A graph on all the rows, compiled as sweeps over the chunks.
 
-Each pass gives the totals that need only those of earlier passes. So a mean and its gradient take
-one pass, and a variance two.
+Each sweep gives the totals that need only those of earlier sweeps. So a mean and its gradient take
+one sweep, and a variance two.
 """
 
 from collections.abc import Collection, Sequence
@@ -13,7 +13,7 @@ from graphc import ir
 from graphc.api.compilation import compile
 from graphc.api.inspection import Graph
 from graphc.chunks.cutting import BEFORE, CHUNK, Rows, cut
-from graphc.chunks.splitting import NeedsTotal, Part, RowsMeet, Splitter
+from graphc.chunks.splitting import CrossChunkDependence, NeedsTotal, Part, Partitioner
 from graphc.ir import Node
 from graphc.tracing import Array
 from graphc_runtime.dtypes import BOOL
@@ -33,7 +33,7 @@ _WORDS = {
 }
 
 
-class Program(NamedTuple):
+class ChunkProgram(NamedTuple):
     """Built code. It takes the values with these numbers, then an empty array for each size."""
 
     pickled: bytes
@@ -41,10 +41,10 @@ class Program(NamedTuple):
     sizes: list[str]
 
 
-class Pass(NamedTuple):
+class Sweep(NamedTuple):
     """For each result of the program, the number of its total and the ufunc that joins shares."""
 
-    program: Program
+    program: ChunkProgram
     totals: list[int]
     joins: list[Any]
 
@@ -52,7 +52,7 @@ class Pass(NamedTuple):
 class Plan:
     """Values are numbered: first the graph's inputs, of which `chunked` are cut, then the totals.
 
-    After the `passes`, `rows` gives a chunk of each result that has rows, along its entry in
+    After the `sweeps`, `rows` gives a chunk of each result that has rows, along its entry in
     `axes`. `rest` gives the other results, whose entries are None.
     """
 
@@ -76,22 +76,22 @@ class Plan:
             self._require_no_rows(results, signature)
         self._numbers = {x: i for i, x in enumerate([*(x.node for x in inputs), *totals])}
         self.axes = [x.spread.axis if isinstance(x.spread, Rows) else None for x in results]
-        self.passes = [self._pass(each) for each in _in_passes(totals)]
+        self.sweeps = [self._sweep(each) for each in _in_sweeps(totals)]
         self.rows = self._program([x.node for x in results if x.spread])
         self.rest = self._program([x.node for x in results if not x.spread])
 
     def _split(self, graph: Graph, inputs: list[Part], totals: dict[Node, Part]) -> list[Part]:
         try:
-            return Splitter(dict(zip(graph.inputs, inputs, strict=True)), totals).split(
+            return Partitioner(dict(zip(graph.inputs, inputs, strict=True)), totals).split(
                 graph.outputs
             )
-        except RowsMeet as meeting:
-            node = meeting.node
+        except CrossChunkDependence as dependence:
+            node = dependence.node
             what = _WORDS.get(node.op, node.op.name)
             need = (
                 "needs a total over all the rows at each step of a loop. Write the loop in "
                 f"Python, around {self._name}"
-                if isinstance(meeting, NeedsTotal)
+                if isinstance(dependence, NeedsTotal)
                 else "makes different rows meet. Do that with Dask's own functions beforehand"
             )
             raise UnsupportedError(
@@ -124,19 +124,19 @@ class Plan:
     def _mistaken(self, slot: Slot, need: str, fix: str) -> ShapeError:
         return ShapeError(f"{self._name}: {slot.name}: expected {need}, got {slot.type}. {fix}.")
 
-    def _pass(self, totals: dict[Node, Part]) -> Pass:
+    def _sweep(self, totals: dict[Node, Part]) -> Sweep:
         joins = [x.spread.join for x in totals.values() if isinstance(x.spread, ir.Reduction)]
         program = self._program([x.node for x in totals.values()])
-        return Pass(program, [self._numbers[x] for x in totals], [x.meaning for x in joins])
+        return Sweep(program, [self._numbers[x] for x in totals], [x.meaning for x in joins])
 
-    def _program(self, outputs: list[Node]) -> Program:
+    def _program(self, outputs: list[Node]) -> ChunkProgram:
         outputs = ir.finish(outputs)  # a loop's whole results then no longer read its rows
         variables = [node for node in ir.topological(outputs) if node.op is ir.VARIABLE]
         sizes = [ir.variable(name, BOOL, (named(name), 0)) for name in self._sizes]
         target = "numpy" if set(outputs) <= set(variables) else self._target  # nothing to build
         compiled = compile([*map(Array, (*variables, *sizes))], [*map(Array, outputs)], target)
         numbers = [self._numbers[x] for x in variables]
-        return Program(cloudpickle.dumps(compiled), numbers, self._sizes)
+        return ChunkProgram(cloudpickle.dumps(compiled), numbers, self._sizes)
 
 
 def _input(variable: Node, is_chunked: bool) -> Part:
@@ -146,17 +146,17 @@ def _input(variable: Node, is_chunked: bool) -> Part:
     return Part(ir.variable(name, variable.dtype, rows.chunk_shape(variable.shape)), rows)
 
 
-def _in_passes(totals: dict[Node, Part]) -> Sequence[dict[Node, Part]]:
-    """Each total goes in the pass after the last one that it needs."""
-    needed: dict[Node, int] = {}  # passes, before a node can be computed
-    passes: dict[int, dict[Node, Part]] = {}
+def _in_sweeps(totals: dict[Node, Part]) -> Sequence[dict[Node, Part]]:
+    """Each total goes in the sweep after the last one that it needs."""
+    needed: dict[Node, int] = {}  # sweeps, before a node can be computed
+    sweeps: dict[int, dict[Node, Part]] = {}
     for node in sorted([*ir.topological(x.node for x in totals.values()), *totals], key=_serial):
         if node in totals:
             needed[node] = needed[totals[node].node] + 1
-            passes.setdefault(needed[node], {})[node] = totals[node]
+            sweeps.setdefault(needed[node], {})[node] = totals[node]
         else:
             needed[node] = max((needed[x] for x in node.operands), default=0)
-    return [passes[number] for number in sorted(passes)]
+    return [sweeps[number] for number in sorted(sweeps)]
 
 
 def _serial(node: Node) -> int:

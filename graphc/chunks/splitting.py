@@ -2,8 +2,8 @@
 
 Each value is spread over the chunks in one of three ways. It is whole, and the same in each; or a
 chunk has its own rows of it; or a chunk has a share, and a reduction joins the shares to a total.
-What reads a total reads a new variable, which an earlier pass over the chunks provides. A step of
-a loop cannot wait for a pass. There a share goes on through what commutes with its reduction, or
+What reads a total reads a new variable, which an earlier sweep over the chunks provides. A step of
+a loop cannot wait for a sweep. There a share goes on through what commutes with its reduction, or
 else the loop is split in two by `fission`.
 
 Any other operation makes rows meet, and is refused.
@@ -30,21 +30,21 @@ class Part(NamedTuple):
     spread: Spread = None
 
 
-class RowsMeet(Exception):
+class CrossChunkDependence(Exception):
     """At this node, a chunk would need the rows of another."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
 
 
-class NeedsTotal(RowsMeet):
+class NeedsTotal(CrossChunkDependence):
     """In a loop's body. It can go on if `reader` is given the total of `share`."""
 
     def __init__(self, node: Node, reader: Node, share: Node | None) -> None:
         self.node, self.reader, self.share = node, reader, share
 
 
-class Splitter:
+class Partitioner:
     """Splits one graph. Unless `totals` is None, as it is for a loop's body, each share is entered
     there under the variable that stands for its total."""
 
@@ -129,7 +129,7 @@ def _spread_as(part: Part, spread: Spread, reader: Node) -> Node:
         return part.node
     if part.spread or not spread:
         are_rows = isinstance(part.spread, Rows) and isinstance(spread, Rows)
-        raise RowsMeet(reader) if are_rows else NeedsTotal(reader, reader, None)
+        raise CrossChunkDependence(reader) if are_rows else NeedsTotal(reader, reader, None)
     if isinstance(spread, Rows):
         return cut(part.node, spread)
     is_first = ir.EQUAL(ir.size_value(named(BEFORE)), ir.size_value(0))
@@ -142,17 +142,17 @@ def _on_rows(node: Node, operands: list[Part]) -> Part:
     first, rows = next((i, x.spread) for i, x in enumerate(operands) if isinstance(x.spread, Rows))
     if node.op is ir.RESHAPE:
         if not (after := rows.reshaped(node.operands[0].shape, node.shape)):
-            raise RowsMeet(node)
+            raise CrossChunkDependence(node)
         return Part(resized(node, [operands[0].node], after), after)
     counters = _counters(node, operands)
     *given, own = _labels(node, counters)
     label = given[first][rows.axis]
     if label == "regrouped" or _moves(node, rows):
-        raise RowsMeet(node)
+        raise CrossChunkDependence(node)
     nodes = []
     for position, (part, labels) in enumerate(zip(operands, given, strict=True)):
         if label not in labels and part.spread:
-            raise RowsMeet(node)
+            raise CrossChunkDependence(node)
         spread = rows.along(labels.index(label)) if label in labels else None
         nodes.append(_spread_as(part, spread, node))
         if spread and counters.get(spread.axis) == position:  # it counts from the chunk's start
@@ -165,7 +165,7 @@ def _on_rows(node: Node, operands: list[Part]) -> Part:
         return Part(ir.rebuild(node, nodes), node.op)
     if node.op is ir.CONTRACTION or node.op is ir.SCATTER_ADD:
         return Part(ir.rebuild(node, nodes), ir.SUM)
-    raise RowsMeet(node)
+    raise CrossChunkDependence(node)
 
 
 def _moves(node: Node, rows: Rows) -> bool:
@@ -279,7 +279,9 @@ def _steps(
     def step(carries: list[Node], rows: list[Node]) -> tuple[list[Node], list[Node]]:
         body.claim()
         parts = [*map(Part, (*carries, *rows), spreads), *whole]
-        outputs.extend(Splitter(dict(zip(body.parameters, parts, strict=True))).split(body.outputs))
+        outputs.extend(
+            Partitioner(dict(zip(body.parameters, parts, strict=True))).split(body.outputs)
+        )
         triples = zip(carries, spreads, outputs, strict=False)
         following = [x if y.spread and not s else _spread_as(y, s, node) for x, s, y in triples]
         return following, [y.node for y in outputs[body.carries :]]
@@ -290,7 +292,7 @@ def _steps(
     stacked = [_shifted(y.spread, 1) for y in outputs[body.carries :]]
     stops_apart = course.guarded and isinstance(spreads[0], Rows)  # each chunk at its own step
     if stops_apart and not all(isinstance(x, Rows) for x in stacked):
-        raise RowsMeet(node)
+        raise CrossChunkDependence(node)
     results = [ir.inherit_origin(x, node) for x in (*lasts, *stacks)]
     return list(map(Part, results, (*following, *stacked))), following
 
@@ -304,7 +306,7 @@ def _as_guard_needs(node: Node, spreads: list[Spread]) -> list[Spread]:
     axes = node.operands[0].ndim
     rows = next((x for x in spreads if isinstance(x, Rows) and x.axis < axes), None)
     if rows and any(x not in (None, rows) for x in spreads):
-        raise RowsMeet(node)
+        raise CrossChunkDependence(node)
     return [rows] * len(spreads) if rows else spreads
 
 
@@ -313,7 +315,7 @@ def _loop_over_rows(node: Node, operands: list[Part], rows: Rows) -> list[Part]:
     body, course = node.params
     starts, arrays, whole = body.split(operands)
     if starts or any(x.spread for x in whole):
-        raise RowsMeet(node)
+        raise CrossChunkDependence(node)
     nodes = [_spread_as(x, rows, node) for x in arrays] + [x.node for x in whole]
     course = course._replace(length=rows.in_chunk(course.length))
     return _results(ir.LOOP.apply(nodes, (body, course)), rows)

@@ -18,7 +18,7 @@ import dask.array
 import numpy as np
 
 from graphc.chunks.cutting import BEFORE, CHUNK
-from graphc.chunks.plans import Pass, Plan, Program
+from graphc.chunks.plans import ChunkProgram, Plan, Sweep
 from graphc_runtime import native
 from graphc_runtime.dtypes import Data
 from graphc_runtime.function import Function
@@ -46,14 +46,14 @@ class Chunks:
     def computed(self, plan: Plan) -> list[Data]:
         """The results of a plan, of which none has rows."""
         known = self._known
-        for each in plan.passes:  # one at a time, or Dask would hold every chunk until the last
+        for each in plan.sweeps:  # one at a time, or Dask would hold every chunk until the last
             known = known.with_values(each.totals, self._totals(each, _shared(known)).compute())
         return _run(_Code(plan.rest), known)
 
     def lazy(self, plan: Plan, results: Sequence[Slot]) -> list[Any]:
         """The results of a plan, as Dask arrays."""
         known = _shared(self._known)
-        for each in plan.passes:
+        for each in plan.sweeps:
             known = dask.delayed(_Known.with_values)(known, each.totals, self._totals(each, known))
         chunks, rest = self._on_each(plan.rows, known), dask.delayed(_run)(_code(plan.rest), known)
         in_chunks, in_rest = itertools.count(), itertools.count()
@@ -67,10 +67,10 @@ class Chunks:
     def at_once(self, pickled: bytes, results: Sequence[Slot]) -> list[Any]:
         """As Dask arrays, what a function gives for the only chunk."""
         numbers = sorted([*self._known.values, *self._blocks])
-        (task,) = self._on_each(Program(pickled, numbers, []), _shared(self._known))
+        (task,) = self._on_each(ChunkProgram(pickled, numbers, []), _shared(self._known))
         return [dask.array.from_delayed(task[i], x.shape, x.dtype) for i, x in enumerate(results)]
 
-    def _on_each(self, program: Program, known: Any) -> list[Any]:
+    def _on_each(self, program: ChunkProgram, known: Any) -> list[Any]:
         """A task for each chunk."""
         code, run = _code(program), dask.delayed(_run)
         read = {number: x for number, x in self._blocks.items() if number in program.values}
@@ -80,7 +80,7 @@ class Chunks:
             for i, (rows, before) in enumerate(zip(self._lengths, starts, strict=False))
         ]
 
-    def _totals(self, each: Pass, known: Any) -> Any:
+    def _totals(self, each: Sweep, known: Any) -> Any:
         shares, join = self._on_each(each.program, known), dask.delayed(_join)
         while len(shares) > 1:
             starts = range(0, len(shares), _JOINED_AT_ONCE)
@@ -109,7 +109,7 @@ class _Known:
 class _Code:
     """Dask would look for keys inside a tuple."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ChunkProgram) -> None:
         self.program = program
 
 
@@ -118,7 +118,7 @@ def _shared(value: Any) -> Any:
     return dask.delayed(value, f"graphc-{uuid.uuid4().hex}")
 
 
-def _code(program: Program) -> Any:
+def _code(program: ChunkProgram) -> Any:
     return _shared(_Code(program))
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import graphc_templates
 from graphc import ir
 from graphc.report import picture
-from graphc.report.words import counted, quantity
+from graphc.report.formatting import counted, quantity
 from graphc_runtime import native, openblas
 from graphc_runtime.cuda import driver
 from graphc_runtime.errors import CompilerError, GraphcError

@@ -18,7 +18,7 @@ from graphc.api import graphs
 from graphc.api.compilation import Compiled
 from graphc.api.jit import jit
 from graphc.api.transforms import hessian, jacobian
-from graphc.report.words import counted, some
+from graphc.report.formatting import counted, some
 from graphc_runtime.dtypes import DTYPES
 from graphc_runtime.errors import GraphcError, Origin
 

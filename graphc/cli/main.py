@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from graphc import __version__, ir
 from graphc.api.targets import find_target
 from graphc.cli import doctor, functions
-from graphc.report.words import quantity
+from graphc.report.formatting import quantity
 from graphc_runtime.errors import GraphcError
 from graphc_runtime.toolchain import cache
 

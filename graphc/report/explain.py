@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from graphc import ir
 from graphc.lower import program
-from graphc.report.kernels import Account, accounts, facts, is_tiled
+from graphc.report.formatting import amount, counted, shortened, some
+from graphc.report.kernels import KernelSummary, facts, is_tiled, summaries
 from graphc.report.lines import Lines
 from graphc.report.subject import Device, Subject
-from graphc.report.words import amount, counted, shortened, some
 from graphc_runtime.sizes import estimate, names, resolve
 
 PROGRAM_MARK = "/* ---- The program ---- */"
@@ -26,7 +26,7 @@ def explain(subject: Subject, device: Device | None, full: bool) -> str:
     if subject.program is None:
         sections["Regions, loops and source"] = [NO_KERNELS]
     else:
-        found = accounts(subject, lines)
+        found = summaries(subject, lines)
         texts = _regions(subject, found, facts(subject, found, device), most)
         notes = [textwrap.fill(ir.printable(device.note), WIDTH)] if device else []
         sections[f"Regions: {overview(subject)}"] = "\n\n".join([*texts, *notes]).splitlines()
@@ -99,14 +99,14 @@ def _excerpt(source: list[str]) -> list[str]:
 
 def _regions(
     subject: Subject,
-    found: list[Account],
+    found: list[KernelSummary],
     tables: list[dict[str, str]],
     most: Mapping[str, int | None],
 ) -> Iterator[str]:
     """Of many kernels, those that do the most; each run of the others gets one line."""
     ranked = sorted(found, key=lambda x: -estimate(x.arithmetic + x.read + x.written))
-    chosen = {account.number for account in ranked[: most["kernels"]]}
-    for is_chosen, group in itertools.groupby(found, lambda account: account.number in chosen):
+    chosen = {summary.number for summary in ranked[: most["kernels"]]}
+    for is_chosen, group in itertools.groupby(found, lambda summary: summary.number in chosen):
         run = list(group)
         if is_chosen or len(run) == 1:
             yield from (_kernel(x, tables[x.number], most["lines"]) for x in run)
@@ -116,11 +116,11 @@ def _regions(
             yield f"{title}: {total} operations in all; explain(full=True) shows each"
 
 
-def _kernel(account: Account, table: dict[str, str], most_lines: int | None) -> str:
-    shown = sorted(account.lines[:most_lines])
+def _kernel(summary: KernelSummary, table: dict[str, str], most_lines: int | None) -> str:
+    shown = sorted(summary.lines[:most_lines])
     width = max((len(str(line)) for line in shown), default=0)
     rows = [shortened(f"{line!s:{width}}  {line.text}".rstrip(), WIDTH - 22) for line in shown]
-    if hidden := len(account.lines) - len(shown):
+    if hidden := len(summary.lines) - len(shown):
         rows.append(f"and {hidden:,} more, with less work")
     cells = {"lines": rows} | {key: textwrap.wrap(x, WIDTH - 22) for key, x in table.items()}
     labelled = (
@@ -128,7 +128,7 @@ def _kernel(account: Account, table: dict[str, str], most_lines: int | None) -> 
         for label, texts in cells.items()
         for position, text in enumerate(texts)
     )
-    title = shortened(f"Kernel {account.number}: {account.description}", WIDTH - 2)
+    title = shortened(f"Kernel {summary.number}: {summary.description}", WIDTH - 2)
     return "\n".join([title, *labelled])
 
 

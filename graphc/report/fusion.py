@@ -8,8 +8,8 @@ from graphc.ir import Node
 from graphc.lower.regions import Region
 from graphc.lower.schedule import FEWEST_ROWS, Edge, stays_in_row
 from graphc.lower.steps import Kind, Step
+from graphc.report.formatting import counted
 from graphc.report.lines import Lines
-from graphc.report.words import counted
 from graphc.report.work import step_name
 from graphc_runtime.sizes import Size
 

@@ -9,15 +9,15 @@ from graphc.lower import program
 from graphc.lower.regions import Region
 from graphc.lower.steps import Kind
 from graphc.report import work
+from graphc.report.formatting import amount, counted, some
 from graphc.report.fusion import Reasons
 from graphc.report.lines import Line, Lines
 from graphc.report.subject import Device, Subject
-from graphc.report.words import amount, counted, some
 from graphc_runtime.cuda.plan import Launch
 from graphc_runtime.sizes import Size, estimate, product
 
 
-class Account(NamedTuple):
+class KernelSummary(NamedTuple):
     """The figures are for one run, or for one step of a loop that the kernel holds."""
 
     number: int
@@ -36,7 +36,7 @@ class Account(NamedTuple):
         return ir.printable(self.kernel.description)
 
 
-def accounts(subject: Subject, lines: Lines) -> list[Account]:
+def summaries(subject: Subject, lines: Lines) -> list[KernelSummary]:
     found, reasons = [], {}
     for number, kernel in enumerate(subject.program.kernels if subject.program else []):
         region = kernel.region
@@ -49,7 +49,9 @@ def accounts(subject: Subject, lines: Lines) -> list[Account]:
         loops, apart = list(map(why.loop, region.loops)), why.why_apart(region) if number else ""
         read, written = work.traffic(region)
         found.append(
-            Account(number, kernel, region, operations, ranked, total, read, written, loops, apart)
+            KernelSummary(
+                number, kernel, region, operations, ranked, total, read, written, loops, apart
+            )
         )
     return found
 
@@ -68,51 +70,53 @@ def is_tiled(kernel: program.Kernel) -> bool:
     return kernel.region is not None and kernel.region.steps[0].row is not None
 
 
-def facts(subject: Subject, found: list[Account], device: Device | None) -> list[dict[str, str]]:
+def facts(
+    subject: Subject, found: list[KernelSummary], device: Device | None
+) -> list[dict[str, str]]:
     """For each kernel, a phrase under each label."""
-    tables = [_facts(account, device is not None) for account in found]
+    tables = [_facts(summary, device is not None) for summary in found]
     if device and subject.program:
         for table, launch in zip(tables, launch_plan(subject.program).launches, strict=True):
             table |= _launch_facts(launch, device)
-    for table, account in zip(tables, found, strict=True):
-        if account.apart:
-            table[f"not fused with {account.number - 1}"] = account.apart
+    for table, summary in zip(tables, found, strict=True):
+        if summary.apart:
+            table[f"not fused with {summary.number - 1}"] = summary.apart
     return tables
 
 
-def _facts(account: Account, is_gpu: bool) -> dict[str, str]:
+def _facts(summary: KernelSummary, is_gpu: bool) -> dict[str, str]:
     table = {}
-    if account.loops:
-        table["runs"] = _runs(account)
-    table["tile"] = _tile(account, is_gpu)
-    kinds = work.arithmetic(account.operations)
+    if summary.loops:
+        table["runs"] = _runs(summary)
+    table["tile"] = _tile(summary, is_gpu)
+    kinds = work.arithmetic(summary.operations)
     parts = some([f"{name} {amount(count)}" for name, count in kinds.items()], 4)
-    table["operations"] = f"{amount(account.arithmetic)} ({parts})" if kinds else "copies"
-    if (step := account.region.steps[0]).kind is Kind.ROUTINE:
-        count = f"about {amount(account.arithmetic)}" if kinds else "not counted"
+    table["operations"] = f"{amount(summary.arithmetic)} ({parts})" if kinds else "copies"
+    if (step := summary.region.steps[0]).kind is Kind.ROUTINE:
+        count = f"about {amount(summary.arithmetic)}" if kinds else "not counted"
         what = ir.printable(f"{step.node.op.name} of {step.node.operands[-1].type}")
         table["operations"] = f"{count} ({what})"
-    read, written = (amount(x, "B") for x in (account.read, account.written))
+    read, written = (amount(x, "B") for x in (summary.read, summary.written))
     table["bytes moved"] = f"{read} read, {written} written"
     return table
 
 
-def _runs(account: Account) -> str:
-    where = ", in ".join(reversed(account.loops))
-    if account.region.loops[-1].params[1].is_branch:
+def _runs(summary: KernelSummary) -> str:
+    where = ", in ".join(reversed(summary.loops))
+    if summary.region.loops[-1].params[1].is_branch:
         return f"only when it takes {where}"
-    whole = "each tile runs all of" if is_tiled(account.kernel) else "once, for all of"
-    how = whole if account.kernel.repeat else "once for each step of"
+    whole = "each tile runs all of" if is_tiled(summary.kernel) else "once, for all of"
+    how = whole if summary.kernel.repeat else "once for each step of"
     return f"{how} {where}; figures are for one step"
 
 
-def _tile(account: Account, is_gpu: bool) -> str:
-    kernel, parts = account.kernel, ["none; it runs whole"]
+def _tile(summary: KernelSummary, is_gpu: bool) -> str:
+    kernel, parts = summary.kernel, ["none; it runs whole"]
     if kernel.rows is not None and is_tiled(kernel):
         is_whole = isinstance(kernel.rows, int) and kernel.rows <= kernel.tile
         rows = counted(kernel.rows, "row")
         parts = [f"{rows} at once" if is_whole else f"{kernel.tile:,} of {rows} at a time"]
-        parts[0] += _row_axis(account.region)
+        parts[0] += _row_axis(summary.region)
         parts += ["a row in each lane"] * kernel.rows_last
     if kernel.scratch_bytes != 0:
         scratch = amount(kernel.scratch_bytes, "B")

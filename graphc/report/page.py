@@ -11,11 +11,11 @@ from pygments.lexers import get_lexer_by_name
 
 from graphc import ir
 from graphc.report import explain
-from graphc.report.kernels import Account, accounts, facts
+from graphc.report.formatting import counted
+from graphc.report.kernels import KernelSummary, facts, summaries
 from graphc.report.lines import Lines
 from graphc.report.picture import COLOURS, picture
 from graphc.report.subject import Device, Subject
-from graphc.report.words import counted
 
 HIGHLIGHTED = 250_000  # characters, which take Pygments about a second; the rest is left plain
 MOST_LINES = 2000  # of one listing or function
@@ -28,17 +28,17 @@ _KERNEL_NUMBER = re.compile(r"^(?:KERNEL )?(?:kernel|join)_(\d+)\(", re.MULTILIN
 
 def page(subject: Subject, device: Device | None, head: str = "") -> str:
     lines, code = Lines(subject), _Highlighter("cuda" if device else "c")
-    found = accounts(subject, lines)
+    found = summaries(subject, lines)
     svg, note = picture(subject, found, lines)
-    sections, summary = [], explain.NO_KERNELS
+    sections, overview = [], explain.NO_KERNELS
     if subject.program:
         helpers, own = explain.split_source(subject.source)
         sources = _by_kernel(own)
-        for account, table in zip(found, facts(subject, found, device), strict=True):
-            sections.append(_kernel(account, table, sources[account.number], code))
+        for summary, table in zip(found, facts(subject, found, device), strict=True):
+            sections.append(_kernel(summary, table, sources[summary.number], code))
         rest = {"Entry point and routines": sources[None], "Helpers": helpers}
         sections += [code.folded(title, text) for title, text in rest.items() if text]
-        summary = f"{explain.overview(subject)}. {device.note if device else ''}"
+        overview = f"{explain.overview(subject)}. {device.note if device else ''}"
     for title, text in explain.graphs(subject, lines, MOST_LINES):
         sections.append(_details(title, code.block(text, "python"), is_open=not found))
     title = escape(explain.heading(subject))
@@ -52,7 +52,7 @@ def page(subject: Subject, device: Device | None, head: str = "") -> str:
 <title>graphc: {title}</title>
 <style>{Path(__file__).with_name("page.css").read_text()}{code.styles}</style></head>
 <body><header><h1>{title}</h1>
-<p><b>{escape(subject.target)}</b> {_prose(summary)}</p><nav>{links}</nav></header>
+<p><b>{escape(subject.target)}</b> {_prose(overview)}</p><nav>{links}</nav></header>
 <main{' class="plain"' * (not svg)}>
 <figure><figcaption>{_prose(note)}</figcaption>{svg}</figure>
 <article>{"".join(sections)}</article>
@@ -98,19 +98,19 @@ def _by_kernel(source: str) -> dict[int | None, str]:
     return texts
 
 
-def _kernel(account: Account, table: dict[str, str], source: str, code: _Highlighter) -> str:
+def _kernel(summary: KernelSummary, table: dict[str, str], source: str, code: _Highlighter) -> str:
     shown = [
         f"<span>{escape(str(line))}</span>{code.inline(line.text, 'python')}"
-        for line in sorted(account.lines[:MOST_USER_LINES])
+        for line in sorted(summary.lines[:MOST_USER_LINES])
     ]
-    if hidden := len(account.lines) - len(shown):
+    if hidden := len(summary.lines) - len(shown):
         shown.append(f"<span></span>and {hidden:,} more, with less work")
     cells = {"lines": f'<div class="lines">{"".join(shown)}</div>'} if shown else {}
     cells |= {label: _prose(text) for label, text in table.items()}
     rows = "".join(f"<dt>{escape(label)}</dt><dd>{cell}</dd>" for label, cell in cells.items())
     return f"""
-<section id="kernel-{account.number}" style="{_colours(account)}">
-<h2>Kernel {account.number} <span>{escape(account.description)}</span></h2>
+<section id="kernel-{summary.number}" style="{_colours(summary)}">
+<h2>Kernel {summary.number} <span>{escape(summary.description)}</span></h2>
 <dl>{rows}</dl>{code.folded("Source", source, is_open=True)}</section>"""
 
 
@@ -118,8 +118,8 @@ def _details(title: str, body: str, is_open: bool) -> str:
     return f"\n<details{' open' * is_open}><summary>{escape(title)}</summary>{body}</details>"
 
 
-def _colours(account: Account) -> str:
-    return "--ink: {}; --paper: {}".format(*COLOURS[account.number % len(COLOURS)])
+def _colours(summary: KernelSummary) -> str:
+    return "--ink: {}; --paper: {}".format(*COLOURS[summary.number % len(COLOURS)])
 
 
 def _prose(text: str) -> str:

@@ -16,10 +16,10 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.lower.program import Space
 from graphc.lower.steps import root
-from graphc.report.kernels import Account
+from graphc.report.formatting import amount, counted, shortened, some
+from graphc.report.kernels import KernelSummary
 from graphc.report.lines import Line, Lines
 from graphc.report.subject import Subject
-from graphc.report.words import amount, counted, shortened, some
 from graphc.report.work import name_of
 from graphc_runtime.sizes import Size
 
@@ -68,7 +68,7 @@ class _Detail(NamedTuple):
     is_within_kernels: bool
 
 
-def picture(subject: Subject, found: list[Account], lines: Lines) -> Picture:
+def picture(subject: Subject, found: list[KernelSummary], lines: Lines) -> Picture:
     text, caption = dot_text(subject, found, lines)
     if not (dot := shutil.which("dot")):
         return Picture("", f"There is no picture, because `dot` is not on PATH. {REMEDY}")
@@ -94,7 +94,7 @@ def picture(subject: Subject, found: list[Account], lines: Lines) -> Picture:
     return Picture(re.sub(r'<svg width="(\d+)pt"', r'\g<0> style="min-width: \1px"', svg), caption)
 
 
-def dot_text(subject: Subject, found: list[Account], lines: Lines) -> tuple[str, str]:
+def dot_text(subject: Subject, found: list[KernelSummary], lines: Lines) -> tuple[str, str]:
     """The finest drawing that stays readable, and its caption."""
     flow = _kernel_flow(subject, found, lines) if subject.program else _node_flow(subject, lines)
     for detail in _details(len(found), len(flow.items)):
@@ -116,16 +116,16 @@ def dot_text(subject: Subject, found: list[Account], lines: Lines) -> tuple[str,
     return "\n".join(["digraph {", *settings, *statements, *map(" -> ".join, arrows), "}"]), caption
 
 
-def _kernel_flow(subject: Subject, found: list[Account], lines: Lines) -> _Flow:
+def _kernel_flow(subject: Subject, found: list[KernelSummary], lines: Lines) -> _Flow:
     """Stored values go by their arrays' names, which a loop's body shares with what is outside."""
     assert subject.program is not None
     items, sources = [], {}
-    for account in found:
-        region, value = account.region, functools.partial(_value, account)
-        for node, name, operands, count in account.operations:
+    for summary in found:
+        region, value = summary.region, functools.partial(_value, summary)
+        for node, name, operands, count in summary.operations:
             if node in region.stored or not isinstance(node.op, ir.Layout):
                 takes = list(map(value, operands))
-                about = account.number, name, node.type, lines.near(node)
+                about = summary.number, name, node.type, lines.near(node)
                 items.append(_Item(*about, takes, value(node), count))
         for read in (root(x.node) for step in region.steps for x in step.reads):
             is_constant = read.op is ir.CONSTANT
@@ -135,11 +135,11 @@ def _kernel_flow(subject: Subject, found: list[Account], lines: Lines) -> _Flow:
     return _Flow(items, sources, [(x.name, x.name, slot.type) for x, slot in pairs])
 
 
-def _value(account: Account, node: Node) -> Hashable:
-    stored = account.region.stored
+def _value(summary: KernelSummary, node: Node) -> Hashable:
+    stored = summary.region.stored
     while node not in stored and isinstance(node.op, ir.Layout):
         node = node.operands[0]  # a view costs nothing, so it gets no box
-    return account.region.name(root(node)) if node in stored else (account.number, node)
+    return summary.region.name(root(node)) if node in stored else (summary.number, node)
 
 
 def _node_flow(subject: Subject, lines: Lines) -> _Flow:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.report.kernels import Account, accounts
+from graphc.report.formatting import counted, quantity, shortened
+from graphc.report.kernels import KernelSummary, summaries
 from graphc.report.lines import Line, Lines
 from graphc.report.subject import Subject
-from graphc.report.words import counted, quantity, shortened
 from graphc.report.work import name_of
 from graphc_runtime.dtypes import Data
 from graphc_runtime.sizes import resolve
@@ -75,17 +75,19 @@ def _times(subject: Subject, sizes: dict[str, int], table: Data) -> Iterator[Ker
         for number, node in enumerate(x for x in ir.topological(subject.outputs) if x.operands):
             what = "loop" if node.op is ir.LOOP else ir.printable(f"{name_of(node)}: {node.type}")
             yield KernelTime(number, seconds[number], 1, None, None, what, _text(lines.of(node)))
-    for account in accounts(subject, lines):
-        number, line = account.number, _text(next(iter(account.lines), None))
-        counts = _counts(account, runs[number], sizes)
-        yield KernelTime(number, seconds[number], runs[number], *counts, account.description, line)
+    for summary in summaries(subject, lines):
+        number, line = summary.number, _text(next(iter(summary.lines), None))
+        counts = _counts(summary, runs[number], sizes)
+        yield KernelTime(number, seconds[number], runs[number], *counts, summary.description, line)
 
 
-def _counts(account: Account, runs: int, sizes: dict[str, int]) -> tuple[int | None, int | None]:
+def _counts(
+    summary: KernelSummary, runs: int, sizes: dict[str, int]
+) -> tuple[int | None, int | None]:
     """A loop inside a kernel keeps its carries in cache, and may stop at any step."""
-    operations, repeat = runs * resolve(account.arithmetic, sizes), account.kernel.repeat
+    operations, repeat = runs * resolve(summary.arithmetic, sizes), summary.kernel.repeat
     if repeat is None:
-        return operations or None, runs * resolve(account.read + account.written, sizes)
+        return operations or None, runs * resolve(summary.read + summary.written, sizes)
     if repeat.flags or repeat.length is None:
         return None, None
     return operations * resolve(repeat.length, sizes), None

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc_runtime.cuda.arguments import Borrowed
 from graphc_runtime.cuda.array import DeviceArray, download, upload
-from graphc_runtime.cuda.kernels import Kernels, Schedule, Step
+from graphc_runtime.cuda.kernels import Kernels, SizedLaunch, SizedPlan
 from graphc_runtime.cuda.memory import Block
 from graphc_runtime.cuda.plan import Repeat
 from graphc_runtime.dtypes import Data
@@ -38,17 +38,17 @@ class Call:
     def __init__(
         self,
         kernels: Kernels,
-        schedule: Schedule,
+        sized_plan: SizedPlan,
         operands: Sequence[Operand],
         sizes: list[int],
         streamed: frozenset[int],
         has_checks: bool,
     ) -> None:
-        self._device, self._steps, self._operands = kernels.device, schedule.steps, operands
-        self._schedule, self._sizes, self._streamed = schedule, sizes, streamed
-        self._counters = [0] * schedule.plan.depth
+        self._device, self._launches, self._operands = kernels.device, sized_plan.launches, operands
+        self._sized_plan, self._sizes, self._streamed = sized_plan, sizes, streamed
+        self._counters = [0] * sized_plan.plan.depth
         take = self._device.pool.take
-        self._workspace = take(schedule.workspace_bytes, "call: workspace")
+        self._workspace = take(sized_plan.workspace_bytes, "call: workspace")
         self._failure = take(8 * _FAILURE_WORDS * has_checks, "call")
         self._copies: dict[int, Block] = {}  # of the arrays that cannot be used where they are
         self._addresses = [self._place(position, x) for position, x in enumerate(operands)]
@@ -59,7 +59,7 @@ class Call:
         self._clear(self._failure.address, 8 * _FAILURE_WORDS if self._failure.address else 0)
         for position, block in self._copies.items():
             self._copy_in(self._operands[position], block.address)
-        self._run_all(self._schedule.plan.order, 0)
+        self._run_all(self._sized_plan.plan.order, 0)
         if failure := self._failed_check():
             return failure
         for position, block in self._copies.items():
@@ -104,9 +104,9 @@ class Call:
     def _run_all(self, order: Sequence[int | Repeat], depth: int) -> None:
         for item in order:
             if isinstance(item, int):
-                self._run_step(self._steps[item])
+                self._run_launch(self._launches[item])
                 continue
-            sizes = self._schedule.sizes
+            sizes = self._sized_plan.sizes
             for count in (
                 itertools.count() if item.length is None else range(resolve(item.length, sizes))
             ):
@@ -119,51 +119,51 @@ class Call:
                 self._counters[depth] = count
                 self._run_all(item.body, depth + 1)
 
-    def _any_flag(self, start: Size, count: Size, step: int) -> bool:
-        flags = np.empty(resolve(count, self._schedule.sizes), np.bool_)
-        offset = resolve(start, self._schedule.sizes) + step % 2 * flags.size
+    def _any_flag(self, start: Size, count: Size, iteration: int) -> bool:
+        flags = np.empty(resolve(count, self._sized_plan.sizes), np.bool_)
+        offset = resolve(start, self._sized_plan.sizes) + iteration % 2 * flags.size
         download(self._device, flags, self._workspace.address + offset)
         return bool(flags.any())
 
-    def _run_step(self, step: Step) -> None:
-        for array, offset, size in step.clears:
+    def _run_launch(self, sized: SizedLaunch) -> None:
+        for array, offset, size in sized.clears:
             start = self._workspace.address if array is None else self._addresses[array]
             self._clear(start + offset, size)
-        if self._streamed.isdisjoint(step.launch.arrays):
-            self._launch(step, 0, step.rows)
+        if self._streamed.isdisjoint(sized.launch.arrays):
+            self._launch(sized, 0, sized.rows)
         else:
-            self._launch_in_chunks(step)
-        if step.launch.join and step.join_blocks > 0:
-            threads, words = step.launch.join.threads, self._words(step, 0, step.rows)
-            step.join.prepared_call((step.join_blocks, 1), (threads, 1, 1), *words)
+            self._launch_in_chunks(sized)
+        if sized.launch.join and sized.join_blocks > 0:
+            threads, words = sized.launch.join.threads, self._words(sized, 0, sized.rows)
+            sized.join.prepared_call((sized.join_blocks, 1), (threads, 1, 1), *words)
 
-    def _launch(self, step: Step, first: int, end: int) -> None:
-        launch, words = step.launch, self._words(step, first, end)
-        step.kernel.prepared_call(
-            (step.blocks, 1), (launch.threads, 1, 1), *words, shared_size=launch.shared_bytes
+    def _launch(self, sized: SizedLaunch, first: int, end: int) -> None:
+        launch, words = sized.launch, self._words(sized, first, end)
+        sized.kernel.prepared_call(
+            (sized.blocks, 1), (launch.threads, 1, 1), *words, shared_size=launch.shared_bytes
         )
 
-    def _words(self, step: Step, first: int, end: int) -> list[int]:
+    def _words(self, sized: SizedLaunch, first: int, end: int) -> list[int]:
         memory = self._workspace.address, self._failure.address
-        launch = first, end, step.blocks, int(first > 0)
+        launch = first, end, sized.blocks, int(first > 0)
         return [*self._addresses, *self._sizes, *memory, *launch, *self._counters]
 
-    def _launch_in_chunks(self, step: Step) -> None:
+    def _launch_in_chunks(self, sized: SizedLaunch) -> None:
         pool = self._device.pool
-        operands = {x: self._operands[x] for x in self._streamed & step.launch.arrays}
+        operands = {x: self._operands[x] for x in self._streamed & sized.launch.arrays}
         widths = {position: _row_bytes(operand) for position, operand in operands.items()}
         budget = min(_MOST_CHUNK_BYTES, pool.free_bytes() // 2)
         count = max(1, budget // max(1, sum(widths.values())) // _ROW_MULTIPLE) * _ROW_MULTIPLE
-        count = max(1, min(count, step.rows))
+        count = max(1, min(count, sized.rows))
         chunks = {x: pool.take(count * widths[x], operands[x].name) for x in operands}
-        for first in range(0, max(1, step.rows), count):
-            end = min(first + count, step.rows)
+        for first in range(0, max(1, sized.rows), count):
+            end = min(first + count, sized.rows)
             parts = [(_rows(operands[x], first, end), chunks[x].address) for x in operands]
             for position, chunk in chunks.items():
                 self._addresses[position] = chunk.address - first * widths[position]
             for part, address in parts:
                 self._copy_in(part, address)
-            self._launch(step, first, end)
+            self._launch(sized, first, end)
             for part, address in parts:
                 self._copy_out(part, address)
 

@@ -21,7 +21,7 @@ from graphc_runtime.cuda.arguments import (
 from graphc_runtime.cuda.array import DeviceArray
 from graphc_runtime.cuda.call import Call, Operand
 from graphc_runtime.cuda.device import Device, open_device
-from graphc_runtime.cuda.kernels import Kernels, Schedule, typical_workspace_bytes
+from graphc_runtime.cuda.kernels import Kernels, SizedPlan, typical_workspace_bytes
 from graphc_runtime.cuda.plan import Plan
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OutOfMemoryError
@@ -37,7 +37,7 @@ class Prepared(NamedTuple):
     """All that depends only on the device and the sizes."""
 
     kernels: Kernels
-    schedule: Schedule
+    sized_plan: SizedPlan
     result_shapes: list[tuple[int, ...]]
 
 
@@ -112,12 +112,12 @@ class CudaExecutable:
         kernels = self._kernels.get(self.latest_device)
         if kernels is None:
             return typical_workspace_bytes(self._plan, sizes)
-        return kernels.schedule(sizes).workspace_bytes
+        return kernels.sized_plan(sizes).workspace_bytes
 
     def _prepare(self, number: int, sizes: dict[str, int]) -> Prepared:
         kernels, slots = self._load(number), self._signature.results
         shapes = [tuple(resolve(size, sizes) for size in slot.shape) for slot in slots]
-        prepared = Prepared(kernels, kernels.schedule(sizes), shapes)
+        prepared = Prepared(kernels, kernels.sized_plan(sizes), shapes)
         if len(self._prepared) >= _MOST_PREPARED:
             self._prepared = {}
         self._prepared[number, *sizes.values()] = prepared
@@ -154,7 +154,7 @@ class CudaExecutable:
         sizes: list[int],
     ) -> Call:
         """A call with everything on the device, or else with as little as the program allows."""
-        make = functools.partial(kind, prepared.kernels, prepared.schedule, operands, sizes)
+        make = functools.partial(kind, prepared.kernels, prepared.sized_plan, operands, sizes)
         try:
             return make(frozenset(), bool(self._check_sites))
         except OutOfMemoryError:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphc_runtime.cuda.call import Call
-from graphc_runtime.cuda.kernels import Step
+from graphc_runtime.cuda.kernels import SizedLaunch
 from graphc_runtime.dtypes import Data
 
 _MOST_PENDING = 1024  # pairs of events, which a long loop would otherwise pile up
@@ -15,7 +15,7 @@ class TimedCall(Call):
     def __init__(self, table: Data, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._table = table
-        self._numbers = {step.launch.name: number for number, step in enumerate(self._steps)}
+        self._numbers = {sized.launch.name: number for number, sized in enumerate(self._launches)}
         self._pending: list[tuple[int, Any, Any]] = []
 
     def run(self) -> list[int] | None:
@@ -23,12 +23,12 @@ class TimedCall(Call):
         self._collect()
         return failure
 
-    def _run_step(self, step: Step) -> None:
+    def _run_launch(self, sized: SizedLaunch) -> None:
         start, end = self._device.pycuda.Event(), self._device.pycuda.Event()
         start.record()
-        super()._run_step(step)
+        super()._run_launch(sized)
         end.record()
-        self._pending.append((self._numbers[step.launch.name], start, end))
+        self._pending.append((self._numbers[sized.launch.name], start, end))
         if len(self._pending) == _MOST_PENDING:
             self._collect()
 
