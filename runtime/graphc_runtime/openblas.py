@@ -1,7 +1,8 @@
 """A copy of OpenBLAS that is ours alone, and the limit on how many threads are in it at once.
 
 It runs on one thread, inside our tasks, so that two pools never compete. It has buffers for only so
-many callers. A bridge has a gate that holds back the rest, and the first one serves all programs.
+many callers. A bridge has a gate that holds back the rest, and the first one serves all programs,
+until one comes that knows more routines.
 """
 
 import contextlib
@@ -25,8 +26,10 @@ USUAL_MOST_THREADS = 64
 _NAMES = [
     *(f"scipy_cblas_{kind}{name}64_" for name in ("gemm", "trsm", "trmm") for kind in "sd"),
     *(f"scipy_{kind}{name}_64_" for name in ("potrf", "getrf", "syevd") for kind in "sd"),
+    *(f"scipy_{kind}{name}_64_" for name in ("geqrf", "orgqr", "gesdd") for kind in "sd"),
 ]
-_GATE = "graphc_gate"
+_FIRST_TABLE_LENGTH = 12
+_GATE, _EXTEND_GATE = "graphc_gate", "graphc_extend_gate"
 
 _turns: dict[int, threading.Semaphore] = {}
 # Built code keeps the address of the table, so a process must never make two.
@@ -47,14 +50,17 @@ class OpenBlas:
         self.most_threads = int(built_for[1]) if built_for else USUAL_MOST_THREADS
         self.routines = np.array(list(map(library.address, _NAMES)), np.intp)
         self.table = self.routines.copy()
-        self._has_gate = False
+        self._gated = 0  # how many entries of the table
 
     def use_gate_of(self, bridge: Library) -> None:
+        arguments = self.table.ctypes.data, self.routines.ctypes.data, self.most_threads
         with _loading:
-            if not self._has_gate:
-                install = bridge.function(_GATE, "void", "intptr_t, intptr_t, int")
-                install(self.table.ctypes.data, self.routines.ctypes.data, self.most_threads)
-                self._has_gate = True
+            if bridge.has(_EXTEND_GATE):
+                extend = bridge.function(_EXTEND_GATE, "int", "intptr_t, intptr_t, int, int, int")
+                self._gated = extend(*arguments, len(self.table), self._gated)
+            elif not self._gated:
+                bridge.function(_GATE, "void", "intptr_t, intptr_t, int")(*arguments)
+                self._gated = _FIRST_TABLE_LENGTH
 
 
 def load() -> OpenBlas:
@@ -65,6 +71,11 @@ def load() -> OpenBlas:
 def has_gate(bridge: Library) -> bool:
     """That of an early file has none, and there may be no compiler to build one."""
     return bridge.has(_GATE)
+
+
+def needs_longer_table(source: str) -> bool:
+    """Whether a program calls a routine that the first table lacked."""
+    return any(f"FROM_BLAS(call, {name}," in source for name in ("GEQRF", "GESDD"))
 
 
 def in_turns(call: Callable[[int, int], int], threads: int) -> Callable[[int, int], int]:

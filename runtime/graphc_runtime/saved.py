@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from graphc_runtime import container, sizes
+from graphc_runtime import container, openblas, sizes
 from graphc_runtime.container import Attachments
 from graphc_runtime.cuda.plan import Clear, JoinLaunch, Launch, Plan, Repeat
 from graphc_runtime.descriptions import describe, structure_from
@@ -48,7 +48,8 @@ def encode(
     }
     arrays: list[Any] = [*signature.arguments, *signature.results, *program.constants]
     is_narrow = any(x.dtype in CARRIERS for x in arrays)  # which readers of version 1 do not know
-    return container.pack(description, attachments, 2 if is_narrow else 1)
+    version = 3 if openblas.needs_longer_table(program.source) else 2 if is_narrow else 1
+    return container.pack(description, attachments, version)
 
 
 def decode(file: BinaryIO, name: str) -> tuple[Signature, Program, int, tuple[int, ...]]:

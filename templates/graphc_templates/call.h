@@ -24,8 +24,8 @@ typedef struct Call {
     char *workspace;      /* aligned to 64 bytes */
     int threads;
     void (*in_parallel)(struct Call *, void (*kernel)(struct Call *, Task), int tasks);
-    /* cblas_?gemm, cblas_?trsm, cblas_?trmm, ?potrf, ?getrf and ?syevd, each for float and then
-     * for double, with 64-bit integers */
+    /* cblas_?gemm, cblas_?trsm, cblas_?trmm, ?potrf, ?getrf, ?syevd, ?geqrf, ?orgqr and ?gesdd,
+     * each for float and then for double, with 64-bit integers */
     void (*const *blas)(void);
     int failed_check;      /* set, with the next two, by the first index out of range */
     int64_t failed_index, failed_size;

@@ -149,19 +149,42 @@ static __attribute__((noinline)) void enter_blas(void) {
                    void *lwork, void *iwork, void *liwork, void *info, size_t job_length,        \
                    size_t part_length),                                                          \
           (job, part, n, a, lda, w, work, lwork, iwork, liwork, info, job_length, part_length))
+#define GATED_GEQRF(number)                                                                      \
+    GATED(number, (void *m, void *n, void *a, void *lda, void *tau, void *work, void *lwork,     \
+                   void *info),                                                                  \
+          (m, n, a, lda, tau, work, lwork, info))
+#define GATED_ORGQR(number)                                                                      \
+    GATED(number, (void *m, void *n, void *k, void *a, void *lda, void *tau, void *work,         \
+                   void *lwork, void *info),                                                     \
+          (m, n, k, a, lda, tau, work, lwork, info))
+#define GATED_GESDD(number)                                                                      \
+    GATED(number, (void *job, void *m, void *n, void *a, void *lda, void *s, void *u, void *ldu, \
+                   void *vt, void *ldvt, void *work, void *lwork, void *iwork, void *info,       \
+                   size_t job_length),                                                           \
+          (job, m, n, a, lda, s, u, ldu, vt, ldvt, work, lwork, iwork, info, job_length))
 
 GATED_GEMM(0, float) GATED_GEMM(1, double)
 GATED_TRIANGULAR(2, float) GATED_TRIANGULAR(3, double)
 GATED_TRIANGULAR(4, float) GATED_TRIANGULAR(5, double)
 GATED_POTRF(6) GATED_POTRF(7) GATED_GETRF(8) GATED_GETRF(9) GATED_SYEVD(10) GATED_SYEVD(11)
+GATED_GEQRF(12) GATED_GEQRF(13) GATED_ORGQR(14) GATED_ORGQR(15) GATED_GESDD(16) GATED_GESDD(17)
 
-/* Fills the table that `Call.blas` points to with gated forms of `routines`, which must last. */
-void graphc_gate(Routine *table, const Routine *routines, int most) {
-    void *const gated[] = {gated_0, gated_1, gated_2, gated_3, gated_4,  gated_5,
-                           gated_6, gated_7, gated_8, gated_9, gated_10, gated_11};
+/* Fills the table that `Call.blas` points to with gated forms of `length` routines, which must last.
+ * It does nothing unless it can gate more than `gated_so_far`. Returns how many are gated now. */
+int graphc_extend_gate(Routine *table, const Routine *routines, int most, int length, int gated_so_far) {
+    void *const gated[] = {gated_0,  gated_1,  gated_2,  gated_3,  gated_4,  gated_5,
+                           gated_6,  gated_7,  gated_8,  gated_9,  gated_10, gated_11,
+                           gated_12, gated_13, gated_14, gated_15, gated_16, gated_17};
+    int count = (int)least(length, sizeof gated / sizeof *gated);
+    if (count <= gated_so_far) return gated_so_far;
     gate.routines = routines, gate.most = most;
-    for (size_t i = 0; i < sizeof gated / sizeof *gated; i++)
-        __atomic_store_n(&table[i], (Routine)gated[i], __ATOMIC_RELEASE);
+    for (int i = 0; i < count; i++) __atomic_store_n(&table[i], (Routine)gated[i], __ATOMIC_RELEASE);
+    return count;
+}
+
+/* What a release calls whose table has only the first 12 routines. */
+void graphc_gate(Routine *table, const Routine *routines, int most) {
+    graphc_extend_gate(table, routines, most, 12, 0);
 }
 
 /* A forked child has none of its parent's threads, and starts its own. */

@@ -1,10 +1,12 @@
 """graphc's threads, Python's threads, and fork."""
 
+import copy
 import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -129,6 +131,21 @@ def test_no_more_threads_are_in_the_blas_than_it_was_built_for(run_python):
     early = str(Path(__file__).with_name("version_1.gc"))
     counts = run_python(COUNTED_BLAS, GRAPHC_NUM_THREADS="8", EARLY=early).split()
     assert len(counts) == 3 and max(map(int, counts)) == 3
+
+
+@pytest.mark.parametrize("order", [("old", "new", "old"), ("new", "old")])
+def test_the_gate_that_knows_the_most_routines_serves(order):
+    """A bridge that was saved before the table grew has only `graphc_gate`."""
+    f = gc.compile([x := gc.input("x", ())], x + 1)
+    new = f._target.to_save().load().bridge
+    old = SimpleNamespace(has=lambda name: name == "graphc_gate", function=new.function)
+    blas = copy.copy(openblas.load())  # with the same routines, which the gate keeps
+    blas.table, blas._gated = blas.routines.copy(), 0
+    counts = []
+    for name in order:
+        blas.use_gate_of({"old": old, "new": new}[name])
+        counts.append(np.sum(blas.table != blas.routines))
+    assert counts == [12] * order.index("new") + [len(blas.table)] * 2
 
 
 @needs_proc
