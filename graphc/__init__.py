@@ -27,6 +27,7 @@ from graphc.api.higher_order import *
 from graphc.api.jit import *
 from graphc.api.mapping import *
 from graphc.api.transforms import *
+from graphc.functions import ufuncs as _ufuncs  # noqa: F401 (it only registers their methods)
 from graphc.functions.convolution import *
 from graphc.functions.creation import *
 from graphc.functions.cumulative import *

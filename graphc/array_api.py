@@ -15,7 +15,7 @@ import numpy as np
 
 import graphc
 from graphc.tracing import Array, to_node
-from graphc.tracing.array import FUNCTIONS
+from graphc.tracing.registry import FUNCTIONS
 from graphc.tracing.unsupported import unsupported
 from graphc_runtime.dtypes import DTYPES, FLOAT64, INT64
 from graphc_runtime.errors import OptionError, UnsupportedError

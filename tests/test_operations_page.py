@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import graphc as gc
-from graphc.tracing.array import FUNCTIONS
+from graphc.tracing.registry import FUNCTIONS
 from graphc.tracing.unsupported import ADVICE
 
 TOOL = runpy.run_path(str(Path(__file__).parent.parent / "tools" / "list_operations.py"))

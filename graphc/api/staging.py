@@ -15,7 +15,7 @@ from graphc.api import writes
 from graphc.api.primals import derived
 from graphc.ir import Node
 from graphc.tracing import Array, is_tracing, is_weak, to_node
-from graphc.tracing.indexing import Indexable
+from graphc.tracing.indexable import Indexable
 from graphc_runtime.dtypes import FLOAT64, as_data
 from graphc_runtime.errors import ArgumentError, DTypeError, NotScalarError, ShapeError
 from graphc_runtime.trees import Labels, Structure, flatten

@@ -17,7 +17,7 @@ import numpy as np
 from graphc import ir
 from graphc.ir import Node
 from graphc.tracing import Array, tracing
-from graphc.tracing.indexing import Indexable
+from graphc.tracing.indexable import Indexable
 from graphc.tracing.selection import NEW, Selection, Span
 from graphc.tracing.storage import IndexedStorage, Storage
 from graphc_runtime import records

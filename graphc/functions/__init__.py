@@ -1,3 +1,1 @@
 """NumPy's functions as builders of graph nodes, in files named after its manual's chapters."""
-
-from graphc.functions import ufuncs as ufuncs

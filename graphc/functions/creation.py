@@ -8,7 +8,7 @@ from graphc import ir
 from graphc.functions.decorators import composite, creation, operation, plain
 from graphc.functions.elementwise import where
 from graphc.ir import Node
-from graphc.tracing.array import FUNCTIONS, Array, is_weak
+from graphc.tracing.array import Array
 from graphc.tracing.operands import (
     broadcast_together,
     expand,
@@ -19,6 +19,8 @@ from graphc.tracing.operands import (
     to_shape,
     to_size,
 )
+from graphc.tracing.registry import FUNCTIONS
+from graphc.tracing.tracer import is_weak
 from graphc_runtime.dtypes import FLOAT64, INT64, DType, as_data, is_integer, to_dtype
 from graphc_runtime.errors import RangeError
 from graphc_runtime.sizes import Shape

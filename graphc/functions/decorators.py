@@ -11,11 +11,13 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.tracing.array import FUNCTIONS, Array, is_weak
+from graphc.tracing.array import Array
 from graphc.tracing.conditions import collecting
 from graphc.tracing.context import is_tracing, tracing
 from graphc.tracing.operands import IS_EAGER, holds_array, to_node
+from graphc.tracing.registry import FUNCTIONS
 from graphc.tracing.selection import NEW, Selection, Span
+from graphc.tracing.tracer import is_weak
 from graphc_runtime.components import Components, on_arrays
 from graphc_runtime.errors import ArgumentError, GraphcError, UnsupportedError, user_line
 from graphc_runtime.sizes import named
@@ -107,7 +109,8 @@ def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> 
         return Array(node)
     if gives == "view":
         options = arguments.kwargs if arguments else kwargs
-        return base._view(_rearrangement(base, lambda x: build(x, *rest, **options)), node)
+        selection = _rearrangement(base, lambda x: build(x, *rest, **options))
+        return Array._view_of(base, selection, node)
     return possible_alias(Array(node), base)
 
 

@@ -11,7 +11,7 @@ from graphc import ir
 from graphc.functions import sides
 from graphc.functions.decorators import operation
 from graphc.ir import Node
-from graphc.tracing.array import Array, is_weak
+from graphc.tracing.array import Array
 from graphc.tracing.operands import (
     broadcast_together,
     common_shape,
@@ -20,6 +20,7 @@ from graphc.tracing.operands import (
     promotion_types,
     to_node,
 )
+from graphc.tracing.tracer import is_weak
 from graphc_runtime.dtypes import (
     BOOL,
     CARRIERS,

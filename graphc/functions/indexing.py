@@ -16,10 +16,9 @@ from graphc.functions.shapes import (
     stack,
 )
 from graphc.ir import Node
-from graphc.tracing.array import INTERNALS, Array
+from graphc.tracing.array import Array, user_size
 from graphc.tracing.context import tracing
-from graphc.tracing.indexing import index, is_mask, is_position, to_entry
-from graphc.tracing.named_sizes import user_size
+from graphc.tracing.indexing import is_mask, is_position, to_entry
 from graphc.tracing.operands import (
     common_shape,
     expand,
@@ -54,7 +53,8 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
         places, size = Array(to_node(indices, "take", INT64)), Array(x).shape[axis]
         entry = places % size if mode == "wrap" else places.clip(0, size - 1)
     key = (*[slice(None)] * axis, entry.astype(INT64) if is_mask(entry) else entry)
-    return index(x, key)._node
+    taken: Array = Array(x)[key]
+    return taken._node
 
 
 @operation
@@ -120,25 +120,6 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     places = arange(user_size(product(sizes)))
     places, strides = take(places, indices), (product(sizes[k + 1 :]) for k in range(len(sizes)))
     return tuple(places // user_size(s) % user_size(n) for s, n in zip(strides, sizes, strict=True))
-
-
-class Flat:
-    """`x.flat`, which indexes an array as if it had one axis."""
-
-    def __init__(self, array: Array) -> None:
-        self.array = array
-
-    def __iter__(self) -> Any:
-        return iter(self.array.flatten())
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.array.flatten()[key]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self.array[...] = self.array.flatten().at[key].set(value).reshape(self.array.shape)
-
-
-INTERNALS["flat"] = Flat
 
 
 @composite

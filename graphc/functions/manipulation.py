@@ -18,8 +18,7 @@ from graphc.functions.shapes import (
     expand_dims,
     moveaxis,
 )
-from graphc.tracing.array import FUNCTIONS, Array
-from graphc.tracing.named_sizes import user_size
+from graphc.tracing.array import Array, user_size
 from graphc.tracing.operands import (
     is_known,
     to_axes,
@@ -28,6 +27,7 @@ from graphc.tracing.operands import (
     to_node,
     to_shape,
 )
+from graphc.tracing.registry import FUNCTIONS
 from graphc_runtime.errors import IndexingError, OptionError, ShapeError, TracingError
 
 # fmt: off

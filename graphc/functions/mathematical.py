@@ -25,9 +25,10 @@ from graphc.functions.elementwise import (
 )
 from graphc.functions.logic import isneginf, isposinf
 from graphc.ir import Node
-from graphc.tracing.array import FUNCTIONS, Array
+from graphc.tracing.array import Array
 from graphc.tracing.context import tracing
 from graphc.tracing.operands import to_int
+from graphc.tracing.registry import FUNCTIONS
 from graphc_runtime.dtypes import FLOAT64
 
 # fmt: off

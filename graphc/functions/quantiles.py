@@ -10,8 +10,8 @@ from graphc.functions.elementwise import clip, floor, isnan, where
 from graphc.functions.indexing import take_along_axis
 from graphc.functions.shapes import concatenate, moveaxis, result_type, size
 from graphc.functions.sorting import sort
-from graphc.tracing.array import is_weak
 from graphc.tracing.operands import is_known, to_axes, to_node
+from graphc.tracing.tracer import is_weak
 from graphc_runtime.errors import OptionError, RangeError
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]

@@ -8,8 +8,7 @@ from graphc import derive, ir
 from graphc.functions.creation import asarray
 from graphc.functions.decorators import operation, plain, shared, view
 from graphc.ir import Node
-from graphc.tracing.array import FUNCTIONS, Array, is_weak
-from graphc.tracing.named_sizes import user_size
+from graphc.tracing.array import Array, user_size
 from graphc.tracing.operands import (
     common_shape,
     expand,
@@ -24,6 +23,8 @@ from graphc.tracing.operands import (
     to_shape,
     to_sizes,
 )
+from graphc.tracing.registry import FUNCTIONS
+from graphc.tracing.tracer import is_weak
 from graphc_runtime.dtypes import BOOL, DType, to_dtype
 from graphc_runtime.errors import ArgumentError, AxisError, ShapeError, UnsupportedError
 from graphc_runtime.sizes import Size, is_never_negative, product

@@ -1,5 +1,6 @@
-"""NumPy's ufuncs on Arrays: plain calls, `out=`, and the methods such as `reduce` and `at`."""
+"""The methods of NumPy's ufuncs, such as `reduce` and `at`, and calls with `out=` or `where=`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,20 @@ from graphc.functions.decorators import writable
 from graphc.functions.elementwise import maximum, negative, where
 from graphc.functions.indexing import take
 from graphc.functions.shapes import broadcast_to
-from graphc.tracing.array import INTERNALS, find
 from graphc.tracing.assignment import assign
 from graphc.tracing.operands import to_axis
+from graphc.tracing.registry import FUNCTIONS, find
 from graphc_runtime.errors import ArgumentError
-from graphc_runtime.trees import Labelled
 
+_METHODS = "__call__", "reduce", "reduceat", "accumulate", "outer", "at"
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _REDUCTIONS |= {"logical_or": "any", "logical_and": "all", "logaddexp": "_logsumexp"}
 _ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
 _IDEMPOTENT = {"maximum", "minimum", "fmax", "fmin"}
 
 
-def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+def _apply(method: str, ufunc: np.ufunc, /, *inputs: Any, **kwargs: Any) -> Any:
     name = ufunc.__name__
-    if method == "__call__":
-        for x in inputs:
-            if isinstance(x, Labelled):
-                return NotImplemented  # a Components calls back with its array, and keeps its names
-        if not kwargs:
-            return find(name)(*inputs)
     if method == "at" and name in ("add", "subtract"):
         array, key, values = inputs
         values = values if name == "add" else negative(values)
@@ -36,13 +31,13 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> An
     out = kwargs.pop("out", (None,))[0]
     mask = kwargs.pop("where", True) if method == "__call__" else True
     if out is not None:
-        out, result = writable(out, name), apply_ufunc(ufunc, method, *inputs, **kwargs)
+        out, result = writable(out, name), _apply(method, ufunc, *inputs, **kwargs)
         result = broadcast_to(result, out.shape) if method == "__call__" else result
         return out._store(name, result if mask is True else where(mask, result, out))
     if mask is not True:
         raise ArgumentError(f"{name}: `where=` needs `out=`, for the elements that it leaves.")
     if method == "accumulate" and name in _IDEMPOTENT:
-        return _running_best(name, *inputs, **kwargs)
+        return _cumulative_extremum(name, *inputs, **kwargs)
     if method == "accumulate" and name in _ACCUMULATIONS:
         return find(_ACCUMULATIONS[name])(*inputs, **{"axis": 0, **kwargs})
     if method == "reduce" and name in _REDUCTIONS:
@@ -53,7 +48,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> An
     return find(name if method == "__call__" else f"{name}.{method}")(*inputs, **kwargs)
 
 
-def _running_best(name: str, array: Any, axis: int = 0) -> Any:
+def _cumulative_extremum(name: str, array: Any, axis: int = 0) -> Any:
     """Each pass doubles how far back an entry has looked. Meeting one twice does no harm."""
     x = asarray(array)
     length = x.shape[to_axis(axis, x.ndim, f"{name}.accumulate")]
@@ -62,4 +57,4 @@ def _running_best(name: str, array: Any, axis: int = 0) -> Any:
     return x
 
 
-INTERNALS["ufunc"] = apply_ufunc
+FUNCTIONS.update({f"ufunc.{method}": partial(_apply, method) for method in _METHODS})

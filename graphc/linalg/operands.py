@@ -6,8 +6,8 @@ from typing import Any, ParamSpec
 from graphc import ir
 from graphc.functions.decorators import operation
 from graphc.ir import Node
-from graphc.tracing.array import FUNCTIONS
 from graphc.tracing.operands import to_node
+from graphc.tracing.registry import FUNCTIONS
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import ShapeError
 

@@ -1,38 +1,46 @@
-"""`Array`, the handle by which users hold a node.
+"""`Array`, the handle by which users hold a node, and what its `shape`, `at` and `flat` give.
 
-Operators, methods and NumPy's protocols only find the library's function of the same name.
+It joins a `Tracer` with indexing, assignment and Python's arithmetic. Operators, methods and
+NumPy's protocols only find the library's function of the same name.
 """
 
 from __future__ import annotations
 
+import copy
 import importlib
 import numbers
+import operator
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.tracing.assignment import assign, write_at
 from graphc.tracing.conditions import assume
-from graphc.tracing.context import count_node, is_tracing
+from graphc.tracing.context import is_tracing
+from graphc.tracing.indexing import gather, locate, view_at
+from graphc.tracing.operands import to_node
+from graphc.tracing.python_numbers import checked_integer, checked_rounding
+from graphc.tracing.registry import find
 from graphc.tracing.selection import Selection
-from graphc.tracing.storage import Storage
-from graphc.tracing.unsupported import unsupported
-from graphc_runtime.dtypes import DType, require_plain, type_text
+from graphc.tracing.storage import IndexedStorage, Storage
+from graphc.tracing.tracer import SizeTracer, Tracer, is_weak, located
+from graphc_runtime.dtypes import BOOL, INT64, require_plain
 from graphc_runtime.errors import (
     DTypeError,
     OptionError,
+    RangeError,
     ShapeError,
     TracingError,
     user_line,
 )
-from graphc_runtime.sizes import Shape, product
-
-# The library, by NumPy's names. `library.operation` fills it.
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
-# What stands behind indexing, assignment, sizes and ufuncs, from modules that need this one.
-INTERNALS: dict[str, Callable[..., Any]] = {}
+from graphc_runtime.signature import Assumption
+from graphc_runtime.sizes import Polynomial, Size, is_never_negative, product
+from graphc_runtime.trees import Labelled
 
 LONGEST_LISTING = 40  # lines
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
@@ -40,65 +48,62 @@ _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
 Method = Callable[..., Any]
 
 
-def is_weak(value: Any) -> bool:
-    """Whether the value is, or stands for, a Python number, which takes its partner's width."""
-    return value._weak if isinstance(value, Array) else type(value) in (bool, int, float)
-
-
-def find(name: str, spelling: str | None = None) -> Callable[..., Any]:
-    if name not in FUNCTIONS:
-        raise unsupported(spelling or name, FUNCTIONS)
-    return FUNCTIONS[name]
-
-
 def _method(name: str) -> Method:
     return lambda self, *args, **kwargs: find(name)(self, *args, **kwargs)
 
 
-def operate(name: str, *operands: Any) -> Any:
+def _operate(name: str, *operands: Any) -> Any:
     """A Python operator. Between Python numbers it follows Python, and gives another."""
     for x in operands:
         if not isinstance(x, Array) and not isinstance(x, _OPERANDS):
             require_plain(x, name)
             return NotImplemented
     if all(map(is_weak, operands)):
-        return INTERNALS["python_operator"](name, *operands)
+        return _python_operator(name, *operands)
     return find(name)(*operands)
 
 
+def _python_operator(name: str, *operands: Any) -> Array:
+    if name == "power" and type(operands[1]) is int and operands[1] < 0:
+        operands = (operands[0], float(operands[1]))
+    if not name.startswith(("bitwise", "invert")):
+        operands = tuple(map(_as_number, operands))
+    result = find(name)(*operands)._node
+    if result.dtype == INT64:
+        result = checked_integer(name, result, [to_node(x, name, INT64) for x in operands])
+    return Array(result, weak=True)
+
+
+def _as_number(x: Any) -> Any:
+    is_bool = isinstance(x, Array) and x.dtype == BOOL
+    return Array(ir.cast(x._node, INT64), weak=True) if is_bool else x
+
+
 def _operator(name: str) -> Method:
-    return lambda *operands: operate(name, *operands)
+    return lambda *operands: _operate(name, *operands)
 
 
 def _operators(name: str) -> tuple[Method, Method, Method]:
     """A binary operator: plain, reflected and augmented."""
     return (
         _operator(name),
-        lambda self, other: operate(name, other, self),
-        lambda self, other: self._update(name, operate(name, self, other)),
+        lambda self, other: _operate(name, other, self),
+        lambda self, other: self._update(name, _operate(name, self, other)),
     )
 
 
-def needs_value(what: str, fix: str) -> Method:
+def _needs_value(what: str, fix: str) -> Method:
     def refuse(self: Array, *args: Any, **kwargs: Any) -> NoReturn:
         raise TracingError(f"{what}: {self!r} has no value while a graph is built; {fix}.")
 
     return refuse
 
 
-def _located(node: Node) -> Node:
-    if node.origin is None and node.operands:
-        count_node(node)
-        ir.set_origin(node, user_line())
-    return node
-
-
-class Array:
+class Array(Tracer):
     """An array in a graph. It has a shape and a dtype, and never a value."""
 
-    __slots__ = ("_latest", "_primal", "_selection", "_storage", "_weak")
+    __slots__ = ()
 
-    _primal: Any  # set only on a derivative: see `api.primals`
     __pandas_priority__ = 5000  # above a DataFrame's, which would take it for a list
     device = "graph"  # the Array API asks for one; the target is chosen when compiling
 
@@ -107,84 +112,29 @@ class Array:
         if not (node.shape or is_array) and type(self) is Array:
             self.__class__ = _Real if node.dtype.kind == "f" else _Integral
         self._storage, self._weak = Storage(node), weak
-        self._selection: Selection | None = None  # a view's part of the storage
-        self._latest: tuple[int, Node] | None = (0, _located(node))  # at a version of the storage
-
-    @staticmethod
-    def _over(storage: Storage, selection: Selection | None) -> Array:
-        array = Array.__new__(Array)
-        array._storage, array._selection, array._latest = storage, selection, None
-        array._weak = False
-        return array
-
-    @property
-    def _node(self) -> Node:
-        storage = self._storage
-        storage.require_current()
-        if self._latest is None or self._latest[0] != storage.version:
-            node = storage.read(self._selection or Selection.whole(storage.shape))
-            self._latest = storage.version, _located(node)
-        return self._latest[1]
-
-    def _view(self, selection: Selection, node: Node | None = None) -> Array:
-        """A live view, whose value may be known. One of a patchwork is not read until needed."""
-        view = Array._over(self._storage, self._within_storage(selection))
-        if node is None and isinstance(self._storage.contents, Node):
-            node = selection.read(self._node)
-            if node.origin:  # another graph's line may have made it, with what it assumes
-                for part in ir.dependents([node], [self._node]):
-                    ir.note_repeat(part, user_line())
-        view._latest = (self._storage.version, _located(node)) if node else None
-        return view
-
-    def _write(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
-        self._storage.update(self._within_storage(selection), change, name)
-
-    def _within_storage(self, selection: Selection) -> Selection:
-        return self._selection.then(selection) if self._selection else selection
-
-    @property
-    def _shape(self) -> Shape:
-        return (self._selection or self._storage).shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._storage.dtype
+        self._selection, self._latest = None, (0, located(node))
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(INTERNALS["size"], self._measured()))
-
-    def _measured(self) -> Shape:
-        """The shape, which the caller may go on to use without the elements."""
-        if self._selection:
-            assume(self._selection.assumptions(self._storage.shape))
-        return self._shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self._shape)
+        return tuple(map(user_size, self._measured()))
 
     @property
     def size(self) -> Any:
-        return INTERNALS["size"](product(self._measured()))
+        return user_size(product(self._measured()))
 
     @property
     def at(self) -> Any:
         """`x.at[key].set(value)` and `x.at[key].add(value)` give an updated copy."""
-        return INTERNALS["at"](self)
+        return At(self)
 
     @property
     def flat(self) -> Any:
-        return INTERNALS["flat"](self)
+        return Flat(self)
 
     def __format__(self, spec: str) -> str:
         return (
-            needs_value("format", "return it, and print it outside")(self) if spec else repr(self)
+            _needs_value("format", "return it, and print it outside")(self) if spec else repr(self)
         )
-
-    def __repr__(self) -> str:
-        return f"Array({type_text(self.dtype, self._shape)})"
 
     def __str__(self) -> str:
         """The graph that it stands for; inside a traced function, only its type."""
@@ -205,10 +155,20 @@ class Array:
         return (self[position] for position in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
-        return INTERNALS["index"](self, key)
+        found = locate(self._shape, self.dtype, key)
+        view = view_at(Array, self, found)
+        if not found.arrays:
+            return view if view.ndim and self.ndim else Array(view._node)
+        result = Array(gather(view._node, found))  # now, so that a failed check names this line
+        if view.ndim > len(found.arrays) and not any(x.ndim for x in found.arrays.values()):
+            # Where each index is one integer, NumPy gives a live view.
+            write = partial(write_at, view, found)
+            storage = IndexedStorage(view._storage, lambda: gather(view._node, found), write)
+            result._storage, result._latest = storage, (storage.version, result._node)
+        return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        INTERNALS["assign"](self, key, value)
+        assign(self, key, value)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -228,18 +188,25 @@ class Array:
             raise ShapeError(f"{name}: cannot store {new!r} in place in {self!r}.")
         if not np.can_cast(new.dtype, self.dtype, "same_kind"):
             raise DTypeError(f"{name}: cannot store {new!r} in place in {self!r}.")
-        node = INTERNALS["to_node"](new, name, self.dtype)
+        node = to_node(new, name, self.dtype)
         self._write(Selection.whole(self._shape), lambda old: node, name)
         return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return INTERNALS["ufunc"](ufunc, method, *inputs, **kwargs)
+        if method == "__call__":
+            for x in inputs:
+                if isinstance(x, Labelled):  # it calls back with its array, and keeps its names
+                    return NotImplemented
+            if not kwargs:
+                return find(ufunc.__name__)(*inputs)
+        return find(f"ufunc.{method}")(ufunc, *inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         spelling = f"{function.__module__}.{function.__name__}"
         return find(spelling.removeprefix("numpy."), spelling)(*args, **kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        """The standard has an array name its library's namespace, which lies above everything."""
         namespace = importlib.import_module("graphc.array_api")
         if (
             api_version is not None
@@ -261,7 +228,10 @@ class Array:
         return self.ravel(order).copy()
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return INTERNALS["python_round"](self) if ndigits is None else self.round(ndigits)
+        if ndigits is not None:
+            return self.round(ndigits)
+        whole = checked_rounding(self.round()._node)
+        return Array(whole, weak=not whole.shape)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -274,23 +244,23 @@ class Array:
     __copy__ = __deepcopy__
     __hash__: Any = None
 
-    __bool__ = needs_value("bool", "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
-    __float__ = needs_value(
+    __bool__ = _needs_value("bool", "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
+    __float__ = _needs_value(
         "float",
         "use NumPy's functions for `math`'s, `x.astype(float)`, or `gc.zeros` for an array to fill",
     )
-    __int__ = needs_value("int", "use `x.astype(int)`")
-    __index__ = needs_value(
+    __int__ = _needs_value("int", "use `x.astype(int)`")
+    __index__ = _needs_value(
         "index",
         "make shapes with `gc.zeros` and its kin, index NumPy data as `gc.asarray(a)[i]`, "
         "or list the argument in `static_argnums`",
     )
-    __array__ = needs_value(
+    __array__ = _needs_value(
         "conversion to NumPy",
         "use `gc.array([x, y])` for a list, `gc.hstack` for `np.r_`, `gc.zeros` for an array to "
         "fill, or `gc.asarray`, also on NumPy data that it indexes",
     )
-    item = tolist = needs_value("item", "return it from the function instead")
+    item = tolist = _needs_value("item", "return it from the function instead")
 
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
@@ -336,3 +306,148 @@ class _Real(Array):
 @numbers.Integral.register
 class _Integral(Array):
     __slots__ = ()
+
+
+def _size_operator(name: str, rule: Callable[[Any, Any], Size]) -> Method:
+    """An operator that gives a size from sizes, and otherwise acts as on any Array."""
+
+    def method(self: NamedSize, other: Any) -> Any:
+        if isinstance(other, NamedSize):
+            return user_size(rule(self._size, other._size))
+        if isinstance(other, int | np.integer):
+            return user_size(rule(self._size, int(other)))
+        return getattr(Array, name)(self, other)
+
+    return method
+
+
+def _quotient(a: Size, b: Size) -> Size:
+    if b == 0:
+        raise RangeError(f"size: {a} cannot be divided by zero.")
+    return a // b
+
+
+@numbers.Integral.register
+class NamedSize(Array, SizeTracer):
+    """A size that is chosen at each call. It serves in shapes, and elsewhere as a Python int."""
+
+    __slots__ = ()
+
+    def __init__(self, size: Polynomial) -> None:
+        super().__init__(ir.size_value(size), weak=True)
+        self._size = size
+
+    def __repr__(self) -> str:
+        return repr(self._size)
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, str):
+            return repr(self) == other
+        if isinstance(other, NamedSize) and self._size == other._size:
+            return True
+        return _SizeComparison.of(self, "equal", other)
+
+    def __ne__(self, other: object) -> Any:
+        if isinstance(other, str) or (self == other) is True:
+            return not self == other
+        return _SizeComparison.of(self, "not_equal", other)
+
+    def __pow__(self, exponent: Any) -> Any:
+        if type(exponent) is int and exponent >= 0:
+            return user_size(product([self._size] * exponent))
+        return super().__pow__(exponent)
+
+    def __neg__(self) -> Any:
+        return user_size(-self._size)
+
+    def __deepcopy__(self, memo: Any = None) -> Array:
+        return self
+
+    __copy__ = __deepcopy__
+    __str__ = __repr__  # not the listing that other Arrays print
+    __add__ = __radd__ = __iadd__ = _size_operator("__add__", operator.add)
+    __mul__ = __rmul__ = __imul__ = _size_operator("__mul__", operator.mul)
+    __sub__ = __isub__ = _size_operator("__sub__", operator.sub)
+    __rsub__ = _size_operator("__rsub__", lambda a, b: b - a)
+    __floordiv__ = __ifloordiv__ = _size_operator("__floordiv__", _quotient)
+    __rfloordiv__ = _size_operator("__rfloordiv__", lambda a, b: _quotient(b, a))
+    __mod__ = __imod__ = _size_operator("__mod__", lambda a, b: a - _quotient(a, b) * b)
+    # A set or a dict would not find it among the integers, and could not be asked to check that.
+    __hash__ = _needs_value("hash", "compare it with `==`, or use `str` of it as the key")
+    __array__ = __index__ = __int__ = __float__ = _needs_value(
+        "size", "give it to graphc's functions (`gc.zeros`, `gc.arange`, `gc.sqrt`) or `math.prod`"
+    )
+
+
+class _SizeComparison(Array):
+    """`n == 3`. In a graph it is decided at each call. Python, which cannot wait for that, is told
+    that the sizes differ, and a call in which they do not is refused."""
+
+    __slots__ = ("_sides", "_truth")
+    _sides: tuple[Size, Size]
+    _truth: bool
+
+    @classmethod
+    def of(cls, size: NamedSize, name: str, other: Any) -> Any:
+        comparison = _operate(name, size, other)
+        if not isinstance(other, int | np.integer | NamedSize):
+            return comparison
+        result = cls(comparison._node, weak=True)
+        result._sides = size._size, other._size if isinstance(other, NamedSize) else int(other)
+        result._truth = name == "not_equal"
+        return result
+
+    def __bool__(self) -> bool:
+        a, b = self._sides
+        need = (
+            f"size: Python took a branch for {a} != {b}, which only `gc.where`, `gc.cond` or fixed "
+            "sizes can leave open"
+        )
+        if is_never_negative(a - b - 1) or is_never_negative(b - a - 1):
+            return self._truth
+        assume([Assumption((a - b) * (a - b) - 1, need, user_line())])
+        return self._truth
+
+
+def user_size(size: Size) -> Any:
+    return size if isinstance(size, int) else NamedSize(size)
+
+
+@dataclass(frozen=True, eq=False)
+class At:
+    """`x.at[key]`, whose methods give an updated copy and leave `x` alone."""
+
+    array: Array
+    key: Any = ...
+
+    def __getitem__(self, key: Any) -> At:
+        return At(self.array, key)
+
+    def set(self, value: Any) -> Array:
+        """With `value` at the key. Where an index repeats, its last value stays."""
+        return self._updated(value, adds=False)
+
+    def add(self, value: Any) -> Array:
+        """With `value` added at the key, once for each time that an index occurs."""
+        return self._updated(value, adds=True)
+
+    def _updated(self, value: Any, adds: bool) -> Array:
+        result = Array(self.array._node) if is_weak(self.array) else copy.copy(self.array)
+        assign(result, self.key, value, adds)
+        return result
+
+
+class Flat:
+    """`x.flat`, which indexes an array as if it had one axis."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __iter__(self) -> Any:
+        return iter(self.array.flatten())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.array.flatten()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.array[...] = self.array.flatten().at[key].set(value).reshape(self.array.shape)

@@ -3,20 +3,18 @@
 What is overwritten is dropped by a slice or a select, so it adds nothing to a derivative.
 """
 
-import copy
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.tracing.array import INTERNALS, Array, is_weak
-from graphc.tracing.indexing import Key, locate
+from graphc.tracing.indexing import Key, gather, locate, view_at
 from graphc.tracing.operands import expand, flat, move_axes, to_node
 from graphc.tracing.selection import Selection
 from graphc.tracing.storage import IndexedStorage
+from graphc.tracing.tracer import Tracer, is_weak
 from graphc_runtime.dtypes import BOOL, INT32, INT64
 from graphc_runtime.errors import DTypeError, ShapeError, TracingError
 from graphc_runtime.sizes import Shape, Size, product
@@ -24,7 +22,7 @@ from graphc_runtime.sizes import Shape, Size, product
 RADIX = 32  # the weights 2 ** (32 * digit) fit a float64, and so do sums of 2 ** 31 of them
 
 
-def assign(array: Array, key: Any, value: Any, adds: bool = False) -> None:
+def assign(array: Tracer, key: Any, value: Any, adds: bool = False) -> None:
     """Store `value` at `key`, or add it there once for each time that an index occurs."""
     name = "add.at" if adds else "assignment"
     if is_weak(array):
@@ -33,44 +31,22 @@ def assign(array: Array, key: Any, value: Any, adds: bool = False) -> None:
     if adds and not np.can_cast(to_node(value, name).dtype, array.dtype, "same_kind"):
         raise DTypeError(f"{name}: cannot add {to_node(value, name).type} to {array!r}.")
     values = to_node(value, name, array.dtype)
-    is_view = isinstance(value, Array) and isinstance(value._storage, IndexedStorage)
-    if is_view and not adds and not found.mask and values is array[key]._node:
+    is_view = isinstance(value, Tracer) and isinstance(value._storage, IndexedStorage)
+    if is_view and not adds and not found.mask and values is _read(array, found):
         return  # the second half of `x[k] += v`, whose first has written through the view
     write = _write_masked if found.mask else _write_indexed if found.arrays else _write_whole
     array._write(found.selection, lambda old: write(old, found, values, adds), name)
 
 
-@dataclass(frozen=True, eq=False)
-class At:
-    """`x.at[key]`, whose methods give an updated copy and leave `x` alone."""
-
-    array: Array
-    key: Any = ...
-
-    def __getitem__(self, key: Any) -> "At":
-        return At(self.array, key)
-
-    def set(self, value: Any) -> Array:
-        """With `value` at the key. Where an index repeats, its last value stays."""
-        return self._updated(value, adds=False)
-
-    def add(self, value: Any) -> Array:
-        """With `value` added at the key, once for each time that an index occurs."""
-        return self._updated(value, adds=True)
-
-    def _updated(self, value: Any, adds: bool) -> Array:
-        result = Array(self.array._node) if is_weak(self.array) else copy.copy(self.array)
-        assign(result, self.key, value, adds)
-        return result
+def _read(array: Tracer, key: Key) -> Node:
+    node = view_at(Tracer, array, key)._node
+    return gather(node, key) if key.arrays else node
 
 
-def _replace(view: Array, key: Key, values: Node) -> None:
+def write_at(view: Tracer, key: Key, values: Node) -> None:
     """Store values in the view that a key selects, at the key's arrays."""
     whole = Selection.whole(view._shape)
     view._write(whole, lambda old: _write_indexed(old, key, values, False), "assignment")
-
-
-INTERNALS.update(assign=assign, at=At, replace=_replace)
 
 
 def _fitted(values: Node, shape: Shape) -> Node:

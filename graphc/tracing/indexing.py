@@ -4,16 +4,13 @@ Bounds on a named axis cannot be clamped while the graph is built. They are take
 it, and `ir` records that as an assumption to check at each call.
 """
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.tracing.array import INTERNALS, Array
 from graphc.tracing.conditions import is_collecting
-from graphc.tracing.named_sizes import NamedSize
 from graphc.tracing.operands import (
     broadcast_together,
     holds_array,
@@ -22,12 +19,14 @@ from graphc.tracing.operands import (
     to_size,
 )
 from graphc.tracing.selection import NEW, Selection, Span
-from graphc.tracing.storage import IndexedStorage
+from graphc.tracing.tracer import SizeTracer, Tracer
 from graphc_runtime import sizes
 from graphc_runtime.dtypes import BOOL, INT64, Data, DType, type_text
 from graphc_runtime.errors import IndexingError, ShapeError, TracingError
 from graphc_runtime.signature import index_error
 from graphc_runtime.sizes import Polynomial, Shape, Size
+
+T = TypeVar("T", bound=Tracer)
 
 
 class Key(NamedTuple):
@@ -43,48 +42,11 @@ class Key(NamedTuple):
         return min(self.arrays) if self.stays_in_place else 0
 
 
-def index(array: Any, key: Any) -> Array:
-    """`array[key]`."""
-    array = array if isinstance(array, Array) else Array(to_node(array, "index"))
-    found = locate(array._shape, array.dtype, key)
-    view = array._view(found.selection)
-    if is_collecting():  # what is made from it may be measured too, and then dropped
-        view._measured()
-    if not found.arrays:
-        return view if view.ndim and array.ndim else Array(view._node)
-    if view.ndim == len(found.arrays) or any(x.ndim for x in found.arrays.values()):
-        return Array(_gather(view._node, found))
-    return _picked(view, found)
-
-
-def _picked(view: Array, key: Key) -> Array:
-    """A live view, as NumPy gives when each index is one integer."""
-    result = Array(_gather(view._node, key))  # now, so that a failed check names this line
-    write = partial(INTERNALS["replace"], view, key)
-    storage = IndexedStorage(view._storage, lambda: _gather(view._node, key), write)
-    result._storage, result._latest = storage, (storage.version, result._node)
-    return result
-
-
-INTERNALS["index"] = index
-
-
-class Indexable(np.ndarray[Any, Any]):
-    """NumPy data that also takes Arrays as indices, which NumPy has no protocol for."""
-
-    def __getitem__(self, key: Any) -> Any:
-        data = np.asarray(self)
-        return index(data, key) if holds_array(key) else super().__getitem__(key)
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array.view(Indexable)
-
-
 def to_entry(entry: Any, takes_traced_mask: bool) -> Any:
     """One part of a key as None, Ellipsis, a slice, a size, NumPy data or an integer node."""
     if not is_position(entry):
         return entry
-    if isinstance(entry, NamedSize | int | np.integer) and not isinstance(entry, bool):
+    if isinstance(entry, SizeTracer | int | np.integer) and not isinstance(entry, bool):
         return to_size(entry, "index")
     if isinstance(entry, Polynomial):
         return entry
@@ -198,7 +160,16 @@ def _are_adjacent(entries: list[Any]) -> bool:
     return not places or places[-1] - places[0] < len(places)
 
 
-def _gather(x: Node, key: Key) -> Node:
+def view_at(kind: type[T], array: Tracer, key: Key) -> T:
+    """The view that the key's integers and slices select."""
+    view = kind._view_of(array, key.selection)
+    if is_collecting():  # what is made from it may be measured too, and then dropped
+        view._measured()
+    return view
+
+
+def gather(x: Node, key: Key) -> Node:
+    """What the key's arrays select from the node of that view."""
     indices = list(key.arrays.values())
     picked = ir.gather(move_axes(x, key.arrays, range(len(indices))), indices)
     first, count = key.first_axis, indices[0].ndim
@@ -253,7 +224,7 @@ def _slice(axis: int, size: Size, window: slice) -> Span:
 
 
 def _bound(value: Any) -> Size | None:
-    if isinstance(value, Array) and not isinstance(value, NamedSize):
+    if isinstance(value, Tracer) and not isinstance(value, SizeTracer):
         raise TracingError(
             f"slice: a bound cannot depend on the value of {value!r}; index with "
             "`start + gc.arange(length)`, or list the argument in `static_argnums`."

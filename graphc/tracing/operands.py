@@ -13,8 +13,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.ir import Axes, Node
-from graphc.tracing.array import INTERNALS, Array, is_weak
-from graphc.tracing.named_sizes import NamedSize
+from graphc.tracing.tracer import SizeTracer, Tracer, is_weak
 from graphc_runtime.dtypes import (
     BOOL,
     FLOAT64,
@@ -45,12 +44,12 @@ def holds_array(value: Any) -> bool:
     """Whether the value is an Array, or nested lists that hold one."""
     if isinstance(value, list | tuple):
         return any(map(holds_array, value))
-    return isinstance(value._array if isinstance(value, Labelled) else value, Array)
+    return isinstance(value._array if isinstance(value, Labelled) else value, Tracer)
 
 
 def to_node(value: Any, name: str, dtype: DType | None = None) -> Node:
     """The node of an Array, NumPy data, a Python number or nested lists of these."""
-    if isinstance(value, Array):
+    if isinstance(value, Tracer):
         node = value._node
         if value._weak and dtype and is_integer(dtype) and node.dtype == INT64 != dtype:
             node = _fitting(node, dtype, name)
@@ -74,9 +73,6 @@ def to_node(value: Any, name: str, dtype: DType | None = None) -> Node:
     return node if dtype is None or dtype == node.dtype else ir.cast(node, dtype)
 
 
-INTERNALS["to_node"] = to_node
-
-
 def _number(value: Any, dtype: DType, name: str) -> Node:
     return _cached_number(value, value == 0 and str(value), dtype, name)
 
@@ -96,7 +92,7 @@ def _fitting(number: Node, dtype: DType, name: str) -> Node:
 
 def lift(value: Any, name: str) -> Any:
     """A Python number or an Array, which may be weak, as it is; anything else as a node."""
-    return value if isinstance(value, Array) or type(value) in _NUMBERS else to_node(value, name)
+    return value if isinstance(value, Tracer) or type(value) in _NUMBERS else to_node(value, name)
 
 
 def promotion_types(operands: Sequence[Any]) -> tuple[Any, ...]:
@@ -186,7 +182,7 @@ def move_axes(x: Node, old: Iterable[int], new: Iterable[int]) -> Node:
 
 
 def to_int(value: Any, name: str) -> int:
-    if isinstance(value, Array):
+    if isinstance(value, Tracer):
         raise TracingError(
             f"{name}: shapes and axes cannot depend on the value of {value!r}; "
             "use a Python int, or list the argument in `static_argnums`."
@@ -199,7 +195,7 @@ def to_int(value: Any, name: str) -> int:
 
 def to_size(value: Any, name: str) -> Size:
     """An integer, a named size or its name. It may be negative."""
-    if isinstance(value, NamedSize):
+    if isinstance(value, SizeTracer):
         return value._size
     return named(value) if isinstance(value, str) else to_int(value, name)
 

@@ -5,13 +5,10 @@ be an integer, is an error of the call.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.tracing.array import INTERNALS, Array, find
-from graphc.tracing.operands import to_node
-from graphc_runtime.dtypes import BOOL, FLOAT64, INT64
+from graphc_runtime.dtypes import FLOAT64, INT64
 
 # The same operations on floats, which do not wrap.
 _UNBOUNDED: dict[str, Callable[..., Node]] = {
@@ -34,34 +31,18 @@ _UNDEFINED = {
 }
 
 
-def python_operator(name: str, *operands: Any) -> Array:
-    if name == "power" and type(operands[1]) is int and operands[1] < 0:
-        operands = (operands[0], float(operands[1]))
-    if not name.startswith(("bitwise", "invert")):
-        operands = tuple(map(_as_number, operands))
-    result = find(name)(*operands)._node
-    if result.dtype == INT64:
-        result = _checked(name, result, [to_node(x, name, INT64) for x in operands])
-    return Array(result, weak=True)
-
-
-def python_round(x: Array) -> Array:
-    """`round(x)`, which is a Python integer."""
-    whole = x.round()._node
+def checked_rounding(whole: Node) -> Node:
+    """A rounded number as the integer that Python's `round` gives."""
     result = ir.cast(whole, INT64)
     if whole.dtype != INT64 and not whole.shape:
         size = ir.ABSOLUTE(ir.cast(whole, FLOAT64))
         is_outside = ir.NOT(ir.LESS(size, ir.full_like(size, 2.0**63)))
         result = ir.unless(is_outside, result, "round: the result must be an integer of 64 bits")
-    return Array(result, weak=not result.shape)
+    return result
 
 
-def _as_number(x: Any) -> Any:
-    is_bool = isinstance(x, Array) and x.dtype == BOOL
-    return Array(ir.cast(x._node, INT64), weak=True) if is_bool else x
-
-
-def _checked(name: str, result: Node, operands: list[Node]) -> Node:
+def checked_integer(name: str, result: Node, operands: list[Node]) -> Node:
+    """NumPy's result of an operator on integers, where it is also Python's."""
     checked = result
     if name in _UNDEFINED:
         compare, why = _UNDEFINED[name]
@@ -74,6 +55,3 @@ def _checked(name: str, result: Node, operands: list[Node]) -> Node:
     error = ir.ABSOLUTE(ir.SUBTRACT(_UNBOUNDED[name](*floats), wrapped))
     problem = f"{name}: a Python integer must fit in 64 bits here; make an operand a float"
     return ir.unless(ir.LESS(ir.full_like(error, 2.0**62), error), checked, problem)
-
-
-INTERNALS.update(python_operator=python_operator, python_round=python_round)

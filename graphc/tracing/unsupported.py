@@ -36,7 +36,7 @@ def unsupported(spelling: str, known: Iterable[str]) -> UnsupportedError:
     parts = spelling.split(".")
     advice = next((_BY_NAME[part] for part in reversed(parts) if part in _BY_NAME), None)
     if advice is None:
-        public = [name for name in known if not name.startswith("_")]
+        public = [name for name in known if not name.startswith(("_", "ufunc."))]
         close = difflib.get_close_matches(parts[-1], public, cutoff=0.7)
         nearest = f"the nearest names are {', '.join(close)}; else " if close else ""
         advice = f"graphc does not have this function; {nearest}write it with those in `dir(gc)`"

@@ -1,0 +1,18 @@
+"""The library's functions by their NumPy names, as NumPy's protocols ask for them.
+
+`graphc.functions` and the other namespaces enter their functions here. An Array's operators and
+methods mean NumPy's functions, and find them in the same way.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from graphc.tracing.unsupported import unsupported
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def find(name: str, spelling: str | None = None) -> Callable[..., Any]:
+    if name not in FUNCTIONS:
+        raise unsupported(spelling or name, FUNCTIONS)
+    return FUNCTIONS[name]
