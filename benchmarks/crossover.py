@@ -5,8 +5,8 @@ import numpy as np
 
 import graphc as gc
 from compare import seconds_per_call
-from graphc.lower import products
-from graphc.lower.machines import cpu
+from graphc.schedule.machines import cpu
+from graphc.schedule.stages import products
 
 ROUTES = {"tile product": 10**9, "BLAS": 16}  # the side from which products go to the BLAS
 

@@ -23,6 +23,7 @@ def temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRAPHC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("GRAPHC_CUDA_POOL", "0")  # exact allocations, so that every overrun shows
+        patch.setenv("GRAPHC_CHECK", "1")  # the checkers, after every pass
         patch.setenv("MPLBACKEND", "agg")
         yield
 

@@ -66,13 +66,14 @@ def _triangular_nodes(a, b):
 BLOCKWISE = {
     "argsort": (ir.ARGSORT, lambda x: np.argsort(x, stable=True), [(2, 5)], "i"),
     "cholesky": (lambda x: ir.CHOLESKY(_shift(x)), _cholesky, [SQUARE], "f"),
-    "lu": (lambda x: ir.MULTIPLY(ir.pick(x, 0, 0), ir.lu_parts(x)[1]), _ordered, [SQUARE], "f"),
-    "eigh": (lambda x: ir.pick(ir.EIGH(x), 0, 2), _eigenvalues, [SQUARE], "f"),
+    "lu": (lambda x: ir.MULTIPLY(ir.pick(x, 0, 0), ir.cast(ir.lu_parts(x)[1], x.dtype)),
+           _ordered, [SQUARE], "f"),
+    "eigh": (lambda x: ir.results(ir.EIGH(x))[1], _eigenvalues, [SQUARE], "f"),
     "resolvent": (ir.RESOLVENT, _resolvent, [SQUARE] * 2, "f"),
     "triangular": (_triangular_nodes, _triangular, [SQUARE] * 2, "f"),
-    "solve": (lambda a, b: ir.solve(_shift(a), b),
+    "solve": (lambda a, b: ir.SOLVE(_shift(a), b),
               lambda a, b: _solve(_shifted(a), b), [SQUARE, (1, 2)], "f"),
-    "determinant": (lambda x: ir.stack([ir.DETERMINANT.apply([x], (False,))], 0),
+    "determinant": (lambda x: ir.stack([ir.DETERMINANT(x)], 0),
                     _determinant, [SQUARE], "f"),
     "cofactors": (ir.COFACTORS, _cofactors, [SQUARE], "f"),
 }

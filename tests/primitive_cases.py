@@ -134,6 +134,20 @@ EXACT = {
 }
 
 
+# An interval on which each row is smooth, if that is not the whole line.
+DOMAINS = {
+    **dict.fromkeys(["divide", "floor_divide", "remainder", "fmod", "power"], (0.2, 3.0)),
+    **dict.fromkeys(["sqrt", "norm_root", "cbrt", "log", "log2", "log10"], (0.2, 3.0)),
+    **dict.fromkeys(["gammaln", "polygamma"], (0.2, 3.0)),
+    **dict.fromkeys(["log1p", "tan", "arcsin", "arccos", "arctanh"], (-0.8, 0.8)),
+    **{"arccosh": (1.2, 3.0), "normal_hazard": (-6.0, 2.0), "tail_fraction": (-6.0, -3.0)},
+}
+
+
+def domain_of(row):
+    return DOMAINS.get(row.name, (-2.0, 2.0))
+
+
 def value_of(name):
     return VALUES.get(name) or getattr(np, name, None)
 
@@ -165,12 +179,18 @@ def _running(start, factors):
     def step(carries, rows):
         return [ir.MULTIPLY(carries[0], rows[0])], carries
 
-    return ir.loop(ir.Course(factors.shape[0]), step, [start], [factors])
+    return ir.loop(ir.LoopSpec(factors.shape[0]), step, [start], [factors])
+
+
+def _called(a, b):
+    x, y = ir.variable_like(a), ir.variable_like(b)
+    outputs = ir.outlined("f", [ir.ADD(ir.MULTIPLY(x, y), x)], [x, y])
+    return ir.MULTIPLY(*ir.substitute(outputs, {x: a, y: b}), a)
 
 
 def _with_trace(x):
     trace = ir.SUM(ir.slice_axis(ir.reshape(x, (9,)), 0, 0, 3, 4), [0])
-    return ir.WITH_TRACE.apply([x, trace], (0, 1))
+    return ir.WITH_TRACE(x, trace, axes=(0, 1))
 
 
 @gc.custom_jvp
@@ -220,7 +240,7 @@ CASES = {
                       for k in (5, -3)],
     "closed_form": [Case(lambda a, b: ir.OF_ARCTAN2.rule(0)(ir.full_like(a, 1), None, a, b),
                          lambda a, b: b / (a * a + b * b), [(3,), (3,)], "f")],
-    "unknown": [Case(lambda a, b: ir.ADD(a, ir.unknown(b, ir.SUBTRACT(a, a))),
+    "unknown": [Case(lambda a, b: ir.ADD(a, ir.UNKNOWN(b, ir.SUBTRACT(a, a))),
                      lambda a, b: a, [(3,), (3,)], "f")],
     "broadcast": [Case(lambda x: ir.broadcast(x, (2, 4, 3), (0, 2)),
                        lambda x: np.broadcast_to(x[:, None], (2, 4, 3)), [(2, 3)])],
@@ -232,14 +252,15 @@ CASES = {
     "pad": [Case(lambda x: ir.pad(x, 1, 6, 8, -2), _padded, [(2, 3)])],
     "concatenate": [Case(lambda a, b: ir.concatenate([a, b, a], 1),
                          lambda a, b: np.concatenate([a, b, a], 1), [(2, 1), (2, 3)])],
-    "symmetric": [Case(lambda x: ir.SYMMETRIC.apply([_plus_transpose(x)], (1, 0)),
+    "symmetric": [Case(lambda x: ir.SYMMETRIC(_plus_transpose(x), axes=(1, 0)),
                        lambda x: x + x.T, [(3, 3)], "f")],
     "with_trace": [Case(_with_trace, lambda x: x, [(3, 3)], "f")],
-    "with_mask": [Case(lambda x: ir.WITH_MASK.apply([x, ir.EQUAL(x, x)]), np.array, [(3,)], "f")],
+    "with_mask": [Case(lambda x: ir.WITH_MASK(x, ir.EQUAL(x, x)), np.array, [(3,)], "f")],
     "loop": [Case(lambda a, b: _running(a, b)[0][0], lambda a, b: a * b[0] * b[1] * b[2],
                   [(2,), (3, 2)], "f")],
     "result": [Case(lambda a, b: _running(a, b)[1][0], lambda a, b: np.stack([a, a * b[0]]),
                     [(2,), (2, 2)], "f")],
+    "call": [Case(_called, lambda a, b: (a * b + a) * a, [(3,), (3,)], "if")],
     "custom_rule": [Case(lambda x: _opaque_square(gc.Array(x))._node, np.square, [(3,)], "f")],
     "sum": _reduction(ir.SUM, lambda x, axes: x.sum(axes, x.dtype)),
     "prod": _reduction(ir.PRODUCT, lambda x, axes: x.prod(axes, x.dtype)),

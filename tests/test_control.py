@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphc as gc
-from graphc.lower import checker
+from graphc.loops import checker
 
 RNG = np.random.default_rng(0)
 MODES = ("forward", "reverse")

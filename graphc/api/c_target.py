@@ -9,19 +9,17 @@ import numpy as np
 
 import graphc_templates
 from graphc.api.target_protocol import Timer
-from graphc.codegen.c import c_source
+from graphc.codegen import c_source
 from graphc.ir import Node
-from graphc.lower import program
-from graphc.lower.machines import Cpu
-from graphc.lower.pipeline import lower
+from graphc.loops import program
+from graphc.schedule.lowering import lower
+from graphc.schedule.machines import Cpu
 from graphc_runtime.dtypes import Data
 from graphc_runtime.executable import Needs
 from graphc_runtime.programs import CProgram
 from graphc_runtime.signature import Signature
 from graphc_runtime.toolchain import processor
 from graphc_runtime.toolchain.code import Code
-
-BLAS_ROUTINES = ("blas_product", "cholesky", "lu", "eigh", "triangular")
 
 
 class CTarget:
@@ -91,12 +89,12 @@ def _needs(loops: program.Program) -> Needs:
     return Needs(
         loops.temporary_bytes,
         tuple(kernel.bytes_per_thread for kernel in loops.kernels),
-        any(isinstance(each, program.Call) and each.routine in BLAS_ROUTINES for each in every),
-        any(map(_is_loop, loops.order)),
+        any(isinstance(each, program.RoutineCall) and each.symbols for each in every),
+        any(map(_is_loop, program.items(loops.order))),
     )
 
 
-def _is_loop(item: program.Kernel | program.Repeat) -> bool:
-    """Whether it can take more than one step, as a branch by itself cannot."""
-    repeat = item if isinstance(item, program.Repeat) else item.repeat
-    return repeat is not None and (repeat.length != 1 or any(map(_is_loop, repeat.body)))
+def _is_loop(item: program.Item) -> bool:
+    """Whether it can take more than one step, as a branch cannot."""
+    repeat = item.repeat if isinstance(item, program.Kernel) else item
+    return isinstance(repeat, program.Repeat) and repeat.length != 1

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.api.inspection import Graph, Inspectable
 from graphc.api.primals import Primal, primal_of
 from graphc.api.staging import Tree, flatten_inputs, to_tree
@@ -19,7 +19,7 @@ from graphc.tracing.conditions import conditions_of
 from graphc_runtime.errors import ArgumentError, Origin, ShapeError, UnsupportedError, user_line
 from graphc_runtime.fast_path import always_miss
 from graphc_runtime.signature import Assumption, Signature, Slot
-from graphc_runtime.sizes import Polynomial, names
+from graphc_runtime.sizes import names
 from graphc_runtime.trees import Structure
 
 __all__ = ["Compiled", "compile"]
@@ -41,15 +41,17 @@ class Compiled(Inspectable):
         inputs = [node for _, tree in arguments for node in tree.nodes]
         outputs = closed(results.nodes, inputs)
         signature = _signature(arguments, Tree(outputs, results.structure))
-        outputs = ir.finish(outputs) if finished is None else finished
-        origins = {node: node.origin for node in ir.topological(outputs)}
+        outputs = finish_for(outputs, target, find_nan) if finished is None else finished
+        order = ir.topological(outputs)
+        origins = ir.copy_of_origins([*order, *primal.every_node()])
         self._graph = Graph(inputs, outputs, origins, user_line(), target, primal)
-        runner = build(inputs, outputs, signature)
+        with ir.using_origins(origins):
+            runner = build(inputs, outputs, signature)
         if find_nan:
             from graphc.report.nans import NanChecker
 
             runner = NanChecker(runner, inputs, outputs, signature)
-        super().__init__(signature, runner, len(list(ir.with_bodies(origins))))
+        super().__init__(signature, runner, len(list(ir.with_bodies(order))))
 
     def __reduce__(self) -> Any:
         from graphc.api.pickling import reduction
@@ -141,7 +143,7 @@ def compile(
     nodes = [node for _, tree in arguments for node in tree.nodes]
     if len(set(nodes)) < len(nodes):
         twice = next(node for node in nodes if nodes.count(node) > 1)
-        raise ArgumentError(f"compile: the input {twice.params[0].name} is listed twice.")
+        raise ArgumentError(f"compile: the input {twice.params.name} is listed twice.")
     results = to_tree(outputs, "compile: outputs")
     return Compiled(arguments, results, primal_of(outputs), target, find_nan)
 
@@ -153,7 +155,12 @@ def _argument(entry: Any, position: int) -> tuple[str, Tree]:
         if not isinstance(leaf, Array) or leaf._node.op is not ir.VARIABLE:
             raise ArgumentError(f"compile: {path}: expected a `gc.input`, got {leaf!r}.")
     nodes = [leaf._node for leaf in leaves]
-    return nodes[0].params[0].name if structure.kind is None else name, Tree(nodes, structure)
+    return nodes[0].params.name if structure.kind is None else name, Tree(nodes, structure)
+
+
+def finish_for(outputs: list[Node], target: str, find_nan: bool) -> list[Node]:
+    """A GPU would pay a launch for each call, and the search for a NaN follows none."""
+    return simplify.finish(outputs, keeps_calls=not (find_nan or target.startswith("cuda")))
 
 
 def closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:
@@ -161,13 +168,13 @@ def closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:
     values, passed = {}, set(inputs)
     for node in ir.topological(outputs):
         if node.op is ir.VARIABLE and node not in passed:
-            if node.params[0].value is None:
+            if node.params.value is None:
                 raise ArgumentError(
-                    f"compile: the results depend on {node.params[0].name}: {node.type}, "
+                    f"compile: the results depend on {node.params.name}: {node.type}, "
                     "which is not among the inputs. If it was kept from another trace, as in an "
                     "attribute, return it from that function and pass it in."
                 )
-            values[node] = ir.constant(node.params[0].value)
+            values[node] = ir.constant(node.params.value)
     return ir.substitute(outputs, values)
 
 
@@ -176,24 +183,23 @@ def _signature(arguments: Sequence[tuple[str, Tree]], results: Tree) -> Signatur
     order = ir.topological([*inputs, *results.nodes])
     signature = Signature(
         trees=tuple((name, tree.structure) for name, tree in arguments),
-        arguments=tuple(Slot(x.params[0].name, x.dtype, x.shape) for x in inputs),
+        arguments=tuple(Slot(x.params.name, x.dtype, x.shape) for x in inputs),
         result_tree=results.structure,
         results=_slots(results.nodes, results.structure),
         assumptions=(*_with_own_lines(ir.assumptions(order), order), *conditions_of(inputs)),
     )
     for node in ir.with_bodies(order):
-        steps = [node.params[1].length] if node.op is ir.LOOP else []
-        sizes = (x for x in (*node.shape, *node.params, *steps) if isinstance(x, Polynomial))
+        sizes = node.op.named_sizes(node)
         if unknown := set().union(*map(names, sizes)).difference(signature.size_sources):
             message = f"compile: no input has an axis that tells the size {min(unknown)}."
-            raise ShapeError(message, node.origin)
+            raise ShapeError(message, ir.origin_of(node))
     return signature
 
 
 def _with_own_lines(assumptions: list[Assumption], order: list[Node]) -> list[Assumption]:
     """Graphs on the same inputs share nodes. Of the lines that made one, the nearest to this
     graph's other lines is taken for its own; failing that, the latest."""
-    own = {x.origin for x in order if x.origin and not x.origin.repeats} if assumptions else set()
+    own = {x for x in map(ir.origin_of, order if assumptions else ()) if x and not x.repeats}
 
     def distance(line: Origin) -> float:
         beside = (x for x in own if (x.file, x.function) == (line.file, line.function))

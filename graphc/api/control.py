@@ -8,7 +8,7 @@ import numpy as np
 from graphc import ir
 from graphc.api import writes
 from graphc.api.staging import Function, TransformContext, Tree, to_tree, wraps
-from graphc.ir import Course, Node
+from graphc.ir import LoopSpec, Node
 from graphc.tracing import Array, is_weak, to_node
 from graphc.tracing.operands import to_size
 from graphc_runtime.dtypes import BOOL, DType
@@ -28,7 +28,7 @@ def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bo
     leaves, structure = flatten(xs, split=True)
     paths = structure.paths("scan: xs")
     arrays = list(map(context.hold, leaves, paths))
-    course = Course(_length(arrays, paths, length), bool(reverse))
+    spec = LoopSpec(_length(arrays, paths, length), bool(reverse))
     stacked: list[Tree] = []
 
     def build(carry: _Carry) -> Pair:
@@ -41,7 +41,7 @@ def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bo
             stacked.append(to_tree(result[1], "scan: y"))
             return carry.nodes(result[0]), stacked[-1].nodes
 
-        return ir.loop(course, step, carry.initial, arrays)
+        return ir.loop(spec, step, carry.initial, arrays)
 
     carry = _Carry(context, init)
     last, stacks = carry.settle(build)
@@ -64,7 +64,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
         initial = [goes_on(carry.initial), *carry.initial]
         with ir.recording() as made:
-            return ir.loop(Course(None, guarded=True), step, initial, made=made)
+            return ir.loop(LoopSpec(None, predicated=True), step, initial, made=made)
 
     carry = _Carry(context, init_val)
     return context.finish(carry.structure.build(carry.settle(build)[0][1:]))
@@ -93,7 +93,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     for side, when in enumerate((predicate, ir.NOT(predicate))):
         chosen = [pair[side] for pair in pairs]
         branch = _giving(chosen)
-        results = ir.loop(Course(1, guarded=True), branch, [when, *results], made=made)[0][1:]
+        results = ir.loop(LoopSpec(1, predicated=True), branch, [when, *results], made=made)[0][1:]
     return context.finish(tree.build(results))
 
 

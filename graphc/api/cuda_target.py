@@ -8,10 +8,10 @@ import numpy as np
 from graphc.api.target_protocol import Timer
 from graphc.codegen.cuda import cuda_source, launch_plan
 from graphc.ir import Node
-from graphc.lower.machines import GPU
-from graphc.lower.pipeline import lower
-from graphc.lower.program import Program
+from graphc.loops.program import Program
 from graphc.report.subject import Device
+from graphc.schedule.lowering import lower
+from graphc.schedule.machines import GPU
 from graphc_runtime.cuda.timing import TimedCall
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import CompilerError

@@ -18,7 +18,7 @@ from graphc import ir
 from graphc.api import writes
 from graphc.api.staging import Function, Tree, matching, to_tree, wraps
 from graphc.api.transforms import stop_gradient
-from graphc.derive.rules import Rule, Template, is_linear
+from graphc.derive.rules import Rule, RuleGraph, is_linear
 from graphc.ir import Node
 from graphc.tracing import Array, is_tracing, is_weak, tracing
 from graphc.tracing.operands import to_int
@@ -135,19 +135,19 @@ class _Application:
         self.captured = self._closed_over([*self.values.nodes, *(_ENCLOSING.get() or ())])
 
     def results(self) -> Any:
-        trace: Callable[[], Template] = functools.cache(self._template)
+        trace: Callable[[], RuleGraph] = functools.cache(self._rule_graph)
         if self.rule and _ENCLOSING.get() is None:
             traced = self._trace_rule()
             found = self._closed_over([*self.captured, *traced[1]], traced[0])
             if len(found) == len(self.captured):
-                trace = functools.partial(self._template, traced)
+                trace = functools.partial(self._rule_graph, traced)
             self.captured = found
-            template = trace()
-            trace = lambda: template  # noqa: E731
+            graph = trace()
+            trace = lambda: graph  # noqa: E731
         rule, operands = Rule(self.name, trace), [*self.arguments.nodes, *self.captured]
         real = dict(zip(self.variables, self.arguments.nodes, strict=True))
         nodes = [
-            ir.CUSTOM_RULE.apply([y, *operands], (rule, position, 0)) if y.dtype.kind == "f" else y
+            ir.CUSTOM_RULE(y, *operands, rule=rule, position=position) if y.dtype.kind == "f" else y
             for position, y in enumerate(ir.substitute(self.values.nodes, real))
         ]
         return self.values.structure.build(map(Array, nodes))
@@ -174,7 +174,7 @@ class _Application:
             _ENCLOSING.reset(token)
         return directions, _checked(pair, self.values, directions, f"the rule of {self.name}")
 
-    def _template(self, traced: tuple[list[Node], list[Node]] | None = None) -> Template:
+    def _rule_graph(self, traced: tuple[list[Node], list[Node]] | None = None) -> RuleGraph:
         directions, slopes = traced or self._trace_rule()
         if set(self._closed_over(slopes, directions)) - set(self.captured):
             raise UnsupportedError(
@@ -183,7 +183,7 @@ class _Application:
             )
         renamed = {x: _fresh(x) for x in self.captured}
         values, slopes = (ir.substitute(nodes, renamed) for nodes in (self.values.nodes, slopes))
-        return Template([*self.variables, *renamed.values()], directions, values, slopes)
+        return RuleGraph([*self.variables, *renamed.values()], directions, values, slopes)
 
 
 def _checked(pair: Any, values: Tree, directions: list[Node], name: str) -> list[Node]:
@@ -197,13 +197,13 @@ def _checked(pair: Any, values: Tree, directions: list[Node], name: str) -> list
             raise ArgumentError(
                 f"custom_jvp: expected {name} to be linear in the tangents: "
                 "a sum of terms, each with one tangent as a factor.",
-                slope.origin,
+                ir.origin_of(slope),
             )
     return [slopes.get(place) or ir.zeros_like(y) for place, y in enumerate(values.nodes)]
 
 
 def _fresh(like: Node) -> Node:
-    return ir.variable("argument", like.dtype, like.shape)
+    return ir.variable_like(like, "argument")
 
 
 def _zeros(like: Array) -> Array:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphc import ir
@@ -24,16 +26,23 @@ class Graph(NamedTuple):
 
     inputs: list[Node]
     outputs: list[Node]
-    origins: dict[Node, Origin | None]  # a copy, since later graphs may share these nodes
+    origins: ir.Origins  # its own table, to which lowering and reports add
     caller: Origin | None
     target: str
     primal: Primal
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without a primal that holds the user's own rules, which need not pickle."""
-        nodes = self.primal.graph()
-        has_rules = any(x.op is ir.CUSTOM_RULE for x in ir.with_bodies(ir.topological(nodes)))
-        return Graph, (*self[:-1], Primal(() if has_rules else tuple(nodes)))
+        with ir.using_origins(self.origins):
+            nodes = self.primal.graph()
+            if any(x.op is ir.CUSTOM_RULE for x in ir.with_bodies(ir.topological(nodes))):
+                nodes = []
+            origins = dict(ir.copy_of_origins(ir.topological([*self.outputs, *nodes])))
+        return _graph, (self.inputs, self.outputs, origins, self.caller, self.target, nodes)
+
+
+def _graph(inputs: Any, outputs: Any, origins: Any, caller: Any, target: str, nodes: Any) -> Graph:
+    return Graph(inputs, outputs, ir.Origins(origins), caller, target, Primal(tuple(nodes)))
 
 
 class Inspectable(Function):
@@ -47,7 +56,8 @@ class Inspectable(Function):
         """
         from graphc.report.explain import explain
 
-        return explain(self._subject(), self._target.device(), full)
+        with self._subject() as subject:
+            return explain(subject, self._target.device(), full)
 
     def profile(self, *arguments: Any, calls: int = 5) -> Profile:
         """The time of each kernel on these arguments: the median of `calls`, after one more."""
@@ -56,8 +66,9 @@ class Inspectable(Function):
         if type(calls) is not int or calls < 1:
             raise OptionError(f"profile: expected 1 or more calls, got {calls!r}.")
         arrays, sizes = self._target.bind(self._signature.leaves(arguments))
-        timed_call = functools.partial(self._target.timer(), arrays, sizes)
-        return profile(self._subject(), sizes, timed_call, calls)
+        with self._subject() as subject:
+            timed_call = functools.partial(self._target.timer(), arrays, sizes)
+            return profile(subject, sizes, timed_call, calls)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page: a picture of the graph, beside each kernel's facts and source."""
@@ -65,21 +76,25 @@ class Inspectable(Function):
 
         if not isinstance(path, str | os.PathLike):
             raise ArgumentError(f"report: expected a path, got {type(path).__name__}.")
-        text = page(self._subject(), self._target.device())
+        with self._subject() as subject:
+            text = page(subject, self._target.device())
         with replacing(path) as file:
             file.write(text.encode(errors="replace"))
 
     def _repr_html_(self) -> str:
         from graphc.report.page import framed_page
 
-        return framed_page(self._subject(), self._target.device())
+        with self._subject() as subject:
+            return framed_page(subject, self._target.device())
 
-    def _subject(self) -> Subject:
+    @contextmanager
+    def _subject(self) -> Iterator[Subject]:
         from graphc.report.subject import Subject
 
         inputs, outputs, origins, caller, name, primal = self._graph
-        program, source = self._target.program, self._target.source
-        written = primal.graph() or outputs
-        return Subject(
-            self._signature, inputs, written, outputs, origins, caller, name, program, source
-        )
+        with ir.using_origins(origins):
+            program, source = self._target.program, self._target.source
+            written = primal.graph() or outputs
+            yield Subject(
+                self._signature, inputs, written, outputs, origins, caller, name, program, source
+            )

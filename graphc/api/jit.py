@@ -180,11 +180,12 @@ class Jitted:
         An example is a tree of arrays and, where sizes are to be named, of `gc.input`s. What the
         function captures is copied, so later changes to it do not show.
         """
-        with collecting() as conditions:
-            traced = self._trace(args, kwargs)
-        for node in traced.inputs:
-            declare(node, conditions)
-        return traced.compiled(self._target, self._find_nan)
+        with ir.using_origins(ir.Origins()):
+            with collecting() as conditions:
+                traced = self._trace(args, kwargs)
+            for node in traced.inputs:
+                declare(node, conditions)
+            return traced.compiled(self._target, self._find_nan)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
@@ -230,7 +231,10 @@ class Jitted:
         form = structure.exact(), *self._leaf_types(leaves, structure)
         version = self._current(key := (form, *map(self._value, static.items())))
         if version is None:
-            with self._locks.setdefault(os.getpid(), threading.RLock()):
+            with (
+                self._locks.setdefault(os.getpid(), threading.RLock()),
+                ir.using_origins(ir.Origins()),
+            ):
                 trace = functools.partial(self._trace, args, kwargs)
                 version = self._current(key) or self._new_version(key, trace, static, structure)
         result = version.call(*dynamic.values())

@@ -75,13 +75,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Node):
-            return _node, (
-                self._before(value),
-                value.op,
-                value.operands,
-                value.params,
-                value.origin,
-            )
+            return _node, (self._before(value), value.op, value.operands, value.params)
         if isinstance(value, ir.Primitive):
             return _primitive, (value.name,)
         if isinstance(value, type) and records.origin(value)[1]:
@@ -143,7 +137,5 @@ def _primitive(name: str) -> ir.Primitive:
     return ir.PRIMITIVES[name]
 
 
-def _node(before: object, op: ir.Primitive, operands: Any, params: Any, origin: Any) -> Node:
-    node = op.apply(operands, params)
-    node.origin = node.origin or origin
-    return node
+def _node(before: object, op: ir.Primitive, operands: Any, params: Any) -> Node:
+    return op.apply(operands, params)

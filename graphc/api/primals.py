@@ -16,6 +16,9 @@ class Primal(NamedTuple):
     values: tuple[Mapping[Node, Node], ...] = ()  # of transforms' fresh variables, innermost first
     derivatives: frozenset[Node] = frozenset()
 
+    def every_node(self) -> list[Node]:
+        return ir.topological([*self.nodes, *(x for each in self.values for x in each.values())])
+
     def graph(self) -> list[Node]:
         """On the function's own inputs, and without the values that come from a derivative."""
         nodes = list(self.nodes)

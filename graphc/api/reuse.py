@@ -7,12 +7,13 @@ Their next values then need no compiler.
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphc import ir
-from graphc.api.compilation import Compiled, Traced, closed
+from graphc.api.compilation import Compiled, Traced, closed, finish_for
 from graphc.api.staging import Tree
 from graphc.ir import Node
 from graphc_runtime.dtypes import Data
@@ -46,7 +47,7 @@ class Builds:
     def find(self, traced: Traced, is_retrace: bool) -> tuple[Build, tuple[Data, ...]]:
         """The compiled function, and what it takes after the traced one's own arguments."""
         trees = (*(tree.structure for _, tree in traced.arguments), traced.results.structure)
-        slots = tuple((x.params[0].name, x.dtype, x.shape) for x in traced.inputs)
+        slots = tuple((x.params.name, x.dtype, x.shape) for x in traced.inputs)
         form = self._options, slots, traced.effects, *(tree.exact() for tree in trees)
         alike = self._by_form.get(form, [])
         compiled, hidden = self._among(alike, traced, is_retrace)
@@ -54,14 +55,14 @@ class Builds:
         self._by_form[form] = [compiled, *others[: max(MOST_ALIKE, len(alike)) - 1]]
         if len(self._by_form) > MOST_FORMS:
             del self._by_form[next(iter(self._by_form))]
-        return Build(form, compiled), tuple(x.params[0].data for x in hidden)
+        return Build(form, compiled), tuple(x.params.data for x in hidden)
 
     def _among(
         self, alike: list[Compiled], traced: Traced, is_retrace: bool
     ) -> tuple[Compiled, list[Node]]:
         if not alike:
             return traced.compiled(*self._options), []
-        outputs = ir.finish(closed(traced.results.nodes, traced.inputs))
+        outputs = finish_for(closed(traced.results.nodes, traced.inputs), *self._options)
         constants, outline = _outline(outputs)
         nearest: list[Node] | None = None
         for compiled in alike:
@@ -72,7 +73,7 @@ class Builds:
                     return compiled, moving
                 nearest = moving if nearest is None else nearest
         moving = nearest if nearest and is_retrace else []
-        variables = [ir.variable("captured", x.dtype, x.shape) for x in moving]
+        variables = [ir.variable_like(x, "captured") for x in moving]
         hidden = [("captured", Tree([x], LEAF)) for x in variables]
         outputs = _replaced(outputs, dict(zip(moving, variables, strict=True)))
         traced = traced._replace(arguments=[*traced.arguments, *hidden])
@@ -105,29 +106,27 @@ def _is_same(compiled: Compiled, inputs: list[Node], outputs: list[Node]) -> boo
 
 
 def _replaced(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
-    """As `ir.substitute`, but also for constants inside loops."""
+    """As `ir.substitute`, but also for constants inside bodies."""
     constants = [x for x in values if x.op is ir.CONSTANT]
     return ir.substitute(_hoisted(outputs, constants) if constants else outputs, values)
 
 
 def _hoisted(outputs: Sequence[Node], constants: list[Node]) -> list[Node]:
-    """The outputs, whose loops take these constants as operands if they use them."""
+    """The outputs, whose loops and calls take these constants as operands if they use them."""
 
-    def rule(node: Node) -> Node | None:
-        if node.op is not ir.LOOP:
-            return None
-        body, course = node.params
+    @functools.cache
+    def opened(body: ir.Body) -> tuple[ir.Body, list[Node]]:
         body.claim()
         inner = _hoisted(body.outputs, constants)
         used = set(ir.topological(inner))
-        if not (taken := [x for x in constants if x in used]):
+        taken = [x for x in constants if x in used]
+        wider = ir.Body.of([*body.parameters, *taken], inner)
+        return dataclasses.replace(body, **vars(wider)), taken
+
+    def rule(node: Node) -> Node | None:
+        if not (body := node.op.body(node)):
             return None
-        places = enumerate(taken, len(body.parameters))
-        more = [ir.PARAMETER.apply((), (place, x.dtype, x.shape)) for place, x in places]
-        inner = ir.substitute(inner, dict(zip(taken, more, strict=True)))
-        origins = {x: x.origin for x in ir.topological(inner) if x.operands}
-        parameters = (*body.parameters, *more)
-        body = dataclasses.replace(body, parameters=parameters, outputs=(*inner,), origins=origins)
-        return ir.LOOP.apply([*node.operands, *taken], (body, course))
+        body, taken = opened(body)
+        return node.op.apply([*node.operands, *taken], node.params._replace(body=body))
 
     return ir.rewrite(outputs, rule)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc import derive, ir
+from graphc import derive, ir, simplify
 from graphc.api import writes
 from graphc.api.primals import derived
 from graphc.ir import Node
@@ -68,7 +68,7 @@ class TransformContext:
         for leaf, path in zip(leaves, structure.paths(f"{self.name}: {name}"), strict=True):
             node = require_float(self.hold(leaf, path), path)
             if not self.is_eager:
-                value, node = node, ir.variable("argument", node.dtype, node.shape)
+                value, node = node, ir.variable_like(node, "argument")
                 self.values[node] = derive.stands_for(node, value)
             variables.append(node)
         arrays = list(map(Array, variables, map(is_weak, leaves)))
@@ -93,9 +93,9 @@ class TransformContext:
         nodes = [to_node(leaves[place], self.name) for place in places]
         results: Sequence[Any]
         if self.is_eager and ir.is_computable(nodes, self.data):
-            results = [data if data.ndim else data[()] for data in ir.compute(nodes)]
+            results = [data if data.ndim else data[()] for data in simplify.compute(nodes)]
         else:
-            constants = {node: ir.constant(node.params[0].value) for node in self.data}
+            constants = {node: ir.constant(node.params.value) for node in self.data}
             results = list(map(Array, derive.substitute(nodes, self.values | constants)))
         leaves = [np.array(leaf) if isinstance(leaf, Indexable) else leaf for leaf in leaves]
         for place, result in zip(places, results, strict=True):

@@ -7,7 +7,7 @@ from graphc_runtime.dtypes import Data
 from graphc_runtime.function import Runner
 
 if TYPE_CHECKING:  # so that `import graphc` does not wait for the back end
-    from graphc.lower import program as loops
+    from graphc.loops import program as loops
     from graphc.report.subject import Device
 
 # Runs once on bound arguments. Each kernel's row of the result starts with its seconds and runs.

@@ -54,8 +54,10 @@ class _Marked(Storage):
     def update(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
         def marked(old: Node) -> Node:
             value, axes = ir.unbroadcast(ir.set_origin(change(old), user_line()))
-            mark = ir.variable("written", value.dtype, value.shape)
-            mark.origin, self.marks[mark] = user_line(), value
+            mark = ir.variable_like(value, "written")
+            self.marks[mark] = value
+            if line := user_line():
+                ir.current_origins()[mark] = line
             return ir.broadcast(mark, selection.shape, axes)
 
         super().update(selection, marked, name)
@@ -134,7 +136,7 @@ class Functionalization:
 
     def _copy(self, value: Any, source: Any) -> Any:
         if id(value) in self._traced:
-            value = Array(ir.variable("argument", value.dtype, value.shape))
+            value = Array(ir.variable_like(value, "argument"))
         if not isinstance(value, Array):
             return np.array(value).view(Indexable)
         array = copy.copy(value)
@@ -219,7 +221,7 @@ class Functionalization:
             f"{self._name}: expected the write to {path} to reach a result, since the caller's is "
             "left alone. Return it too, or write to a `.copy()`; only a jitted function that "
             "returns None updates its arguments.",
-            node.origin,
+            ir.origin_of(node),
         )
 
     def _replaced(self) -> Iterable[tuple[str, Any]]:

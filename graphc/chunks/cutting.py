@@ -72,14 +72,10 @@ def cut(node: Node, rows: Rows) -> Node:
 def resized(node: Node, operands: list[Node], rows: Rows) -> Node:
     """The node's operation on a chunk's operands, when its result has these rows."""
     params, shape = node.params, rows.chunk_shape(node.shape)
-    if node.op is ir.BROADCAST:
-        params = shape, params[1]
-    elif node.op is ir.RESHAPE:
-        params = shape
-    elif node.op is ir.SCATTER_ADD:
-        params = params[0], shape
-    elif node.op in (ir.SLICE, ir.PAD) and params[0] == rows.axis:
-        params = rows.axis, rows.in_chunk(params[1]), shape[rows.axis], 1
+    if hasattr(params, "shape"):
+        params = params._replace(shape=shape)
+    elif isinstance(params, ir.Window) and params.axis == rows.axis:
+        params = ir.Window(rows.axis, rows.in_chunk(params.start), shape[rows.axis])
     return ir.inherit_origin(node.op.apply(operands, params), node)
 
 

@@ -10,9 +10,9 @@ from graphc.ir import Node
 def computed_ahead(loop: Node, value: Node, reader: Node) -> list[Node] | None:
     """The loop's results, from a loop that is handed `value` at each step. None if there is no
     such loop, because the steps are not known or a later `value` depends on `reader`."""
-    body, course = loop.params
+    body, spec = loop.params
     needed = _needed_for(value, body)
-    if course.guarded or reader in needed:
+    if spec.predicated or reader in needed:
         return None
     initial, arrays, whole = body.split(loop.operands)
     kept = [i for i in range(body.carries) if body.parameters[i] in needed]
@@ -30,12 +30,12 @@ def computed_ahead(loop: Node, value: Node, reader: Node) -> list[Node] | None:
         return outputs[: body.carries], outputs[body.carries :]
 
     body.claim()
-    _, values = ir.loop(course, ahead, [initial[i] for i in kept], arrays, is_finished=True)
-    lasts, stacks = ir.loop(course, behind, initial, [*values, *arrays], is_finished=True)
+    _, values = ir.loop(spec, ahead, [initial[i] for i in kept], arrays, is_finished=True)
+    lasts, stacks = ir.loop(spec, behind, initial, [*values, *arrays], is_finished=True)
     return [ir.inherit_origin(x, loop) for x in (*lasts, *stacks)]
 
 
-def _needed_for(value: Node, body: ir.Body) -> set[Node]:
+def _needed_for(value: Node, body: ir.LoopBody) -> set[Node]:
     """The nodes of the body on which `value` depends, in its own step or in earlier ones."""
     needed: set[Node] = set()
     carried = list(zip(body.parameters[: body.carries], body.outputs, strict=False))

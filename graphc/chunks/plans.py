@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.api.compilation import compile
 from graphc.api.inspection import Graph
 from graphc.chunks.cutting import BEFORE, CHUNK, Rows, cut
 from graphc.chunks.splitting import CrossChunkDependence, NeedsTotal, Part, Partitioner
 from graphc.ir import Node
+from graphc.simplify.inlining import inline_calls
 from graphc.tracing import Array
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.errors import ShapeError, UnsupportedError
@@ -69,6 +70,7 @@ class Plan:
         self._sizes = [*signature.size_sources, CHUNK, BEFORE]
         inputs = [_input(x, i in chunked) for i, x in enumerate(graph.inputs)]
         totals: dict[Node, Part] = {}
+        ir.current_origins().update(graph.origins)
         results = self._split(graph, inputs, totals)
         if has_rows:
             results = self._with_rows(results, signature, graph.inputs[min(chunked)].shape[0])
@@ -82,9 +84,8 @@ class Plan:
 
     def _split(self, graph: Graph, inputs: list[Part], totals: dict[Node, Part]) -> list[Part]:
         try:
-            return Partitioner(dict(zip(graph.inputs, inputs, strict=True)), totals).split(
-                graph.outputs
-            )
+            outputs = inline_calls(graph.outputs, keeps_calls=False)
+            return Partitioner(dict(zip(graph.inputs, inputs, strict=True)), totals).split(outputs)
         except CrossChunkDependence as dependence:
             node = dependence.node
             what = _WORDS.get(node.op, node.op.name)
@@ -97,7 +98,7 @@ class Plan:
             raise UnsupportedError(
                 f"{self._name}: expected work on single rows and totals over them, but {what} "
                 f"{need}, or call `gc.jit(f)` on the whole array.",
-                graph.origins.get(node) or node.origin,
+                ir.origin_of(node),
             ) from None
 
     def _with_rows(self, results: list[Part], signature: Signature, total: Size) -> list[Part]:
@@ -130,7 +131,7 @@ class Plan:
         return Sweep(program, [self._numbers[x] for x in totals], [x.meaning for x in joins])
 
     def _program(self, outputs: list[Node]) -> ChunkProgram:
-        outputs = ir.finish(outputs)  # a loop's whole results then no longer read its rows
+        outputs = simplify.finish(outputs)  # a loop's whole results then no longer read its rows
         variables = [node for node in ir.topological(outputs) if node.op is ir.VARIABLE]
         sizes = [ir.variable(name, BOOL, (named(name), 0)) for name in self._sizes]
         target = "numpy" if set(outputs) <= set(variables) else self._target  # nothing to build
@@ -142,7 +143,7 @@ class Plan:
 def _input(variable: Node, is_chunked: bool) -> Part:
     if not is_chunked:
         return Part(variable)
-    rows, name = Rows(0, variable.shape[0]), variable.params[0].name
+    rows, name = Rows(0, variable.shape[0]), variable.params.name
     return Part(ir.variable(name, variable.dtype, rows.chunk_shape(variable.shape)), rows)
 
 

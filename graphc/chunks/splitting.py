@@ -59,21 +59,24 @@ class Partitioner:
         for node in order:
             if node in self._parts or node in self._loops:
                 continue
-            if node.op is ir.RESULT:
-                self._enter(node, self._loops[node.operands[0]][node.params[0]])
+            if node.op is ir.RESULT and node.operands[0] in self._loops:
+                self._enter(node, self._loops[node.operands[0]][node.params.position])
                 continue
             operands = [self._parts[x] for x in node.operands]
             if node.op is ir.LOOP:
                 self._loops[node] = self._loop(node, operands)
-            elif node in reduced and _has_rows_along(operands[0], node.params[0]):
-                self._enter(node, _with_a_zero(operands[0], node.params[0]))
+            elif node.op is ir.CALL:  # in a loop's body
+                given = dict(zip(node.params.body.parameters, operands, strict=True))
+                self._loops[node] = Partitioner(given).split(node.params.body.outputs)
+            elif node in reduced and _has_rows_along(operands[0], node.params.axis):
+                self._enter(node, _with_a_zero(operands[0], node.params.axis))
             else:
                 self._enter(node, _operation(node, operands))
         return [self._parts[node] for node in outputs]
 
     def _enter(self, node: Node, part: Part) -> None:
         if self._totals is not None and isinstance(part.spread, ir.Reduction):
-            total = ir.variable("total", node.dtype, node.shape)
+            total = ir.variable_like(node, "total")
             self._totals[total], part = part, Part(total)
         self._parts[node] = part
 
@@ -99,11 +102,12 @@ def _pads_only_reduced(order: list[Node], outputs: Sequence[Node]) -> set[Node]:
     pads = {
         x
         for x in order
-        if x.op is ir.PAD and x.params[1:] == (0, x.operands[0].shape[x.params[0]] + 1, 1)
+        if x.op is ir.PAD
+        and x.params == (x.params.axis, 0, x.operands[0].shape[x.params.axis] + 1, 1)
     }
     for node in order:
-        axes = node.params if isinstance(node.op, ir.Reduction) else ()
-        pads -= {x for x in node.operands if x in pads and x.params[0] not in axes}
+        axes = node.params.axes if isinstance(node.op, ir.Reduction) else ()
+        pads -= {x for x in node.operands if x in pads and x.params.axis not in axes}
     return pads.difference(outputs)
 
 
@@ -147,7 +151,7 @@ def _on_rows(node: Node, operands: list[Part]) -> Part:
     counters = _counters(node, operands)
     *given, own = _labels(node, counters)
     label = given[first][rows.axis]
-    if label == "regrouped" or _moves(node, rows):
+    if label == ir.MIXED or _moves(node, rows):
         raise CrossChunkDependence(node)
     nodes = []
     for position, (part, labels) in enumerate(zip(operands, given, strict=True)):
@@ -163,30 +167,28 @@ def _on_rows(node: Node, operands: list[Part]) -> Part:
         return Part(resized(node, nodes, rows), rows)
     if isinstance(node.op, ir.Reduction):
         return Part(ir.rebuild(node, nodes), node.op)
-    if node.op is ir.CONTRACTION or node.op is ir.SCATTER_ADD:
+    if node.op.kind in (ir.Kind.PRODUCT, ir.Kind.SCATTER):
         return Part(ir.rebuild(node, nodes), ir.SUM)
     raise CrossChunkDependence(node)
 
 
 def _moves(node: Node, rows: Rows) -> bool:
     """Whether it shifts elements along the rows' axis, other than by all the rows at once."""
-    if node.op not in (ir.SLICE, ir.PAD, ir.CONCATENATE, ir.RECURRENCE):
-        return False
-    if node.params[0] != rows.axis:
+    if not isinstance(node.op, ir.AlongAxis) or node.params.axis != rows.axis:
         return False
     sizes = [x.shape[rows.axis] for x in (*node.operands, node)]
     if node.op is ir.CONCATENATE:
         return not all(map(rows.fills, sizes))
-    is_window = node.op is not ir.RECURRENCE and node.params[3] == 1
-    return not (is_window and all(map(rows.fills, (*sizes, node.params[1]))))
+    is_window = isinstance(node.params, ir.Window) and node.params.step == 1
+    return not (is_window and all(map(rows.fills, (*sizes, node.params.start))))
 
 
 def _counters(node: Node, operands: list[Part]) -> dict[int, int]:
     """For `x[arange(n), labels]` and its transpose: each axis of the indices along which one of
     them counts through the whole axis that it indexes, with that operand's position."""
-    if node.op is not ir.GATHER and node.op is not ir.SCATTER_ADD:
+    if not isinstance(node.op, ir.Indexing):
         return {}
-    shared, table = node.params[0], node.operands[0] if node.op is ir.GATHER else node
+    shared, table = node.params.shared, node.op.indexed_array(node)
     found: dict[int, int] = {}
     for position, (index, spread) in enumerate(operands[1:], 1):
         core, axes = ir.unbroadcast(index.operands[0] if index.op is ir.INDEX_CHECK else index)
@@ -200,15 +202,15 @@ def _counts(index: Node) -> bool:
     if index.op is ir.INDEX_CHECK:
         (index,) = index.operands
     if index.op is ir.CONSTANT:
-        return np.array_equal(index.params[0].data, np.arange(index.params[0].data.size))
+        return np.array_equal(index.params.data, np.arange(index.params.data.size))
     return index.op is ir.IOTA
 
 
 def _labels(node: Node, counters: dict[int, int]) -> list[list[Hashable]]:
-    labels = [list(each) for each in ir.axis_labels(node)]
+    labels = [list(each) for each in node.op.axis_labels(node)]
     for axis, position in counters.items():
         table = labels[0 if node.op is ir.GATHER else -1]
-        table[node.params[0] + position - 1] = labels[position][axis]
+        table[node.params.shared + position - 1] = labels[position][axis]
     return labels
 
 
@@ -244,7 +246,7 @@ def _terms(node: Node, reduction: ir.Reduction, shares: list[bool]) -> list[bool
 
 def _loop(node: Node, operands: list[Part]) -> list[Part]:
     """A part for each result. A carry is spread as its start is, or as any step leaves it."""
-    body = node.params[0]
+    body = node.params.body
     rows = next((x.spread for x in operands if isinstance(x.spread, Rows)), None)
     if not any(x.spread for x in operands):
         return _results(ir.rebuild(node, [x.node for x in operands]), None)
@@ -268,10 +270,10 @@ def _steps(
 ) -> tuple[list[Part], list[Spread]]:
     """The loop's results, which hold only if its carries stay spread as they are at first; and
     how those are spread after a step."""
-    body, course = node.params
+    body, spec = node.params
     spreads = [x.spread for x in initial] + [_shifted(x.spread, -1) for x in arrays]
     bind: dict[Node, Node] = {}
-    if course.guarded:  # so that what may never be due stays inside
+    if spec.predicated:  # so that what may never be due stays inside
         bind = {ir.variable("whole", x.node.dtype, x.node.shape): x.node for x in whole}
         whole = [Part(x, part.spread) for x, part in zip(bind, whole, strict=True)]
     outputs: list[Part] = []
@@ -287,10 +289,10 @@ def _steps(
         return following, [y.node for y in outputs[body.carries :]]
 
     starts, taken = [x.node for x in initial], [x.node for x in arrays]
-    lasts, stacks = ir.loop(course, step, starts, taken, bind, is_finished=True)
+    lasts, stacks = ir.loop(spec, step, starts, taken, bind, is_finished=True)
     following = [x.spread or y.spread for x, y in zip(initial, outputs, strict=False)]
     stacked = [_shifted(y.spread, 1) for y in outputs[body.carries :]]
-    stops_apart = course.guarded and isinstance(spreads[0], Rows)  # each chunk at its own step
+    stops_apart = spec.predicated and isinstance(spreads[0], Rows)  # each chunk at its own step
     if stops_apart and not all(isinstance(x, Rows) for x in stacked):
         raise CrossChunkDependence(node)
     results = [ir.inherit_origin(x, node) for x in (*lasts, *stacks)]
@@ -299,7 +301,7 @@ def _steps(
 
 def _as_guard_needs(node: Node, spreads: list[Spread]) -> list[Spread]:
     """Every carry starts with the axes of the guard, so if one has the rows there, all have."""
-    if not node.params[1].guarded:
+    if not node.params.spec.predicated:
         return spreads
     if isinstance(spreads[0], ir.Reduction):
         raise NeedsTotal(node, node, None)
@@ -312,18 +314,17 @@ def _as_guard_needs(node: Node, spreads: list[Spread]) -> list[Spread]:
 
 def _loop_over_rows(node: Node, operands: list[Part], rows: Rows) -> list[Part]:
     """With nothing to carry from one row to the next, a chunk takes only its own steps."""
-    body, course = node.params
+    body, spec = node.params
     starts, arrays, whole = body.split(operands)
     if starts or any(x.spread for x in whole):
         raise CrossChunkDependence(node)
     nodes = [_spread_as(x, rows, node) for x in arrays] + [x.node for x in whole]
-    course = course._replace(length=rows.in_chunk(course.length))
-    return _results(ir.LOOP.apply(nodes, (body, course)), rows)
+    spec = spec._replace(length=rows.in_chunk(spec.length))
+    return _results(ir.LOOP(*nodes, body=body, spec=spec), rows)
 
 
 def _results(loop: Node, spread: Spread) -> list[Part]:
-    count = len(loop.params[0].outputs)
-    return [Part(ir.RESULT.apply([loop], (position,)), spread) for position in range(count)]
+    return [Part(result, spread) for result in ir.results(loop)]
 
 
 def _cut_if_long(part: Part, rows: Rows) -> Part:

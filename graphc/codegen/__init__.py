@@ -1,1 +1,11 @@
 """Loop program to text."""
+
+from graphc import ir
+from graphc.codegen.c import CSource
+from graphc.codegen.long import LongSource
+from graphc.loops.program import Program
+
+
+@ir.as_a_pass()
+def c_source(loops: Program) -> str:
+    return (LongSource if loops.shares_stages else CSource)(loops).text()

@@ -4,23 +4,26 @@ from collections.abc import Iterator
 
 from graphc import ir
 from graphc.codegen.expressions import scalar_type
-from graphc.codegen.source import Source
+from graphc.codegen.source import Source, comment
 from graphc.codegen.statements import Dialect, indented
-from graphc.lower import program
-from graphc.lower.program import Access, Argument, Call, Kernel, Program, Repeat, Stage, own
+from graphc.loops import program
+from graphc.loops.program import (
+    Access,
+    Argument,
+    Item,
+    Kernel,
+    Program,
+    Repeat,
+    RoutineCall,
+    Stage,
+    own,
+)
 from graphc_runtime.sizes import Size
 
 C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
 MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
 # Routines that get a function of their own for each set of fixed sizes.
 SPECIALISED = ("product", "dot_products", "copy_matrix")
-
-
-@ir.collector_paused()
-def c_source(loops: Program) -> str:
-    from graphc.codegen.long import LongSource
-
-    return (LongSource if loops.shares_stages else CSource)(loops).text()
 
 
 class CSource(Source):
@@ -31,7 +34,9 @@ class CSource(Source):
 
     def text(self) -> str:
         kernels = [self._kernel(kernel, n) for n, kernel in enumerate(self.program.kernels)]
-        return self.assemble(list(self._switches()), [*self.helpers(), *kernels, self._entry()])
+        calls = (x for x in program.items(self.program.order) if isinstance(x, program.Invocation))
+        functions = [*map(self._function, dict.fromkeys(x.function for x in calls)), self._entry()]
+        return self.assemble(list(self._switches()), [*self.helpers(), *kernels, *functions])
 
     def _switches(self) -> Iterator[str]:
         """The macros that adapt the templates to this program."""
@@ -79,7 +84,7 @@ class CSource(Source):
         """Where the first task's partial results are in the workspace."""
         return self.program.temporary_bytes + own("call->threads") * kernel.scratch_bytes
 
-    def routine(self, call: Call) -> tuple[str, list[Argument]]:
+    def routine(self, call: RoutineCall) -> tuple[str, list[Argument]]:
         general, arguments = super().routine(call)
         if call.routine == "blas_product":
             return general, [own("call"), *arguments]
@@ -93,16 +98,31 @@ class CSource(Source):
         return name, [x for name, x in call.arguments.items() if name not in fixed]
 
     def _entry(self) -> str:
-        has_joins = any(kernel.joins for kernel in self.program.kernels)
-        body = ["int tasks;", "Partials partials;"] if has_joins else []
-        body += self._run_all(self.program.order)
         note = "/* Runs the program. Returns 0, or the number of the index check that failed. */"
-        body.append("return call->failed_check;")
-        return self.function(f"{note}\nint graphc_run(Call *call)", body)
+        return self._runner(f"{note}\nint graphc_run(Call *call)", [], self.program.order)
 
-    def _run_all(self, order: list[Kernel | Repeat]) -> list[str]:
+    def _function(self, function: program.Function) -> str:
+        parameters = ", ".join(["Call *call", *map(self.declaration, function.arrays)])
+        note = comment([f"Runs {function.name}. Its kernels find their arrays in the frame."])
+        header = f"{note}\nROUTINE int {self.names.of(function, function.name)}({parameters})"
+        frame = [f"const void **frame = (const void **){self.start(function.frame)};"]
+        frame += [f"frame[{x.place}] = {self.buffer(x)};" for x in function.arrays]
+        return self._runner(header, frame, function.body)
+
+    def _runner(self, header: str, body: list[str], order: list[Item]) -> str:
+        lines = self._run_all(order)
+        if any(line.lstrip().startswith("tasks = ") for line in lines):
+            body += ["int tasks;", "Partials partials;"]
+        return self.function(header, [*body, *lines, "return call->failed_check;"])
+
+    def _run_all(self, order: list[Item]) -> list[str]:
         lines = []
         for item in order:
+            if isinstance(item, program.Invocation):
+                arguments = ", ".join(["call", *map(self._address, item.arguments)])
+                name = self.names.of(item.function, item.function.name)
+                lines.append(f"if ({name}({arguments})) return call->failed_check;")
+                continue
             if isinstance(item, Repeat):
                 tell = f"call->steps[{item.depth}] = step{item.depth};"
                 lines += self.repeated(item, [tell, *self._run_all(item.body)])
@@ -112,6 +132,10 @@ class CSource(Source):
             if isinstance(item, Repeat) or item.repeat:  # a loop cut short leaves rows unwritten
                 lines.append("if (call->failed_check) return call->failed_check;")
         return lines
+
+    def _address(self, access: Access) -> str:
+        start = self.start(access.buffer)
+        return start if access.offset == 0 else f"{start} + ({self.size(access.offset)})"
 
     def _timed(self, number: int, lines: list[str]) -> list[str]:
         if not self.program.is_timed:
@@ -139,7 +163,7 @@ def _is_one_tile(kernel: Kernel) -> bool:
     return is_one_task and isinstance(kernel.rows, int) and 0 < kernel.rows <= kernel.tile
 
 
-def _specialisation(name: str, general: str, call: Call, fixed: dict[str, int]) -> str:
+def _specialisation(name: str, general: str, call: RoutineCall, fixed: dict[str, int]) -> str:
     def parameter(key: str, argument: Argument) -> str:
         stars = "**" if isinstance(argument, list) else "*" if isinstance(argument, Access) else ""
         kind = f"{'' if key == 'to' else 'const '}{scalar_type(call.dtype)} {stars}"
@@ -153,4 +177,4 @@ def _specialisation(name: str, general: str, call: Call, fixed: dict[str, int]) 
 def _elementary_calls(stage: Stage) -> int:
     lets = (each for each in program.statements(stage.body) if isinstance(each, program.Let))
     operations = (x.expression for x in lets if isinstance(x.expression, program.Operation))
-    return sum(operation.op.cost >= ir.CALL for operation in operations)
+    return sum(operation.op.cost >= ir.FUNCTION_COST for operation in operations)

@@ -3,8 +3,8 @@ join, and the list of their launches."""
 
 from graphc.codegen.source import Source
 from graphc.codegen.statements import Dialect, indented
-from graphc.lower import program
-from graphc.lower.program import Argument, Buffer, Call, Kernel, Program, Space, Stage, own
+from graphc.loops import program
+from graphc.loops.program import Argument, Buffer, Kernel, Program, RoutineCall, Space, Stage, own
 from graphc_runtime.cuda.plan import Clear, JoinLaunch, Launch, Plan, Repeat
 from graphc_runtime.sizes import Size
 
@@ -24,9 +24,10 @@ def launch_plan(loops: Program) -> Plan:
     launches = tuple(_launch(kernel, number) for number, kernel in enumerate(loops.kernels))
     numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
 
-    def item(x: Kernel | program.Repeat) -> int | Repeat:
+    def item(x: program.Item) -> int | Repeat:
         if isinstance(x, Kernel):
             return numbers[x]
+        assert isinstance(x, program.Repeat), "calls are inlined for a GPU"
         flags = x.flags.buffer.place if x.flags else None
         return Repeat(x.length, flags, x.flag_count, tuple(map(item, x.body)))
 
@@ -121,7 +122,7 @@ class _CudaSource(Source):
     def scoped(self, stage: Stage, body: list[str]) -> list[str]:
         return super().scoped(stage, [f"LANES({stage.width}, {stage.group});", *body])
 
-    def routine(self, call: Call) -> tuple[str, list[Argument]]:
+    def routine(self, call: RoutineCall) -> tuple[str, list[Argument]]:
         name, _ = super().routine(call)
         # The lengths of the lists say how many outputs and terms there are.
         return name, [x for key, x in call.arguments.items() if key not in ("outputs", "terms")]

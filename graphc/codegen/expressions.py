@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.lower import program
-from graphc.lower.program import Access, Bound, Buffer, Expression, Local
-from graphc.lower.sums import MULADD
+from graphc.loops import program
+from graphc.loops.program import Access, Bound, Buffer, Expression, Local
 from graphc_runtime.dtypes import BOOL, CARRIERS, FLOAT16, FLOAT32, INT32, DType, carrier
 from graphc_runtime.sizes import Size
 
@@ -101,7 +100,7 @@ class Expressions:
                 return self.load(access)
             case program.Inside(operand, bounds):
                 return f"inside_{vector}({self.text[operand]}, {self._span(bounds)})"
-            case program.Live(operand, filler):
+            case program.ActiveLanes(operand, filler):
                 return f"live_{vector}({self.text[operand]}, {self.lanes}, {number(filler, dtype)})"
             case program.Across(join, operand):
                 return f"across_{vector}({join.name.upper()}, {self.text[operand]})"
@@ -208,18 +207,18 @@ class Expressions:
             return self._cast(texts[0], operands[0].dtype, dtype)
         if op is ir.SELECT:
             return f"select_{vector}({_convert(texts[0], self.mask, mask)}, {texts[1]}, {texts[2]})"
-        if isinstance(op, ir.Combination):
-            return _combination(texts, params, dtype)
-        if op is MULADD:
+        if isinstance(op, ir.WeightedSum):
+            return _combination(texts, params.weights, dtype)
+        if op is ir.MULADD:
             first = self.literals.get(operands[0], texts[0])
-            texts[0] = first if params[0] > 0 else f"-{grouped(first)}"
+            texts[0] = first if params.sign > 0 else f"-{grouped(first)}"
         if "(" not in op.spelling:  # an operator, to which C lets one operand be a scalar
             numbers = [place for place, x in enumerate(operands) if x in self.literals]
             if numbers and len(operands) == 2:
                 texts[numbers[0]] = self.literals[operands[numbers[0]]]
             symbol = op.spelling.strip("{01} ") if len(operands) == 2 else ""
             texts = [grouped(text, symbol) for text in texts]
-        text = op.spelling.format(*texts, v=vector, k=params[0] if params else None)
+        text = op.spelling.format(*texts, v=vector, **params._asdict())
         # A comparison's own type is not always the mask's, though it has the same lanes.
         return _convert(f"({mask})({text})", mask, self.mask) if op.result == BOOL else text
 

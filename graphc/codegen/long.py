@@ -9,8 +9,8 @@ from graphc.codegen.c import CSource
 from graphc.codegen.expressions import Expressions, number, scalar_type
 from graphc.codegen.names import comment_text
 from graphc.codegen.statements import StagePrinter, indented
-from graphc.lower import program
-from graphc.lower.program import Buffer, Program, Space, Stage
+from graphc.loops import program
+from graphc.loops.program import Buffer, Program, Space, Stage
 from graphc_runtime.dtypes import DType, carrier
 from graphc_runtime.sizes import Size, named, names, spell, substitute
 

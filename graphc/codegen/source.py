@@ -6,8 +6,8 @@ import graphc_templates
 from graphc.codegen.expressions import Expressions, scalar_type, vector_type
 from graphc.codegen.names import Names, comment_text
 from graphc.codegen.statements import Dialect, StagePrinter, indented
-from graphc.lower import program
-from graphc.lower.program import Argument, Buffer, Call, Kernel, Program, Space, Stage
+from graphc.loops import program
+from graphc.loops.program import Argument, Buffer, Kernel, Program, RoutineCall, Space, Stage
 from graphc_runtime.dtypes import type_text
 from graphc_runtime.errors import LimitError
 from graphc_runtime.sizes import Size, is_never_negative, spell
@@ -111,16 +111,20 @@ class Source:
         """The conditions that end a loop early once the call has failed."""
         return ["!must_stop(call)"]
 
+    def declaration(self, buffer: Buffer) -> str:
+        constant = "const " * (buffer.space in (Space.ARGUMENT, Space.CONSTANT))
+        return f"{constant}{scalar_type(buffer.dtype)} *{self.buffer(buffer)}"
+
     def _pointer(self, buffer: Buffer) -> str:
-        declaration = f"{scalar_type(buffer.dtype)} *{self.buffer(buffer)} = {self.start(buffer)};"
-        if buffer.space in (Space.ARGUMENT, Space.CONSTANT):
-            return f"const {declaration}"
-        if buffer.space is Space.RESULT or not buffer.shape:
+        declaration = f"{self.declaration(buffer)} = {self.start(buffer)};"
+        if buffer.space not in _BASES or not buffer.shape:
             return declaration
         return f"{declaration} /* [{comment_text(', '.join(map(str, buffer.shape)))}] */"
 
     def start(self, buffer: Buffer) -> str:
         cast = f"({scalar_type(buffer.dtype)} *)"
+        if buffer.frame:
+            return f"{cast}((void **){self.start(buffer.frame)})[{buffer.place}]"
         if buffer.space not in _BASES:
             shift = f" + {buffer.start}" if buffer.start else ""
             return f"{cast}call->arrays[{buffer.place}]{shift}"
@@ -140,7 +144,7 @@ class Source:
         """A stage that has locals, in a scope of its own."""
         return ["{", *indented(body), "}"]
 
-    def routine(self, call: Call) -> tuple[str, list[Argument]]:
+    def routine(self, call: RoutineCall) -> tuple[str, list[Argument]]:
         """The function to call, and its arguments."""
         return f"{call.routine}_{vector_type(call.dtype)}", list(call.arguments.values())
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from graphc.codegen.expressions import Expressions, scalar_type
-from graphc.lower import program
-from graphc.lower.program import Access, Call, Loop, Role, Stage, Statement
+from graphc.loops import program
+from graphc.loops.program import Access, Loop, Role, RoutineCall, Stage, Statement
 from graphc_runtime.dtypes import BOOL
 
 LONGEST_INLINE = 48  # characters, up to which a value used once is written where it is used
@@ -33,7 +33,7 @@ class StagePrinter:
         stage: Stage,
         dialect: Dialect,
         expressions: Expressions,
-        routine: Callable[[Call], tuple[str, list[program.Argument]]],
+        routine: Callable[[RoutineCall], tuple[str, list[program.Argument]]],
     ) -> None:
         self.stage, self.dialect, self.routine = stage, dialect, routine
         self.c, self.size = expressions, expressions.size
@@ -59,7 +59,7 @@ class StagePrinter:
                 return [f"{c.store(access, value)};"]
             case program.AddTo(access, value, error):
                 return [f"{c.add_to(access, value, error)};"]
-            case Call():
+            case RoutineCall():
                 name, arguments = self.routine(statement)
                 return [f"{name}({', '.join(map(self._argument, arguments))});"]
             case program.Barrier():

@@ -2,10 +2,11 @@
 
 from graphc.derive.batching import batch
 from graphc.derive.diagonals import diagonal
-from graphc.derive.differentiation import adjoints, tangents, transpose
+from graphc.derive.forward import tangents
 from graphc.derive.gradients import check_mode, gradients
 from graphc.derive.jacobians import hessians, jacobians, laplacians
 from graphc.derive.partials import stands_for, substitute
+from graphc.derive.reverse import adjoints, transpose
 
 __all__ = [
     "adjoints",

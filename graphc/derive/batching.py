@@ -1,13 +1,18 @@
 """Batching: the graph that does the same work for every entry of a new first axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from graphc import ir
-from graphc.derive.loops import loop_batch
+from graphc.derive.calls import call_batch
+from graphc.derive.loop_batching import loop_batch
 from graphc.ir import Node
 from graphc_runtime.sizes import Size
 
+# Each is given `batch`, to run on the body.
+_BODY_RULES: dict[ir.Primitive, Callable[..., Node]] = {ir.LOOP: loop_batch, ir.CALL: call_batch}
 
+
+@ir.as_a_pass()
 def batch(outputs: Sequence[Node], values: Mapping[Node, Node], size: Size) -> list[Node]:
     """The outputs, stacked, for each variable set to each entry of its value's first axis."""
     batched = dict(values)
@@ -17,7 +22,10 @@ def batch(outputs: Sequence[Node], values: Mapping[Node, Node], size: Size) -> l
         return batched.get(node) or ir.broadcast(node, (size, *node.shape), range(1, node.ndim + 1))
 
     for node in ir.dependents(outputs, values):
-        rule = loop_batch if node.op is ir.LOOP else node.op.batch
-        result = rule(node, [stacked(operand) for operand in node.operands], size)
+        given, rule = (node, list(map(stacked, node.operands)), size), _BODY_RULES.get(node.op)
+        result = rule(*given, batch) if rule else node.op.batch(*given)
         batched[node] = ir.inherit_origin(result, node)
-    return [stacked(output) for output in outputs]
+    found = list(map(stacked, outputs))
+    if ir.is_checking():
+        ir.check_graph(found, "after batching")
+    return found

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from graphc import ir
 from graphc.derive.diagonals import diagonal
-from graphc.derive.pushing import Recipe, is_rebuildable, solve, without_axis
+from graphc.derive.pushing import Recipe, solve, without_axis
 from graphc.ir import Node
 
 
@@ -35,27 +35,22 @@ def _recipe(request: tuple[Node, int]) -> Recipe:
 
     def build(*sums: Node) -> Node:
         new = dict(zip(summed, sums, strict=True))
-        if node.op is ir.BROADCAST:
-            shape = tuple(node.shape[other] for other in rest)
-            return ir.broadcast(
-                sums[0], shape, (rest.index(a) for a in node.params[1] if a != axis)
-            )
-        if node.op is ir.CONTRACTION:
-            labels = ([x for x in group if x != node.params[2][axis]] for group in node.params[:3])
-            operands = [new.get(position, x) for position, x in enumerate(node.operands)]
-            return node.op.apply(operands, (*labels, node.params[3]))
-        operands = [new.get(i) or ir.restrict(x, rest) for i, x in enumerate(node.operands)]
+        pairs = enumerate(zip(node.operands, passing, strict=True))
+        operands = [new.get(i) or _one_copy(x, along) for i, (x, along) in pairs]
         return without_axis(node, axis, operands, node.shape)
 
     return Recipe([(node.operands[i], passing[i]) for i in summed], build)
 
 
+def _one_copy(x: Node, axis: int | None) -> Node:
+    return x if axis is None else ir.restrict(x, ir.other_axes(x.ndim, [axis]))
+
+
 def _summed_operands(node: Node, varying: list[int]) -> Sequence[int]:
     """The operands to which the sum moves, in which the node is linear; none if it must stop."""
-    if node.op is ir.MULTIPLY or node.op is ir.CONTRACTION:
+    if node.op is ir.MULTIPLY or node.op.kind is ir.Kind.PRODUCT:
         return varying if len(varying) == 1 else ()
     if node.op is ir.SELECT:
         return () if 0 in varying else (1, 2)
     is_linear = node.op.linear and all(x.dtype.kind == "f" for x in node.operands)
-    is_known = node.op is ir.BROADCAST or is_rebuildable(node)
-    return range(len(node.operands)) if is_linear and is_known else ()
+    return range(len(node.operands)) if is_linear and node.op.drops_axes else ()

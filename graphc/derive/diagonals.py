@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from graphc import ir
-from graphc.derive.pushing import Recipe, is_rebuildable, solve, without_axis
+from graphc.derive.pushing import Recipe, solve, without_axis
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import Size
@@ -45,10 +45,10 @@ def _recipe(wanted: Diagonal) -> Recipe:
         return Recipe([], lambda: ir.full(starts[0] == starts[1], BOOL, wanted.shape))
     if node.op is ir.BROADCAST or node.op is ir.CONTRACTION:
         return _relabelled(wanted)
-    if node.op in (ir.SLICE, ir.PAD) and node.params[0] in axes and node.params[3] == 1:
+    if node.op in (ir.SLICE, ir.PAD) and node.params.axis in axes and node.params.step == 1:
         return _shifted(wanted)
-    first, second = (is_rebuildable(node) and ir.passing_axes(node, axis) for axis in axes)
-    if not first or not second:
+    first, second = (node.op.drops_axes and ir.passing_axes(node, axis) for axis in axes)
+    if not first or not second or None in (*first, *second):
         return Recipe([], lambda: _picked(wanted))
     needs = [
         Diagonal(x, (a, b), starts, length)
@@ -62,7 +62,7 @@ def _recipe(wanted: Diagonal) -> Recipe:
 def _relabelled(wanted: Diagonal) -> Recipe:
     """In a broadcast or a contraction, the two axes' labels become one."""
     node, axes, starts, length = wanted
-    *given, own = ir.axis_labels(node)
+    *given, own = node.op.axis_labels(node)
     kept, merged = (own[axis] for axis in axes)
     needs = {
         position: Diagonal(x, (labels.index(kept), labels.index(merged)), starts, length)
@@ -85,7 +85,7 @@ def _relabelled(wanted: Diagonal) -> Recipe:
         result = [label for label in own if label != merged]
         if node.op is ir.BROADCAST:
             return ir.align(*parts[0], result, wanted.shape)
-        return ir.contract(*parts[0], *parts[1], result, node.params[3])
+        return ir.contract(*parts[0], *parts[1], result, node.params.factors)
 
     return Recipe(list(needs.values()), build)
 

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 
 from graphc import ir
 from graphc.derive.basis import over_basis
-from graphc.derive.differentiation import adjoints, tangents
+from graphc.derive.downstream import can_part_at
+from graphc.derive.forward import tangents
 from graphc.derive.partials import partials, units
-from graphc.derive.sequels import can_part_at
+from graphc.derive.reverse import adjoints
 from graphc.ir import Node
 from graphc_runtime.errors import OptionError
 from graphc_runtime.sizes import estimate, product
@@ -27,6 +28,7 @@ def check_mode(mode: str) -> None:
         raise OptionError(f"mode: expected one of {', '.join(map(repr, MODES))}, got {mode!r}.")
 
 
+@ir.as_a_pass()
 def gradients(
     outputs: Sequence[Node], seeds: Sequence[Node], variables: Sequence[Node], mode: str
 ) -> list[Node]:
@@ -36,7 +38,7 @@ def gradients(
         return [_forward(outputs, seeds, x, None) for x in variables]
     if mode == "auto":
         # Of a derivative, a few more passes now are cheaper than doubling at each later order.
-        passes = FEW if _is_derivative(outputs, variables) else 1
+        passes = FEW if _takes_a_derivative(outputs, variables) else 1
         for rows in ([None] * len(variables), list(map(_longest_axis, variables))):
             if sum(map(entries, variables, rows)) <= passes and all(map(is_few, variables, rows)):
                 return [
@@ -59,11 +61,15 @@ def _longest_axis(x: Node) -> int | None:
     return max(range(x.ndim), key=lambda axis: estimate(x.shape[axis]), default=None)
 
 
-def _is_derivative(outputs: Sequence[Node], variables: Sequence[Node]) -> bool:
-    return any(
-        node.op is ir.COMBINATION or node.partial or (node.op is ir.CONTRACTION and node.params[3])
-        for node in ir.dependents(outputs, variables)
-    )
+def _takes_a_derivative(outputs: Sequence[Node], variables: Sequence[Node]) -> bool:
+    """One that only feeds a loop, as a force does, is not worth running that loop several times."""
+    reaching = set(outputs)
+    for node in reversed(ir.dependents(outputs, variables)):
+        if node in reaching and not node.op.body(node):
+            if ir.is_derivative(node):
+                return True
+            reaching.update(node.operands)
+    return False
 
 
 def _forward(outputs: Sequence[Node], seeds: Sequence[Node], x: Node, rows: int | None) -> Node:
@@ -97,7 +103,7 @@ def _forward(outputs: Sequence[Node], seeds: Sequence[Node], x: Node, rows: int 
 
 def _times(cotangent: Node, tangent: Node) -> Node:
     """Their product, which is zero wherever either was discarded."""
-    mask = ir.live(tangent)
+    mask = ir.mask_of(tangent)
     value = ir.scale(cotangent, tangent)
     return value if mask is None or ir.uniform_value(cotangent) == 1 else ir.keep(mask, value)
 
@@ -113,14 +119,6 @@ def _assembled(slopes: list[Node], x: Node, rows: int | None) -> Node:
 def _last_by_row(outputs: Sequence[Node], x: Node, rows: int) -> dict[Node, int]:
     """The last nodes, each with its axis of rows, in which a row depends on that row of x alone."""
     order = ir.dependents(outputs, [x])
-    dependent, by_row = {x, *order}, {x: rows}
-    last: list[Node] = []
-    for node in order:
-        given = [(i, y) for i, y in enumerate(node.operands) if y in dependent]
-        for axis in range(node.ndim) if all(y in by_row for _, y in given) else ():
-            passing = ir.passing_axes(node, axis)
-            if passing and all(passing[i] == by_row[y] for i, y in given):
-                by_row[node] = axis
-        if node not in by_row:
-            last += node.operands
+    by_row = ir.row_axes(order, {x: rows})
+    last = [y for node in order if node not in by_row for y in node.operands]
     return {y: by_row[y] for y in (*last, *outputs) if y in by_row and y.dtype.kind == "f"}

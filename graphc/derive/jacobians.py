@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from graphc import ir
 from graphc.derive.basis import over_basis, stacked_over_basis
 from graphc.derive.collapse import sum_early
-from graphc.derive.differentiation import adjoints, tangents
+from graphc.derive.forward import tangents
 from graphc.derive.gradients import check_mode, entries, gradients, is_few
 from graphc.derive.partials import partials, units
+from graphc.derive.reverse import adjoints
 from graphc.ir import Node
 
 
+@ir.as_a_pass()
 def jacobians(outputs: Sequence[Node], variables: Sequence[Node], mode: str) -> list[list[Node]]:
     """For each output, a block for each variable: the output's axes and then the variable's, in
     the variable's dtype."""
@@ -48,9 +50,9 @@ def hessians(output: Node, variables: Sequence[Node]) -> list[list[Node]]:
         swap = (*range(first), *range(second, end), *range(first, second))
         block = blocks[position][position]
         if ir.derivatives_commute([output], [x]):
-            block = ir.SYMMETRIC.apply([block], swap)
+            block = ir.SYMMETRIC(block, axes=swap)
         if x.ndim == 1 and output.dtype == x.dtype and _has_products([output], x):
-            block = ir.WITH_TRACE.apply([block, *laplacians([output], [x])], (first, second))
+            block = ir.WITH_TRACE(block, *laplacians([output], [x]), axes=(first, second))
         blocks[position][position] = block
     return blocks
 

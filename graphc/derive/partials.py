@@ -4,13 +4,14 @@ Each remembers what it was taken of. A further derivative starts again from ther
 the variables in order, so u_xt and u_tx are the same nodes.
 """
 
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from graphc import ir
-from graphc.derive.differentiation import tangents
+from graphc.derive.forward import tangents
 from graphc.ir import Node
 from graphc_runtime.sizes import estimate
 
@@ -18,6 +19,12 @@ from graphc_runtime.sizes import estimate
 class Partial(NamedTuple):
     base: Node
     steps: tuple[tuple[Node, Node], ...]  # each variable with its direction, in order
+
+
+# What each node is a derivative of. A later transform reads it, so it lasts as long as the node.
+_partials: weakref.WeakKeyDictionary[Node, Partial] = weakref.WeakKeyDictionary()
+# When a fresh variable's turn comes in a mixed derivative. By default, the oldest goes first.
+_turns: weakref.WeakKeyDictionary[Node, int] = weakref.WeakKeyDictionary()
 
 
 def units(x: Node, rows: int | None = None) -> list[Node]:
@@ -31,7 +38,7 @@ def units(x: Node, rows: int | None = None) -> list[Node]:
 def partials(outputs: Sequence[Node], x: Node, direction: Node) -> list[Node]:
     """The tangents of the outputs along a constant direction of `x`."""
     step = (x, direction)
-    known = [y.partial or Partial(y, ()) for y in outputs]
+    known = [_partials.get(y) or Partial(y, ()) for y in outputs]
     if not ir.derivatives_commute([*outputs, *(base for base, _ in known)], [x]):
         return tangents(outputs, {x: direction})
     in_order = [y for y, (_, steps) in zip(outputs, known, strict=True) if _follows(step, steps)]
@@ -49,14 +56,14 @@ def partials(outputs: Sequence[Node], x: Node, direction: Node) -> list[Node]:
 def stands_for(fresh: Node, value: Node) -> Node:
     """Note that a fresh variable will be replaced by `value`, which is returned."""
     if value.op is ir.VARIABLE:
-        fresh.params[0].turn = value.params[0].turn
+        _turns[fresh] = _turns.get(value, value.serial)
     return value
 
 
 def substitute(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
     """`ir.substitute`, with what partial derivatives remember kept wherever it stays true."""
-    known = [node for node in ir.dependents(outputs, values) if node.partial]
-    bases = [node.partial.base for node in known]
+    known = {x: _partials[x] for x in ir.dependents(outputs, values) if x in _partials}
+    bases = [base for base, _ in known.values()]
     new = ir.substitute([*outputs, *known, *bases], values)
     # A derivative in x is one in the variable that replaces x, unless that enters another way too.
     others = set(ir.topological([*bases, *(x for x in values.values() if x.op is not ir.VARIABLE)]))
@@ -64,17 +71,17 @@ def substitute(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Nod
     spoilt = {x for x in replacements if x in others or replacements.count(x) > 1}
     inside = set(ir.topological(replacements))
     for old, node, base in zip(known, new[len(outputs) :], new[-len(bases) :], strict=False):
-        steps = tuple((values.get(x, x), along) for x, along in old.partial.steps)
+        steps = tuple((values.get(x, x), along) for x, along in known[old].steps)
         if all(
             x.op is ir.VARIABLE and (x not in spoilt if before in values else x not in inside)
-            for (x, _), (before, _) in zip(steps, old.partial.steps, strict=True)
+            for (x, _), (before, _) in zip(steps, known[old].steps, strict=True)
         ):
             _remember(node, Partial(base, steps))
     return new[: len(outputs)]
 
 
 def _turn(step: tuple[Node, Node]) -> tuple[int, tuple[int, int]]:
-    return step[0].params[0].turn, step[1].rank
+    return _turns.get(step[0], step[0].serial), step[1].sort_key
 
 
 def _follows(step: tuple[Node, Node], steps: Sequence[tuple[Node, Node]]) -> bool:
@@ -83,5 +90,5 @@ def _follows(step: tuple[Node, Node], steps: Sequence[tuple[Node, Node]]) -> boo
 
 def _remember(node: Node, partial: Partial) -> None:
     # A node that is simpler than what it is a derivative of would only be made longer by that.
-    if node.partial is None and node.rank[0] >= partial.base.rank[0] and node is not partial.base:
-        node.partial = partial
+    if node.depth >= partial.base.depth and node is not partial.base:
+        _partials.setdefault(node, partial)

@@ -1,4 +1,4 @@
-"""An elementwise function f(r, *others) of a length r, expanded where that is zero.
+"""An elementwise function f(r, *others) of a norm r, expanded where that is zero.
 
 If f is smooth in the entries under the root, it is even in r, so it is a function g of s = r**2,
 whose series has the even terms of f's. If f has an odd term, it has no derivative of that order,
@@ -9,81 +9,90 @@ A profile is the graph of f on scalar parameters, of which the first is r.
 
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from graphc import derive, ir
+from graphc import ir
 from graphc.ir import Node
+from graphc.simplify import finish
 from graphc_runtime.dtypes import DType
 
+Tangents = Callable[..., list[Node]]
 # One form for each profile, so that equal derivatives are one node.
-_forms: weakref.WeakValueDictionary[tuple[object, ...], ir.Form] = weakref.WeakValueDictionary()
+_forms: weakref.WeakValueDictionary[tuple[object, ...], ir.Derivatives] = (
+    weakref.WeakValueDictionary()
+)
 
 
 def parameter(position: int, dtype: DType) -> Node:
-    return ir.PARAMETER.apply((), (position, dtype, ()))
+    return ir.PARAMETER(position=position, dtype=dtype, shape=())
 
 
-def step(node: Node, operands: list[Node], dtype: DType) -> Node:
-    """The node's operation in a profile. A length can only grow from zero, which decides ties."""
-    value = node.op.apply(operands, node.params)
-    if node.op not in (ir.MAXIMUM, ir.MINIMUM, ir.RELU):
-        return value
-    zero = ir.full(0, dtype, ())
-    a, b = (*operands, zero)[:2]
-    gain, is_tie = _derivative(ir.SUBTRACT(a, b), [1]), ir.EQUAL(a, b)
-    if_gaining, if_losing = (b, a) if node.op is ir.MINIMUM else (a, b)
-    value = ir.SELECT(ir.AND(is_tie, ir.LESS(zero, gain)), if_gaining, value)
-    return ir.SELECT(ir.AND(is_tie, ir.LESS(gain, zero)), if_losing, value)
+class Profiles(NamedTuple):
+    tangents: Tangents  # forward mode, of which this is a part
 
+    def step(self, node: Node, operands: list[Node], dtype: DType) -> Node:
+        """The node's operation in a profile. A norm only grows from zero, which decides ties."""
+        value = node.op.apply(operands, node.params)
+        if node.op not in (ir.MAXIMUM, ir.MINIMUM, ir.RELU):
+            return value
+        zero = ir.full(0, dtype, ())
+        a, b = (*operands, zero)[:2]
+        gain, is_tie = self._derivative(ir.SUBTRACT(a, b), [1]), ir.EQUAL(a, b)
+        if_gaining, if_losing = (b, a) if node.op is ir.MINIMUM else (a, b)
+        value = ir.SELECT(ir.AND(is_tie, ir.LESS(zero, gain)), if_gaining, value)
+        return ir.SELECT(ir.AND(is_tie, ir.LESS(gain, zero)), if_losing, value)
 
-def series(profile: Node) -> ir.Form:
-    """(g(s) - g(0)) / s, of s and the others, where s is 0. A derivative that is not finite is 0,
-    so that it leaves alone a length that does not move; `is_in_doubt` speaks for any other."""
+    def series(self, profile: Node) -> ir.Derivatives:
+        """(g(s) - g(0)) / s, of s and the others, where s is 0. A derivative that is not finite is
+        0, so that it leaves alone a norm that does not move; `is_in_doubt` speaks for any other."""
 
-    def formula(orders: ir.Orders, *operands: Node) -> Node:
-        k, *rest = orders
-        slope = ir.times(1 / math.perm(2 * k + 2, k + 2), _derivative(profile, [2 * k + 2, *rest]))
-        return _at_zero(ir.keep(_is_finite(slope), slope), operands)
+        def formula(orders: ir.Orders, *operands: Node) -> Node:
+            k, *rest = orders
+            slope = ir.times(
+                1 / math.perm(2 * k + 2, k + 2), self._derivative(profile, [2 * k + 2, *rest])
+            )
+            return _at_zero(ir.keep(_is_finite(slope), slope), operands)
 
-    return _forms.setdefault((profile.serial,), ir.Form("length", formula))
+        return _forms.setdefault((profile.serial,), ir.Derivatives("norm", formula))
 
+    def is_in_doubt(self, profile: Node, is_bent: bool, operands: Sequence[Node]) -> Node:
+        """Where g does not give the curvature: it has none that is finite, or f has a slope in r
+        that a later step, if f `is_bent`, may multiply by another."""
 
-def is_in_doubt(profile: Node, is_bent: bool, operands: Sequence[Node]) -> Node:
-    """Where g does not give the curvature: it has none that is finite, or f has a slope in r that
-    a later step, if f `is_bent`, may multiply by another."""
+        def formula(orders: ir.Orders, *operands: Node) -> Node:
+            slope, curvature = (self._derivative(profile, [k]) for k in (1, 2))
+            is_sure = _is_finite(curvature)
+            if is_bent:  # slopes that cancel, as in (1 + r) * exp(-r), may leave a rounding error
+                size = ir.ABSOLUTE(ir.MULTIPLY(profile, curvature))
+                noise = ir.times(float(np.finfo(size.dtype).eps), size)
+                is_slight = ir.LESS(ir.MULTIPLY(slope, slope), noise)
+                is_sure = ir.AND(is_sure, ir.OR(ir.equals(slope, 0), is_slight))
+            return _at_zero(ir.cast(is_sure, profile.dtype), operands)
 
-    def formula(orders: ir.Orders, *operands: Node) -> Node:
-        slope, curvature = (_derivative(profile, [k]) for k in (1, 2))
-        is_sure = _is_finite(curvature)
-        if is_bent:  # slopes that cancel, as in (1 + r) * exp(-r), may leave a rounding error
-            size = ir.ABSOLUTE(ir.MULTIPLY(profile, curvature))
-            noise = ir.times(float(np.finfo(size.dtype).eps), size)
-            is_slight = ir.LESS(ir.MULTIPLY(slope, slope), noise)
-            is_sure = ir.AND(is_sure, ir.OR(ir.equals(slope, 0), is_slight))
-        return _at_zero(ir.cast(is_sure, profile.dtype), operands)
+        form = _forms.setdefault(
+            (profile.serial, is_bent), ir.Derivatives("norm", formula, lambda _: True)
+        )
+        return ir.equals(form(*operands), 0)
 
-    form = _forms.setdefault((profile.serial, is_bent), ir.Form("length", formula, lambda _: True))
-    return ir.equals(form(*operands), 0)
-
-
-def _derivative(y: Node, orders: Sequence[int]) -> Node:
-    for position, order in enumerate(orders):
-        x = parameter(position, y.dtype)
-        for _ in range(order):
-            (y,) = derive.tangents([y], {x: ir.full_like(x, 1)})
-    return y
+    def _derivative(self, y: Node, orders: Sequence[int]) -> Node:
+        for position, order in enumerate(orders):
+            x = parameter(position, y.dtype)
+            for _ in range(order):
+                (y,) = self.tangents([y], {x: ir.full_like(x, 1)})
+        return y
 
 
 def _at_zero(y: Node, operands: Sequence[Node]) -> Node:
     """The scalar graph on whole arrays: zeros in place of the first operand, and the others."""
-    (y,), like = ir.finish([y]), operands[0]
+    (y,), like = finish([y]), operands[0]
     values = [ir.zeros_like(like), *operands[1:]]
     new: dict[Node, Node] = {}
     for node in ir.topological([y]):
         if node.op is ir.PARAMETER:
-            new[node] = values[node.params[0]]
+            new[node] = values[node.params.position]
         elif node.operands:
             new[node] = node.op.apply([new[x] for x in node.operands], node.params)
         else:

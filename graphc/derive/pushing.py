@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from graphc import ir
 from graphc.ir import Node
+from graphc_runtime.sizes import Shape
 
 Request = TypeVar("Request", bound=Hashable)
 
@@ -33,22 +34,8 @@ def solve(requests: Sequence[Request], recipe: Callable[[Request], Recipe]) -> l
     return [answers[request] for request in requests]
 
 
-def is_rebuildable(node: Node) -> bool:
-    """Whether `without_axis` knows the node's primitive."""
-    layouts = (ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.PAD, ir.CONCATENATE)
-    return node.op in layouts or isinstance(node.op, ir.Elementwise | ir.Reduction)
-
-
-def without_axis(node: Node, axis: int, operands: Sequence[Node], shape: Sequence[object]) -> Node:
+def without_axis(node: Node, axis: int, operands: Sequence[Node], shape: Shape) -> Node:
     """The node's operation on operands that have lost what passes to `axis`. The result is to
     have the node's axes, but for that one, with the sizes in `shape`."""
-    passing = ir.passing_axes(node, axis)
-    assert passing and passing[0] is not None
-    lost, params = passing[0], node.params
-    if node.op is ir.TRANSPOSE or isinstance(node.op, ir.Reduction):
-        params = tuple(other - (other > lost) for other in params if other != lost)
-    elif node.op is ir.RESHAPE:
-        params = (*shape[:axis], *shape[axis + 1 :])
-    elif not isinstance(node.op, ir.Elementwise):
-        params = (params[0] - (params[0] > axis), *params[1:])
-    return ir.inherit_origin(node.op.apply(operands, params), node)
+    new = node.op.without_axes(node, (axis,), operands, ir.without(shape, [axis]))
+    return ir.inherit_origin(new, node)

@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.derive.batching import batch
-from graphc.derive.differentiation import adjoints, tangents, transpose
-from graphc.derive.loops import loop_tangent
+from graphc.derive.forward import tangent_of, tangents
+from graphc.derive.reverse import adjoints, transpose
 from graphc.ir import Node
+from graphc.simplify import prune
 from graphc_runtime.errors import UnsupportedError
 from graphc_runtime.sizes import Size
 
 Places = tuple[int, ...]  # of the arguments that are tangents
 
 
-class Template(NamedTuple):
+class RuleGraph(NamedTuple):
     """A closed graph. The variables are the arguments, and then the values that were captured."""
 
     variables: list[Node]
@@ -32,8 +33,8 @@ class Template(NamedTuple):
 class Rule:
     """The rule of one call. It is traced on demand, because it may call its own function."""
 
-    def __init__(self, name: str, trace: Callable[[], Template]) -> None:
-        self.name, self._template = name, functools.cache(trace)
+    def __init__(self, name: str, trace: Callable[[], RuleGraph]) -> None:
+        self.name, self._graph = name, functools.cache(trace)
         self._batched: dict[Size, Rule] = {}
         self._transposed: dict[tuple[int, Places], Rule] = {}
 
@@ -41,13 +42,13 @@ class Rule:
         return self.name
 
     def batched(self, size: Size) -> "Rule":
-        rule = Rule(self.name, lambda: _batched(self._template(), size))
+        rule = Rule(self.name, lambda: _batched(self._graph(), size))
         return self._batched.setdefault(size, rule)
 
     def tangent(
         self, position: int, arguments: Sequence[Node], given: Sequence[Node | None], /
     ) -> Node | None:
-        variables, directions, values, slopes = self._template()
+        variables, directions, values, slopes = self._graph()
         captured = list(zip(variables, given, strict=True))[len(directions) :]
         if not ir.is_zero(tangents([values[position]], {x: x for x, t in captured if t})[0]):
             raise UnsupportedError(
@@ -60,16 +61,18 @@ class Rule:
     def transposed(self, node: Node, cotangent: Node, linear: Sequence[int]) -> dict[int, Node]:
         """The cotangents of a call on tangents, by operand. Their values come from the function's
         body, but their derivatives from its rule."""
-        template, (_, position, batch_axes) = self._template(), node.params
+        graph, (_, position, batch_axes) = self._graph(), node.params
         arguments, places = node.operands[1:], tuple(place - 1 for place in linear if place)
-        if not places or max(places) >= len(template.directions):  # it closes over a tangent
+        if not places or max(places) >= len(graph.directions):  # it closes over a tangent
             return {0: cotangent}
-        rule = Rule(self.name, lambda: _transposed(template, position, places, rule, batch_axes))
+        rule = Rule(self.name, lambda: _transposed(graph, position, places, rule, batch_axes))
         rule = self._transposed.setdefault((position, places), rule)
-        operands = _with_cotangent(arguments, cotangent, places, len(template.directions))
-        shares = _body_transposed(template, position, places, arguments, cotangent)
+        operands = _with_cotangent(arguments, cotangent, places, len(graph.directions))
+        shares = _body_transposed(graph, position, places, arguments, cotangent)
         return {
-            place + 1: ir.CUSTOM_RULE.apply([share, *operands], (rule, i, batch_axes))
+            place + 1: ir.CUSTOM_RULE(
+                share, *operands, rule=rule, position=i, batch_axes=batch_axes
+            )
             for i, (place, share) in enumerate(zip(places, shares, strict=True))
         }
 
@@ -83,26 +86,26 @@ def is_linear(slope: Node, directions: Sequence[Node]) -> bool:
         is_product = node.op in (ir.MULTIPLY, ir.DIVIDE)
         if node in dependent and isinstance(node.op, ir.Elementwise) and not (is_sum or is_product):
             return False
-        terms = [x in vanishing for x in node.operands if x.dtype.kind == "f"]
+        terms = [x in vanishing for x in node.operands if x.has_floats]
         if ir.is_zero(node) or (terms and (all if is_sum else any)(terms)):
             vanishing.add(node)
     others = {t: _fresh(t) for t in directions}
     derivative = _along(slope, others) or ir.zeros_like(slope)
-    return slope in vanishing and not ir.dependents(ir.prune_loops([derivative], {}), directions)
+    return slope in vanishing and not ir.dependents(prune([derivative]), directions)
 
 
+@ir.as_a_pass()
 def _along(slope: Node, directions: Mapping[Node, Node | None]) -> Node | None:
     """A linear graph, for other directions. None is zero."""
     known = dict(directions)
     for node in ir.dependents([slope], directions):
         given = [known.get(operand) for operand in node.operands]
-        if node.dtype.kind != "f" or not any(given) or 0 in node.shape:
-            known[node] = None
-        elif node.op is ir.CUSTOM_RULE:  # linear, so it is its own derivative, and keeps its rule
+        if node.op is ir.CUSTOM_RULE and any(given) and 0 not in node.shape:
+            # It is linear, so it is its own derivative, and keeps its rule.
             operands = [(known[x] or ir.zeros_like(x)) if x in known else x for x in node.operands]
             known[node] = ir.rebuild(node, operands)
         else:
-            tangent = (loop_tangent if node.op is ir.LOOP else node.op.tangent)(node, given)
+            tangent = tangent_of(node, given)
             known[node] = tangent and ir.inherit_origin(tangent, node)
     return known.get(slope)
 
@@ -110,7 +113,7 @@ def _along(slope: Node, directions: Mapping[Node, Node | None]) -> Node | None:
 def _only_along(slope: Node, directions: Mapping[Node, Node | None]) -> Node | None:
     """The same, without the first directions."""
     tangent = _along(slope, directions)
-    if tangent and any(node.op is ir.LOOP for node in ir.dependents([slope], directions)):
+    if tangent and any(node.op.body(node) for node in ir.dependents([slope], directions)):
         # A loop's derivative still takes the loop's own operands, for results that go unused.
         (tangent,) = ir.substitute([tangent], {t: ir.zeros_like(t) for t in directions})
     return tangent
@@ -125,22 +128,22 @@ def _with_cotangent(
 
 
 def _body_transposed(
-    template: Template, position: int, places: Places, arguments: Sequence[Node], cotangent: Node
+    graph: RuleGraph, position: int, places: Places, arguments: Sequence[Node], cotangent: Node
 ) -> list[Node]:
-    values = dict(zip(template.variables, arguments, strict=True))
-    values |= {template.variables[place]: _fresh(arguments[place]) for place in places}
-    directions = {values[template.variables[place]]: _fresh(arguments[place]) for place in places}
-    (body,) = ir.substitute([template.values[position]], values)
+    values = dict(zip(graph.variables, arguments, strict=True))
+    values |= {graph.variables[place]: _fresh(arguments[place]) for place in places}
+    directions = {values[graph.variables[place]]: _fresh(arguments[place]) for place in places}
+    (body,) = ir.substitute([graph.values[position]], values)
     linear = _only_along(body, directions) or ir.zeros_like(body)
     return transpose([linear], [cotangent], list(directions.values()))
 
 
 def _transposed(
-    template: Template, position: int, places: Places, rule: Rule, batch_axes: int
-) -> Template:
-    """The template of `rule`: as the other arguments move, the transpose changes by the transpose
+    graph: RuleGraph, position: int, places: Places, rule: Rule, batch_axes: int
+) -> RuleGraph:
+    """The graph of `rule`: as the other arguments move, the transpose changes by the transpose
     of what the function's own rule gives."""
-    variables, directions, values, slopes = template
+    variables, directions, values, slopes = graph
     cotangent, change, count = _fresh(values[position]), _fresh(values[position]), len(directions)
     still = {directions[place]: ir.zeros_like(directions[place]) for place in places}
     sources = [variables[place] for place in places]
@@ -148,22 +151,22 @@ def _transposed(
     moved = ir.substitute(moved, {x: ir.zeros_like(x) for x in sources})
     operands = _with_cotangent(variables, change, places, count)
     own = [
-        ir.CUSTOM_RULE.apply([share, *operands], (rule, i, batch_axes))
-        for i, share in enumerate(_body_transposed(template, position, places, variables, change))
+        ir.CUSTOM_RULE(share, *operands, rule=rule, position=i, batch_axes=batch_axes)
+        for i, share in enumerate(_body_transposed(graph, position, places, variables, change))
     ]
-    return Template(
+    return RuleGraph(
         _with_cotangent(variables, cotangent, places, count),
         _with_cotangent(directions, change, places, count),
-        _body_transposed(template, position, places, variables, cotangent),
+        _body_transposed(graph, position, places, variables, cotangent),
         [ir.combine([(1, a), (1, b)]) for a, b in zip(moved, own, strict=True)],
     )
 
 
 def _fresh(like: Node) -> Node:
-    return ir.variable("direction", like.dtype, like.shape)
+    return ir.variable_like(like, "direction")
 
 
-def _batched(template: Template, size: Size) -> Template:
-    old = [*template.variables, *template.directions]
+def _batched(graph: RuleGraph, size: Size) -> RuleGraph:
+    old = [*graph.variables, *graph.directions]
     new = {x: ir.variable("batch", x.dtype, (size, *x.shape)) for x in old}
-    return Template(*(batch(nodes, new, size) for nodes in template))
+    return RuleGraph(*(batch(nodes, new, size) for nodes in graph))

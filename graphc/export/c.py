@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphc.codegen.c import c_source
+from graphc.codegen import c_source
 from graphc.codegen.expressions import scalar_type
 from graphc.export.interface import (
     OVERLAP,
@@ -17,9 +17,9 @@ from graphc.export.naming import renaming
 from graphc.export.sizes import MOST_THREADS, Sizes
 from graphc.export.text import embedded, filled, listed
 from graphc.ir import Node
-from graphc.lower.machines import Cpu
-from graphc.lower.pipeline import lower
-from graphc.lower.program import own
+from graphc.loops.program import own
+from graphc.schedule.lowering import lower
+from graphc.schedule.machines import Cpu
 from graphc_runtime.signature import Signature
 
 ALIGNMENT = 64

@@ -18,9 +18,9 @@ from graphc.export.naming import renaming
 from graphc.export.sizes import Sizes
 from graphc.export.text import embedded, filled, function
 from graphc.ir import Node
-from graphc.lower.machines import GPU
-from graphc.lower.pipeline import lower
-from graphc.lower.program import Program
+from graphc.loops.program import Program
+from graphc.schedule.lowering import lower
+from graphc.schedule.machines import GPU
 from graphc_runtime.cuda.plan import (
     MOST_BYTES_FOR_BLOCKS,
     USUAL_RESIDENT_BLOCKS,

@@ -6,7 +6,7 @@ import graphc_templates
 from graphc.codegen.names import Names, comment_text
 from graphc.export.interface import Interface
 from graphc.export.text import function, listed
-from graphc.lower.program import OwnName, Program
+from graphc.loops.program import OwnName, Program
 from graphc_runtime.sizes import Monomial, Polynomial, Size, magnitude, names, product, spell
 
 MOST_THREADS = 1024

@@ -45,7 +45,7 @@ def _rounded_at_each_step(join: ir.Elementwise, x: Node, axis: int) -> Node:
     def step(carries: list[Node], row: list[Node]) -> tuple[list[Node], list[Node]]:
         return [join(*carries, *row)], [join(*carries, *row)]
 
-    return ir.move_axis(ir.loop(ir.Course(rows.shape[0]), step, [start], [rows])[1][0], 0, axis)
+    return ir.move_axis(ir.loop(ir.LoopSpec(rows.shape[0]), step, [start], [rows])[1][0], 0, axis)
 
 
 @operation

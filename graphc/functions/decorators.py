@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.ir import Node
 from graphc.tracing.array import Array
 from graphc.tracing.conditions import collecting
@@ -100,7 +100,7 @@ def plain(f: F) -> F:
 def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> Array:
     node = build(*args, **kwargs)
     if gives in ("result", "array"):
-        if node.origin and not any(isinstance(x, Array) and x._node is node for x in args):
+        if ir.origin_of(node) and not any(isinstance(x, Array) and x._node is node for x in args):
             ir.note_repeat(node, user_line())
         return Array(node, is_array=gives == "array")
     arguments = None if args else inspect.signature(build).bind(**kwargs)
@@ -139,7 +139,7 @@ def _evaluate(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) 
         IS_EAGER.reset(token)
     if not ir.is_computable([node], set(ir.topological([node]))):  # a size was given by its name
         return Array(build(*args, **kwargs))
-    (data,) = ir.compute([node])
+    (data,) = simplify.compute([node])
     return data[()] if gives == "result" and not data.ndim else data
 
 

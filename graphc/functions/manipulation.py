@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.functions import shapes
 from graphc.functions.creation import arange, array, asarray, full
 from graphc.functions.decorators import composite, plain
@@ -257,7 +257,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
             f"repeat: the shape of the result depends on the values of {counts.type}; "
             "pass the counts as NumPy data, or index with `gc.take`."
         )
-    (known,) = ir.compute([counts])
+    (known,) = simplify.compute([counts])
     if known.size == 1:
         return _repeated(x, axis, known.item(), is_entrywise=True)
     if known.shape != (x.shape[axis],):
@@ -331,7 +331,7 @@ def _edited(edit: Any, size: Any, obj: Any, *values: Any) -> Any:
     try:
         return edit(
             np.arange(size),
-            ir.compute([node])[0] if node and isinstance(obj, Array) else obj,
+            simplify.compute([node])[0] if node and isinstance(obj, Array) else obj,
             *values,
         )
     except (IndexError, ValueError) as error:

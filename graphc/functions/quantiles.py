@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from graphc import ir
+from graphc import simplify
 from graphc.functions.creation import asarray, full
 from graphc.functions.decorators import composite
 from graphc.functions.elementwise import clip, floor, isnan, where
@@ -51,7 +51,7 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, name: str)
         raise OptionError(f"{name}: expected the method 'linear', got {method!r}; use `gc.sort`.")
     whole, levels = 100 if name.endswith("percentile") else 1, to_node(q, name)
     if is_known(levels):
-        (known,) = ir.compute([levels])
+        (known,) = simplify.compute([levels])
         if not ((known >= 0) & (known <= whole)).all():
             raise RangeError(f"{name}: expected q from 0 to {whole}, got {known}.")
     fractions = asarray(levels, float)

@@ -138,6 +138,6 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
     entries = diagonal_of(x, offset, axis1, axis2, "trace")
     if x.op is ir.WITH_TRACE and offset == 0 and dtype is None:
         axes = to_axes((axis1, axis2), x.ndim, "trace")
-        if set(axes) == set(x.params):
+        if set(axes) == set(x.params.axes):
             return x.operands[1]
     return _reduce(ir.SUM, _accumulated(entries, dtype, INT64, "trace"), -1, False)

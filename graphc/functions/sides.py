@@ -5,7 +5,7 @@ side, `abs(x)` is x or -x, so such a formula takes the derivatives of one side.
 """
 
 from graphc import ir
-from graphc.derive.differentiation import tangents
+from graphc.derive import tangents
 from graphc.ir import Node
 
 REACH = 3  # how many other factors a sign may have met before it meets the function of abs(x)
@@ -31,7 +31,7 @@ def copysign(size: Node, x: Node) -> Node:
     value, length = ir.COPYSIGN(size, x), ir.ABSOLUTE(x)
     if not _is_function_of(size, length):
         return value
-    free, side = ir.variable("length", x.dtype, x.shape), ir.COPYSIGN(ir.full_like(x, 1), x)
+    free, side = ir.variable_like(x, "length"), ir.COPYSIGN(ir.full_like(x, 1), x)
     growth = tangents([_replaced(size, length, free)], {free: ir.full_like(x, 1)})
     heading = ir.keep(ir.equals(x, 0), ir.substitute(growth, {free: length})[0])
     own_side = ir.SIGN(ir.SELECT(ir.equals(size, 0), heading, size))

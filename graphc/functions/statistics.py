@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.functions import elementwise, reductions
 from graphc.functions.creation import asarray, linspace, ones_like
 from graphc.functions.decorators import composite, operation, plain
@@ -55,7 +55,9 @@ def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0,
 
 def root_of(variance: Callable[..., Array], a: Any, *args: Any, **options: Any) -> Array:
     """The root of a variance of `a`, as a length."""
-    return Array(ir.length(lambda x: variance(Array(x), *args, **options)._node, to_node(a, "std")))
+    return Array(
+        ir.euclidean_norm(lambda x: variance(Array(x), *args, **options)._node, to_node(a, "std"))
+    )
 
 
 @composite
@@ -152,7 +154,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Node:
             f"bincount: expected vectors of one length, got {bins.type} and {values.type}."
         )
     if isinstance(length, int) and is_known(bins):
-        (known,) = ir.compute([bins])
+        (known,) = simplify.compute([bins])
         if known.min(initial=0) < 0:
             raise RangeError(f"bincount: expected no negative entry, got {known.min()}.")
         length = max(length, int(known.astype(INT64).max(initial=-1)) + 1)

@@ -1,35 +1,63 @@
-"""The graph: nodes, the primitives with all their rules, walks, and the NumPy evaluator.
+"""The graph: nodes, the primitives with all their rules, walks, the checker and the evaluator.
 
-The rules of one primitive use others, so modules here reach one another through this namespace.
+Later packages use the names below as `ir.name`. The modules in here import from one another.
 """
 
-from graphc.ir.axes import *
-from graphc.ir.blockwise import *
-from graphc.ir.closed_forms import *
-from graphc.ir.collector import collector_paused as collector_paused
-from graphc.ir.contraction import *
-from graphc.ir.custom import *
-from graphc.ir.determinants import *
-from graphc.ir.eigenpairs import *
-from graphc.ir.elementwise import *
-from graphc.ir.evaluator import *
-from graphc.ir.factorisations import *
-from graphc.ir.functions import *
-from graphc.ir.hints import *
-from graphc.ir.indexing import *
-from graphc.ir.layout import *
-from graphc.ir.leaves import *
-from graphc.ir.liveness import *
-from graphc.ir.loop_merging import *
-from graphc.ir.loop_pruning import *
-from graphc.ir.loops import *
-from graphc.ir.masked_products import *
-from graphc.ir.matrices import *
-from graphc.ir.node import *
-from graphc.ir.printer import *
-from graphc.ir.reductions import *
-from graphc.ir.resting import *
-from graphc.ir.solves import *
-from graphc.ir.special import *
-from graphc.ir.squares import *
-from graphc.ir.walk import *
+# ruff: noqa: F401, I001
+# fmt: off
+from graphc.ir.axes import passing_axes, row_axes
+from graphc.ir.checker import CheckError, check_graph, check_pass, is_checking
+from graphc.ir.evaluator import evaluate, evaluator_of
+from graphc.ir.grids import Grid, mapped, tabulated
+from graphc.ir.limits import NODE_LIMIT, REVERSE_GROWTH, check_nesting, check_size
+from graphc.ir.node import Kind, MIXED, MaybeNodes, Node, PRIMITIVES, Primitive, recording
+from graphc.ir.ops.arithmetic import (ACCUMULATE, ADD, COMBINATION, DIVIDE, MULADD, MULTIPLY,
+    NEGATIVE, SUBTRACT, WeightedSum, add_terms, combine, divide, plus, scale, terms_of, times)
+from graphc.ir.ops.blockwise import Routine
+from graphc.ir.ops.bodies import Body, PARAMETER, WithBody
+from graphc.ir.ops.call import CALL, inlined, outlined
+from graphc.ir.ops.cholesky import CHOLESKY
+from graphc.ir.ops.closed_forms import CLOSED_FORM, Derivatives, Orders
+from graphc.ir.ops.conditions import conditions_of, free_projection
+from graphc.ir.ops.contraction import CONTRACTION, Factor, contract, label_sizes, masked_sides
+from graphc.ir.ops.custom import CUSTOM_RULE, STOP_GRADIENT, SURROGATE, derivatives_commute
+from graphc.ir.ops.determinants import COFACTORS, DETERMINANT, determinant, determinant_sign, minor
+from graphc.ir.ops.eigh import EIGH, RESOLVENT
+from graphc.ir.ops.elementwise import (AND, CAST, EQUAL, Elementwise, FUNCTION_COST, LESS,
+    LESS_EQUAL, NOT, NOT_EQUAL, OR, SELECT, UNLESS, XOR, cast, equals, identity_axes, keep)
+from graphc.ir.ops.functions import (ABSOLUTE, ARCCOS, ARCSIN, ARCTANH, CBRT, CEIL, COPYSIGN, COS,
+    COSH, COSIGMOID, EXP, EXP2, EXPM1, FINITE_PART, FLOOR, FLOOR_DIVIDE, FMOD, LEFT_SHIFT, LOG,
+    LOG10, LOG1P, LOG2, LOG_SIGMOID, MAXIMUM, MINIMUM, NORM_ROOT, RELU, REMAINDER, RIGHT_SHIFT,
+    RINT, SECH_SQUARED, SIGMOID, SIGN, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TRUNC)
+from graphc.ir.ops.hints import Hint, SYMMETRIC, WITH_MASK, WITH_TRACE
+from graphc.ir.ops.indexing import (GATHER, INDEX_CHECK, Indexing, SCATTER_ADD, check_index, entry,
+    gather, reorder, scatter_add, unless)
+from graphc.ir.ops.layout import (BROADCAST, Layout, RESHAPE, TRANSPOSE, align, broadcast,
+    is_repeated, move_axis, only_adds_or_drops_ones, reshape, restrict, transpose, unbroadcast)
+from graphc.ir.ops.leaves import (CONSTANT, FOLD_LIMIT, IOTA, SIZE, VARIABLE, constant, full,
+    full_like, iota, is_computable, is_zero, known_data, size_value, uniform_value, variable,
+    variable_like, zeros_like)
+from graphc.ir.ops.loop import BUFFERED_LOOP, LOOP, LoopBody, LoopSpec, Step, loop, steps_of
+from graphc.ir.ops.lu import SOLVE, lu_parts
+from graphc.ir.ops.masks import mask_of, whole_mask
+from graphc.ir.ops.matrices import identity_like, swap_last
+from graphc.ir.ops.powers import (INTEGER_POWER, POWER, euclidean_norm, integer_power, multiply,
+    power)
+from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, OF_ARCTAN2, over_power
+from graphc.ir.ops.recurrence import RECURRENCE, recurrence
+from graphc.ir.ops.reductions import ANY, Extremum, MAX, MIN, PRODUCT, Reduction, SUM
+from graphc.ir.ops.resting import AT_REST, UNKNOWN
+from graphc.ir.ops.slicing import (AlongAxis, CONCATENATE, PAD, SLICE, Window, concatenate, offsets,
+    pad, pick, slice_axis, stack)
+from graphc.ir.ops.sorting import ARGSORT
+from graphc.ir.ops.special import (ERF, ERFC, GAMMALN, LOG_NDTR, NDTR, NORMAL_HAZARD, POLYGAMMA,
+    TAIL_FRACTION, clamp)
+from graphc.ir.ops.triangular import ABOVE, Triangle, triangular
+from graphc.ir.ops.tuples import PACK, RESULT, in_place_of, results
+from graphc.ir.origins import (Origins, copy_of_origins, current_origins, derived_from,
+    inherit_origin, is_derivative, note_repeat, origin_of, set_origin, using_origins)
+from graphc.ir.passes import as_a_pass, side_table
+from graphc.ir.printer import elided, listing, printable
+from graphc.ir.types import Axes, Index, Type, other_axes, with_size, without
+from graphc.ir.walk import (Rewrite, assumptions, dependents, rebuild, rewrite, rewrite_fully,
+    substitute, topological, with_bodies)

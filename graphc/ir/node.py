@@ -9,29 +9,32 @@ from __future__ import annotations
 import itertools
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from enum import Enum, auto
+from typing import Any, Final, NamedTuple
 
-from graphc import ir
+from graphc.ir.grids import Grid
+from graphc.ir.limits import MOST_AXES, check_size
+from graphc.ir.types import TUPLE, ArrayType, Axes, Index, TupleType, Type
 from graphc_runtime.dtypes import Data, DType, type_text
-from graphc_runtime.errors import LimitError, Origin
+from graphc_runtime.errors import LimitError
 from graphc_runtime.signature import Assumption
-from graphc_runtime.sizes import Shape, Size
+from graphc_runtime.sizes import Polynomial, Shape, Size
 
-Params: TypeAlias = tuple[Any, ...]
-Axes: TypeAlias = tuple[int, ...]
-Type: TypeAlias = tuple[DType, Shape]
+Operands = Sequence["Node"]
+MaybeNodes = list["Node | None"]  # tangents or masks, one for each operand
+Labels = Sequence[Hashable]  # one for each axis
+Sizes = Mapping[str, int]  # the value of each named size
 
-MOST_AXES = 60  # NumPy allows 64, and evaluating a node may take a few more than it has
+MIXED = "mixed"  # the label of an axis along which an element may depend on any other
 
 PRIMITIVES: dict[str, Primitive] = {}
 _interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
 _serials = itertools.count()
-
-
 _recordings: ContextVar[tuple[set[Node], ...]] = ContextVar("recordings", default=())
+_fingerprint = repr
 
 
 @contextmanager
@@ -46,135 +49,248 @@ def recording() -> Iterator[set[Node]]:
 
 
 class Node:
-    """One array value: a primitive applied to other nodes."""
+    """One value, an array or a tuple of them: a primitive applied to other nodes."""
 
     __slots__ = (
-        *("op", "operands", "params", "dtype", "shape"),
-        *("rank", "serial", "origin", "mask", "partial", "__weakref__"),
+        *("op", "operands", "params", "dtype", "shape", "members"),
+        *("sort_key", "serial", "__weakref__"),
     )
 
-    def __init__(self, op: Primitive, operands: tuple[Node, ...], params: Params) -> None:
-        self.op = op
-        self.operands = operands
-        self.params = params
-        self.dtype, self.shape = op.infer(operands, params)
+    def __init__(self, op: Primitive, operands: tuple[Node, ...], params: Any) -> None:
+        self.op: Final = op
+        self.operands: Final = operands
+        self.params: Final = params
+        found: Any = op.infer(operands, params)
+        is_tuple = type(found) is TupleType
+        self.members: Final[tuple[ArrayType, ...]] = found.members if is_tuple else ()
+        self.dtype: Final[DType] = TUPLE if is_tuple else found[0]
+        self.shape: Final[Shape] = found[1]
         if len(self.shape) > MOST_AXES:
             raise LimitError(f"{op.name}: expected at most {MOST_AXES} axes, got {self.ndim}.")
         # Depth, then a hash of the structure: orders commutative operands the same way in every
         # process, whatever was built before.
-        ranks = [operand.rank for operand in operands]
-        code = zlib.crc32(repr(params).encode(errors="replace"), op.code) if params else op.code
-        self.rank: tuple[int, int] = (max(ranks)[0] + 1 if ranks else 0, hash((code, *ranks)))
-        ir.check_size(self.rank[0])  # so that an endless Python loop is refused as it goes
-        self.serial = next(_serials)  # a node cannot depend on one with a larger serial
-        self.origin: Origin | None = None  # the user's line that first made it
-        self.mask: tuple[Node | None] | None = None  # cache of `liveness.live`
-        self.partial: Any = None  # what `derive.partials` knows it to be a derivative of
+        keys = [operand.sort_key for operand in operands]
+        text = _fingerprint(params) if params else ""
+        code = zlib.crc32(text.encode(errors="replace"), op.code)
+        depth: int = max(keys)[0] + 1 if keys else 0
+        self.sort_key: Final[tuple[int, int]] = depth, hash((code, *keys))
+        self.serial: Final = next(_serials)  # a node cannot depend on one with a larger serial
+        check_size(depth)  # so that an endless Python loop is refused as it goes
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
+    def depth(self) -> int:
+        """The longest chain of operations beneath it."""
+        return self.sort_key[0]
+
+    @property
+    def has_floats(self) -> bool:
+        """Whether it can have a derivative."""
+        return self.dtype.kind == "f" or any(dtype.kind == "f" for dtype, _ in self.members)
+
+    @property
     def type(self) -> str:
-        return type_text(self.dtype, self.shape)
+        texts = itertools.starmap(type_text, self.members)
+        return f"({', '.join(texts)})" if self.members else type_text(self.dtype, self.shape)
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.type}>"
 
 
+class Kind(Enum):
+    """How a node is computed into memory. `schedule/computations.py` has a builder for each."""
+
+    MAP = auto()  # each element by itself, from those that `reads` names
+    COPY = auto()  # each operand is written to a part of it
+    REDUCE = auto()
+    SCATTER = auto()
+    RECURRENCE = auto()
+    PRODUCT = auto()
+    ROUTINE = auto()  # a template is called on whole rows or matrices
+    LOOP = auto()
+    CALL = auto()
+    RESULT = auto()  # the computation of its tuple writes it
+
+
 class Primitive:
     """All that graphc knows of one operation. Its rules emit only primitives, so they nest.
 
-    Operands arrive with their types already promoted and broadcast: `arrays` does that, and gives
+    Operands arrive with their types already promoted and broadcast: `tracing` does that, and gives
     users their errors, so `infer` only asserts.
     """
 
-    linear = False  # in its floating operands; such a primitive needs `transpose`, not `tangent`
+    class NoParams(NamedTuple):
+        pass
 
-    gives_several = False  # arrays, as a loop does
+    Params: Any = NoParams  # the record of its parameters
+
+    linear = False  # in its floating operands together; it needs `transpose`, but not `tangent`
+    bilinear = False  # in either of two operands while the other is held
+    piecewise_linear = False  # it has no curvature, though its tangent rule may not show it
+    moves_elements = False  # each element of the result is one of an operand's, or zero
+    transparent = False  # it has its first operand's value, and leaves a finished graph
+    drops_axes = False  # it has `without_axes`
+    folds = True  # to a constant, if its operands are small constants
+    kind: Kind | None = None  # None if `expand` or `legalise` always replaces it
+    strided_operands = 0  # so many first ones are read as a pointer and strides
     is_listed = True  # in `PRIMITIVES`, as all are but those that only lowering makes
 
     def __init__(self, name: str) -> None:
-        self.name = name
-        self.code = zlib.crc32(name.encode())
+        self.name, self.code = name, zlib.crc32(name.encode())
         if self.is_listed:
+            assert name not in PRIMITIVES, f"two primitives are named {name}"
             PRIMITIVES[name] = self
 
     def __repr__(self) -> str:
         return self.name
 
-    def apply(self, operands: Sequence[Node], params: Params = ()) -> Node:
+    def __call__(self, *operands: Node, **params: Any) -> Node:
+        return self.apply(operands, self.Params(**params))
+
+    def apply(self, operands: Operands, params: Any) -> Node:
         """The simplest node that has this value."""
         operands = tuple(operands)
         key = (self, params, *[operand.serial for operand in operands])
         node = _interned.get(key)
         if node is None:
             candidate = Node(self, operands, params)
-            node = self.simplify(candidate) or ir.fold(candidate)
+            node = self.simplify(candidate)
+            if node is None and operands and self.folds:
+                node = operands[0].op.fold_reader(operands[0], candidate)
             if node is None:
                 node = _interned[key] = candidate
         for made in _recordings.get():
             made.add(node)
         return node
 
-    def infer(self, operands: tuple[Node, ...], params: Params) -> Type:
-        """The dtype and shape of the result."""
+    # What it means.
+
+    def infer(self, operands: Operands, params: Any) -> Type:
+        """The dtype and shape of the result, or a TupleType."""
+        raise NotImplementedError
+
+    def evaluate(self, node: Node, values: list[Data], sizes: Sizes) -> Any:
+        """The meaning of the operation, in NumPy. For a tuple type, a tuple."""
         raise NotImplementedError
 
     def simplify(self, node: Node) -> Node | None:
         """A simpler node with the same value, NaN and signed zeros included."""
         return None
 
-    def evaluate(self, node: Node, values: list[Data], sizes: Mapping[str, int]) -> Any:
-        """The meaning of the operation, in NumPy."""
-        raise NotImplementedError
-
-    def tangent(self, node: Node, tangents: list[Node | None]) -> Node | None:
-        """The result's tangent from the operands', where None is zero. Some operand has one."""
-        assert self.linear, f"{self.name} has no tangent rule"
-        return self.apply(
-            [
-                tangent or (ir.zeros_like(operand) if operand.dtype.kind == "f" else operand)
-                for operand, tangent in zip(node.operands, tangents, strict=True)
-            ],
-            node.params,
-        )
-
-    def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
-        """The cotangent of an operand in which the node is linear."""
-        raise NotImplementedError(f"{self.name} is not linear")
-
-    def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
-        """The node for operands that all have a new first axis of this size."""
-        raise NotImplementedError
-
-    def has_own_rule(self, node: Node) -> bool:
-        """Whether its derivative is, or takes in, one that the user chose."""
-        return self is ir.STOP_GRADIENT
-
-    def mask_sources(self, node: Node) -> Sequence[Node]:
-        """The operands whose liveness masks `live` needs."""
-        return ()
-
-    def live(self, node: Node, masks: list[Node | None]) -> Node | None:
-        """Where the result, read as a derivative, was not discarded. None is everywhere."""
+    def fold_reader(self, node: Node, reader: Node) -> Node | None:
+        """If the node is a constant, what `reader` folds to."""
         return None
 
     def assumptions(self, node: Node) -> Iterable[Assumption]:
         """What the node needs of named sizes, beyond that its own are not negative."""
         return ()
 
+    def named_sizes(self, node: Node) -> list[Polynomial]:
+        """Those that the node's shape and parameters hold."""
+        params = node.params if isinstance(node.params, tuple) else ()
+        return [size for size in (*node.shape, *params) if isinstance(size, Polynomial)]
 
-def shifted(axes: Iterable[int]) -> Axes:
-    """The same axes, after a new first one."""
-    return tuple(axis + 1 for axis in axes)
+    def may_fail(self, node: Node) -> bool:
+        """Whether computing it can raise an error or never end."""
+        return False
 
+    def body(self, node: Node) -> Any:
+        """The Body that it runs, if any. Such a primitive's rules are passes, in `derive`."""
+        return None
 
-def other_axes(ndim: int, axes: Iterable[int]) -> Axes:
-    excluded = set(axes)
-    return tuple(axis for axis in range(ndim) if axis not in excluded)
+    # Derivatives and batching.
 
+    def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
+        """The result's tangent from the operands', where None is zero. Some operand has one."""
+        assert self.linear, f"{self.name} has no tangent rule"
+        pairs = list(zip(tangents, node.operands, strict=True))
+        assert all(t or x.dtype.kind != "f" for t, x in pairs), "use `linear_tangent`"
+        return self.apply([t or x for t, x in pairs], node.params)
 
-def with_size(shape: Shape, axis: int, size: Size) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
+    def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
+        """The cotangent of an operand in which the node is linear."""
+        raise NotImplementedError(f"{self.name} is not linear")
+
+    def cotangents(self, node: Node, cotangent: Node, positions: list[int]) -> dict[int, Node]:
+        """`transpose` for each of the linear operands. For a tuple, `cotangent` is one too."""
+        return {position: self.transpose(node, cotangent, position) for position in positions}
+
+    def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
+        """The node for operands that all have a new first axis of this size."""
+        raise NotImplementedError
+
+    def differentiable_operands(self, node: Node) -> list[Node]:
+        return [x for x in node.operands if x.has_floats]
+
+    def mask_sources(self, node: Node) -> Operands:
+        """The operands whose structural-zero masks `mask` needs."""
+        return [x for x in node.operands if x.dtype.kind == "f"] if self.linear else ()
+
+    def mask(self, node: Node, masks: MaybeNodes) -> Node | None:
+        """Where the result, read as a derivative, is not a structural zero. None is everywhere."""
+        return None
+
+    def is_singular(self, node: Node) -> bool:
+        """Whether finite operands can give it a slope that is not finite, overflow aside."""
+        return False
+
+    def saturates(self, node: Node) -> bool:
+        """Whether its slope tends to 0 at an infinity where its value stays finite."""
+        return False
+
+    def has_users_rule(self, node: Node) -> bool:
+        """Whether the user chose its derivative, which then need not be that of any function."""
+        return False
+
+    def rule_name(self, node: Node) -> str:
+        """What errors call it when they blame its derivative."""
+        return self.name
+
+    # How its axes map.
+
+    def axis_labels(self, node: Node) -> Sequence[Labels]:
+        """A label for each axis of each operand and of the node; related axes have the same one."""
+        every = enumerate((*node.operands, node))
+        return [[(position, axis) for axis in range(x.ndim)] for position, x in every]
+
+    def moves_along(self, node: Node, axis: int) -> bool:
+        """Whether an element may come from another index along this axis of the result."""
+        return False
+
+    def without_axes(self, node: Node, axes: Axes, operands: Operands, shape: Shape) -> Node:
+        """The same operation, with a result of this shape that lacks some passing axes, on operands
+        that lack them too."""
+        return self.apply(operands, node.params)
+
+    # How it lowers, in the order in which `simplify/pipeline.py` asks.
+
+    def expand(self, node: Node) -> Node | None:
+        """The same value from other primitives, once all derivatives have been taken."""
+        return None
+
+    def scalarise(self, node: Node) -> Node | None:
+        """For small fixed blocks, the same value by arithmetic on their entries."""
+        return None
+
+    def unroll(self, node: Node, operands: list[Grid], axes: Axes) -> Grid | None:
+        """The result with these axes unrolled. If None, only passing axes are."""
+        return None
+
+    def legalise(self, node: Node) -> Node | None:
+        """The same value in a form that kernels are good at, if this is not one."""
+        return None
+
+    def is_view(self, node: Node) -> bool:
+        """Whether it is only index arithmetic, which `operand_index` does."""
+        return False
+
+    def operand_index(self, node: Node, at: tuple[Index, ...]) -> tuple[Index, ...]:
+        """Where the element at `at` lies in the operand of a view."""
+        raise NotImplementedError
+
+    def cost_of(self, node: Node) -> int:
+        """A rough count of the instructions for each element."""
+        return 1

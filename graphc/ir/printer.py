@@ -1,4 +1,4 @@
-"""A graph as a typed listing, one line for each operation, with loops' bodies indented."""
+"""A graph as a typed listing, one line for each operation, with bodies indented."""
 
 from __future__ import annotations
 
@@ -6,12 +6,17 @@ import itertools
 import string
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from graphc import ir
 from graphc.ir.node import Node
-
-__all__ = ["elided", "listing", "printable"]
+from graphc.ir.ops.arithmetic import WeightedSum
+from graphc.ir.ops.bodies import Body
+from graphc.ir.ops.call import CALL
+from graphc.ir.ops.contraction import CONTRACTION
+from graphc.ir.ops.leaves import CONSTANT, VARIABLE, uniform_value
+from graphc.ir.ops.loop import LOOP, LoopSpec
+from graphc.ir.ops.tuples import RESULT
+from graphc.ir.walk import topological
 
 Line = TypeVar("Line")
 Names = dict[Node, str]
@@ -20,6 +25,7 @@ Note = Callable[[Node, Node | None], str]  # of a node, in the body of a loop or
 _WIDEST_ALIGNED = 68  # longer lines do not push the notes of the others to the right
 _MOST_OPERANDS = 12
 _MOST_DECLARED = 6  # inputs at the top; more are each declared where they are first used
+_UNSAID = ("shape", "dtype", "length", "site", "body")
 _INFIX = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"},
     **{"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="},
@@ -59,45 +65,61 @@ class _Printer:
         self._note = note
         self._fresh = map("%{}".format, itertools.count())
         self._uses: Counter[str] = Counter()
+        self._functions: dict[Body, str] = {}
 
     def block(
         self, outputs: Sequence[Node], names: Names, loop: Node | None
     ) -> Iterator[tuple[str, str]]:
         """The text and the note of each line. `names` gains what each node is called."""
-        order, results = ir.topological(outputs), set(outputs)
-        variables = [node for node in order if node.op is ir.VARIABLE]
+        order, results = topological(outputs), set(outputs)
+        variables = [node for node in order if node.op is VARIABLE]
         variables.sort(key=lambda node: node.serial)
         for node in [*(variables if len(variables) <= _MOST_DECLARED else []), *order]:
             if node in names:
                 continue
-            if (value := ir.uniform_value(node)) is not None:
+            if (value := uniform_value(node)) is not None:
                 names[node] = str(value)
                 if node.shape and node in results:
                     names[node] = f"full({printable(node.type)}, {value})"
                 continue
-            names[node] = self._variable(node) if node.op is ir.VARIABLE else next(self._fresh)
+            names[node] = self._distinct(node) if node.op is VARIABLE else next(self._fresh)
             remark = self._note(node, loop) if self._note else ""
             operands = [names[operand] for operand in node.operands]
-            if node.op is ir.LOOP:
-                yield f"{names[node]} = {printable(_course(node.params[1]))}:", remark
+            if node.op is LOOP:
+                yield f"{names[node]} = {printable(_heading(node.params.spec))}:", remark
                 yield from ((f"    {text}", note) for text, note in self._body(node, operands))
+            elif node.op is CALL:
+                yield from self._function(node)
+                call = f"{self._functions[node.params.body]}({_joined(operands)})"
+                yield printable(f"{names[node]} = {call}"), remark
             else:
                 yield printable(f"{names[node]}: {node.type} = {_value(node, operands)}"), remark
 
-    def _variable(self, node: Node) -> str:
-        name = printable(node.params[0].name)
+    def _function(self, call: Node) -> Iterator[tuple[str, str]]:
+        """Its definition, before the first call."""
+        if (body := call.params.body) not in self._functions:
+            name = self._functions[body] = self._distinct(call)
+            names = {x: next(self._fresh) for x in body.parameters}
+            yield printable(f"def {name}({_joined([f'{names[x]}: {x.type}' for x in names])}):"), ""
+            yield from (
+                (f"    {text}", note) for text, note in self.block(body.outputs, names, call)
+            )
+            yield f"    return {_joined([names[y] for y in body.outputs])}", ""
+
+    def _distinct(self, node: Node) -> str:
+        name = printable(node.params.name)
         self._uses[name] += 1
         return name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
 
     def _body(self, loop: Node, operands: list[str]) -> Iterator[tuple[str, str]]:
-        body, course = loop.params
-        carries, rows, whole = body.split(list(zip(body.parameters, operands, strict=True)))
-        names: Names = dict(whole)
-        for role, pairs in (("carry, at first", carries), ("row of", rows)):
+        body, spec = loop.params
+        carries, xs, constants = body.split(list(zip(body.parameters, operands, strict=True)))
+        names: Names = dict(constants)
+        for role, pairs in (("carry, at first", carries), ("row of", xs)):
             for parameter, operand in pairs:
                 names[parameter] = next(self._fresh)
                 yield f"{names[parameter]}: {printable(parameter.type)} = {role} {operand}", ""
-        if course.guarded:
+        if spec.predicated:
             yield f"stop unless {names[body.parameters[0]]}", ""
         yield from self.block(body.outputs, names, loop)
         results = [names[output] for output in body.outputs]
@@ -106,55 +128,41 @@ class _Printer:
                 yield f"{role} {_joined(part)}", ""
 
 
-def _course(course: ir.Course) -> str:
-    if course.is_branch:
+def _heading(spec: LoopSpec) -> str:
+    if spec.is_branch:
         return "branch"
-    if course.length is None:
+    if spec.length is None:
         return "loop"
-    steps = f"{'up to ' * course.guarded}{course.length} steps"
-    return f"loop of {steps}{', backward' * course.reverse}"
+    steps = f"{'up to ' * spec.predicated}{spec.length} steps"
+    return f"loop of {steps}{', backward' * spec.reverse}"
 
 
 def _value(node: Node, operands: list[str]) -> str:
     op, params = node.op, node.params
-    if op is ir.VARIABLE:
-        return "input" if params[0].value is None else "variable"
-    if op is ir.CONSTANT:
-        data = params[0].data
+    if op is VARIABLE:
+        return "input" if params.value is None else "variable"
+    if op is CONSTANT:
+        data = params.data
         return f"[{', '.join(map(str, data))}]" if data.ndim == 1 and data.size <= 6 else "constant"
     if op.name in _INFIX and len(operands) == 2 and not params:
         return f" {_INFIX[op.name]} ".join(operands)
-    if op is ir.COMBINATION:
-        return _weighted_sum(params, operands)
-    if op is ir.CONTRACTION:
-        return f'einsum("{_subscripts(params[:3])}", {_joined(operands)})'
-    if op is ir.RESULT:
-        return f"{operands[0]}[{params[0]}]"
+    if isinstance(op, WeightedSum):
+        return _weighted_sum(params.weights, operands)
+    if op is CONTRACTION:
+        return f'einsum("{_subscripts(op.axis_labels(node))}", {_joined(operands)})'
+    if op is RESULT:
+        return f"{operands[0]}[{params.position}]"
     return f"{op.name}({_joined([*operands, *_options(node)])})"
 
 
 def _options(node: Node) -> list[str]:
-    """The parameters that the node's type does not already tell."""
-    op, params = node.op, node.params
-    if op in (ir.RESHAPE, ir.CAST, ir.IOTA, ir.CUSTOM_RULE, ir.GATHER, ir.SCATTER_ADD):
-        return []
-    if op is ir.BROADCAST:
-        return [f"to_axes={list(params[1])}"] if params[1] else []
-    if op is ir.TRANSPOSE or isinstance(op, ir.Reduction):
-        return [f"axes={list(params)}"]
-    if op is ir.CONCATENATE:
-        return [f"axis={params[0]}"]
-    if op is ir.SLICE or op is ir.PAD:
-        axis, start, _, step = params
-        return [f"axis={axis}", f"start={start}", *([f"step={step}"] if step != 1 else [])]
-    if op is ir.TRIANGULAR:
-        usual = ir.Triangle()._asdict().items()
-        return [
-            f"{key}={x}" for (key, default), x in zip(usual, params, strict=True) if x != default
-        ]
-    if op is ir.INDEX_CHECK:
-        return [f"size={params[0]}"]
-    return [str(getattr(x, "name", x)) for x in params if x is not None]
+    """The parameters that are not the default, and that the node's type does not already tell."""
+    params, defaults = node.params._asdict(), node.params._field_defaults
+    return [
+        f"{name}={list(x) if isinstance(x, tuple) else x}"
+        for name, x in params.items()
+        if name not in _UNSAID and (name not in defaults or x != defaults[name])
+    ]
 
 
 def _weighted_sum(weights: Sequence[float], operands: list[str]) -> str:
@@ -166,7 +174,7 @@ def _weighted_sum(weights: Sequence[float], operands: list[str]) -> str:
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
 
-def _subscripts(groups: Sequence[Sequence[int]]) -> str:
+def _subscripts(groups: Sequence[Sequence[Any]]) -> str:
     letters = string.ascii_letters[8:] + string.ascii_letters[:8]
     left, right, result = ("".join(letters[n % len(letters)] for n in group) for group in groups)
     return f"{left},{right}->{result}"

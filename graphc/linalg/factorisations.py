@@ -52,25 +52,27 @@ def slogdet(a: Any) -> SlogdetResult:
 
 
 @linalg_operation
-def _eigh(a: Any, triangle: str, name: str) -> Node:
+def _eigh(a: Any, triangle: str, name: str, of_vectors: bool = False) -> Node:
     if triangle not in ("L", "U", "l", "u"):
         raise OptionError(f"{name}: expected UPLO 'L' or 'U', got {triangle!r}.")
     matrix = square(a, name)
-    return ir.EIGH(matrix if triangle.upper() == "L" else ir.swap_last(matrix))
+    vectors, values = ir.results(
+        ir.EIGH(matrix if triangle.upper() == "L" else ir.swap_last(matrix))
+    )
+    return ir.swap_last(vectors) if of_vectors else values
 
 
 @dispatched
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     """The eigenvalues, ascending, and the eigenvectors, in columns, from one triangle of a
     symmetric matrix. Each vector's sign is arbitrary."""
-    packed = _eigh(a, UPLO, "eigh")
-    return EighResult(packed[..., -1, :].copy(), packed[..., :-1, :].mT.copy())
+    return EighResult(_eigh(a, UPLO, "eigh"), _eigh(a, UPLO, "eigh", of_vectors=True))
 
 
 @dispatched
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     """The eigenvalues, ascending, from one triangle of a symmetric matrix."""
-    return _eigh(a, UPLO, "eigvalsh")[..., -1, :].copy()
+    return _eigh(a, UPLO, "eigvalsh")
 
 
 @linalg_operation
@@ -89,5 +91,5 @@ def singular_values(a: Node, name: str) -> Node:
     below = ir.concatenate([a, ir.full(0, a.dtype, (*batch, rows, rows))], axis + 1)
     whole = ir.concatenate([ir.full(0, a.dtype, (*batch, columns, size)), below], axis)
     # They come in pairs of opposite sign, so the first are already in the right order.
-    negated = ir.slice_axis(ir.pick(ir.EIGH(whole), axis, size), axis, 0, count)
+    negated = ir.slice_axis(ir.results(ir.EIGH(whole))[1], axis, 0, count)
     return ir.ABSOLUTE(negated)

@@ -54,7 +54,7 @@ def cond(x: Any, p: Any = None) -> Node:
         values, order = singular_values(a, "cond"), p or 2
         ratio = ir.DIVIDE(*(_extremum(values, end, axes[:1]) for end in (order, -order)))
     else:
-        inverse = ir.swap_last(ir.solve(square(a, "cond"), ir.identity_like(a)))
+        inverse = ir.swap_last(ir.SOLVE(square(a, "cond"), ir.identity_like(a)))
         ratio = ir.MULTIPLY(_of_matrices(a, p, axes), _of_matrices(inverse, p, axes))
     is_singular = ir.AND(ir.NOT_EQUAL(ratio, ratio), ir.NOT(ir.ANY(ir.NOT_EQUAL(a, a), axes)))
     return ir.SELECT(is_singular, ir.full_like(ratio, math.inf), ratio)
@@ -73,7 +73,7 @@ def _of_vectors(a: Node, order: Any, axes: Axes) -> Node:
 
 def _of_order(a: Node, order: float, axes: Axes) -> Node:
     if order == 2:
-        return ir.length(lambda x: ir.SUM(ir.multiply(x, x), axes), a)
+        return ir.euclidean_norm(lambda x: ir.SUM(ir.multiply(x, x), axes), a)
     if order == 0:
         return ir.SUM(ir.cast(ir.NOT_EQUAL(a, ir.zeros_like(a)), a.dtype), axes)
     if math.isinf(order):
@@ -113,7 +113,7 @@ def _spectral(a: Node) -> Node:
     )
     a = ir.DIVIDE(a, ir.broadcast(scale, a.shape, batch))  # so that no square overflows
     gram = ir.contract(a, [*batch, *"ki"], a, [*batch, *"kj"], [*batch, *"ij"])
-    eigenvalues = ir.pick(ir.EIGH(gram), len(batch), gram.shape[-1])
+    _, eigenvalues = ir.results(ir.EIGH(gram))
     return ir.MULTIPLY(scale, ir.NORM_ROOT(_extremum(eigenvalues, 1, (len(batch),))))
 
 

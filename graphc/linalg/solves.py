@@ -38,14 +38,14 @@ def _common_batch(a: Node, b: Node, name: str) -> Shape:
 @linalg_operation
 def solve(a: Any, b: Any) -> Node:
     """The x for which `a @ x` is `b`. Solves with one matrix share its factorisation."""
-    return _solved(a, b, "solve", ir.solve)
+    return _solved(a, b, "solve", ir.SOLVE)
 
 
 @linalg_operation
 def inv(a: Any) -> Node:
     """The inverse."""
     matrix = square(a, "inv")
-    return ir.swap_last(ir.solve(matrix, ir.identity_like(matrix)))
+    return ir.swap_last(ir.SOLVE(matrix, ir.identity_like(matrix)))
 
 
 # fmt: off

@@ -29,7 +29,7 @@ def _gated(name: str, gate: Callable[[Node], Node]) -> Function:
     """`x * gate(x)`, in which no zero of the gate's meets an infinite `x`."""
 
     def formula(orders: ir.Orders, x: Node) -> Node:
-        bounded, variable = ir.clamp(x, SATURATED), ir.variable("x", x.dtype, x.shape)
+        bounded, variable = ir.clamp(x, SATURATED), ir.variable_like(x, "x")
         if orders == (0,):
             return ir.MULTIPLY(ir.MAXIMUM(x, ir.full_like(x, -SATURATED)), gate(bounded))
         slopes = [ir.MULTIPLY(variable, gate(variable))]
@@ -37,7 +37,7 @@ def _gated(name: str, gate: Callable[[Node], Node]) -> Function:
             slopes = derive.tangents(slopes, {variable: ir.full_like(x, 1)})
         return ir.substitute(slopes, {variable: bounded})[0]
 
-    return ufunc(np.exp, ir.Form(name, formula, levels_off=True), name, prepare=_floats)
+    return ufunc(np.exp, ir.Derivatives(name, formula, saturating=True), name, prepare=_floats)
 
 
 def _tanh_gate(x: Node) -> Node:

@@ -2,10 +2,11 @@
 
 import itertools
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphc import ir
-from graphc.lower import program
+from graphc.loops import program
 from graphc.report.formatting import amount, counted, shortened, some
 from graphc.report.kernels import KernelSummary, facts, is_tiled, summaries
 from graphc.report.lines import Lines
@@ -133,12 +134,18 @@ def _kernel(summary: KernelSummary, table: dict[str, str], most_lines: int | Non
 
 
 def _order(
-    order: Sequence[program.Kernel | program.Repeat],
+    order: Sequence[program.Item],
     kernels: list[program.Kernel],
     most: int | None,
 ) -> Iterator[str]:
     """What runs inside what."""
+    calls = Counter(x.function for x in order if isinstance(x, program.Invocation))
     for item in order:
+        if isinstance(item, program.Invocation):
+            if count := calls.pop(item.function, 0):
+                title = f"In each of {counted(count, 'call')} of {item.function.name}, from here on"
+                yield from _nested(title, list(_order(item.function.body, kernels, most)))
+            continue
         if isinstance(item, program.Repeat):
             yield from _nested(_repeat(item), list(_order(item.body, kernels, most)))
             continue

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from graphc import ir
-from graphc.ir import Node
-from graphc.lower.regions import Region
-from graphc.lower.schedule import FEWEST_ROWS, Edge, stays_in_row
-from graphc.lower.steps import Kind, Step
+from graphc.ir import Kind, Node
 from graphc.report.formatting import counted
 from graphc.report.lines import Lines
-from graphc.report.work import step_name
+from graphc.report.work import computation_name
+from graphc.schedule.computations import Computation
+from graphc.schedule.fusion import FEWEST_ROWS, Edge, stays_in_row
+from graphc.schedule.regions import Region
 from graphc_runtime.sizes import Size
 
-_LOOPS = (Kind.LOOP, Kind.AFTER_LOOP)
+_LOOPS = (Kind.LOOP, Kind.CALL)
 _SMALL = f"has no axis of {FEWEST_ROWS} or more"
 
 
@@ -21,8 +21,8 @@ class Reasons:
     """For the regions of one schedule."""
 
     def __init__(self, region: Region, lines: Lines) -> None:
-        self._lines, self._alone = lines, region.alone
-        self._edges: dict[Step, list[Edge]] = defaultdict(list)
+        self._lines, self._isolated = lines, region.isolated
+        self._edges: dict[Computation, list[Edge]] = defaultdict(list)
         for edge in region.edges:
             self._edges[edge.reader].append(edge)
             self._edges[edge.writer].append(edge)
@@ -30,17 +30,17 @@ class Reasons:
     def why_apart(self, region: Region) -> str:
         """For any kernel but the program's first."""
         if region.number == 0:
-            return f"It starts the body of {self.loop(region.loops[-1])}, which runs by itself."
-        before, after = region.groups[region.number - 1], region.steps
+            return f"It starts the body of {self.loop(region.enclosing[-1])}, which runs by itself."
+        before, after = region.groups[region.number - 1], region.comps
         first, second = before[0], after[0]
         if first.kind in _LOOPS:
-            return f"It is outside {self._step(first)}, which runs by itself."
-        for step in (second, first):
-            if step in self._alone:
-                return self._why_alone(step)
+            return f"It is outside {self._computation(first)}, which runs by itself."
+        for comp in (second, first):
+            if comp in self._isolated:
+                return self._why_isolated(comp)
         members = set(before)
-        for step in after:
-            for edge in self._edges[step]:
+        for comp in after:
+            for edge in self._edges[comp]:
                 if edge.writer in members and not self._is_fused(edge):
                     return f"It {self._need(edge)}"
         if _rows(first) != _rows(second):
@@ -53,36 +53,39 @@ class Reasons:
         return f"{subject} {self._need(edge)}"
 
     def loop(self, node: Node) -> str:
-        return self._at(f"the {'branch' if node.params[1].is_branch else 'loop'}", node)
+        if node.op is ir.CALL:
+            return self._at(f"the calls of {ir.printable(node.params.name)}", node)
+        return self._at(f"the {'branch' if node.params.spec.is_branch else 'loop'}", node)
 
     def _is_fused(self, edge: Edge) -> bool:
-        return stays_in_row(edge) and self._alone.isdisjoint((edge.writer, edge.reader))
+        return stays_in_row(edge) and self._isolated.isdisjoint((edge.writer, edge.reader))
 
-    def _needs_of_region(self, steps: list[Step]) -> Iterator[Edge]:
-        """The unfused edges into these steps, then into all that pass rows to or from them."""
-        pending, seen = list(steps), set(steps)
-        for step in pending:
-            for edge in self._edges[step]:
-                other = edge.writer if edge.reader is step else edge.reader
+    def _needs_of_region(self, comps: list[Computation]) -> Iterator[Edge]:
+        """The unfused edges into these computations, then into all that pass rows to or from
+        them."""
+        pending, seen = list(comps), set(comps)
+        for comp in pending:
+            for edge in self._edges[comp]:
+                other = edge.writer if edge.reader is comp else edge.reader
                 if not self._is_fused(edge):
-                    yield from [edge] if edge.reader is step else []
+                    yield from [edge] if edge.reader is comp else []
                 elif other not in seen:
                     seen.add(other)
                     pending.append(other)
 
-    def _why_alone(self, step: Step) -> str:
-        what = self._step(step)
+    def _why_isolated(self, comp: Computation) -> str:
+        what = self._computation(comp)
         what = what[0].upper() + what[1:]
-        if step.kind is Kind.PRODUCT:
+        if comp.kind is Kind.PRODUCT:
             return f"{what} is large enough to be faster in a kernel of its own."
-        if step.node.op is ir.ARGSORT:
+        if getattr(comp.node.op, "block_axes", 0) == 1:
             return f"{what} needs whole rows, so it has a kernel to itself."
         return (
             f"{what} needs whole matrices, so it has a kernel to itself. "
             "Only small matrices of a fixed size are fused."
         )
 
-    def _other_rows(self, first: Step, second: Step) -> str:
+    def _other_rows(self, first: Computation, second: Computation) -> str:
         if first.row is None or second.row is None:
             whole, tiled = ("That", "this") if first.row is None else ("This", "that")
             rows = counted(_rows(first) or _rows(second) or 0, "row")
@@ -95,12 +98,12 @@ class Reasons:
     def _need(self, edge: Edge) -> str:
         """What the reader needs that a tile of the writer's cannot give, as a predicate."""
         writer, reader, read = edge
-        what = self._step(writer)
-        if writer in self._alone:
+        what = self._computation(writer)
+        if writer in self._isolated:
             return f"needs {what}, which runs by itself."
-        for step in (writer, reader):
-            if step.row is None and step.kind is Kind.RECURRENCE:
-                needs = f"needs {what}" if step is writer else f"holds {self._step(reader)}"
+        for comp in (writer, reader):
+            if comp.row is None and comp.kind is Kind.RECURRENCE:
+                needs = f"needs {what}" if comp is writer else f"holds {self._computation(reader)}"
                 return f"{needs}, which runs in order along its axis and so cannot be tiled."
         if writer.row is None:
             return f"needs {what}, which {_SMALL} and is computed once, not for each tile."
@@ -140,16 +143,16 @@ class Reasons:
             "that. Look for a transpose, a broadcast or a product along those rows."
         )
 
-    def _step(self, step: Step) -> str:
-        if step.kind in _LOOPS:
-            return self.loop(step.node if step.kind is Kind.LOOP else step.node.operands[0])
-        name = step_name(step)
-        return self._at(f"the {name}" if " " in name else f"the `{name}`", step.node)
+    def _computation(self, comp: Computation) -> str:
+        if comp.kind in _LOOPS:
+            return self.loop(comp.node)
+        name = computation_name(comp)
+        return self._at(f"the {name}" if " " in name else f"the `{name}`", comp.node)
 
     def _at(self, what: str, node: Node) -> str:
         line = self._lines.near(node)
         return f"{what} at {line}" if line else what
 
 
-def _rows(step: Step) -> Size | None:
-    return None if step.row is None else step.domain[step.row]
+def _rows(comp: Computation) -> Size | None:
+    return None if comp.row is None else comp.domain[comp.row]

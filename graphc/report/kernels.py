@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.codegen.cuda import launch_plan
-from graphc.lower import program
-from graphc.lower.regions import Region
-from graphc.lower.steps import Kind
+from graphc.ir import Kind
+from graphc.loops import program
 from graphc.report import work
 from graphc.report.formatting import amount, counted, some
 from graphc.report.fusion import Reasons
 from graphc.report.lines import Line, Lines
 from graphc.report.subject import Device, Subject
+from graphc.schedule.regions import Region
 from graphc_runtime.cuda.plan import Launch
 from graphc_runtime.sizes import Size, estimate, product
 
@@ -46,7 +46,10 @@ def summaries(subject: Subject, lines: Lines) -> list[KernelSummary]:
         why, operations = reasons[id(region.edges)], work.operations(region)
         ranked = _ranked_lines(operations, region, lines)
         total: Size = sum(operation.arithmetic for operation in operations)
-        loops, apart = list(map(why.loop, region.loops)), why.why_apart(region) if number else ""
+        loops, apart = (
+            list(map(why.loop, region.enclosing)),
+            why.why_apart(region) if number else "",
+        )
         read, written = work.traffic(region)
         found.append(
             KernelSummary(
@@ -62,12 +65,12 @@ def _ranked_lines(operations: list[work.Operation], region: Region, lines: Lines
         if line := lines.near(operation.node):
             weights[line._replace(function="")] += estimate(operation.arithmetic)  # lambdas too
     own = [line for line, _ in weights.most_common()]
-    return own or [line for loop in region.loops[-1:] if (line := lines.of(loop))]
+    return own or [line for loop in region.enclosing[-1:] if (line := lines.of(loop))]
 
 
 def is_tiled(kernel: program.Kernel) -> bool:
     """A routine on one matrix counts as one row, but has no rows to speak of."""
-    return kernel.region is not None and kernel.region.steps[0].row is not None
+    return kernel.region is not None and kernel.region.comps[0].row is not None
 
 
 def facts(
@@ -92,9 +95,9 @@ def _facts(summary: KernelSummary, is_gpu: bool) -> dict[str, str]:
     kinds = work.arithmetic(summary.operations)
     parts = some([f"{name} {amount(count)}" for name, count in kinds.items()], 4)
     table["operations"] = f"{amount(summary.arithmetic)} ({parts})" if kinds else "copies"
-    if (step := summary.region.steps[0]).kind is Kind.ROUTINE:
+    if (comp := summary.region.comps[0]).kind is Kind.ROUTINE:
         count = f"about {amount(summary.arithmetic)}" if kinds else "not counted"
-        what = ir.printable(f"{step.node.op.name} of {step.node.operands[-1].type}")
+        what = ir.printable(f"{comp.node.op.name} of {comp.node.operands[-1].type}")
         table["operations"] = f"{count} ({what})"
     read, written = (amount(x, "B") for x in (summary.read, summary.written))
     table["bytes moved"] = f"{read} read, {written} written"
@@ -103,7 +106,9 @@ def _facts(summary: KernelSummary, is_gpu: bool) -> dict[str, str]:
 
 def _runs(summary: KernelSummary) -> str:
     where = ", in ".join(reversed(summary.loops))
-    if summary.region.loops[-1].params[1].is_branch:
+    if (innermost := summary.region.enclosing[-1]).op is ir.CALL:
+        return f"once for each of {where}; figures are for one"
+    if innermost.params.spec.is_branch:
         return f"only when it takes {where}"
     whole = "each tile runs all of" if is_tiled(summary.kernel) else "once, for all of"
     how = whole if summary.kernel.repeat else "once for each step of"
@@ -127,10 +132,10 @@ def _tile(summary: KernelSummary, is_gpu: bool) -> str:
 def _row_axis(region: Region) -> str:
     """Where the rows are, if that is not the first axis of the kernel's largest array."""
     places = [
-        (step.node, axis)
-        for step in region.steps
-        for axis, index in enumerate(step.target.at)
-        if index.axis is not None and index.axis == step.row
+        (comp.node, axis)
+        for comp in region.comps
+        for axis, index in enumerate(comp.target.at)
+        if index.axis is not None and index.axis == comp.row
     ]
     node, axis = max(places, key=lambda x: estimate(product(x[0].shape)), default=(None, 0))
     return ir.printable(f" (axis {axis} of {node.type})") if node and axis else ""

@@ -62,7 +62,9 @@ class Lines:
 
     def of(self, node: Node, loop: Node | None = None) -> Line | None:
         """The line of a node, which may be in the body of a loop."""
-        origin = (loop.params[0].origins if loop else self._origins).get(node, node.origin)
+        origin = (loop.params.body.origins if loop else self._origins).get(node) or ir.origin_of(
+            node
+        )
         return self._shown.get(_line(origin)) if origin else None
 
     def near(self, node: Node) -> Line | None:
@@ -70,7 +72,7 @@ class Lines:
         for _ in range(_REACH):
             if (line := self.of(node)) or not node.operands:
                 return line
-            node = max(node.operands, key=lambda operand: operand.rank)
+            node = max(node.operands, key=lambda operand: operand.sort_key)
         return None
 
     def note(self, node: Node, loop: Node | None) -> str:
@@ -82,19 +84,21 @@ def _line(origin: Origin) -> Line:
 
 
 def _located(
-    outputs: Sequence[Node], origins: Mapping[Node, Origin | None], in_body: bool = False
+    outputs: Sequence[Node], origins: Mapping[Node, Origin], in_body: bool = False
 ) -> Iterator[tuple[Node, Origin, bool]]:
     """The nodes that have a line, with that, and with whether a loop keeps it for its body."""
+    seen = set()
     for node in ir.topological(outputs):
-        if origin := origins.get(node, None if in_body else node.origin):
+        if origin := origins.get(node):
             yield node, origin, in_body
-        if node.op is ir.LOOP:
-            yield from _located(node.params[0].outputs, node.params[0].origins, True)
+        if (body := node.op.body(node)) and id(body) not in seen:
+            seen.add(id(body))
+            yield from _located(body.outputs, body.origins, True)
 
 
-def _last_words(outputs: Sequence[Node], origins: Mapping[Node, Origin | None]) -> set[Line]:
+def _last_words(outputs: Sequence[Node], origins: Mapping[Node, Origin]) -> set[Line]:
     """The lines that give the graph a value which no other line has made."""
-    known = {node: origins.get(node, node.origin) for node in ir.topological(outputs)}
+    known = {node: origins.get(node) for node in ir.topological(outputs)}
     lines = {node: origin and _line(origin) for node, origin in known.items()}
     passed = {x for node in known for x in node.operands if lines[x] != lines[node]}
     given = (known[node] for node in passed.union(outputs) if node.op is not ir.BROADCAST)

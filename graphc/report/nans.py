@@ -31,7 +31,7 @@ class NanChecker:
     ) -> None:
         self._target, self._inputs, self._outputs = target, inputs, outputs
         self._results, self._line = signature.results, user_line()
-        self._origins = {node: node.origin for node in ir.topological(outputs)}
+        self._origins = {node: ir.origin_of(node) for node in ir.topological(outputs)}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_target"), name)
@@ -60,13 +60,13 @@ class NanChecker:
             )
         index, found = tuple(confirmed[0]), list[_Finding]()
         for argument, lead in run.follow([(output, _Lead(index, self._line))], found).items():
-            text = f"call: the argument {_element(argument.params[0].name, lead.index)} is NaN"
+            text = f"call: the argument {_element(argument.params.name, lead.index)} is NaN"
             found.append(_Finding((), text, [], None))
         first = min(found, key=lambda finding: finding.time)
         lines = [f"{first.text}, which reaches {_element(name, index)}.", *first.notes]
         lines += [
-            "in a branch of `cond`" if course.is_branch else f"in step {step} of a loop"
-            for course, step in first.steps
+            "in a branch of `cond`" if spec.is_branch else f"in step {step} of a loop"
+            for spec, step in first.steps
         ]
         return NaNError("\n  ".join(lines), first.origin)
 
@@ -83,7 +83,7 @@ class _Finding(NamedTuple):
     text: str
     notes: list[str]
     origin: Origin | None
-    steps: tuple[tuple[ir.Course, int], ...] = ()  # of the loops around it, from the inside
+    steps: tuple[tuple[ir.LoopSpec, int], ...] = ()  # of the loops around it, from the inside
 
 
 class _Run:
@@ -110,8 +110,8 @@ class _Run:
                 sources = self._through_loop(node, of_loops[node], found)
             elif node not in leads or node in self.given:
                 continue
-            elif node.op is ir.RESULT:
-                of_loops[node.operands[0]][node.params[0]] = leads[node]
+            elif node.op is ir.RESULT and node.operands[0].op is ir.LOOP:
+                of_loops[node.operands[0]][node.params.position] = leads[node]
                 continue
             else:
                 line = self._line(node, leads[node].reader)
@@ -128,6 +128,8 @@ class _Run:
         operands = node.operands
         if node.op is ir.SELECT:
             operands = (operands[1 if self.values[operands[0]][index] else 2],)
+        if node.op is ir.RESULT:  # of a routine, whose blocks it shares
+            node, operands = node.operands[0], node.operands[0].operands
         for x in operands:
             if isinstance(node.op, ir.Elementwise):
                 candidates = [index] if test(self.values[x][index]) else []
@@ -159,7 +161,7 @@ class _Run:
     def _through_loop(
         self, loop: Node, results: dict[int, _Lead], found: list[_Finding]
     ) -> list[tuple[Node, _Lead]]:
-        body = loop.params[0]
+        body = loop.params.body
         steps = ir.steps_of(loop, [self.values[x] for x in loop.operands], self.sizes)
         carried = {place: lead for place, lead in results.items() if place < body.carries}
         sources = []
@@ -179,7 +181,7 @@ class _Run:
                 if place < body.carries:
                     carried[place] = lead
                 else:
-                    row = (step,) if place < body.carries + body.rows else ()
+                    row = (step,) if place < body.carries + body.xs else ()
                     sources.append((loop.operands[place], lead._replace(index=row + lead.index)))
             found += [_within(finding, loop, turn, step, outputs) for finding in inner]
         return sources + [(loop.operands[place], lead) for place, lead in carried.items()]
@@ -201,6 +203,7 @@ class _Run:
         return max(reversed(origin.repeats), key=fitness)._replace(rule=origin.rule)
 
     def _finding(self, node: Node, index: Index, line: Origin | None) -> _Finding:
+        node = node.operands[0] if node.op is ir.RESULT else node
         if not node.operands:
             text = "call: a constant, captured or computed from other constants, is NaN"
             return _Finding((0, -1), text, [], line)
@@ -221,7 +224,7 @@ class _Run:
         """The operation that made an infinite operand of an elementwise one, if it has such."""
         found, element = None, (node, index)
         if isinstance(node.op, ir.Elementwise):
-            while element[0].op is not ir.RESULT:
+            while not any(x.op is ir.LOOP for x in element[0].operands):
                 source = next(self._sources(*element, np.isinf), None)
                 if source is None:
                     return found if element[0].operands else None
@@ -231,7 +234,9 @@ class _Run:
     def _call(self, node: Node, index: Index) -> str:
         values = [self.values[x] for x in node.operands]
         if node.op is ir.COMBINATION:
-            terms = (weight * x[index] for weight, x in zip(node.params, values, strict=True))
+            terms = (
+                weight * x[index] for weight, x in zip(node.params.weights, values, strict=True)
+            )
             return " + ".join(map(str, terms))
         if isinstance(node.op, ir.Elementwise):
             return f"{node.op.name}({', '.join(str(x[index]) for x in values)})"
@@ -241,14 +246,14 @@ class _Run:
 
 def _within(finding: _Finding, loop: Node, turn: int, step: int, outputs: list[Data]) -> _Finding:
     """A finding in a step of a loop, whose number is that of the user's loop."""
-    course, steps = loop.params[1], finding.steps
-    if course.undoes and len(outputs) > 1:
+    spec, steps = loop.params.spec, finding.steps
+    if spec.undoes and len(outputs) > 1:
         step = int(outputs[1].max())
-    if course.undoes > 1 and steps:  # a stretch, which an endless loop reaches from the start
+    if spec.undoes > 1 and steps:  # a stretch, which an endless loop reaches from the start
         inner, count = steps[-1]
         steps, step = steps[:-1], count + (step if inner.length or inner.undoes else 0)
     time = (finding.time[0], loop.serial, turn, *finding.time[1:])
-    return finding._replace(time=time, steps=(*steps, (course, step)))
+    return finding._replace(time=time, steps=(*steps, (spec, step)))
 
 
 def _element(name: str, index: Any) -> str:

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.lower.program import Space
-from graphc.lower.steps import root
+from graphc.loops.program import Space
 from graphc.report.formatting import amount, counted, shortened, some
 from graphc.report.kernels import KernelSummary
 from graphc.report.lines import Line, Lines
 from graphc.report.subject import Subject
 from graphc.report.work import name_of
+from graphc.schedule.computations import root
 from graphc_runtime.sizes import Size
 
 MOST_ARROWS, MOST_ENDS, RUNS = 56, 6, 12
@@ -127,7 +127,7 @@ def _kernel_flow(subject: Subject, found: list[KernelSummary], lines: Lines) -> 
                 takes = list(map(value, operands))
                 about = summary.number, name, node.type, lines.near(node)
                 items.append(_Item(*about, takes, value(node), count))
-        for read in (root(x.node) for step in region.steps for x in step.reads):
+        for read in (root(x.node) for comp in region.comps for x in comp.reads):
             is_constant = read.op is ir.CONSTANT
             sources[value(read)] = "constant" if is_constant else region.name(read), read.type
     arrays = [x for x in subject.program.arrays if x.space is Space.RESULT]
@@ -144,7 +144,7 @@ def _value(summary: KernelSummary, node: Node) -> Hashable:
 
 def _node_flow(subject: Subject, lines: Lines) -> _Flow:
     items = [
-        _Item(None, name_of(x), "" if x.op is ir.LOOP else x.type, lines.near(x), [*x.operands], x)
+        _Item(None, name_of(x), "" if x.members else x.type, lines.near(x), [*x.operands], x)
         for x in ir.topological(subject.outputs)
         if x.operands and ir.uniform_value(x) is None
     ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphc.ir import Node
-from graphc.lower.program import Program
+from graphc.loops.program import Program
 from graphc_runtime.errors import Origin
 from graphc_runtime.signature import Signature
 from graphc_runtime.toolchain.nvcc import Usage
@@ -22,7 +22,7 @@ class Subject(NamedTuple):
     inputs: Sequence[Node]
     written: Sequence[Node]  # the values that were differentiated, or else the outputs
     outputs: Sequence[Node]  # of the finished graph
-    origins: Mapping[Node, Origin | None]  # of its nodes, when it was compiled
+    origins: Mapping[Node, Origin]  # of its nodes, when it was compiled
     caller: Origin | None  # the line that asked for that
     target: str
     program: Program | None  # None for NumPy

@@ -1,4 +1,4 @@
-"""The operations in a kernel and the bytes that it moves, counted from its steps."""
+"""The operations in a kernel and the bytes that it moves, counted from its computations."""
 
 import itertools
 from collections import defaultdict
@@ -6,15 +6,14 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from graphc import ir
-from graphc.ir import Node
-from graphc.lower.regions import Region
-from graphc.lower.steps import Kind, Step, root
-from graphc.lower.sums import MULADD
-from graphc.lower.views import Element
+from graphc.ir import Kind, Node
+from graphc.schedule.computations import Computation, root
+from graphc.schedule.regions import Region
+from graphc.schedule.views import Element
 from graphc_runtime.sizes import Size, estimate, product
 
-_NAMES = {"contract": "matrix product", "combination": "weighted sum", "row": "copy"}
-_NAMES |= {"muladd": "multiply-add", "ordered_sum": "sum"}
+_NAMES = {"contract": "matrix product", "combination": "weighted sum", "place": "copy"}
+_NAMES |= {"muladd": "multiply-add", "ordered_sum": "sum", "accumulate": "weighted sum"}
 
 
 class Operation(NamedTuple):
@@ -29,17 +28,18 @@ def name_of(node: Node) -> str:
     return _NAMES.get(name, name)
 
 
-def step_name(step: Step) -> str:
+def computation_name(comp: Computation) -> str:
     """An accumulation of products or scatters is called after its terms."""
     known = {Kind.PRODUCT: _NAMES["contract"], Kind.SCATTER: ir.SCATTER_ADD.name}
-    return known.get(step.kind) or name_of(step.node)
+    return known.get(comp.kind) or name_of(comp.node)
 
 
 def operations(region: Region) -> list[Operation]:
-    """Each step, and once each the cheap operations that steps repeat rather than store."""
+    """Each computation, and once each the cheap operations that computations repeat rather than
+    store."""
     found, seen = [], set(region.stored)
-    for step in region.steps:
-        operands = tuple(element.node for element in step.operands)
+    for comp in region.comps:
+        operands = tuple(element.node for element in comp.operands)
         pending = list(operands)
         while pending:
             if (node := pending.pop()) not in seen:
@@ -49,14 +49,17 @@ def operations(region: Region) -> list[Operation]:
                     count = product(node.shape) * _arithmetic(node)
                     found.append(Operation(node, name_of(node), node.operands, count))
         each = {
-            Kind.MAP: _arithmetic(step.node),
-            Kind.PRODUCT: 2 * step.terms,
+            Kind.MAP: _arithmetic(comp.node),
+            Kind.PRODUCT: 2 * comp.terms,
             Kind.REDUCE: 1,
-            Kind.SCATTER: step.terms,
+            Kind.SCATTER: comp.terms,
             Kind.RECURRENCE: 2,
-        }.get(step.kind, 0)
-        count = _of_routine(step.node) if step.kind is Kind.ROUTINE else product(step.domain) * each
-        found.append(Operation(step.node, step_name(step), operands, count))
+        }.get(comp.kind, 0)
+        op = comp.node.op
+        count = (
+            op.operations(comp.node) if isinstance(op, ir.Routine) else product(comp.domain) * each
+        )
+        found.append(Operation(comp.node, computation_name(comp), operands, count))
     return found
 
 
@@ -71,31 +74,28 @@ def arithmetic(found: Iterable[Operation]) -> dict[str, Size]:
 
 def traffic(region: Region) -> tuple[Size, Size]:
     """The bytes read and written, if no element moves twice. Scratch, in cache, does not count."""
-    own = {step.node for step in region.steps}
-    reads = [(x, step) for step in region.steps for x in step.reads if root(x.node) not in own]
-    writes = [(step.target, step) for step in region.steps if step.node in region.leaving]
+    own = {comp.node for comp in region.comps}
+    reads = [(x, comp) for comp in region.comps for x in comp.reads if root(x.node) not in own]
+    writes = [
+        (comp.target.of(y) if comp.node.members else comp.target, comp)
+        for comp in region.comps
+        for y in comp.written
+        if comp.node in region.live_out or comp.node.members
+    ]
     return _bytes(reads), _bytes(writes)
 
 
 def _arithmetic(node: Node) -> int:
     if not isinstance(node.op, ir.Elementwise):
         return 0
-    if node.op is MULADD:
+    if node.op is ir.MULADD:
         return 2
-    if isinstance(node.op, ir.Combination):
-        return len(node.params) - 1 + sum(abs(weight) != 1 for weight in node.params)
+    if isinstance(node.op, ir.WeightedSum):
+        return len(node.operands) - 1 + sum(abs(weight) != 1 for weight in node.params.weights)
     return int(node.op is not ir.CAST or node.dtype != node.operands[0].dtype)
 
 
-def _of_routine(node: Node) -> Size:
-    """The leading term of the textbook count, or zero if there is no simple one."""
-    cube: Size = product(node.operands[-1].shape) * node.operands[0].shape[-1]
-    if node.op is ir.TRIANGULAR:
-        return 0 if ir.Triangle(*node.params).part else cube
-    return {ir.CHOLESKY.name: 1, ir.LU.name: 2}.get(node.op.name, 0) * cube // 3
-
-
-def _bytes(uses: list[tuple[Element, Step]]) -> Size:
+def _bytes(uses: list[tuple[Element, Computation]]) -> Size:
     touched: dict[Node, Size] = defaultdict(int)
     for node, _, count in dict.fromkeys(itertools.starmap(_part, uses)):
         touched[root(node)] += count
@@ -103,12 +103,13 @@ def _bytes(uses: list[tuple[Element, Step]]) -> Size:
     return sum(count * node.dtype.itemsize for node, count in counts.items())
 
 
-def _part(element: Element, step: Step) -> tuple[Node, Hashable, Size]:
-    """Which elements a step touches, in a form that any step would give them, and how many."""
+def _part(element: Element, comp: Computation) -> tuple[Node, Hashable, Size]:
+    """Which elements a computation touches, in a form that any computation would give them, and how
+    many."""
     node, axes = element.node, {index.axis for index in element.at if index.axis is not None}
-    if step.kind is Kind.ROUTINE or (step.kind is Kind.SCATTER and element is step.target):
+    if comp.kind is Kind.ROUTINE or (comp.kind is Kind.SCATTER and element is comp.target):
         return node, "all", product(node.shape)
     if any(axis < 0 for axis in axes):  # gathered
-        return node, (element, step.domain), product(step.domain)
-    ranges = tuple((x.axis is None or step.domain[x.axis], *x[1:]) for x in element.at)
-    return node, ranges, product(step.domain[axis] for axis in axes)
+        return node, (element, comp.domain), product(comp.domain)
+    ranges = tuple((x.axis is None or comp.domain[x.axis], *x[1:]) for x in element.at)
+    return node, ranges, product(comp.domain[axis] for axis in axes)

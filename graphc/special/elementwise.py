@@ -32,7 +32,7 @@ def _logarithm_slope(x: Node, y: Node, order: int) -> Node:
     return ir.times(-((-1) ** order) * math.factorial(order - 1), ir.over_power(x, y, order))
 
 
-def _times_logarithm(name: str, logarithm: Callable[[Node], Node], pole: float) -> ir.Form:
+def _times_logarithm(name: str, logarithm: Callable[[Node], Node], pole: float) -> ir.Derivatives:
     def formula(orders: ir.Orders, x: Node, y: Node) -> Node:
         # Only a logarithm that is not finite is replaced, so that at x = 0 the slope is log(y).
         is_singular = ir.OR(ir.LESS_EQUAL(y, ir.full_like(y, pole)), ir.equals(y, math.inf))
@@ -44,7 +44,7 @@ def _times_logarithm(name: str, logarithm: Callable[[Node], Node], pole: float) 
         distance = ir.SUBTRACT(y, ir.full_like(y, pole))
         return ir.keep(ir.NOT(is_replaced), _logarithm_slope(factor, distance, orders[1]))
 
-    return ir.Form(name, formula, lambda orders: orders[0] > 1)
+    return ir.Derivatives(name, formula, lambda orders: orders[0] > 1)
 
 
 def _times_own_logarithm(orders: ir.Orders, x: Node) -> Node:
@@ -130,8 +130,10 @@ def _entr(x: Node) -> Node:
 
 
 _XLOGY = _times_logarithm("xlogy", ir.LOG, 0)
-_XLOGX = ir.Form("xlogy", _times_own_logarithm)
-_XLOG_RATIO = ir.Form("rel_entr", _times_log_ratio, lambda orders: orders[0] > 1 and orders[1] > 0)
+_XLOGX = ir.Derivatives("xlogy", _times_own_logarithm)
+_XLOG_RATIO = ir.Derivatives(
+    "rel_entr", _times_log_ratio, lambda orders: orders[0] > 1 and orders[1] > 0
+)
 
 expit, log_expit = sigmoid, log_sigmoid
 logit = scipy_ufunc(np.exp, _logit, "logit")
@@ -146,7 +148,7 @@ xlog1py = scipy_ufunc(np.hypot, _times_logarithm("xlog1py", ir.LOG1P, -1), "xlog
 entr = scipy_ufunc(np.exp, _entr, "entr")
 rel_entr = scipy_ufunc(np.hypot, _rel_entr, "rel_entr")
 gamma = scipy_ufunc(np.exp, _in_float64(_gamma), "gamma")
-betaln = scipy_ufunc(np.hypot, _in_float64(ir.Form("betaln", _betaln)), "betaln")
+betaln = scipy_ufunc(np.hypot, _in_float64(ir.Derivatives("betaln", _betaln)), "betaln")
 
 
 @operation

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.api.staging import to_tree
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, CARRIERS, is_integer
@@ -76,6 +76,7 @@ LOGICAL: dict[str, Function] = {
 # fmt: on
 
 # These only move, add and multiply, so their NumPy meaning serves for objects too.
+_PIVOTED = ir.DETERMINANT, ir.COFACTORS, ir.SOLVE
 _GENERIC = (
     *(ir.BROADCAST, ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.PAD, ir.CONCATENATE, ir.GATHER),
     *(ir.SCATTER_ADD, ir.CONTRACTION, ir.RECURRENCE, ir.SYMMETRIC),
@@ -84,15 +85,17 @@ _GENERIC = (
 
 def expressions(y: Any) -> Any:
     nodes, structure = to_tree(y, "to_sympy: y")
-    outputs = ir.finish(ir.rewrite(nodes, _plainer))
+    outputs = simplify.finish(ir.rewrite(nodes, _plainer))
     order = ir.topological(outputs)
     for node in order:
         if not all(isinstance(size, int) for size in node.shape) or node.op is ir.SIZE:
-            raise ShapeError(f"to_sympy: expected fixed sizes, got {node.type}.", node.origin)
+            raise ShapeError(
+                f"to_sympy: expected fixed sizes, got {node.type}.", ir.origin_of(node)
+            )
     sizes: dict[Node, int] = {}
     for node in order:
         written = sum(sizes[x] for x in node.operands) + 1
-        sizes[node] = LARGEST if node.rank[0] > DEEPEST else min(written, LARGEST)
+        sizes[node] = LARGEST if node.depth > DEEPEST else min(written, LARGEST)
     values: dict[Node, Any] = {}
     for is_small in (True, False):
         with sympy.evaluate(is_small):
@@ -103,20 +106,22 @@ def expressions(y: Any) -> Any:
 
 def _plainer(node: Node) -> Node | None:
     """Without what formulas do not need: branches, pivots, and a product's guard against NaN."""
-    if isinstance(node.op, ir.Composite) and isinstance(n := node.operands[0].shape[-1], int) and n:
+    if node.op in _PIVOTED and isinstance(n := node.operands[0].shape[-1], int) and n:
         return _without_pivots(node, n)
+    if node.op is ir.CALL:
+        return ir.PACK(*ir.rewrite(node.params.body.at(node.operands), _plainer))
     if node.op is ir.CLOSED_FORM:
         return _without_guards(node)
-    if node.op is ir.LOOP and node.params[1].is_branch:
-        body, guard = node.params[0], node.operands[0]
+    if node.op is ir.LOOP and node.params.spec.is_branch:
+        body, guard = node.params.body, node.operands[0]
         outputs = ir.rewrite(body.at(node.operands), _plainer)
         carries = [
             ir.SELECT(ir.broadcast(guard, new.shape, range(guard.ndim)), new, old)
             for new, old in zip(outputs[: body.carries], node.operands, strict=False)
         ]
-        return ir.PACK.apply([*carries, *(ir.stack([y], 0) for y in outputs[body.carries :])])
-    is_guarded = node.op is ir.CONTRACTION and node.params[3]
-    return node.op.apply(node.operands, (*node.params[:3], ())) if is_guarded else None
+        return ir.PACK(*carries, *(ir.stack([y], 0) for y in outputs[body.carries :]))
+    is_guarded = node.op is ir.CONTRACTION and node.params.factors
+    return node.op.apply(node.operands, node.params._replace(factors=())) if is_guarded else None
 
 
 def _without_guards(node: Node) -> Node:
@@ -126,8 +131,8 @@ def _without_guards(node: Node) -> Node:
         is_clamp = x.op in (ir.MINIMUM, ir.MAXIMUM) and ir.uniform_value(x.operands[1]) is not None
         return x.operands[0] if is_clamp else x.operands[2] if x.op is ir.SELECT else None
 
-    variables = {x: ir.variable("operand", x.dtype, x.shape) for x in node.operands}
-    formula = ir.finish([ir.rebuild(node, [variables[x] for x in node.operands])])
+    variables = {x: ir.variable_like(x, "operand") for x in node.operands}
+    formula = simplify.finish([ir.rebuild(node, [variables[x] for x in node.operands])])
     return ir.substitute(ir.rewrite(formula, general), {v: x for x, v in variables.items()})[0]
 
 
@@ -137,7 +142,7 @@ def _without_pivots(node: Node, n: int) -> Node | None:
     axis, every = a.ndim - 2, range(n)
     determinant = ir.minor(a, every, every)
     if node.op is ir.DETERMINANT:
-        return ir.LOG(ir.ABSOLUTE(determinant)) if node.params[0] else determinant
+        return ir.LOG(ir.ABSOLUTE(determinant)) if node.params.is_logarithm else determinant
 
     def cofactor(i: int, j: int) -> Node:
         minor = ir.minor(a, *([k for k in every if k != own] for own in (i, j)))
@@ -146,15 +151,15 @@ def _without_pivots(node: Node, n: int) -> Node | None:
     cofactors = ir.stack([ir.stack([cofactor(i, j) for j in every], axis) for i in every], axis)
     if node.op is ir.COFACTORS:
         return None if others else cofactors
-    batch, labels = range(axis), "ij" if node.params[0] else "ji"
+    batch, labels = range(axis), "ij" if node.params.transposed else "ji"
     x = ir.contract(cofactors, [*batch, *labels], others[0], [*batch, *"kj"], [*batch, *"ki"])
     return ir.DIVIDE(x, ir.broadcast(determinant, x.shape, batch))
 
 
 def _value(node: Node, operands: list[Any]) -> Any:
-    if node.op is ir.VARIABLE and node.params[0].value is None:
+    if node.op is ir.VARIABLE and node.params.value is None:
         indices = np.indices(tuple(map(int, node.shape)))  # type: ignore[arg-type]
-        return _mapped(lambda name, *index: _symbol(name, index), node.params[0].name, *indices)
+        return _mapped(lambda name, *index: _symbol(name, index), node.params.name, *indices)
     if not node.operands:
         return _mapped(lambda x: _number(x, node), node.op.evaluate(node, [], {}))
     if node.op in _GENERIC:
@@ -169,7 +174,7 @@ def _value(node: Node, operands: list[Any]) -> Any:
 
 def _wrapped(node: Node, value: Any) -> Any:
     """Narrow and unsigned integers wrap in everyday use, so their formulas say so."""
-    is_moved = isinstance(node.op, ir.Layout) or node.op in (ir.GATHER, ir.SELECT)
+    is_moved = node.op.moves_elements
     if is_moved or not (node.operands and node.dtype in CARRIERS and is_integer(node.dtype)):
         return value
     least, count = int(np.iinfo(node.dtype).min), 256**node.dtype.itemsize
@@ -196,7 +201,7 @@ def _number(x: Any, node: Node) -> Any:
 
 def _function(node: Node, op: ir.Primitive) -> Function:
     if op is ir.COMBINATION:
-        weights = [_number(weight, node) for weight in node.params]
+        weights = [_number(weight, node) for weight in node.params.weights]
         return lambda *terms: sympy.Add(*map(sympy.Mul, weights, terms))
     if op is ir.CAST:
         return _conversion(node.operands[0].dtype.kind, node.dtype.kind)
@@ -205,7 +210,7 @@ def _function(node: Node, op: ir.Primitive) -> Function:
         raise UnsupportedError(
             f"to_sympy: SymPy has no counterpart of {op.name}; convert its operands instead, "
             "or write it with elementwise functions, sums and products.",
-            node.origin,
+            ir.origin_of(node),
         )
     params = node.params if op is node.op else ()
     return lambda *operands: table[op.name](*operands, *params)
@@ -221,7 +226,7 @@ def _conversion(source: str, target: str) -> Function:
 
 def _reduced(node: Node, op: ir.Reduction, x: Any) -> Any:
     join = _function(node, op.join)
-    rows = np.moveaxis(x, node.params, range(node.ndim, x.ndim))
+    rows = np.moveaxis(x, node.params.axes, range(node.ndim, x.ndim))
     result = np.empty(rows.shape[: node.ndim], object)
     for index in np.ndindex(result.shape):
         result[index] = join(*np.ravel(rows[index]))
@@ -240,6 +245,7 @@ def _generic(node: Node, operands: list[Any]) -> Any:
 def _indices(x: Any, node: Node) -> Any:
     if not all(entry.is_Integer for entry in x.flat):
         raise UnsupportedError(
-            "to_sympy: an index depends on an input; choose with `gc.where` instead.", node.origin
+            "to_sympy: an index depends on an input; choose with `gc.where` instead.",
+            ir.origin_of(node),
         )
     return x.astype(np.int64)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.ir import Node
 from graphc.tracing.indexing import Key, gather, locate, view_at
 from graphc.tracing.operands import expand, flat, move_axes, to_node
@@ -128,7 +128,9 @@ def _last_writers(indices: list[Node], shape: Shape) -> Node:
     places = ir.iota(length)
     if ir.is_computable([*indices, ir.full(0, INT64, shape)]):
         owners = np.zeros(shape, INT64)  # type: ignore[type-var]
-        owners[tuple(ir.compute(indices))] = np.arange(1, len(ir.compute([places])[0]) + 1)
+        owners[tuple(simplify.compute(indices))] = np.arange(
+            1, len(simplify.compute([places])[0]) + 1
+        )
         return ir.constant(owners)
     numbers = ir.ADD(places, ir.full_like(places, 1))
     return ir.scatter_add(ir.keep(_is_last(indices, shape, length), numbers), indices, 0, shape)

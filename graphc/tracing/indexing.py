@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.ir import Node
 from graphc.tracing.conditions import is_collecting
 from graphc.tracing.operands import (
@@ -69,7 +69,7 @@ def _traced_entry(node: Node, takes_traced_mask: bool) -> Any:
     if node.dtype != BOOL:
         return node
     if ir.is_computable([node]):
-        return ir.compute([node])[0]
+        return simplify.compute([node])[0]
     if not takes_traced_mask:
         raise _unknown_count(node)
     return node

@@ -236,5 +236,5 @@ def _several(values: Any) -> Any:
 
 
 def is_known(x: Node) -> bool:
-    """Whether `ir.compute` gives the node's value while the graph is built."""
+    """Whether `simplify.compute` gives the node's value while the graph is built."""
     return ir.is_computable([x], set(ir.topological([x])) if IS_EAGER.get() else ())

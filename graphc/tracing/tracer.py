@@ -52,7 +52,7 @@ class Tracer:
         view = cls._over(base._storage, base._within_storage(selection))
         if node is None and isinstance(base._storage.contents, Node):
             node = selection.read(base._node)
-            if node.origin:  # another graph's line may have made it, with what it assumes
+            if ir.origin_of(node):  # another graph's line may have made it, with what it assumes
                 for part in ir.dependents([node], [base._node]):
                     ir.note_repeat(part, user_line())
         view._latest = (base._storage.version, located(node)) if node else None
@@ -101,7 +101,7 @@ def is_weak(value: Any) -> bool:
 
 def located(node: Node) -> Node:
     """The node, with the user's current line if it is new."""
-    if node.origin is None and node.operands:
+    if ir.origin_of(node) is None and node.operands:
         count_node(node)
         ir.set_origin(node, user_line())
     return node

@@ -39,7 +39,7 @@ class Assumption(NamedTuple):
 
     size: Size
     need: str
-    origin: Origin | None
+    origin: Origin | None = None
     is_index: bool = False
 
     def check(self, sizes: Mapping[str, int]) -> None:

@@ -8,10 +8,10 @@ typedef, with its comment. A new definition starts wherever a blank line is foll
 column 0.
 
 A definition is generic when its name holds `$V` (every vector type), `$F` (the floats) or `$I`
-(the integers). In its text these stand for the vector type, `$T` for the type of a lane, `$M` for
-the mask, `$U` for the unsigned vector and `$LANES` for the number of lanes. Where several
-definitions offer one name, the most specific is taken. `$N` stands for each narrow integer type,
-which has only a `$T`.
+(the integers). In its text these stand for the vector type, `$T` for the type of a lane, `$S` for
+the integer of its width, `$M` for the mask, `$U` for the unsigned vector and `$LANES` for the
+number of lanes. Where several definitions offer one name, the most specific is taken. `$N` stands
+for each narrow integer type, which has only a `$T`.
 """
 
 import functools
@@ -52,6 +52,7 @@ class _Definition(NamedTuple):
         width = self.vector[1:3]
         spellings = dict.fromkeys(_FAMILIES, self.vector) | {
             "$T": _LANE_TYPES[self.vector],
+            "$S": f"int{width}_t",
             "$M": f"i{width}v",
             "$U": f"u{width}v",
             "$LANES": f"LANES{width}",

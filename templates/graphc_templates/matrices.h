@@ -22,36 +22,37 @@ ROUTINE void cholesky_$F(Call *call, $T *factor, const $T *a, int64_t n) {
     if (failed) fill_nan_$F(factor, n * n);
 }
 
-/* After the factors come the order of the columns, and -1 for each exchange that made it. */
-ROUTINE void lu_$F(Call *call, $T *packed, const $T *a, int64_t *pivots, int64_t n) {
+/* The factors, the order of the columns, and the sign of that order. */
+ROUTINE void lu_$F(Call *call, $T *factors, $S *order, $T *sign, const $T *a, int64_t *pivots, int64_t n) {
     enum { GETRF = 4 };
     typedef void Getrf(int64_t *, int64_t *, $T *, int64_t *, int64_t *, int64_t *);
+    *sign = 1;
     if (n == 0) return;
     int64_t is_singular;
-    memcpy(packed, a, n * n * sizeof($T));
-    ((Getrf *)FROM_BLAS(call, GETRF, $T))(&n, &n, packed, &n, pivots, &is_singular);
-    $T *order = packed + n * n, *signs = order + n;
-    for (int64_t i = 0; i < n; i++) order[i] = ($T)i;
+    memcpy(factors, a, n * n * sizeof($T));
+    ((Getrf *)FROM_BLAS(call, GETRF, $T))(&n, &n, factors, &n, pivots, &is_singular);
+    for (int64_t i = 0; i < n; i++) order[i] = ($S)i;
     for (int64_t i = 0; i < n; i++) {
         int64_t other = pivots[i] > i && pivots[i] <= n ? pivots[i] - 1 : i; /* NaN may mislead it */
-        $T moved = order[other];
+        $S moved = order[other];
         order[other] = order[i], order[i] = moved;
-        signs[i] = other == i ? 1 : -1;
+        if (other != i) *sign = -*sign;
     }
 }
 
-/* An eigenvector in each row, and then the eigenvalues. */
-ROUTINE void eigh_$F(Call *call, $T *packed, const $T *a, $T *numbers, int64_t *indices, int64_t n) {
+/* An eigenvector in each row, and the eigenvalues. */
+ROUTINE void eigh_$F(Call *call, $T *vectors, $T *values, const $T *a, $T *numbers, int64_t *indices,
+                     int64_t n) {
     enum { SYEVD = 5 };
     typedef void Syevd(const char *, const char *, int64_t *, $T *, int64_t *, $T *, $T *, int64_t *,
                        int64_t *, int64_t *, int64_t *, size_t, size_t);
     int64_t failed = n == 0, number_count = 2 * n * n + 6 * n + 1, index_count = 5 * n + 3;
     for (int64_t i = 0; i < n; i++)
-        for (int64_t j = 0; j <= i; j++) failed |= !__builtin_isfinite(packed[i * n + j] = a[i * n + j]);
+        for (int64_t j = 0; j <= i; j++) failed |= !__builtin_isfinite(vectors[i * n + j] = a[i * n + j]);
     if (!failed)
-        ((Syevd *)FROM_BLAS(call, SYEVD, $T))("V", "U", &n, packed, &n, packed + n * n, numbers,
+        ((Syevd *)FROM_BLAS(call, SYEVD, $T))("V", "U", &n, vectors, &n, values, numbers,
                                               &number_count, indices, &index_count, &failed, 1, 1);
-    if (failed) fill_nan_$F(packed, (n + 1) * n);
+    if (failed) fill_nan_$F(vectors, n * n), fill_nan_$F(values, n);
 }
 
 /* Zeroes what lies outside a part of a square, of which these are the rows from `first`. */

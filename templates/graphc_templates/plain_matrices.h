@@ -44,22 +44,25 @@ ROUTINE void plain_cholesky_$F(Call *call, $T *factor, const $T *a, int64_t n) {
     }
 }
 
-/* After the factors come the order of the columns, and -1 for each exchange that made it. */
-ROUTINE void plain_lu_$F(Call *call, $T *packed, const $T *a, int64_t *pivots, int64_t n) {
+/* The factors, the order of the columns, and the sign of that order. */
+ROUTINE void plain_lu_$F(Call *call, $T *factors, $S *order, $T *sign, const $T *a, int64_t *pivots,
+                         int64_t n) {
     (void)call, (void)pivots;
-    $T *order = packed + n * n, *signs = order + n;
-    for (int64_t i = 0; i < n * n; i++) packed[i] = a[i];
-    for (int64_t i = 0; i < n; i++) order[i] = ($T)i;
+    *sign = 1;
+    for (int64_t i = 0; i < n * n; i++) factors[i] = a[i];
+    for (int64_t i = 0; i < n; i++) order[i] = ($S)i;
     for (int64_t k = 0; k < n; k++) {
-        $T *row = packed + k * n;
+        $T *row = factors + k * n;
         int64_t best = k;
         for (int64_t j = k + 1; j < n; j++)
             if (__builtin_fabs(row[j]) > __builtin_fabs(row[best])) best = j;
-        for (int64_t i = 0; i <= n; i++) swap_$F(packed + i * n + k, packed + i * n + best);
-        signs[k] = best == k ? 1 : -1;
+        for (int64_t i = 0; i < n; i++) swap_$F(factors + i * n + k, factors + i * n + best);
+        $S moved = order[best];
+        order[best] = order[k], order[k] = moved;
+        if (best != k) *sign = -*sign;
         for (int64_t j = k + 1; j < n && row[k] != 0; j++) row[j] /= row[k];
         for (int64_t i = k + 1; i < n; i++)
-            add_multiple_$F(packed + i * n + k + 1, -packed[i * n + k], row + k + 1, n - k - 1);
+            add_multiple_$F(factors + i * n + k + 1, -factors[i * n + k], row + k + 1, n - k - 1);
     }
 }
 
@@ -155,11 +158,11 @@ INLINE int diagonalise_$F($T *vectors, $T *diagonal, $T *beside, int64_t n) {
     return 1;
 }
 
-/* An eigenvector in each row, and then the eigenvalues. */
-ROUTINE void plain_eigh_$F(Call *call, $T *packed, const $T *a, $T *numbers, int64_t *indices,
-                           int64_t n) {
+/* An eigenvector in each row, and the eigenvalues. */
+ROUTINE void plain_eigh_$F(Call *call, $T *vectors, $T *values, const $T *a, $T *numbers,
+                           int64_t *indices, int64_t n) {
     (void)call, (void)indices;
-    $T *values = packed + n * n, *beside = numbers + n * n, scale = 0;
+    $T *beside = numbers + n * n, scale = 0;
     int is_sound = 1;
     for (int64_t i = 0; i < n; i++)
         for (int64_t j = 0; j <= i; j++) {
@@ -169,17 +172,17 @@ ROUTINE void plain_eigh_$F(Call *call, $T *packed, const $T *a, $T *numbers, int
     for (int64_t i = 0; i < n; i++)
         for (int64_t j = 0; j < n; j++) {
             numbers[i * n + j] = scale > 0 ? a[j <= i ? i * n + j : j * n + i] / scale : 0;
-            packed[i * n + j] = i == j;
+            vectors[i * n + j] = i == j;
         }
-    if (is_sound) tridiagonalise_$F(numbers, packed, values, beside, beside + n, n);
-    if (!is_sound || !diagonalise_$F(packed, values, beside, n)) {
-        fill_nan_$F(packed, (n + 1) * n);
+    if (is_sound) tridiagonalise_$F(numbers, vectors, values, beside, beside + n, n);
+    if (!is_sound || !diagonalise_$F(vectors, values, beside, n)) {
+        fill_nan_$F(vectors, n * n), fill_nan_$F(values, n);
         return;
     }
     for (int64_t i = 0; i < n; i++) {
         int64_t lowest = i;
         for (int64_t j = i + 1; j < n; j++) lowest = values[j] < values[lowest] ? j : lowest;
-        for (int64_t j = 0; j < n; j++) swap_$F(packed + i * n + j, packed + lowest * n + j);
+        for (int64_t j = 0; j < n; j++) swap_$F(vectors + i * n + j, vectors + lowest * n + j);
         swap_$F(values + i, values + lowest);
         values[i] *= scale;
     }

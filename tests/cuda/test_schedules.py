@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import graphc as gc
-from graphc.lower import program
+from graphc.loops import program
 from graphc_runtime.toolchain import nvcc
 
 PATH = Path(__file__).parents[2] / "benchmarks" / "workloads.py"

@@ -10,7 +10,8 @@ import sympy
 from numpy.testing import assert_allclose
 
 import graphc as gc
-from graphc import ir
+from graphc import ir, simplify
+from graphc.ir import limits
 from networks import network, parameters
 
 RNG = np.random.default_rng(0)
@@ -43,7 +44,7 @@ def of_a_sum(f, order):
 
 
 def nodes(y):
-    return ir.topological(ir.finish([y._node]))
+    return ir.topological(simplify.finish([y._node]))
 
 
 def streams(y, width):
@@ -295,7 +296,7 @@ def test_a_bad_order_or_direction(direction, order, kind, text):
 
 
 def test_a_graph_past_the_limit_is_refused_with_advice(monkeypatch):
-    monkeypatch.setattr(ir.walk, "NODE_LIMIT", 3000)
+    monkeypatch.setattr(limits, "NODE_LIMIT", 3000)
     params = parameters([1, 3, 3, 1])
 
     def nested(mode):

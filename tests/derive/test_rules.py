@@ -7,7 +7,7 @@ import graphc as gc
 from checks import MODES, check_derivatives, same, sample
 from graphc import ir
 from linalg_cases import BLOCKWISE
-from primitive_cases import CASES, COMPILED_CASES, ROWS_BY_NAME, exact_of, on_arrays
+from primitive_cases import CASES, COMPILED_CASES, ROWS_BY_NAME, domain_of, exact_of, on_arrays
 
 FLOATING_ROWS = [name for name, row in ROWS_BY_NAME.items() if "f" in row.kinds and not row.result]
 FLOATING_CASES = [name for name in COMPILED_CASES if any("f" in c.kinds for c in CASES[name])]
@@ -16,7 +16,7 @@ FLOATING_CASES = [name for name in COMPILED_CASES if any("f" in c.kinds for c in
 def check_row(target, name):
     """Along a line through points of the row's domain, on which each operand has its own speed."""
     row = ROWS_BY_NAME[name]
-    points = np.random.default_rng(1).uniform(*row.domain, (5, row.arity))
+    points = np.random.default_rng(1).uniform(*domain_of(row), (5, row.arity))
 
     def along_line(f):
         return lambda t, point: f(*(x + t * (1 - 1.75 * i) for i, x in enumerate(point)))

@@ -12,8 +12,10 @@ from linalg_cases import BLOCKWISE
 from primitive_cases import (
     CASES,
     COMPILED_CASES,
+    DOMAINS,
     LOOSE_ROWS,
     ROWS_BY_NAME,
+    domain_of,
     fixed,
     input_of,
     on_arrays,
@@ -43,16 +45,24 @@ def row_arguments(row, dtype):
 
 def row_reference(row, arguments):
     dtype = arguments[0].dtype
-    is_rounded = dtype == np.float32 and (row.cost == ir.CALL or row.name in LOOSE_ROWS)
+    is_rounded = dtype == np.float32 and (row.cost == ir.FUNCTION_COST or row.name in LOOSE_ROWS)
     with np.errstate(all="ignore"):
         want = value_of(row.name)(*(x.astype(np.float64) if is_rounded else x for x in arguments))
         return want.astype(dtype) if want.dtype.kind == "f" else want
 
 
 def test_every_primitive_has_a_case():
-    parts_of_loops = {"parameter", "pack", "slotted_loop"}  # no finished graph has one on top
+    parts_of_loops = {"parameter", "pack"}  # no finished graph has one on top
     assert set(ir.PRIMITIVES) == {*CASES, *ROWS_BY_NAME, *parts_of_loops}
     assert [name for name in ROWS_BY_NAME if value_of(name) is None] == []
+
+
+def test_rows_that_are_not_smooth_everywhere_say_that_they_are_singular():
+    x = input_of((2,), float)._node
+    nodes = {
+        name: row(*[x] * row.arity) for name, row in ROWS_BY_NAME.items() if row.takes(x.dtype)
+    }
+    assert {name for name, node in nodes.items() if node.op.is_singular(node)} == set(DOMAINS)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -161,7 +171,7 @@ def test_batched_rows(target):
     def maker(row):
         if "f" not in row.kinds:
             return lambda shape, seed: sample(shape, np.int32 if "i" in row.kinds else bool, seed)
-        return lambda shape, seed: np.random.default_rng(seed).uniform(*row.domain, shape)
+        return lambda shape, seed: np.random.default_rng(seed).uniform(*domain_of(row), shape)
 
     def reference(row):
         return lambda *arguments: row_reference(row, arguments)

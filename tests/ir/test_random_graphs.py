@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 
-from graphc import ir
+from graphc import ir, simplify
 from random_graphs import libraries
 from random_graphs.comparison import Case
 from random_graphs.programs import Input, Program
@@ -24,7 +24,7 @@ def test_against_numpy(seed):
 
 
 def test_the_programs_reach_every_primitive():
-    missing = set(ir.PRIMITIVES.values()) - {ir.PACK, ir.SLOTTED_LOOP}  # which are in no graph
+    missing = set(ir.PRIMITIVES.values()) - {ir.PACK}  # which is in no graph
     words = set()
     for program in (program for seed in range(30) for program in draw(seed, 100)):
         # To save time, only those that use something new are derived.
@@ -34,7 +34,7 @@ def test_the_programs_reach_every_primitive():
         words |= used
         case = Case(program, is_first_order="def " in program.body)
         nodes = [y._node for results in case.outputs.values() for y in results]
-        for graph in (nodes, ir.finish(nodes)):
+        for graph in (nodes, simplify.finish(nodes)):
             missing -= {node.op for node in ir.with_bodies(ir.topological(graph))}
         if not missing:
             break

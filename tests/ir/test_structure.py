@@ -86,7 +86,9 @@ def test_nodes_remember_the_users_line():
     x = gc.input("x", (2, 3), np.int32)
     y = gc.mean(x + np.arange(3.0))
     origins = {
-        node.origin for node in nodes(y) if node.operands and x._node in ir.topological([node])
+        ir.origin_of(node)
+        for node in nodes(y)
+        if node.operands and x._node in ir.topological([node])
     }
     assert len(origins) == 1
     assert "gc.mean(x + np.arange(3.0))" in str(origins.pop())

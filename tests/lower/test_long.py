@@ -10,7 +10,8 @@ import graphc as gc
 from checks import same, sample
 from graphc import ir
 from graphc.codegen import source
-from graphc.lower import grain
+from graphc.ir import limits
+from graphc.schedule import budget
 
 
 def test_a_chain_of_20000_operations_and_its_slope():
@@ -43,8 +44,8 @@ def test_a_chain_that_does_not_repeat_has_few_kinds_of_stage():
 
 @pytest.mark.parametrize("most_patterns", [0, 10**6])
 def test_shared_stages_of_every_kind(monkeypatch, most_patterns):
-    monkeypatch.setattr(grain, "LONG_CHAIN", 0)
-    monkeypatch.setattr(grain, "MOST_PATTERNS", most_patterns)
+    monkeypatch.setattr(budget, "LONG_CHAIN", 0)
+    monkeypatch.setattr(budget, "MOST_PATTERNS", most_patterns)
 
     def f(x, w, index):
         for step in range(3):
@@ -73,7 +74,7 @@ def test_the_limit_on_axes(cpu_target):
 
 
 def test_an_endless_python_loop_is_refused_as_it_goes(monkeypatch):
-    monkeypatch.setattr(ir.walk, "NODE_LIMIT", 500)
+    monkeypatch.setattr(limits, "NODE_LIMIT", 500)
     x = gc.input("x")
     with pytest.raises(gc.LimitError, match="nodes"):
         for _ in range(501):
@@ -88,7 +89,7 @@ def test_the_limit_on_source(monkeypatch, target):
 
 
 def test_many_short_results_are_refused_as_they_are_traced(monkeypatch):
-    monkeypatch.setattr(ir.walk, "NODE_LIMIT", 500)
+    monkeypatch.setattr(limits, "NODE_LIMIT", 500)
     monkeypatch.setattr(sys.modules["graphc.tracing.context"], "_COUNTED_EVERY", 64)
     steps = iter(range(1000))
     with pytest.raises(gc.LimitError, match="nodes"):

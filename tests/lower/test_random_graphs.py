@@ -11,9 +11,9 @@ import pytest
 
 import graphc as gc
 from graphc.api import c_target
-from graphc.codegen.c import c_source
+from graphc.codegen import c_source
 from graphc.export import c as c_export
-from graphc.lower import checker, program
+from graphc.loops import checker, program
 from random_graphs.comparison import Case
 from random_graphs.programs import Input, Program
 from random_graphs.runs import check, check_seed, compile_together, draw, named
@@ -102,5 +102,5 @@ def test_the_checker_catches_a_planted_overrun():
     assert isinstance(store, program.Store)
     checker.check(loops, {})
     loop.body[-1] = store._replace(access=store.access._replace(offset=store.access.offset + 1))
-    with pytest.raises(checker.ProgramError, match="Element 99 is outside"):
+    with pytest.raises(checker.CheckError, match="Element 99 is outside"):
         checker.check(loops, {})

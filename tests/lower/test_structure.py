@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphc as gc
-from graphc.lower import program
+from graphc.loops import program
 from networks import heat_loss, network, parameters
 
 
@@ -84,7 +84,7 @@ def test_products_that_share_a_weight_are_one_call():
         x
         for stage in kernel.stages
         for x in stage.body
-        if isinstance(x, program.Call) and "m" in x.arguments
+        if isinstance(x, program.RoutineCall) and "m" in x.arguments
     ]
     assert call.arguments["outputs"] == 4  # u, u_t, u_x and u_xx
 

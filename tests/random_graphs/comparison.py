@@ -15,7 +15,7 @@ import itertools
 import numpy as np
 
 import graphc as gc
-from graphc import ir
+from graphc import ir, simplify
 from random_graphs.libraries import Graphc, NumPy
 
 STEP, SHORT_STEP = 2.0**-14, 2.0**-20
@@ -247,7 +247,7 @@ def _is_correctly_rounded(y):
         or not x.operands
         or isinstance(x.op, ir.Layout)
         or x.op in CORRECTLY_ROUNDED
-        for x in ir.with_bodies(ir.topological(ir.finish([y._node])))
+        for x in ir.with_bodies(ir.topological(simplify.finish([y._node])))
     )
 
 

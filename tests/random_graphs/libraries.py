@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 import graphc as gc
+from graphc import ir
 
 
 class Graphc:
@@ -27,6 +28,17 @@ class Graphc:
     @staticmethod
     def layer_slope(x, weight):
         return gc.grad(lambda x: gc.sum(gc.sin(x @ weight)))(x)
+
+    @staticmethod
+    def called(f):
+        """`f` as a `call`, as a jitted function is after many."""
+
+        def call(x):
+            variable = ir.variable_like(x._node)
+            outputs = ir.outlined("f", [f(gc.Array(variable))._node], [variable])
+            return gc.Array(*ir.substitute(outputs, {variable: x._node}))
+
+        return call
 
     @staticmethod
     def layer_hessian(x, weight):
@@ -98,6 +110,10 @@ class NumPy:
     @staticmethod
     def layer_hessian(x, weight):
         return -(weight * np.sin(x @ weight)) @ weight.T
+
+    @staticmethod
+    def called(f):
+        return f
 
     @staticmethod
     def cond(condition, if_true, if_false, x):

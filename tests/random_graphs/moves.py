@@ -380,14 +380,19 @@ def branch(w, x):
     operand, level = w.parameter(x.shape, x.dtype), w.let(f"xp.sin(9 * {_mean(x)} + 3)")
     first = w.define([operand], 1, lambda y: _as_carry(w, y, operand))
     second = w.choose(["lambda p: p", f"lambda p: p * xp.log(-{level})", "xp.cos"])
-    return f"xp.cond({level} > -0.1, {first}, {second}, {x})"
+    return f"xp.cond({level} > -0.1, {_sometimes_called(w, first)}, {second}, {x})"
+
+
+def _sometimes_called(w, function):
+    return function if w.made % 3 else f"xp.called({function})"
 
 
 def vmap(w, x):
     if not x.ndim or not _can_nest(w, x.lengths[axis := w.axis(x)]):
         return None
     row = w.parameter(x.shape[:axis] + x.shape[axis + 1 :], x.dtype)
-    return f"xp.vmap({w.define([row], x.lengths[axis], str)}, {axis})({x})"
+    function = w.define([row], x.lengths[axis], str)
+    return f"xp.vmap({_sometimes_called(w, function)}, {axis})({x})"
 
 
 LAYOUT = [window, rearrange, join, pad, spread, gather, select, reduce, arithmetic, assign]

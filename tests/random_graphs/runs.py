@@ -16,9 +16,11 @@ from hypothesis.internal.conjecture import engine, providers
 
 import graphc as gc
 from graphc.api import c_target
-from graphc.lower import checker, pipeline
-from graphc.lower.grain import FINE, FINEST, Grain
-from graphc.lower.machines import Cpu
+from graphc.loops import checker
+from graphc.schedule import lowering
+from graphc.schedule.budget import FINE, FINEST, FusionBudget
+from graphc.schedule.machines import Cpu
+from graphc.simplify import inlining
 from graphc_runtime.toolchain import compiler
 from graphc_runtime.trees import flatten
 from random_graphs.comparison import Case, check_one_value
@@ -38,7 +40,7 @@ class Setting(NamedTuple):
     has_many_readers: bool = False  # of each result, in place of the usual comparisons
     batch: int = 4  # programs in one compiled function
     machine: Cpu | None = None
-    grain: Grain | None = None
+    budget: FusionBudget | None = None
     compiler: str = "cc"
     level: tuple = ("-O2",)
     processor: str = (
@@ -60,8 +62,8 @@ CHANGES = {
     "one-value": {"has_many_readers": True},
     "untiled": {"machine": Cpu(tiling=False)},
     "smallest-tiles": {"machine": Cpu(cache_bytes=1024)},
-    "fine": {"grain": FINE},
-    "finest": {"grain": FINEST},
+    "fine": {"budget": FINE},
+    "finest": {"budget": FINEST},
     "clang": {"compiler": "clang"},
     "unoptimised": {"level": ("-O0", "-Dalways_inline=unused")},  # several times as quick to build
     "x86-64": {"processor": "-march=x86-64"},
@@ -120,11 +122,12 @@ def _applied(setting):
         enter(mock.patch.dict(os.environ, CC=f"{setting.compiler} {setting.processor}"))
         enter(mock.patch.object(compiler, "FLAGS", flags))
         enter(mock.patch.object(compiler, "_recipe", _recipes(setting.level)))
+        enter(mock.patch.object(inlining, "_pays", lambda body, calls: False))
         if setting.machine:
             target = functools.partial(c_target.CTarget, options=setting.machine)
             enter(mock.patch.object(c_target, "CTarget", target))
-        if setting.grain:
-            enter(mock.patch.object(pipeline, "choose_grain", lambda _: setting.grain))
+        if setting.budget:
+            enter(mock.patch.object(lowering, "choose_budget", lambda _: setting.budget))
         yield
 
 
@@ -190,7 +193,7 @@ def check_seed(seed, count, setting):
             excuses += check(batch, setting)
         except Exception as error:
             shrink(seed, count, batch, setting)
-            error.add_note("None of these fails alone:" + "\n".join(map(repr, batch)))
+            error.add_note("None of these fails isolated:" + "\n".join(map(repr, batch)))
             raise
     return excuses
 

@@ -8,7 +8,7 @@ import graphc as gc
 from checks import same, sample, stacked
 from graphc import ir
 from graphc.symbolic import reading
-from primitive_cases import CASES, ROWS_BY_NAME, input_of, on_arrays, value_of
+from primitive_cases import CASES, ROWS_BY_NAME, domain_of, input_of, on_arrays, value_of
 
 x, y = sp.symbols("x y")
 R = sp.Rational
@@ -155,7 +155,7 @@ def test_formulas_read_as_written():
 def test_every_row_is_written_with_its_value():
     for name, row in ROWS_BY_NAME.items():
         if "f" in row.kinds and name != "rint":
-            point = np.linspace(*row.domain, 7)[1 : 1 + row.arity]
+            point = np.linspace(*domain_of(row), 7)[1 : 1 + row.arity]
             expression = gc.to_sympy(on_arrays(row)(*map(gc.input, "xy"[: row.arity])))
             got = expression.xreplace(dict(zip((x, y), map(sp.Float, point), strict=False)))
             want = value_of(name)(*point[:, None])[0]

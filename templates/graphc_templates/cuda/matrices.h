@@ -24,27 +24,33 @@ template <class T> __device__ void cholesky_block(T *factor, const T *a, Index n
     __syncthreads();
 }
 
-/* After the factors come the order of the columns, and -1 for each exchange that made it. */
-template <class T> __device__ void lu_block(T *packed, const T *a, int64_t *, Index n) {
-    FOR_ELEMENTS(e, (n + 1) * n) packed[e] = e < n * n ? a[e] : (T)(e % n);
+/* The factors, the order of the columns, and the sign of that order. */
+template <class T, class S>
+__device__ void lu_block(T *factors, S *order, T *sign, const T *a, int64_t *, Index n) {
+    FOR_ELEMENTS(e, n * n) factors[e] = a[e];
+    FOR_ELEMENTS(i, n) order[i] = (S)i;
+    if (threadIdx.x == 0) *sign = 1;
     __syncthreads();
     for (Index k = 0; k < n; k++) {
-        T *row = packed + k * n;
+        T *row = factors + k * n;
         Index best = k, rest = n - k - 1;
         for (Index j = k + 1; j < n; j++) if (fabs(row[j]) > fabs(row[best])) best = j;
         T divisor = row[best] == 0 ? 1 : row[best];
         __syncthreads();
-        FOR_ELEMENTS(i, n + 1) {
-            T moved = packed[i * n + best];
-            packed[i * n + best] = packed[i * n + k], packed[i * n + k] = moved;
+        FOR_ELEMENTS(i, n) {
+            T moved = factors[i * n + best];
+            factors[i * n + best] = factors[i * n + k], factors[i * n + k] = moved;
         }
-        if (threadIdx.x == 0) packed[(n + 1) * n + k] = best == k ? 1 : -1;
+        if (threadIdx.x == 0 && best != k) {
+            S moved = order[best];
+            order[best] = order[k], order[k] = moved, *sign = -*sign;
+        }
         __syncthreads();
         FOR_ELEMENTS(j, rest) row[k + 1 + j] /= divisor;
         __syncthreads();
         FOR_ELEMENTS(e, rest * rest) {
             Index i = k + 1 + e / rest, j = k + 1 + e % rest;
-            packed[i * n + j] = fma(-packed[i * n + k], row[j], packed[i * n + j]);
+            factors[i * n + j] = fma(-factors[i * n + k], row[j], factors[i * n + j]);
         }
         __syncthreads();
     }
@@ -75,8 +81,9 @@ template <class T> INLINE bool jacobi_rotation(T *a, T *vectors, Index n, Index 
     return true;
 }
 
-/* An eigenvector in each row, and then the eigenvalues. */
-template <class T> __device__ void eigh_block(T *packed, const T *given, T *a, int64_t *, Index n) {
+/* An eigenvector in each row, and the eigenvalues. */
+template <class T>
+__device__ void eigh_block(T *sorted, T *values, const T *given, T *a, int64_t *, Index n) {
     T *vectors = a + n * n;
     FOR_ELEMENTS(e, n * n) {
         Index i = e / n, j = e % n;
@@ -95,8 +102,8 @@ template <class T> __device__ void eigh_block(T *packed, const T *given, T *a, i
         Index place = 0;
         for (Index j = 0; j < n; j++)
             place += j < i ? !sorts_before(value, a[j * n + j]) : sorts_before(a[j * n + j], value);
-        packed[n * n + place] = is_finite ? value : (T)NAN;
-        for (Index j = 0; j < n; j++) packed[place * n + j] = is_finite ? vectors[i * n + j] : (T)NAN;
+        values[place] = is_finite ? value : (T)NAN;
+        for (Index j = 0; j < n; j++) sorted[place * n + j] = is_finite ? vectors[i * n + j] : (T)NAN;
     }
     __syncthreads();
 }
@@ -129,7 +136,7 @@ __device__ void triangular_block(T *x, const T *a, const T *b, Index n, Index fi
 
 #define cholesky_$F(call, ...) cholesky_block<$T>(__VA_ARGS__)
 
-#define lu_$F(call, ...) lu_block<$T>(__VA_ARGS__)
+#define lu_$F(call, ...) lu_block<$T, $S>(__VA_ARGS__)
 
 #define eigh_$F(call, ...) eigh_block<$T>(__VA_ARGS__)
 

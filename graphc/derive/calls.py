@@ -1,0 +1,83 @@
+"""The rules of calls: a tangent, a transpose and a batch of one are calls again.
+
+Each rule runs once for a body, and for which of its operands it is given. A derived call computes
+again what it needs of the original one, so reverse mode stores only what passes between calls.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+from graphc import ir
+from graphc.derive.downstream import Downstream
+from graphc.ir import Node
+from graphc_runtime.sizes import Size
+
+Transform = Callable[..., list[Node]]
+
+
+def call_tangent(node: Node, given: ir.MaybeNodes, around: Downstream, tangents: Transform) -> Node:
+    body, name = node.params
+    is_in = tuple(node in nodes for nodes in (around.saturated, around.bent))
+
+    def rule(variables: list[Node], inputs: list[Node], directions: ir.MaybeNodes) -> list[Node]:
+        outputs = body.at(inputs)
+        later = Downstream(*(set(outputs if is_there else ()) for is_there in is_in))
+        slopes = tangents(
+            outputs, {x: t for x, t in zip(inputs, directions, strict=True) if t}, later
+        )
+        # To a transpose, every result of a call with a linear operand counts as linear.
+        masks = ir.outlined(f"{name}_masks", list(map(ir.whole_mask, slopes)), variables)
+        return list(map(ir.WITH_MASK, ir.outlined(f"{name}_tangent", slopes, variables), masks))
+
+    return ir.PACK(*_derived(("tangent", body, is_in), rule, node.operands, given))
+
+
+def call_transpose(
+    node: Node, cotangents: Mapping[int, Node], linear: list[int], transpose: Transform
+) -> dict[int, Node]:
+    body, name = node.params
+    positions = list({node.operands[i]: i for i in linear}.values())  # one for each distinct node
+
+    def rule(variables: list[Node], inputs: list[Node], seeds: ir.MaybeNodes) -> list[Node]:
+        outputs = body.at(inputs)
+        shares = transpose([outputs[i] for i in cotangents], seeds, [inputs[i] for i in positions])
+        both = ir.outlined(f"{name}_adjoint", [*shares, *map(ir.whole_mask, shares)], variables)
+        return list(map(ir.WITH_MASK, both[: len(shares)], both[len(shares) :]))
+
+    key = "transpose", body, tuple(cotangents), tuple(positions)
+    shares = _derived(key, rule, node.operands, list(cotangents.values()))
+    return dict(zip(positions, shares, strict=True))
+
+
+def call_batch(node: Node, operands: list[Node], size: Size, batch: Transform) -> Node:
+    body, name = node.params
+    varies = tuple(not ir.is_repeated(x, 0) for x in operands)
+    values = [
+        x if v else ir.restrict(x, range(1, x.ndim)) for x, v in zip(operands, varies, strict=True)
+    ]
+
+    def rule(variables: list[Node], inputs: list[Node], _: ir.MaybeNodes) -> list[Node]:
+        own, outputs = body.opened()
+        triples = list(zip(own, inputs, varies, strict=True))
+        outputs = ir.substitute(outputs, {x: value for x, value, v in triples if not v})
+        batched = batch(outputs, {x: value for x, value, v in triples if v}, size)
+        return ir.outlined(name, batched, variables)
+
+    return ir.PACK(*_derived(("batch", body, varies, size), rule, values, []))
+
+
+def _derived(
+    key: Hashable, rule: Transform, operands: Sequence[Node], derivatives: ir.MaybeNodes
+) -> list[Node]:
+    """What `rule` gives for these operands and derivatives. It runs on variables, one for each
+    distinct node, so that like terms are still collected. Masks go in beside their derivatives."""
+    masks = [t and ir.mask_of(t) for t in derivatives]
+    given = [*operands, *derivatives, *masks]
+    numbers = {x: i for i, x in enumerate(dict.fromkeys(filter(None, given)))}
+    known, key = ir.side_table("derived bodies"), (key, *(x and numbers[x] for x in given))
+    if key not in known:
+        new = {x: ir.variable_like(x) for x in numbers}
+        pairs = zip(derivatives, masks, strict=True)
+        inner = [t and (ir.WITH_MASK(new[t], new[mask]) if mask else new[t]) for t, mask in pairs]
+        known[key] = list(new.values()), rule(list(new.values()), [new[x] for x in operands], inner)
+    variables, outputs = known[key]
+    return ir.substitute(outputs, dict(zip(variables, numbers, strict=True)))

@@ -1,0 +1,73 @@
+"""What later operations make of each value, where that decides which tangent the value needs."""
+
+from collections.abc import Collection, Sequence, Set
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.derive.norms import bent_nodes, has_norm, is_new_norm, with_series
+from graphc.derive.profiles import Tangents
+from graphc.derive.saturation import can_grow, saturated_nodes
+from graphc.ir import Node
+
+
+class Downstream(NamedTuple):
+    saturated: Set[Node] = frozenset()  # see `saturation`
+    bent: Set[Node] = frozenset()  # see `norms`
+    bending: Set[Node] = frozenset()
+
+
+NOTHING = Downstream()
+
+
+def downstream_of(
+    order: Sequence[Node],
+    outputs: Sequence[Node],
+    later: Downstream = NOTHING,
+    carries: Sequence[Node] = (),
+) -> Downstream:
+    """For the nodes in `order`, from what `later` says of the outputs."""
+    saturated = saturated_nodes(order, later.saturated)
+    return Downstream(saturated, *bent_nodes(order, outputs, later.bent, carries))
+
+
+def prepared(
+    outputs: Sequence[Node], variables: Collection[Node], later: Downstream, tangents: Tangents
+) -> tuple[Sequence[Node], list[Node], Downstream]:
+    """The outputs as forward mode is to take them, the nodes that it visits, and what follows
+    each."""
+    order = ir.dependents(outputs, variables)
+    downstream = downstream_of(order, outputs, later)
+    if not any(map(is_new_norm, order)):
+        return outputs, order, downstream
+    new = with_series(order, outputs, variables, later.bent, downstream.bending, tangents)
+    pairs, order = list(zip(outputs, new, strict=True)), ir.dependents(new, variables)
+    later = Downstream(*({y for old, y in pairs if old in nodes} for nodes in later))
+    return new, order, downstream_of(order, new, later)
+
+
+def can_part_at(ends: Sequence[Node], outputs: Sequence[Node], x: Node) -> bool:
+    """Whether the graph from `x` to `ends`, and that after them, can each be derived alone."""
+    downstream = downstream_of(ir.dependents(outputs, [x]), outputs)
+    bent, saturated = (
+        [y for y in ends if y in nodes] for nodes in (downstream.bent, downstream.saturated)
+    )
+    return not (
+        any(map(has_norm, ir.dependents(bent, [x])))
+        or any(y.op is ir.NORM_ROOT and is_new_norm(y) for y in ir.dependents(outputs, ends))
+        or any(map(can_grow, ir.dependents(saturated, [x])))
+    )
+
+
+def downstream_of_body(
+    loop: Node, variables: Sequence[Node], outputs: Sequence[Node], around: Downstream
+) -> Downstream:
+    """For the outputs of a loop's body, which later steps read, and then what follows the loop."""
+    order, carries = ir.dependents(outputs, variables), variables[: loop.params.body.carries]
+    later = Downstream(*(set(outputs if loop in nodes else ()) for nodes in around[:2]))
+    while True:
+        found = downstream_of(order, outputs, later, carries)
+        pairs = list(zip(carries, outputs, strict=False))
+        more = [{y for x, y in pairs if x in nodes} for nodes in found[:2]]
+        if more[0] <= later.saturated and more[1] <= later.bent:
+            return later
+        later = Downstream(more[0] | later.saturated, more[1] | later.bent)

@@ -1,0 +1,43 @@
+"""Forward mode: each primitive's tangent rule in turn. Zeros stay symbolic until the end."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from graphc import ir
+from graphc.derive.calls import call_tangent
+from graphc.derive.downstream import NOTHING, Downstream, prepared
+from graphc.derive.loop_tangents import loop_tangent
+from graphc.derive.saturation import saturated_tangent
+from graphc.ir import Node
+
+# The rule of a primitive with a body is this pass on that body, so it is given `tangents`.
+_BODY_RULES: dict[ir.Primitive, Callable[..., Node]] = {
+    ir.LOOP: loop_tangent,
+    ir.CALL: call_tangent,
+}
+
+
+@ir.as_a_pass()
+def tangents(
+    outputs: Sequence[Node], directions: Mapping[Node, Node], later: Downstream = NOTHING
+) -> list[Node]:
+    """How the outputs change as each variable moves along its direction.
+
+    If the outputs are only part of a function, `later` says what the rest makes of them.
+    """
+    outputs, order, downstream = prepared(outputs, directions, later, tangents)
+    known: dict[Node, Node | None] = dict(directions)
+    for node in order:
+        tangent = tangent_of(node, [known.get(x) for x in node.operands], downstream)
+        if tangent and not ir.is_zero(tangent):
+            known[node] = ir.derived_from(tangent, node)
+    found = [known.get(output) or ir.zeros_like(output) for output in outputs]
+    ir.check_pass("forward mode", outputs, found)
+    return found
+
+
+def tangent_of(node: Node, given: ir.MaybeNodes, downstream: Downstream = NOTHING) -> Node | None:
+    if not node.has_floats or not any(given) or 0 in node.shape:  # an empty array discards all
+        return None
+    if rule := _BODY_RULES.get(node.op):
+        return rule(node, given, downstream, tangents)
+    return (saturated_tangent if node in downstream.saturated else node.op.tangent)(node, given)

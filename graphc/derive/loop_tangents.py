@@ -1,0 +1,61 @@
+"""The tangent of a loop: a loop that carries tangents beside values, and so stores nothing."""
+
+from collections.abc import Callable
+
+from graphc import ir
+from graphc.derive.downstream import Downstream, downstream_of_body
+from graphc.derive.loop_masks import Group, derivative_loop
+from graphc.ir import LoopBody, Node
+
+
+def loop_tangent(
+    node: Node, directions: ir.MaybeNodes, around: Downstream, tangents: Callable[..., list[Node]]
+) -> Node:
+    body, spec = node.params
+    ir.check_nesting(body.depth + (spec.undoes <= 1))  # now, since each level multiplies the work
+    variables, outputs = body.opened()
+    later = downstream_of_body(node, variables, outputs, around)
+
+    def reached(positions: list[int]) -> list[bool]:
+        unknown = {variables[i]: ir.variable_like(variables[i], "direction") for i in positions}
+        return [not ir.is_zero(slope) for slope in tangents(outputs, unknown)]
+
+    moving = spread(body, [i for i, t in enumerate(directions) if t], reached)
+    carries, xs, _ = (list(filter(moving.__contains__, part)) for part in positions_by_role(body))
+    given = [t or ir.zeros_like(x) for t, x in zip(directions, node.operands, strict=True)]
+    initial, sliced, constants = body.split(node.operands)
+
+    def step(states: list[Node], slices: list[Node]) -> tuple[list[Node], list[Node]]:
+        own = dict(zip((*carries, *xs), (*states[body.carries :], *slices[body.xs :]), strict=True))
+        slopes = tangents(outputs, {variables[i]: own.get(i, given[i]) for i in moving}, later)
+        values = (*states[: body.carries], *slices[: body.xs])
+        results = [*outputs[: body.carries], *(slopes[i] for i in carries), *slopes[body.carries :]]
+        results = ir.substitute(results, dict(zip(variables, values, strict=False)))
+        return results[: len(states)], results[len(states) :]
+
+    last, ys = derivative_loop(
+        node,
+        spec,
+        step,
+        Group(initial, [given[i] for i in carries]),
+        Group(sliced, [given[i] for i in xs]),
+        dict(zip(body.split(variables)[2], constants, strict=True)),
+        is_forward=True,
+    )
+    found = dict(zip(carries, last[body.carries :], strict=True))
+    return ir.PACK(*(found.get(i) or ir.zeros_like(x) for i, x in enumerate(initial)), *ys)
+
+
+def positions_by_role(body: LoopBody) -> tuple[list[int], list[int], list[int]]:
+    return body.split(range(len(body.parameters)))
+
+
+def spread(
+    body: LoopBody, marked: list[int], reached: Callable[[list[int]], list[bool]]
+) -> list[int]:
+    """The marked parameters, and every carry that some number of steps passes their mark on to."""
+    while True:
+        carries = [i for i, is_reached in enumerate(reached(marked)[: body.carries]) if is_reached]
+        if set(carries) <= set(marked):
+            return marked
+        marked = sorted({*marked, *carries})

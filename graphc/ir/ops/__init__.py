@@ -1,0 +1,1 @@
+"""The primitives, a family to a file. Each file imports only those that its rules emit."""

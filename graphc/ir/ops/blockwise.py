@@ -1,0 +1,132 @@
+"""What the primitives that take whole rows or matrices have in common.
+
+The last few axes of each operand form a block. The axes before them are a batch, the same in every
+operand and in every result.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.ir.evaluator import evaluate
+from graphc.ir.node import MIXED, Kind, Labels, Node, Primitive
+from graphc.ir.ops.elementwise import keep
+from graphc.ir.ops.indexing import SCATTER_ADD
+from graphc.ir.ops.layout import broadcast, restrict, varying_axes
+from graphc.ir.ops.leaves import VARIABLE, is_computable, known_data
+from graphc.ir.ops.masks import mask_of
+from graphc.ir.ops.reductions import ANY
+from graphc.ir.ops.slicing import PAD
+from graphc.ir.ops.tuples import in_place_of, results
+from graphc.ir.types import ArrayType
+from graphc.ir.walk import topological
+from graphc_runtime.dtypes import Data
+from graphc_runtime.sizes import Size, estimate
+
+ROUTINE_COST = 100  # for each element, beyond the multiplications of a matrix routine
+
+
+class Blockwise(Primitive):
+    block_axes = 2  # of each operand
+
+    def batch_axes(self, node: Node) -> int:
+        return node.operands[0].ndim - self.block_axes
+
+    def free_axes(self, node: Node) -> int:
+        """How many leading axes of the result have entries that are computed apart."""
+        return self.batch_axes(node)
+
+    def axis_labels(self, node: Node) -> Sequence[Labels]:
+        counts = [self.batch_axes(node), *[self.free_axes(node)] * len(node.operands)]
+        pairs = zip((*node.operands, node), counts, strict=True)
+        return [[*range(count), *[MIXED] * (x.ndim - count)] for x, count in pairs]
+
+    def simplify(self, node: Node) -> Node | None:
+        """Do one copy of a repeated block."""
+        count = self.batch_axes(node)
+        kept = [axis for axis in varying_axes(node.operands) if axis < count]
+        if len(kept) == count:
+            return None
+        operands = [restrict(x, [*kept, *range(count, x.ndim)]) for x in node.operands]
+
+        def repeated(y: Node) -> Node:
+            shape = node.shape[:count] + y.shape[len(kept) :]
+            return broadcast(y, shape, (*kept, *range(count, len(shape))))
+
+        return in_place_of(node, list(map(repeated, results(self.apply(operands, node.params)))))
+
+    def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
+        return self.apply(operands, node.params)
+
+    def is_singular(self, node: Node) -> bool:
+        return True
+
+
+class Routine(Blockwise):
+    """For each block, compiled code calls the template that has the primitive's name:
+
+        name_$F(call, results..., operands..., scratch..., arguments...)
+
+    Every block is contiguous. If it has `symbols`, exported C calls `plain_name_$F` instead.
+    """
+
+    kind = Kind.ROUTINE
+    symbols: tuple[str, ...] = ()  # of LAPACK and the BLAS, as `graphc_runtime.openblas` lists them
+    # Whether the rows of the second operand and of the result are vectors that tasks may share out.
+    # The arguments `first` and `count` then say which.
+    shares_vectors = False
+
+    def scratch(self, node: Node) -> dict[str, ArrayType]:
+        """The arrays that the template works in."""
+        return {}
+
+    def arguments(self, node: Node) -> dict[str, Size]:
+        """The template's integer arguments."""
+        return {"n": node.operands[0].shape[-1]}
+
+    def operations(self, node: Node) -> Size:
+        """For reports: the leading term of the textbook count, or 0 if there is no simple one."""
+        return 0
+
+    def cost_of(self, node: Node) -> int:
+        return ROUTINE_COST + (self.block_axes > 1) * estimate(node.operands[0].shape[-1]) // 2
+
+
+class Composite(Blockwise):
+    """It has derivative rules of its own, and gives way to `expand` once the graph is finished."""
+
+    def simplify(self, node: Node) -> Node | None:
+        is_known = all(known_data(x) is not None for x in node.operands)
+        return self.expand(node) if is_known else super().simplify(node)
+
+
+def unless_discarded(derivative: Node, value: Node, free: int) -> Node:
+    """`value`, but zero wherever along the first `free` axes all of `derivative` was discarded."""
+    mask = mask_of(derivative)
+    reached = mask and ANY(mask, range(free, mask.ndim))
+    if reached is None or _is_surely_true(reached):
+        return value
+    return keep(broadcast(reached, value.shape, range(free)), value)
+
+
+def _is_surely_true(mask: Node) -> bool:
+    """As it is for the rows of a triangle or a diagonal, which are not worth a pass."""
+    order = topological([mask])
+    if is_computable([mask]):
+        return all(node.op.kind for node in order) and bool(evaluate([mask], {}, {})[0].all())
+    return not any(node.op in (VARIABLE, PAD, SCATTER_ADD) for node in order)
+
+
+def or_nan(factorise: Callable[[Data], Any], a: Data, *shapes: tuple[int, ...]) -> list[Data]:
+    """The results, of these shapes, of a function that gives a tuple. They are NaN for each matrix
+    that NumPy refuses."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        return list(factorise(a))
+    wholes = [np.full(shape, np.nan, a.dtype) for shape in shapes]
+    for at in np.ndindex(a.shape[:-2]):
+        with contextlib.suppress(np.linalg.LinAlgError):
+            for whole, part in zip(wholes, factorise(a[at]), strict=True):
+                whole[at] = part
+    return wholes

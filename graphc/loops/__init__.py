@@ -1,0 +1,1 @@
+"""The loop program, its checker, and the plan of its memory."""

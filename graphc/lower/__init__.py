@@ -1,1 +1,0 @@
-"""Graph to loop program: unrolling, regions and tiles, fusion, and the memory plan."""

@@ -1,0 +1,92 @@
+"""Buffer assignment: the names of nodes, and the buffers of those that outlive a kernel."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from graphc import ir
+from graphc.ir import Node
+from graphc.loops.program import Buffer, Space
+from graphc.schedule.argument_slices import ArgumentSlice
+from graphc.schedule.computations import Computation, is_given, is_notable, root
+from graphc_runtime.signature import CheckSite, Signature
+
+
+class BufferAssignment:
+    def __init__(
+        self,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        signature: Signature,
+        slices: dict[Node, ArgumentSlice],
+    ) -> None:
+        spaces = [Space.ARGUMENT] * len(inputs) + [Space.RESULT] * len(outputs)
+        slots = zip((*signature.arguments, *signature.results), spaces, strict=True)
+        self.arrays = [Buffer(*slot, space, place) for place, (slot, space) in enumerate(slots)]
+        self.constants: list[Node] = []
+        self.sites: list[CheckSite] = []
+        self.outside = dict(zip((*inputs, *outputs), self.arrays, strict=True))
+        self._buffers = dict(self.outside)
+        for node, (argument, start) in slices.items():
+            whole = self.outside[argument]
+            name = f"{whole.name}_{start}"
+            self._buffers[node] = replace(whole, name=name, shape=node.shape, start=start)
+        self.cut = {argument for argument, _ in slices.values()}
+        self._names = {node: buffer.name for node, buffer in self._buffers.items()}
+
+    def name(self, node: Node) -> str:
+        if node not in self._names:
+            self._names[node] = f"{_stem(node)}{len(self._names)}"
+        return self._names[node]
+
+    def buffer(self, node: Node) -> Buffer:
+        node = root(node)
+        if node not in self._buffers:
+            buffer = Buffer(self.name(node), node.dtype, node.shape, Space.TEMPORARY)
+            if is_given(node):
+                buffer.space, buffer.place = Space.CONSTANT, len(self.arrays)
+                self.arrays.append(buffer)
+                self.constants.append(node)
+            self._buffers[node] = buffer
+        return self._buffers[node]
+
+    def assign(self, nodes: Sequence[Node], buffers: Iterable[Buffer]) -> None:
+        """Give the inputs and the outputs of a body the buffers that it is run on."""
+        for node, buffer in zip(nodes, buffers, strict=True):
+            self._buffers[node], self._names[node] = buffer, buffer.name
+
+    def site(self, check: Node) -> int:
+        """The number of a run-time check. Its line stays out of the source, which is cached."""
+        self.sites.append(check.params.site)
+        return len(self.sites)
+
+
+def _stem(node: Node) -> str:
+    if node.op is ir.RESULT and (whole := node.operands[0]).op.kind is ir.Kind.LOOP:
+        return "carry_" if node.params.position < whole.params.body.carries else "stack_"
+    if node.op is ir.RESULT:
+        return f"{getattr(whole.params, 'name', whole.op.name)}_"
+    return f"{node.op.name}_" if is_notable(node) else "t"
+
+
+def row_by_row(groups: list[list[Computation]], buffers: BufferAssignment) -> set[Buffer]:
+    """The arguments, and the results that only one kernel touches, that every computation takes
+    along their first axis."""
+    kernels: dict[Node, set[int]] = defaultdict(set)
+    whole = set(buffers.cut)
+    for number, comps in enumerate(groups):
+        for comp in comps:
+            whole.update(comp.written if comp.node.members else ())
+            for element in (
+                x for x in (comp.target, *comp.reads) if root(x.node) in buffers.outside
+            ):
+                node, row = root(element.node), comp.row
+                kernels[node].add(number)
+                is_first = row is not None and element.spans(row, comp.domain) == 1
+                if not is_first or buffers.outside[node].shape[:1] != (comp.domain[row or 0],):
+                    whole.add(node)
+    return {
+        buffer
+        for node, buffer in buffers.outside.items()
+        if node not in whole and (buffer.space is Space.ARGUMENT or len(kernels[node]) == 1)
+    }

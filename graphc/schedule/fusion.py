@@ -1,0 +1,192 @@
+"""Which computations share a kernel, and which of those share a loop nest.
+
+Each computation takes one axis of its domain as its rows. Computations that pass values row by row
+form a region, found from structure alone, and a region becomes one kernel. Inside it, computations
+of the same domain that pass values element by element share a nest. Both groupings are one
+algorithm: an edge that cannot be fused puts its reader a level later, and computations of one level
+and one key go together.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.ir import Kind, Node
+from graphc.schedule.computations import Computation, root
+from graphc.schedule.views import Element, each
+from graphc.simplify.union_find import UnionFind
+from graphc_runtime.sizes import estimate
+
+FEWEST_ROWS = 16
+KERNEL_COST = 5000  # C compilers take more than linear time in the length of a function
+
+
+class Edge(NamedTuple):
+    writer: Computation
+    reader: Computation
+    read: Element
+
+
+def find_edges(comps: list[Computation]) -> list[Edge]:
+    """Every read of what a computation writes, in the order of the readers."""
+    writers: dict[Node, list[Computation]] = defaultdict(list)
+    edges = []
+    for comp in comps:
+        edges += [Edge(w, comp, read) for read in comp.reads for w in writers[root(read.node)]]
+        for node in comp.written:
+            writers[node].append(comp)
+    return edges
+
+
+def choose_rows(comps: list[Computation], edges: list[Edge]) -> None:
+    """Give each computation the axis, among its own, that the most work has in common."""
+    classes = UnionFind()
+    for writer, reader, read in edges:
+        written = {
+            (writer.target.spans(axis, writer.domain), writer.domain[axis]): axis
+            for axis in _row_candidates(writer)
+        }
+        for axis in _row_candidates(reader):
+            place = read.spans(axis, reader.domain), reader.domain[axis]
+            if place[0] is not None and place in written:
+                classes.join((writer, written[place]), (reader, axis))
+    scores: dict[Hashable, float] = defaultdict(float)
+    for comp in comps:
+        for axis in _row_candidates(comp):
+            # Length counts until there is enough to share out. Leading axes make contiguous tiles.
+            length = math.sqrt(min(estimate(comp.domain[axis]), 256))
+            scores[classes.find((comp, axis))] += (
+                estimate(comp.work) * length * (0.6 if axis else 1)
+            )
+    for comp in comps:
+        ranked = {axis: scores[classes.find((comp, axis))] for axis in _row_candidates(comp)}
+        comp.row = max(ranked, key=ranked.__getitem__, default=None)
+
+
+def _row_candidates(comp: Computation) -> list[int]:
+    return [
+        axis
+        for axis, size in enumerate(comp.domain)
+        if (not isinstance(size, int) or size >= FEWEST_ROWS)
+        and not (comp.kind is Kind.RECURRENCE and axis == comp.node.params.axis)
+    ]
+
+
+def stays_in_row(edge: Edge) -> bool:
+    """Whether each row of the reader needs only the same row of the writer."""
+    writer, reader, read = edge
+    if writer.row is None or reader.row is None:
+        return writer.row is reader.row
+    place = writer.target.spans(writer.row, writer.domain)
+    is_same_length = writer.domain[writer.row] == reader.domain[reader.row]
+    return is_same_length and place is not None and place == read.spans(reader.row, reader.domain)
+
+
+def stays_in_register(edge: Edge) -> bool:
+    """Whether each point of the reader needs only the same point of the writer."""
+    writer, reader, read = edge
+    return (
+        writer.kind is Kind.MAP
+        and reader.kind not in (Kind.PRODUCT, Kind.RECURRENCE)
+        and (writer.domain, writer.row) == (reader.domain, reader.row)
+        and read[:2] == writer.target[:2]
+        and read.at == each(writer.node).at
+    )
+
+
+def kernels(
+    comps: list[Computation], edges: list[Edge], outputs: set[Node], isolated: set[Computation]
+) -> list[list[Computation]]:
+    """The computations of each kernel. Those that are isolated get a kernel to themselves."""
+    fused = {e for e in edges if stays_in_row(e) and isolated.isdisjoint((e.writer, e.reader))}
+    # A region starts once the last of its weights is ready, or else it would be cut in two.
+    regions = UnionFind()
+    for edge in fused:
+        regions.join(edge.writer, edge.reader)
+    start: dict[Hashable, int] = defaultdict(int)
+    for comp, level in _earliest(comps, edges, fused, {}).items():
+        start[regions.find(comp)] = max(start[regions.find(comp)], level)
+    floors = {comp: start[regions.find(comp)] for comp in comps if comp.row is not None}
+    levels = _earliest(comps, edges, fused, floors)
+    _postpone(levels, edges, fused, {comp for comp in comps if comp.node in outputs})
+    for comp, level in levels.items():
+        comp.level = level
+
+    def key(comp: Computation) -> Hashable:
+        return comp if comp in isolated else None if comp.row is None else comp.domain[comp.row]
+
+    return list(_grouped(levels, key, KERNEL_COST))
+
+
+def stages(
+    comps: list[Computation], edges: list[Edge], live_out: set[Node], nest_cost: int
+) -> list[list[Computation]]:
+    """The computations of each stage of one kernel, whose inner edges are given."""
+    fused = set(filter(stays_in_register, edges))
+    levels = _earliest(comps, edges, fused, {})
+    # A costly function stays beside its argument, where its relatives share its exponential.
+    fixed = {comp for comp in comps if comp.node in live_out or _is_costly(comp.node)}
+    _postpone(levels, edges, fused, fixed)
+
+    def key(comp: Computation) -> Hashable:
+        if comp.kind is Kind.RECURRENCE:
+            return comp
+        return Kind.PRODUCT if comp.kind is Kind.PRODUCT else (comp.domain, comp.row)
+
+    groups = list(_grouped(levels, key, nest_cost))
+    if not any(comp.kind is Kind.PRODUCT for comp in comps):
+        return groups
+    # Values go through scratch here anyway, and a processor overlaps short loops' turns best. So
+    # costly functions, with what leads up to them, get a nest of their own.
+    early = {comp for comp in comps if _is_costly(comp.node)}
+    for edge in reversed(edges):
+        if edge.reader in early and levels[edge.writer] == levels[edge.reader]:
+            early.add(edge.writer)
+    pairs = (
+        [[s for s in group if s in early], [s for s in group if s not in early]] for group in groups
+    )
+    return [half for pair in pairs for half in pair if half]
+
+
+def _is_costly(node: Node) -> bool:
+    return isinstance(node.op, ir.Elementwise) and node.op.cost >= ir.FUNCTION_COST
+
+
+def _earliest(
+    comps: list[Computation], edges: list[Edge], fused: set[Edge], floors: dict[Computation, int]
+) -> dict[Computation, int]:
+    levels = {comp: floors.get(comp, 0) for comp in comps}
+    for edge in edges:
+        levels[edge.reader] = max(levels[edge.reader], levels[edge.writer] + (edge not in fused))
+    return levels
+
+
+def _postpone(
+    levels: dict[Computation, int], edges: list[Edge], fused: set[Edge], fixed: set[Computation]
+) -> None:
+    """Move each elementwise computation that need not be stored down to its first reader."""
+    readers: dict[Computation, list[Edge]] = defaultdict(list)
+    for edge in edges:
+        readers[edge.writer].append(edge)
+    for comp in reversed(levels):
+        is_free = comp.kind is Kind.MAP and comp not in fixed
+        if is_free and readers[comp] and fused.issuperset(readers[comp]):
+            levels[comp] = min(levels[edge.reader] for edge in readers[comp])
+
+
+def _grouped(
+    levels: dict[Computation, int], key: Callable[[Computation], Hashable], limit: int
+) -> Iterator[list[Computation]]:
+    groups: dict[Hashable, list[Computation]] = defaultdict(list)
+    for comp in sorted(levels, key=levels.__getitem__):
+        groups[levels[comp], key(comp)].append(comp)
+    for group in groups.values():
+        start = total = 0
+        for end, comp in enumerate(group):
+            if total > limit:
+                yield group[start:end]
+                start, total = end, 0
+            total += min(comp.cost, 4) if not _is_costly(comp.node) else 12
+        yield group[start:]

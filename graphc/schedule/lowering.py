@@ -1,0 +1,170 @@
+"""Lowering: from a finished graph to a loop program.
+
+The graph is prepared, and cut into computations. Those are fused into kernels, whose stages are
+built. The same is done for each body. Last, the memory between kernels is planned.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from graphc import ir
+from graphc.ir import Kind, Node
+from graphc.loops import checker, program
+from graphc.loops.memory import plan_temporaries
+from graphc.loops.program import FIRST, ROWS, Access, Buffer, Function, Item, Repeat, Space
+from graphc.schedule import fusion, loop_steps, views
+from graphc.schedule.argument_slices import slice_arguments
+from graphc.schedule.budget import COARSE, FusionBudget, choose_budget
+from graphc.schedule.buffers import BufferAssignment, row_by_row
+from graphc.schedule.computations import Computation, Computations
+from graphc.schedule.machines import Machine
+from graphc.schedule.regions import Region
+from graphc.schedule.stages.context import KernelContext
+from graphc.schedule.stages.kernels import build_kernel
+from graphc.simplify import prepare
+from graphc_runtime.dtypes import INT64
+from graphc_runtime.signature import Signature
+from graphc_runtime.sizes import product
+
+
+@ir.as_a_pass()
+def lower(
+    inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, machine: Machine
+) -> program.Program:
+    budget = choose_budget(outputs) if machine.shares_stages else COARSE
+    outputs, slices = slice_arguments(outputs)
+    outputs = _distinct_arrays(prepare(outputs))
+    buffers = BufferAssignment(inputs, outputs, signature, slices)
+    block = _Block(outputs, buffers, machine, budget)
+    order = block.build(0)
+    lowered = program.Program(
+        arrays=buffers.arrays,
+        constants=[node.params.data for node in buffers.constants],
+        size_names=list(signature.size_sources),
+        order=order,
+        temporary_bytes=plan_temporaries(order),
+        check_sites=buffers.sites,
+        row_by_row=row_by_row(block.groups, buffers),
+        shares_stages=budget.is_shared,
+    )
+    if ir.is_checking():
+        checker.check_for_some_sizes(lowered, signature.assumptions)
+    return lowered
+
+
+@dataclass
+class _Block:
+    """The computations of a whole program, or of a body, in the groups that become kernels."""
+
+    outputs: list[Node]
+    buffers: BufferAssignment
+    machine: Machine
+    budget: FusionBudget
+    enclosing: tuple[Node, ...] = ()  # the loops and calls around it
+    functions: dict[tuple[ir.Body, int], Function] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.found = Computations(self.outputs, self.budget)
+        comps, machine = self.found.comps, self.machine
+        self.edges = fusion.find_edges(comps)
+        large = set(filter(machine.is_isolated, comps))
+        if machine.tiling:
+            fusion.choose_rows(comps, self.edges)
+            for comp in large:
+                comp.row = machine.isolated_row(comp)
+        self.isolated = large | {comp for comp in comps if comp.kind in (Kind.LOOP, Kind.CALL)}
+        self.groups = fusion.kernels(comps, self.edges, set(self.outputs), self.isolated)
+
+    def build(self, depth: int, repeat: Repeat | None = None) -> list[Item]:
+        number = {comp: count for count, comps in enumerate(self.groups) for comp in comps}
+        inner, live_out = defaultdict(list), set(self.outputs)
+        for edge in self.edges:
+            if number[edge.writer] == number[edge.reader]:
+                inner[number[edge.writer]].append(edge)
+            else:
+                live_out.add(edge.writer.node)
+        writers, stored = (Counter(comp.node for comp in self.found.comps), self.found.stored)
+        context = KernelContext(
+            self.machine, self.budget, self.buffers, stored, live_out, writers, repeat
+        )
+        region = Region(
+            0,
+            self.groups,
+            self.edges,
+            self.isolated,
+            stored,
+            live_out,
+            self.buffers.name,
+            self.enclosing,
+        )
+        order: list[Item] = []
+        for count, comps in enumerate(self.groups):
+            if comps[0].kind is Kind.LOOP:
+                order += self._loop(comps[0], depth)
+            elif comps[0].kind is Kind.CALL:
+                order.append(self._call(comps[0].node, depth))
+            else:
+                kernel = build_kernel(comps, inner[count], context)
+                order.append(replace(kernel, depth=depth, region=region._replace(number=count)))
+        return order
+
+    def _inner(self, node: Node, outputs: list[Node], budget: FusionBudget) -> "_Block":
+        return replace(self, outputs=outputs, budget=budget, enclosing=(*self.enclosing, node))
+
+    def _loop(self, comp: Computation, depth: int) -> list[Item]:
+        ir.check_nesting(depth + 1)
+        loop, buffers, (body, spec) = comp.node, self.buffers, comp.node.params
+        inputs, outputs = loop_steps.prepared_body(loop, depth)
+        outside = (*(x.node for x in comp.operands), *comp.written)
+        buffers.assign((*inputs, *outputs), map(buffers.buffer, outside))
+        block = self._inner(loop, outputs, self.budget)
+
+        count = product(body.parameters[0].shape) if spec.predicated else 0
+        start = program.slot(depth) * count
+        flags = Access(buffers.buffer(outputs[0]), start) if spec.predicated else None
+        repeat = Repeat(depth, spec.length, flags, count, [])
+        carries = list(zip(inputs[: body.carries], outputs, strict=False))
+        comps, *others = block.groups
+        stops_by_row = flags is not None and comps[0].row is not None
+        is_split = others or block.isolated or (stops_by_row and body.parameters[0].ndim != 1)
+        if is_split or not loop_steps.tiles_are_independent(comps, carries):
+            return [repeat._replace(body=block.build(depth + 1))]
+        if flags and stops_by_row:
+            repeat = repeat._replace(flags=flags._replace(offset=start + FIRST), flag_count=ROWS)
+        return block.build(depth, repeat)
+
+    def _call(self, call: Node, depth: int) -> program.Invocation:
+        if (key := (call.params.body, depth)) not in self.functions:
+            self.functions[key] = self._function(call, depth)
+        parts = map(views.contiguous_part, (*call.operands, *ir.results(call)))
+        arguments = [Access(self.buffers.buffer(array), offset) for array, offset in parts]
+        return program.Invocation(self.functions[key], arguments)
+
+    def _function(self, call: Node, depth: int) -> Function:
+        body, name = call.params
+        inputs, outputs = body.opened()
+        budget, outputs = choose_budget(outputs), prepare(outputs)
+        outputs = _distinct_arrays(outputs, own=set(ir.dependents(outputs, inputs)))
+        frame = Buffer(f"{name}_frame", INT64, (len(inputs) + len(outputs),), Space.TEMPORARY)
+        roles = [("in", Space.ARGUMENT)] * len(inputs) + [("out", Space.RESULT)] * len(outputs)
+        arrays = [
+            Buffer(f"{name}_{role}{place}", x.dtype, x.shape, space, place, frame=frame)
+            for place, (x, (role, space)) in enumerate(zip((*inputs, *outputs), roles, strict=True))
+        ]
+        self.buffers.assign((*inputs, *outputs), arrays)
+        return Function(name, arrays, frame, self._inner(call, outputs, budget).build(depth))
+
+
+def _distinct_arrays(outputs: Sequence[Node], own: set[Node] | None = None) -> list[Node]:
+    """For each output, a node of its own that is computed straight into the result's memory. Any
+    but a body's `own` nodes may be computed outside it too."""
+    arrays: dict[Node, None] = {}
+    for node in outputs:
+        while node.op is ir.RESHAPE or ir.only_adds_or_drops_ones(node):
+            node = node.operands[0]
+        is_shared = node in arrays or (own is not None and node not in own)
+        if is_shared or not node.operands or views.is_view(node):
+            node = Node(ir.CAST, (node,), ir.CAST.Params(node.dtype))  # not interned, so it stays
+        arrays[node] = None
+    return list(arrays)

@@ -1,0 +1,115 @@
+"""Schedules for a CPU: a task is one thread, whose tiles stay in its own caches."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphc.ir import Kind
+from graphc.loops.program import Buffer, Kernel
+from graphc.schedule.computations import Computation
+from graphc.schedule.machines.machine import (
+    VECTOR,
+    Lanes,
+    NestFacts,
+    TileShape,
+    has_products,
+    routine_row,
+    rows_are_last_anyway,
+    sides,
+)
+from graphc_runtime.sizes import Size, estimate, product
+
+BLAS_SIDE = 192  # from about this size, a BLAS's packing of the operands is repaid
+FIRST_LEVEL_BYTES = 24 * 1024
+LONGEST_RUN = 256  # of rows in a tile, and of elements that one register sums
+TASK_WORK = 300_000  # operations on 32-bit lanes that repay handing a task to another thread
+
+
+@dataclass
+class Cpu:
+    cache_bytes: int = 512 * 1024  # of the largest cache that a core has to itself
+    tiling: bool = True
+    has_blas: bool = True  # and LAPACK
+    has_atomics = False
+    shares_stages = True
+    packs_operands = True
+    widest_staged = 8192
+    routine_tile = TileShape(256, 256)
+
+    def lane_count(self, lane_bits: int) -> int:
+        return 256 // lane_bits
+
+    @property
+    def has_plain_routines(self) -> bool:
+        return not self.has_blas
+
+    def is_isolated(self, comp: Computation) -> bool:
+        if comp.kind is Kind.ROUTINE:
+            return True
+        lengths = sides(comp)
+        return bool(lengths) and lengths[0] >= BLAS_SIDE and lengths[2] < 8 * lengths[1]
+
+    def isolated_row(self, comp: Computation) -> int | None:
+        """Tasks share out the result, so that none needs partials."""
+        if comp.kind is Kind.ROUTINE:
+            return routine_row(comp)
+        return max(range(comp.node.ndim), key=lambda axis: estimate(comp.domain[axis]))
+
+    def tile_shape(self, comps: list[Computation], rows_last: bool, row_bytes: int) -> TileShape:
+        length = self._tile_length(comps, rows_last, row_bytes)
+        # Rows of scratch that are a power of two apart would compete for a few sets of the cache.
+        return TileShape(length, length + VECTOR * (length % 64 == 0))
+
+    def _tile_length(self, comps: list[Computation], rows_last: bool, row_bytes: int) -> int:
+        """As many rows as keep the live values in cache. Products gain from long tiles, over which
+        they spread the loading of their weights; other work, from the first-level cache."""
+        first = comps[0]
+        if first.row is None:
+            return 1
+        rows, multiplies = first.domain[first.row], has_products(comps)
+        fits = (self.cache_bytes // 2 if multiplies else FIRST_LEVEL_BYTES) // max(1, row_bytes)
+        if self.is_isolated(first):
+            length = 8 * BLAS_SIDE
+        elif rows_last or rows_are_last_anyway(comps):
+            length = min(LONGEST_RUN, fits // (2 * VECTOR) * 2 * VECTOR)
+            length = max(length, 4 * VECTOR if multiplies else VECTOR)
+        elif multiplies:
+            length = _rows_for_products([comp for comp in comps if comp.kind is Kind.PRODUCT])
+        else:
+            length = max(1, min(32, fits))
+        return min(length, -(-rows // VECTOR) * VECTOR) if isinstance(rows, int) else length
+
+    def lanes(self, nest: NestFacts, threads: int) -> Lanes:
+        return Lanes(LONGEST_RUN)
+
+    def finish(self, kernel: Kernel, comps: list[Computation], packed: Sequence[Buffer]) -> None:
+        """Decide how many tasks the rows are worth. Each pays for its own partials and copies."""
+        work: Size = sum(product(s.domain) * _time(s) * (s.lane_bits // 32) for s in comps)
+        if kernel.repeat:
+            work *= 100 if kernel.repeat.length is None else kernel.repeat.length
+        private = [*(join.partial for join in kernel.joins), *packed]
+        overhead: Size = sum(product(buffer.shape) for buffer in private) * 16
+        kernel.tasks = work // (TASK_WORK + overhead)
+        # Where tasks are cheap, more of them even out the threads' loads.
+        packs_again = has_products(comps) and self.is_isolated(comps[0])
+        is_cheap = 200 * estimate(overhead) < estimate(work) and not packs_again
+        kernel.tasks_per_thread = 4 if is_cheap and estimate(kernel.partial_bytes) < 2**18 else 1
+        along_lanes = kernel.rows_last or any(s.row == s.node.ndim - 1 for s in comps)
+        kernel.granule = VECTOR if along_lanes and kernel.tile % VECTOR == 0 else 1
+
+
+def _rows_for_products(products: list[Computation]) -> int:
+    """Enough rows to spread the loading of a weight over. Where each row brings many vectors to
+    it, such as one for each derivative, fewer will do."""
+    heaviest = max(products, key=lambda comp: estimate(comp.work))
+    *others, _, _ = sorted(estimate(n) for a, n in enumerate(heaviest.domain) if a != heaviest.row)
+    if sides(heaviest)[0] >= BLAS_SIDE:
+        return 96
+    sharing = Counter(x.node for comp in products if comp.terms == 1 for x in comp.operands)
+    vectors = max(1, math.prod(others)) * (2 if max(sharing.values(), default=0) > 4 else 1)
+    return max(1, 48 // vectors, min(6, 192 // vectors))
+
+
+def _time(comp: Computation) -> int:
+    return comp.cost if comp.kind is Kind.PRODUCT else comp.cost + 2 * len(comp.reads)

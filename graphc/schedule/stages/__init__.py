@@ -1,0 +1,1 @@
+"""The builders of one kernel and of each kind of stage in it."""

@@ -1,0 +1,299 @@
+"""Loop nests: computations of one domain in one set of loops, with as many outputs as they have.
+
+Sums stay about as accurate as pairwise ones: no accumulator takes more than `RUN` plain additions
+before it is added to another by a compensated sum.
+"""
+
+import functools
+import math
+from collections import Counter
+
+from graphc import ir
+from graphc.ir import Kind
+from graphc.loops import program
+from graphc.loops.program import (
+    Access,
+    Across,
+    ActiveLanes,
+    AddTo,
+    Assign,
+    Buffer,
+    Let,
+    Literal,
+    Load,
+    Local,
+    Loop,
+    Operation,
+    Role,
+    Stage,
+    Statement,
+    Store,
+    own,
+)
+from graphc.schedule.computations import Computation
+from graphc.schedule.machines.machine import NestFacts
+from graphc.schedule.stages.context import KernelBuilder, fill, over_buffers, scratch_like
+from graphc.schedule.stages.values import Values, loop_variable
+from graphc.schedule.views import Element, each
+
+RUN = 64
+STRIDED = 6  # what a strided access costs, in vector operations
+
+
+def nest(comps: list[Computation], builder: KernelBuilder, description: str) -> list[Stage]:
+    return _Nest(comps, builder).stages(description)
+
+
+class _Nest:
+    def __init__(self, comps: list[Computation], builder: KernelBuilder) -> None:
+        self.comps, self.builder, self.tiles = comps, builder, builder.tiles
+        self.own = {comp.node for comp in comps}
+        self.first = first = comps[0]
+        self.lane_bits = max(comp.lane_bits for comp in comps)
+        self.scanned = first.node.params.axis if first.kind is Kind.RECURRENCE else None
+        axes = [axis for axis in range(len(first.domain)) if axis != self.scanned]
+        self.lane = min(reversed(axes), key=self._cost_of_lanes, default=None)
+        self.outer = [axis for axis in axes if axis != self.lane]
+        inner = self.lane if self.scanned is None else self.scanned
+        self.values = Values(first, self.lane, inner, builder)
+        self.sharing = builder.context.machine.lanes(self._facts(), builder.kernel.threads)
+        self.is_blocked = any(map(self._needs_blocks, comps))
+        self.before: list[Statement] = []  # the whole nest
+        self.after: list[Statement] = []
+        self.start: list[Statement] = []  # each run of the lanes' loop
+        self.joined: list[Statement] = []
+        self.end: list[Statement] = []
+        self.copies: list[
+            Computation
+        ] = []  # of totals that were formed in scratch, to their buffers
+
+    def stages(self, description: str) -> list[Stage]:
+        builders = {
+            Kind.MAP: self._map,
+            Kind.COPY: self._copy,
+            Kind.REDUCE: self._reduce,
+            Kind.SCATTER: self._scatter,
+            Kind.RECURRENCE: self._recurrence,
+        }
+        for comp in self.comps:
+            builders[comp.kind](comp)
+        body = [*self.before, *self._loops(), *self.after]
+        stage = Stage(description, body, self.lane_bits, self.sharing.width, self.sharing.group)
+        copies = (nest([copy], self.builder, "Store the total") for copy in self.copies)
+        return [stage, *(stage for stages in copies for stage in stages)]
+
+    def _cost_of_lanes(self, axis: int) -> float:
+        """The time for each element, if lanes ran along this axis."""
+        operations = sum(comp.cost for comp in self.comps) + STRIDED * self._strided[axis]
+        reductions = sum(s.kind is Kind.REDUCE and axis in s.summed_axes for s in self.comps)
+        length = max(1, self.tiles.longest(self.first, axis))
+        vectors = math.ceil(length / self.builder.context.machine.lane_count(self.lane_bits))
+        return ((operations + 2) * (vectors + 0.25) + 8 * reductions) / length
+
+    @functools.cached_property
+    def _strided(self) -> Counter[int]:
+        """For each axis, how many of the nest's accesses are not contiguous along it."""
+        touched = {x: comp for comp in self.comps for x in comp.reads if x.node not in self.own}
+        touched |= {s.target: s for s in self.comps if s.node in self.builder.needs_memory}
+        return Counter(
+            axis
+            for location in map(self.tiles.locate, touched, touched.values())
+            for axis, stride in enumerate(location.strides)
+            if stride not in ((1,) if location.computed else (0, 1))
+        )
+
+    def _facts(self) -> NestFacts:
+        # A scatter's additions are atomic wherever a task has several threads.
+        summed = {a for comp in self.comps if comp.kind is Kind.REDUCE for a in comp.summed_axes}
+        return NestFacts(
+            length=1 if self.lane is None else self.tiles.longest(self.first, self.lane),
+            lane_bits=self.lane_bits,
+            cost=sum(comp.cost for comp in self.comps),
+            is_contiguous=self.lane is not None and not self._strided[self.lane],
+            independent={
+                a: self.tiles.longest(self.first, a) for a in self.outer if a not in summed
+            },
+        )
+
+    def _loops(self) -> list[Statement]:
+        body = self.values.body
+        if self.scanned is not None:
+            body = self._scan(body)
+        elif self.lane is None:
+            return _once([*self.values.invariant, *body])
+        else:
+            body = [*self.values.invariant, *self._lanes(body)]
+        for axis in reversed(self.outer):
+            extent = self.tiles.extent(self.first, axis)
+            role = Role.PARALLEL if axis == self.sharing.spread else Role.SERIAL
+            body = [Loop(loop_variable(self.first, axis), 0, (extent,), role, body)]
+        return body
+
+    def _lanes(self, body: list[Statement]) -> list[Statement]:
+        if self.lane is None:
+            return _once(body)
+        variable, extent = (
+            loop_variable(self.first, self.lane),
+            self.tiles.extent(self.first, self.lane),
+        )
+        role = (
+            Role.EXACT_LANES
+            if any(map(_needs_exact_lanes, program.statements(body)))
+            else Role.LANES
+        )
+        end = [*self.joined, *_once(self.end)]
+        if not self.is_blocked:
+            return [*self.start, Loop(variable, 0, (extent,), role, body), *end]
+        block, length = own("block"), self.sharing.run
+        run = [*self.start, Loop(variable, block, (block + length, extent), role, body), *end]
+        return [Loop(block, 0, (extent,), Role.SERIAL, run, length)]
+
+    def _scan(self, body: list[Statement]) -> list[Statement]:
+        axis, _, backward = self.first.node.params
+        variable, extent = loop_variable(self.first, axis), self.first.domain[axis]
+        loop = Loop(variable, 0, (extent,), Role.SERIAL, body, -1 if backward else 1)
+        return self._lanes([*self.values.invariant, loop])
+
+    def _map(self, comp: Computation) -> None:
+        value = self.values.registers[comp.node] = self.values.compute(comp.target)
+        if comp.node in self.builder.needs_memory:
+            self.values.body.append(Store(self._target(comp), value))
+
+    def _copy(self, comp: Computation) -> None:
+        value = self.values.of(comp.operands[0])
+        self.values.body.append(Store(self._target(comp), value))
+
+    def _recurrence(self, comp: Computation) -> None:
+        values, carry = self.values, self.values.fresh(comp.node.dtype)
+        values.invariant.append(Let(carry, Literal(comp.node.params.first), is_mutable=True))
+        a, b = map(values.of, comp.operands)
+        values.body.append(Store(self._target(comp), carry))
+        product = values.apply(ir.MULTIPLY, a, carry)
+        values.body.append(Assign(carry, Operation(ir.ADD, (product, b))))
+
+    def _scatter(self, comp: Computation) -> None:
+        if comp.row in comp.summed_axes and self.builder.context.machine.has_atomics:
+            location = self.tiles.locate(comp.target, comp)
+            self.builder.kernel.cleared.append(location.buffer)
+        else:
+            location = self.tiles.locate(comp.target, comp, self._accumulator(comp))
+        count = len(comp.operands) // comp.terms
+        for start in range(0, len(comp.operands), count):
+            value, *indices = comp.operands[start : start + count]
+            access = self.values.indexed(location, indices)
+            self.values.body.append(AddTo(access, self.values.of(value)))
+
+    def _reduce(self, comp: Computation) -> None:
+        value = self.values.of(comp.operands[0])
+        is_across = self.lane in comp.summed_axes
+        if is_across:
+            value = self._across_lanes(comp, value)
+        code = self.end if is_across else self.values.body
+        additions = self._additions(comp)
+        if is_across and additions == 1 and comp.row not in comp.summed_axes:
+            code.append(Store(self._target(comp)._replace(is_single=True), value))
+            return
+        total, error = self._totals(comp, additions, is_across)
+        access = self._target(comp, total)._replace(is_single=is_across)
+        join = _reduction(comp).join
+        if join is ir.ADD:
+            code.append(AddTo(access, value, access._replace(buffer=error) if error else None))
+        else:
+            old, new = self.values.fresh(value.dtype), self.values.fresh(value.dtype)
+            code += [Let(old, Load(access)), Let(new, Operation(join, (old, value)))]
+            code.append(Store(access, new))
+
+    def _across_lanes(self, comp: Computation, value: Local) -> Local:
+        """Accumulate in a register while the lanes' loop runs; give the join of its lanes."""
+        reduction = _reduction(comp)
+        start = reduction.start(value.dtype)
+        register, live, total = (self.values.fresh(value.dtype) for _ in range(3))
+        self.start.append(Let(register, Literal(start), is_mutable=True))
+        self.values.body.append(Let(live, ActiveLanes(value, start)))
+        self.values.body.append(Assign(register, Operation(reduction.join, (register, live))))
+        self.joined.append(Let(total, Across(reduction.join, register)))
+        return total
+
+    def _totals(
+        self, comp: Computation, additions: float, is_across: bool
+    ) -> tuple[Buffer, Buffer | None]:
+        """The buffer to add to, and the one for its rounding errors if it needs one."""
+        is_rounded = _is_rounded_sum(comp)
+        if comp.row not in comp.summed_axes:
+            total = self._accumulator(comp)
+            if not is_rounded or additions <= RUN:
+                return total, None
+            error = scratch_like(total, "error")
+            self.before.append(fill(error))
+            self.after.append(over_buffers("settle", total, error))
+            return total, error
+        join = self.builder.partial(comp, keeps_error=is_rounded)
+        if join.error is None or is_across or not 4 < additions <= RUN:
+            return join.partial, join.error
+        run = scratch_like(join.partial, "run")
+        self.before.append(fill(run))
+        self.after.append(over_buffers("add_run", join.partial, join.error, run))
+        return run, None
+
+    def _accumulator(self, comp: Computation) -> Buffer:
+        """A dense buffer, set to the start of the reduction, that will reach the computation's
+        target."""
+        if comp.row in comp.summed_axes:
+            return self.builder.partial(comp).partial
+        if comp.node in self.tiles.scratch:
+            buffer = self.tiles.scratch[comp.node][0]
+        else:
+            stand_in = Element(
+                ir.variable("total", comp.node.dtype, comp.node.shape), comp.target.at
+            )
+            buffer = self.tiles.keep_in_scratch(
+                stand_in, comp, f"{self.builder.context.buffers.name(comp.node)}_total"
+            )
+            self.builder.context.stored.add(stand_in.node)
+            axes = [index.axis for index in comp.target.at]
+            copy = Computation(Kind.COPY, comp.node.shape, each(comp.node), [each(stand_in.node)])
+            copy.reads, copy.lane_bits = copy.operands, 8 * comp.node.dtype.itemsize
+            copy.row = None if comp.row is None else axes.index(comp.row)
+            self.copies.append(copy)
+        self.before.append(fill(buffer, _reduction(comp)))
+        return buffer
+
+    def _additions(self, comp: Computation) -> float:
+        """How many times one pass through the nest adds to each element of a reduction."""
+        count = 1.0
+        for axis in comp.summed_axes:
+            is_known = axis == comp.row or isinstance(comp.domain[axis], int)
+            length = self.tiles.longest(comp, axis) if is_known else math.inf
+            if axis == self.lane:
+                length = (
+                    (length + self.sharing.run - 1) / self.sharing.run if self.is_blocked else 1
+                )
+            count *= length
+        return count
+
+    def _needs_blocks(self, comp: Computation) -> bool:
+        if self.lane not in comp.summed_axes or self.lane == comp.row or not _is_rounded_sum(comp):
+            return False
+        return self.lane is not None and self.tiles.longest(comp, self.lane) > self.sharing.run
+
+    def _target(self, comp: Computation, buffer: Buffer | None = None) -> Access:
+        return self.values.access(self.tiles.locate(comp.target, comp, buffer))
+
+
+def _once(body: list[Statement]) -> list[Statement]:
+    return [Loop(own("once"), 0, (1,), Role.ONCE, body)] if body else []
+
+
+def _reduction(comp: Computation) -> ir.Reduction:
+    return comp.node.op if isinstance(comp.node.op, ir.Reduction) else ir.SUM
+
+
+def _is_rounded_sum(comp: Computation) -> bool:
+    return comp.node.op is ir.SUM and comp.node.dtype.kind == "f"
+
+
+def _needs_exact_lanes(statement: Statement) -> bool:
+    return bool(program.bounds_of(statement)) or any(
+        not access.is_padded and (access.stride != 0 or access.shift is not None)
+        for access in program.accesses(statement)
+    )

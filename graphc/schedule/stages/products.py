@@ -1,0 +1,275 @@
+"""Contractions as calls of a matrix product: `c[m, n] = sum over k of a[m, k] * b[k, n]`.
+
+Strides alone decide which axis is which, so one lowering serves both layouts of a tile. Lanes run
+along n, where `c` is contiguous; if instead both operands are contiguous along k, as they are for
+the adjoint of a weight, lanes run along k. Axes that do not fit these three are loops around it.
+"""
+
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from graphc.ir import other_axes
+from graphc.loops.program import (
+    ROWS,
+    Access,
+    Argument,
+    Buffer,
+    Loop,
+    OwnName,
+    Role,
+    RoutineCall,
+    Space,
+    Stage,
+    Statement,
+)
+from graphc.schedule.computations import Computation
+from graphc.schedule.machines.cpu import BLAS_SIDE
+from graphc.schedule.machines.machine import VECTOR
+from graphc.schedule.stages.context import KernelBuilder
+from graphc.schedule.stages.values import loop_variable
+from graphc.schedule.tiles import Location, copy_matrix
+from graphc_runtime.sizes import (
+    Polynomial,
+    Size,
+    estimate,
+    is_never_negative,
+    names,
+    product,
+    substitute,
+)
+
+MANY_ROWS = 256  # enough to repay copying a weight into the order that the product reads best
+
+
+class Matrix(NamedTuple):
+    start: Access
+    row: Size  # strides
+    column: Size
+
+
+class Term(NamedTuple):
+    a: Matrix
+    b: Matrix
+    c: Matrix
+
+
+class CallShape(NamedTuple):
+    """What terms must have in common to share a call."""
+
+    routine: str
+    m: Size
+    n: Size
+    k: Size
+    loops: tuple[tuple[Polynomial, Size], ...]
+    accumulates: bool
+    masked: int = 0  # 1 if a is, plus 2 if b is
+
+
+def products(comps: list[Computation], builder: KernelBuilder, description: str) -> list[Stage]:
+    """Products that differ only in the rows they apply one weight to become one call."""
+    calls: dict[Hashable, tuple[CallShape, list[Statement], list[list[Term]]]] = {}
+    for comp in comps:
+        kind = _PackedProduct if builder.context.machine.packs_operands else _Product
+        for form, copies, terms in kind(comp, builder).calls():
+            a, b, c = terms[0]
+            shared = [x if _is_weight(x) else x[1:] for x in (a, b)]
+            is_single = len(terms) == comp.terms == 1 and not (copies or form.accumulates)
+            key = (form, *shared, c[1:], c.start.buffer.dtype) if is_single else len(calls)
+            calls.setdefault(key, (form, copies, []))[2].append(terms)
+    body: list[Statement] = []
+    for form, copies, outputs in calls.values():
+        code = [*copies, _call(form, outputs, builder)]
+        for variable, extent in reversed(form.loops):
+            code = [Loop(variable, 0, (extent,), Role.SERIAL, code)]
+        body += code
+    return [Stage(description, body)]
+
+
+class Side(NamedTuple):
+    """Axes of a computation that memory lets a product take as one; the last varies fastest."""
+
+    axes: tuple[int, ...]
+    extent: Size
+    longest: int  # about the most that the extent can be
+
+
+class _Product:
+    def __init__(self, comp: Computation, builder: KernelBuilder) -> None:
+        self.comp, self.builder, self.tiles = comp, builder, builder.tiles
+        self.is_partial = comp.row in comp.summed_axes
+        partial = builder.partial(comp).partial if self.is_partial else None
+        self.result = self.tiles.locate(comp.target, comp, partial)
+        own = [{index.axis for index in x.at} for x in comp.operands[:2]]
+        free = [axis for axis in range(comp.node.ndim) if (axis in own[0]) != (axis in own[1])]
+        last = next(axis for axis in reversed(free) if self.result.strides[axis] == 1)
+        b_side = int(last in own[1])
+        locations = [self.tiles.locate(operand, comp) for operand in comp.operands]
+        self.a, self.b = locations[1 - b_side :: 2], locations[b_side::2]
+        self.masked = sum(2 if side == b_side else 1 for side in comp.masked)
+        self.m = self._side([x for x in free if x not in own[b_side]], [*self.a, self.result])
+        self.n = self._side([last], [])
+        self.k = self._side(list(comp.summed_axes), locations)
+        self.outer = other_axes(len(comp.domain), (*self.m.axes, *self.n.axes, *self.k.axes))
+
+    def calls(self) -> list[tuple[CallShape, list[Statement], list[Term]]]:
+        """The calls that add up to the computation, each with the copies that must come before
+        it."""
+        comp, c = self.comp, self._matrix(self.result, self.m, self.n)
+        groups: dict[tuple[str, object, object], tuple[list[Statement], list[Term]]] = {}
+        for left, right in zip(self.a, self.b, strict=True):
+            a, copies = self._matrix(left, self.m, self.k), list[Statement]()
+            routine, b = self._choose(a, self._matrix(right, self.k, self.n), copies)
+            group = groups.setdefault((routine, a[1:], b[1:]), ([], []))
+            group[0].extend(copies)
+            group[1].append(Term(a, b, c))
+        m, n, k = self.m.extent, self.n.extent, self.k.extent
+        kept = [axis for axis in self.outer if axis not in comp.summed_axes]
+        accumulates = self.is_partial or len(kept) < len(self.outer)
+        loops = self._loops(self.outer)
+        calls = [
+            (CallShape(key[0], m, n, k, loops, accumulates or count > 0, self.masked), *group)
+            for count, (key, group) in enumerate(groups.items())
+        ]
+        if accumulates and not self.is_partial:  # an empty product first, to write the zeros
+            zeros = CallShape("product", m, n, 0, self._loops(kept), False)
+            calls.insert(0, (zeros, [], [Term(c, c, c)]))
+        return calls
+
+    def _side(self, axes: list[int], locations: list[Location]) -> Side:
+        """The longest of some axes, with those that continue it in all these arrays."""
+        comp, longest = (self.comp, functools.partial(self.tiles.longest, self.comp))
+
+        def continues(outer: int, inner: int) -> bool:
+            size = comp.domain[inner]
+            return inner != comp.row and all(
+                x.strides[outer] == x.strides[inner] * size for x in locations
+            )
+
+        run = [max(axes, key=longest)]
+        for axis in (*axes, *reversed(axes)):
+            if axis not in run and continues(run[-1], axis):
+                run.append(axis)
+            elif axis not in run and continues(axis, run[0]):
+                run.insert(0, axis)
+        extent = product(self.tiles.extent(comp, axis) for axis in run)
+        return Side(tuple(run), extent, math.prod(map(longest, run)))
+
+    def _loops(self, axes: Sequence[int]) -> tuple[tuple[Polynomial, Size], ...]:
+        return tuple((loop_variable(self.comp, a), self.tiles.extent(self.comp, a)) for a in axes)
+
+    def _matrix(self, location: Location, row: Side, column: Side) -> Matrix:
+        offset, strides = location.offset, location.strides
+        for axis in self.outer:
+            offset += loop_variable(self.comp, axis) * strides[axis]
+        return Matrix(
+            Access(location.buffer, offset), strides[row.axes[-1]], strides[column.axes[-1]]
+        )
+
+    def _choose(self, a: Matrix, b: Matrix, copies: list[Statement]) -> tuple[str, Matrix]:
+        """The routine for a term, and its second operand once any `copies` have been made."""
+        if not self.builder.context.machine.is_isolated(self.comp):
+            return "product", b
+        return "grid_product" if self.comp.row is None else "tiled_product", b
+
+
+class _PackedProduct(_Product):
+    """For routines that read whole vectors, and so have needs of their operands' layout."""
+
+    def _choose(self, a: Matrix, b: Matrix, copies: list[Statement]) -> tuple[str, Matrix]:
+        shortest, middle, _ = sorted(side.longest for side in (self.m, self.n, self.k))
+        has_blas = self.builder.context.machine.has_blas
+        is_big = has_blas and shortest >= BLAS_SIDE // 2 and middle >= BLAS_SIDE
+        if is_big and self._suits_blas(a, self.m, self.k) and self._suits_blas(b, self.k, self.n):
+            return "blas_product", b
+        is_along_k = a.column == 1 and b.row == 1 and b.column != 1 and self.k.longest >= VECTOR
+        is_copy_repaid = self._is_reused(b) or (self.m.longest >= 64 and not self.is_partial)
+        if is_along_k and not is_copy_repaid:
+            return "dot_products", b
+        return "product", self._copy(b, copies) if self._needs_copy(b) else b
+
+    def _suits_blas(self, x: Matrix, row: Side, column: Side) -> bool:
+        """One stride must be 1, and the other must step over all that the first one covers."""
+
+        def covers(stride: Size, side: Side) -> bool:
+            whole = product(self.comp.domain[axis] for axis in side.axes)
+            return any(is_never_negative(stride - size) for size in (whole, self._room(side)))
+
+        return (x.column == 1 and covers(x.row, column)) or (x.row == 1 and covers(x.column, row))
+
+    def _room(self, side: Side) -> Size:
+        return substitute(side.extent, dict.fromkeys(names(ROWS), self.tiles.length))
+
+    def _is_reused(self, b: Matrix) -> bool:
+        is_fixed = _is_weight(b) and not self.outer and self.comp.row in self.m.axes
+        return is_fixed and estimate(product(self.comp.domain[a] for a in self.m.axes)) >= MANY_ROWS
+
+    def _needs_copy(self, b: Matrix) -> bool:
+        """The product reads whole vectors of `b`, which only scratch has room for."""
+        if b.start.buffer.space is Space.SCRATCH:
+            return b.column != 1
+        widths = (self.comp.domain[self.n.axes[0]], self._room(self.n))
+        is_whole = all(isinstance(width, int) and width % VECTOR == 0 for width in widths)
+        return b.column != 1 or not is_whole or self._is_reused(b)
+
+    def _copy(self, b: Matrix, copies: list[Statement]) -> Matrix:
+        source, packed = b.start.buffer, self.builder.packed
+        stride = (self._room(self.n) + VECTOR - 1) // VECTOR * VECTOR
+        if isinstance(stride, int) and stride % 128 == 0:
+            stride += VECTOR  # or its rows would all compete for a few sets of the cache
+        shape = self.k.extent, self.n.extent
+        is_fixed = _is_weight(b) and not self.outer and self.comp.row in self.m.axes
+        key = (b, shape) if is_fixed else object()
+        if key not in packed:
+            name = f"{source.name}_{'packed' if b.column == 1 else 'transposed'}"
+            packed[key] = Buffer(name, source.dtype, (self._room(self.k), stride), Space.SCRATCH)
+            copy = copy_matrix(Access(packed[key]), stride, b.start, (b.row, b.column), shape)
+            (self.builder.setup if is_fixed else copies).append(copy)
+        return Matrix(Access(packed[key]), stride, 1)
+
+
+def _is_weight(x: Matrix) -> bool:
+    """Whether a matrix is the same for every tile, and every step of a loop."""
+    return x.start.buffer.space is not Space.SCRATCH and not any(
+        isinstance(name, OwnName) for name in names(x.start.offset)
+    )
+
+
+def _call(form: CallShape, outputs: list[list[Term]], builder: KernelBuilder) -> RoutineCall:
+    a, b, c = outputs[0][0]
+    arguments: dict[str, Argument] = {
+        "outputs": len(outputs),
+        "terms": len(outputs[0]),
+        "m": form.m,
+        "n": form.n,
+        "k": form.k,
+        "a": [term.a.start for terms in outputs for term in terms],
+        "a_row": a.row,
+        "a_column": a.column,
+        "b": [term.b.start for terms in outputs for term in terms],
+        "b_row": b.row,
+        "b_column": b.column,
+        "c": [terms[0].c.start for terms in outputs],
+        "c_row": c.row,
+        "accumulates": int(form.accumulates),
+        "masked": form.masked,
+    }
+    if form.routine == "product" and builder.context.machine.packs_operands:
+        arguments["block"] = _block_height(form.m)
+    elif form.routine == "product":
+        longest = dict.fromkeys(names(ROWS), builder.tiles.length)
+        sides = (estimate(substitute(side, longest)) for side in (form.m, form.n))
+        share = len(outputs) * math.prod(sides) // builder.kernel.threads
+        # The elements that each thread holds in registers, as many as still leave none idle.
+        patch = {"patch_rows": 4 if share >= 4 else 2, "patch_columns": 4 if share >= 16 else 1}
+        arguments = {**patch, **arguments}
+    symbols = ("gemm",) if form.routine == "blas_product" else ()
+    return RoutineCall(form.routine, c.start.buffer.dtype, arguments, symbols)
+
+
+def _block_height(m: Size) -> int:
+    """How many rows to hold in registers: the last block repeats rows, so few should be left."""
+    if not isinstance(m, int):
+        return 6
+    return max(1, m) if m <= 6 else min((6, 5, 4), key=lambda block: -(-m // block) * (block + 0.4))

@@ -1,0 +1,182 @@
+"""The statements that compute elements inside one loop nest, each only once."""
+
+from __future__ import annotations
+
+from graphc import ir
+from graphc.ir import Index, Node
+from graphc.loops.program import (
+    FIRST,
+    Access,
+    Bound,
+    Checked,
+    Expression,
+    Inside,
+    Let,
+    Literal,
+    Load,
+    Local,
+    Operation,
+    Position,
+    Statement,
+    own,
+)
+from graphc.schedule import views
+from graphc.schedule.computations import Computation, parts
+from graphc.schedule.stages.context import KernelBuilder
+from graphc.schedule.tiles import Location
+from graphc.schedule.views import Element
+from graphc_runtime.dtypes import INT64, DType
+from graphc_runtime.sizes import Polynomial, Size, names
+
+
+def loop_variable(comp: Computation, axis: int) -> Polynomial:
+    return own("row" if axis == comp.row else "ijklm"[axis] if axis < 5 else f"i{axis}")
+
+
+class Values:
+    """Builds the body of the innermost loop, and before it what that loop does not change.
+
+    `computation` is any computation of the nest: they all have one domain. `inner` is the innermost
+    loop's axis and `lane` that of the lanes, which differ only in a recurrence.
+    """
+
+    def __init__(
+        self, comp: Computation, lane: int | None, inner: int | None, builder: KernelBuilder
+    ) -> None:
+        self.comp, self.lane, self.inner, self.tiles = (comp, lane, inner, builder.tiles)
+        self.stored, self.check_site = builder.context.stored, builder.context.buffers.site
+        self.numbers = builder.numbers
+        self.invariant: list[Statement] = []
+        self.body: list[Statement] = []
+        self.registers: dict[Node, Local] = {}  # what the nest's own computations have computed
+        self._known: dict[object, Local] = {}
+        self._fixed: set[Local] = set()  # those that the innermost loop does not change
+        self._varying: set[Local] = set()  # those that differ from lane to lane
+
+    def of(self, element: Element) -> Local:
+        node = element.node
+        if node in self.registers:
+            return self.registers[node]
+        if element not in self._known:
+            self._known[element] = (
+                self.load(element) if node in self.stored else self.compute(element)
+            )
+        return self._known[element]
+
+    def compute(self, element: Element) -> Local:
+        """An element from its parts, even if its node is stored."""
+        node, below = element.node, parts(element)
+        if node.op is ir.CONSTANT:
+            value = node.params.data[()]
+            return self._let(node.dtype, Literal(value), key=node)
+        if node.op is ir.SIZE:
+            return self._let(INT64, Position(node.params.size))
+        if node.op is ir.IOTA:
+            (index,) = element.at
+            stride = index.step if self._is_on_lanes(index) else 0
+            return self._let(INT64, Position(self._position(index), stride))
+        if node.op is ir.GATHER:
+            source = self.tiles.locate(views.in_memory(below[0], self.stored), self.comp)
+            if not source.computed:  # of a broadcast, along which it gathers
+                return self.of(below[0])
+            return self._let(node.dtype, Load(self.indexed(source, below[1:])))
+        if node.op is ir.PAD:
+            return self._padded(below[0])
+        if views.is_view(node):
+            return self.of(below[0])
+        operands = tuple(map(self.of, below))
+        if node.op is ir.INDEX_CHECK:
+            size, counts_back = node.params.size, not node.params.site.label_of
+            return self._let(INT64, Checked(operands[0], size, self.check_site(node), counts_back))
+        assert isinstance(node.op, ir.Elementwise), node
+        if node.op is ir.CAST and operands[0].dtype == node.dtype:
+            return operands[0]
+        return self._let(node.dtype, Operation(node.op, operands, node.params))
+
+    def load(self, element: Element) -> Local:
+        access = self.access(self.tiles.locate(element, self.comp))
+        axes = {None, *(index.axis for index in element.at)}
+        guards = [guard for guard in element.guards if guard[0].axis in axes]
+        return self._let(element.node.dtype, Load(access._replace(bounds=self._bounds(guards))))
+
+    def access(self, location: Location) -> Access:
+        offset = location.offset
+        for axis, stride in enumerate(location.strides):
+            if stride != 0:
+                offset += loop_variable(self.comp, axis) * stride
+        if self.lane is None:
+            return Access(location.buffer, offset, is_single=True)
+        is_padded = self.tiles.is_padded(location, self.comp, self.lane)
+        return Access(location.buffer, offset, location.strides[self.lane], is_padded)
+
+    def indexed(self, location: Location, indices: list[Element]) -> Access:
+        """The access to an element some of whose indices are computed."""
+        shift = None
+        for position, stride in location.computed.items():
+            term = self.of(indices[position])
+            if stride != 1:
+                term = self.apply(ir.MULTIPLY, term, self._let(INT64, Position(stride)))
+            shift = self.apply(ir.ADD, shift, term) if shift else term
+        varies = shift in self._varying
+        return self.access(location)._replace(shift=shift, shift_varies=varies, is_padded=False)
+
+    def apply(self, op: ir.Elementwise, *operands: Local) -> Local:
+        return self._let(operands[0].dtype, Operation(op, operands))
+
+    def fresh(self, dtype: DType) -> Local:
+        """A local for the caller to define."""
+        local = Local(next(self.numbers), dtype)
+        self._varying.add(local)
+        return local
+
+    def _padded(self, inner: Element) -> Local:
+        value, bounds = self.of(inner), self._bounds([inner.guards[-1]])
+        is_zero_outside = inner.node in self.stored and inner.node not in self.registers
+        return value if is_zero_outside else self._let(value.dtype, Inside(value, bounds))
+
+    def _bounds(self, guards: list[tuple[Index, Size]]) -> tuple[Bound, ...]:
+        return tuple(Bound(self._position(i), length, self._is_on_lanes(i)) for i, length in guards)
+
+    def _is_on_lanes(self, index: Index) -> bool:
+        return index.axis is not None and index.axis == self.lane
+
+    def _position(self, index: Index) -> Size:
+        if index.axis is None:
+            return index.offset
+        count = loop_variable(self.comp, index.axis) + (FIRST if index.axis == self.comp.row else 0)
+        return index.offset + count * index.step
+
+    def _let(self, dtype: DType, expression: Expression, key: object = None) -> Local:
+        key = key or (dtype, type(expression), expression)
+        if key in self._known:
+            return self._known[key]
+        local = self._known[key] = Local(next(self.numbers), dtype)
+        operands, sizes = _dependencies(expression)
+        used = {name for size in sizes for name in names(size)}
+
+        def counts_along(axis: int | None) -> bool:
+            return axis is not None and not used.isdisjoint(names(loop_variable(self.comp, axis)))
+
+        if counts_along(self.lane) or not self._varying.isdisjoint(operands):
+            self._varying.add(local)
+        # A check or a guarded read must not run unless the loop does.
+        may_move = not isinstance(expression, Checked | Inside) and len(sizes) <= 1
+        if may_move and not counts_along(self.inner) and self._fixed.issuperset(operands):
+            self._fixed.add(local)
+        (self.invariant if local in self._fixed else self.body).append(Let(local, expression))
+        return local
+
+
+def _dependencies(expression: Expression) -> tuple[list[Local], list[Size]]:
+    """The locals and the positions on which an expression's value depends."""
+    if isinstance(expression, Load):
+        access = expression.access
+        positions = [access.offset, *(bound.position for bound in access.bounds)]
+        return [access.shift] if access.shift else [], positions
+    if isinstance(expression, Operation):
+        return list(expression.operands), []
+    if isinstance(expression, Inside):
+        return [expression.operand], [bound.position for bound in expression.bounds]
+    if isinstance(expression, Checked):
+        return [expression.operand], []
+    return [], [expression.start] if isinstance(expression, Position) else []

@@ -1,0 +1,157 @@
+"""The shape of a kernel's tile, and where each element that the kernel touches lives.
+
+What passes between stages stays in a thread's scratch, one tile at a time. When rows are narrow,
+scratch arrays have the rows as their last axis, so that lanes run along the batch whatever the
+width; arguments and results are then transposed on their way in and out.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.ir import Kind, Node
+from graphc.loops.program import FIRST, ROWS, Access, Buffer, RoutineCall, Space
+from graphc.schedule import views
+from graphc.schedule.computations import Computation, root
+from graphc.schedule.machines.machine import TileShape
+from graphc.schedule.views import Element
+from graphc_runtime.dtypes import BOOL, CARRIERS
+from graphc_runtime.sizes import Shape, Size, estimate, product
+
+WIDE_ROW_BYTES = 224  # from here on, a row's own elements fill vectors well
+
+
+class Location(NamedTuple):
+    """An element's address: `offset`, plus each axis of the computation's domain times its
+    stride."""
+
+    buffer: Buffer
+    offset: Size
+    strides: list[Size]
+    computed: dict[int, Size]  # the stride of each index that is computed at run time
+
+
+class Tiles:
+    """The layout of one kernel. `home` gives the buffer of a node that outlives it."""
+
+    def __init__(
+        self, rows: Size | None, shape: TileShape, rows_last: bool, home: Callable[[Node], Buffer]
+    ) -> None:
+        self.rows, self.rows_last, self.home = rows, rows_last, home
+        self.length, self.pitch = shape.length, shape.pitch
+        # For each node in scratch: its buffer, and how many elements precede its row axis.
+        self.scratch: dict[Node, tuple[Buffer, Size | None]] = {}
+
+    def extent(self, comp: Computation, axis: int) -> Size:
+        return ROWS if axis == comp.row else comp.domain[axis]
+
+    def longest(self, comp: Computation, axis: int) -> int:
+        """About the most that `extent` can be."""
+        size = estimate(comp.domain[axis])
+        return min(size, self.length) if axis == comp.row else size
+
+    def keep_in_scratch(self, element: Element, comp: Computation, name: str) -> Buffer:
+        """Give the element's array a scratch buffer, with the rows of `computation` tiled."""
+        node, place = root(element.node), _row_place(element, comp)
+        buffer = Buffer(name, node.dtype, self._tile_shape(element, comp), Space.SCRATCH)
+        self.scratch[node] = buffer, place
+        return buffer
+
+    def locate(self, element: Element, comp: Computation, buffer: Buffer | None = None) -> Location:
+        """Where an element is: in scratch if it is kept there, else at home, or in `buffer`,
+        which has the layout that scratch would."""
+        kept, place = self.scratch.get(root(element.node), (None, None))
+        buffer = buffer or (kept if place == _row_place(element, comp) else None)
+        array_strides = views.strides(
+            self._tile_shape(element, comp) if buffer else element.node.shape
+        )
+        row_axis = _row_axis(element, comp)
+        if buffer and self.rows_last and row_axis is not None:
+            array_strides.insert(row_axis, array_strides.pop())
+        offset: Size = 0
+        computed: dict[int, Size] = {}
+        strides: list[Size] = [0] * len(comp.domain)
+        for index, stride in zip(element.at, array_strides, strict=True):
+            offset += index.offset * stride
+            if index.axis is not None and index.axis < 0:
+                computed[~index.axis] = index.step * stride
+            elif index.axis is not None:
+                strides[index.axis] += index.step * stride
+        if buffer is None and comp.row is not None:
+            offset += FIRST * strides[comp.row]
+        return Location(buffer or self.home(root(element.node)), offset, strides, computed)
+
+    def is_padded(self, location: Location, comp: Computation, lane: int) -> bool:
+        """Whether whole vectors along `lane` may be read and written, past the tile's end too."""
+        is_scratch = location.buffer.space is Space.SCRATCH
+        return is_scratch and self.rows_last and lane == comp.row and location.strides[lane] == 1
+
+    def transposed_copy(self, node: Node, inward: bool) -> RoutineCall:
+        """The copy of a tile between a node's home and its scratch buffer."""
+        buffer = self.scratch[node][0]
+        width = product(buffer.shape[:-1])
+        outside, inside = Access(self.home(node), FIRST * width), Access(buffer)
+        if inward:
+            return copy_matrix(inside, self.pitch, outside, (1, width), (width, ROWS))
+        return copy_matrix(outside, width, inside, (1, self.pitch), (ROWS, width))
+
+    def _tile_shape(self, element: Element, comp: Computation) -> Shape:
+        shape, axis = element.node.shape, _row_axis(element, comp)
+        if axis is None:
+            return shape
+        if self.rows_last:
+            return (*shape[:axis], *shape[axis + 1 :], self.pitch)
+        return ir.with_size(shape, axis, self.length)
+
+
+def copy_matrix(
+    to: Access,
+    to_stride: Size,
+    source: Access,
+    strides: tuple[Size, Size],
+    shape: tuple[Size, Size],
+) -> RoutineCall:
+    arguments = {"to": to, "to_row": to_stride, "from": source}
+    arguments |= {"from_row": strides[0], "from_column": strides[1]}
+    return RoutineCall(
+        "copy_matrix", to.buffer.dtype, {**arguments, "height": shape[0], "width": shape[1]}
+    )
+
+
+def puts_rows_last(comps: list[Computation]) -> bool:
+    """Whether lanes should run along the rows, judging by the widths at which most work is done."""
+    logarithm = weight = 0.0
+    for comp in comps:
+        others = [size for axis, size in enumerate(comp.domain) if axis != comp.row]
+        if comp.row is None or not all(isinstance(size, int) for size in others):
+            return False
+        every = (comp.target, *comp.operands)
+        if comp.kind is Kind.PRODUCT and all(ir.Index(comp.row) in x.at for x in every):
+            return False  # a matrix for each row
+        if (others and comp.row != len(comp.domain) - 1) or comp.kind is Kind.PRODUCT:
+            width = max(1, estimate(others[-1])) * comp.node.dtype.itemsize
+            logarithm += estimate(comp.work) * math.log(width / WIDE_ROW_BYTES)
+            weight += 1
+    return not weight or logarithm < 0
+
+
+def wants_staging(element: Element, comp: Computation, widest: int) -> bool:
+    """Whether, with the rows last, an array is better transposed through scratch than used at
+    home."""
+    node, width = element.node, product(element.node.shape[1:])
+    is_narrow = isinstance(width, int) and 1 < width <= widest // node.dtype.itemsize
+    # Booleans are transposed byte by byte, which only a mask over floats repays.
+    masks_floats = comp.node.dtype.kind == "f" and any(x.node.dtype.kind == "f" for x in comp.reads)
+    is_worth_it = masks_floats if node.dtype == BOOL else node.dtype not in CARRIERS
+    return is_narrow and is_worth_it and _row_axis(element, comp) == 0
+
+
+def _row_axis(element: Element, comp: Computation) -> int | None:
+    if comp.row is None or element.spans(comp.row, comp.domain) is None:
+        return None
+    return element.at.index(ir.Index(comp.row))
+
+
+def _row_place(element: Element, comp: Computation) -> Size | None:
+    return None if comp.row is None else element.spans(comp.row, comp.domain)

@@ -1,0 +1,148 @@
+"""Rewrites that leave only the forms of each primitive that kernels are good at."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from graphc import ir
+from graphc.ir import Node
+from graphc_runtime.dtypes import FLOAT64
+
+MOST_PADS = 8  # that do not overlap and are still summed as they stand
+# Each step that reads a concatenation waits for every part, so a longer one must have few readers.
+MOST_PARTS = 32
+
+Interval = tuple[int, int]  # a start and a stop along one axis
+
+
+def legalised(node: Node) -> Node | None:
+    operands = node.operands
+    if node.op.body(node):
+        return None
+    if operands and not node.members and any(0 in x.shape for x in (node, *operands)):
+        return _without_elements(node)
+    if node.op is ir.SLICE and is_long_concatenation(operands[0]):
+        return _from_parts(node)
+    if node.op is ir.COMBINATION and all(map(_is_narrowed_scatter, operands)):
+        return ir.cast(node.op.apply([x.operands[0] for x in operands], node.params), node.dtype)
+    return _side_by_side(node) if node.op is ir.COMBINATION else node.op.legalise(node)
+
+
+def _without_elements(node: Node) -> Node:
+    """The value of a node that is empty or has an empty operand. It needs no loop and no memory."""
+    op = node.op
+    return ir.full_like(node, op.start(node.dtype) if isinstance(op, ir.Reduction) else 0)
+
+
+def is_long_concatenation(node: Node) -> bool:
+    return node.op is ir.CONCATENATE and len(node.operands) > MOST_PARTS
+
+
+def _from_parts(node: Node) -> Node | None:
+    """A short slice of a long concatenation, taken from the few parts that it meets."""
+    (whole,), (axis, start, length, step) = node.operands, node.params
+    is_fixed = all(isinstance(size, int) for size in (start, length, whole.shape[axis]))
+    if not is_fixed or (axis, step) != (whole.params.axis, 1):
+        return None
+    offsets: list[Any] = ir.offsets(whole)
+    first, last = bisect_right(offsets, start) - 1, bisect_left(offsets, start + length)
+    if last - first > MOST_PARTS:
+        return None
+    parts = ir.concatenate(whole.operands[first:last], axis)
+    return ir.slice_axis(parts, axis, start - offsets[first], length)
+
+
+def _side_by_side(total: Node) -> Node:
+    """A sum of many pads, as a concatenation. The adjoint of a Python loop over `x[i]` is such a
+    sum, in which every element would otherwise test the bounds of every term."""
+    if total.op is not ir.COMBINATION:
+        return total
+    terms = ir.terms_of(total)
+    for axis, size in enumerate(total.shape):
+        intervals = _disjoint_intervals(total.operands, axis)
+        if len(intervals) <= MOST_PADS:
+            continue
+        inside: dict[Interval | None, list[tuple[float, Node]]] = {w: [] for w in intervals}
+        rest = []
+        for weight, term in terms:
+            if (interval := _interval(term, axis)) in inside:
+                inside[interval].append((weight, term.operands[0]))
+            else:
+                rest.append((weight, term))
+        parts, end = [], 0
+        for interval in intervals:
+            parts.append(
+                ir.full(0, total.dtype, ir.with_size(total.shape, axis, interval[0] - end))
+            )
+            parts.append(_side_by_side(ir.combine(inside[interval])))
+            end = interval[1]
+        joined = ir.pad(ir.concatenate(parts, axis), axis, 0, size)
+        return _side_by_side(ir.combine([(1.0, joined), *rest]))
+    return total
+
+
+def _interval(node: Node, axis: int) -> Interval | None:
+    """Where a pad along this axis puts its operand, if that is one fixed interval."""
+    if node.op is not ir.PAD or (node.params.axis, node.params.step) != (axis, 1):
+        return None
+    start, length = node.params.start, node.operands[0].shape[axis]
+    return (start, start + length) if isinstance(start, int) and isinstance(length, int) else None
+
+
+def _disjoint_intervals(terms: Sequence[Node], axis: int) -> list[Interval]:
+    """As many of the terms' intervals as do not overlap, in order."""
+    chosen: list[Interval] = []
+    for start, stop in sorted(
+        {w for x in terms if (w := _interval(x, axis))}, key=lambda w: w[::-1]
+    ):
+        if not chosen or chosen[-1][1] <= start:
+            chosen.append((start, stop))
+    return chosen
+
+
+def _is_narrowed_scatter(node: Node) -> bool:
+    inner = node.operands[0] if node.op is ir.CAST else node
+    return inner is not node and inner.op is ir.SCATTER_ADD and inner.dtype == FLOAT64
+
+
+def group_accumulations(outputs: list[Node]) -> list[Node]:
+    """Find the sums of contractions, or of scatters, that can accumulate into one array.
+
+    A weight's adjoint is such a sum, with a term for each derivative of the layer.
+    """
+    order = ir.topological(outputs)
+    uses = Counter([*outputs, *(operand for node in order for operand in node.operands)])
+    new: dict[Node, Node] = {}
+    for node in order:
+        new[node] = ir.rebuild(node, [new[operand] for operand in node.operands])
+        if node.op is not ir.COMBINATION:
+            continue
+        groups: dict[tuple[float, Hashable], list[Node]] = {}
+        for weight, term in ir.terms_of(node):
+            loops = _loops_of(term) if uses[term] == 1 else None
+            groups.setdefault((weight, loops or term), []).append(new[term])
+        if len(groups) < len(node.operands):
+            sums = [(weight, _accumulated(terms)) for (weight, _), terms in groups.items()]
+            new[node] = ir.inherit_origin(ir.combine(sums), node)
+    return [new[output] for output in outputs]
+
+
+def _accumulated(terms: list[Node]) -> Node:
+    ordered = sorted(terms, key=lambda term: term.sort_key)
+    return ir.ACCUMULATE(*ordered, weights=(1.0,) * len(terms)) if terms[1:] else terms[0]
+
+
+def oriented(contraction: Node) -> list[tuple[Node, ir.Axes]]:
+    """A contraction's operands with their labels, in an order that only the labels decide."""
+    pairs = zip(contraction.operands, contraction.params.operand_labels, strict=True)
+    return sorted(pairs, key=lambda pair: pair[1])
+
+
+def _loops_of(node: Node) -> Hashable | None:
+    """What two terms must have in common to share their loops."""
+    if node.op.kind is ir.Kind.PRODUCT:
+        return tuple((x.shape, labels) for x, labels in oriented(node))
+    if node.op.kind is ir.Kind.SCATTER:
+        return node.params, *(x.shape for x in node.operands)
+    return None

@@ -1,0 +1,127 @@
+"""Loop fusion: running only once what several loops compute.
+
+The derivative of a loop carries the loop's own values again: beside their tangents, or to stack
+them for the way back. Interning cannot see that, because the bodies differ. Two carries are
+*congruent* if they are equal at every step. A loop whose carries all have congruent ones in another
+loop is fused into that one, and adds only its ys.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from graphc import ir
+from graphc.ir import Node
+
+Classes = dict[Node, list[int]]  # for each loop, a number for each carry; congruent ones share it
+
+
+def fuse_loops(outputs: Sequence[Node]) -> list[Node]:
+    """The same values, from as few loops as congruent carries allow."""
+    order = ir.topological(outputs)
+    if sum(node.op is ir.LOOP for node in order) < 2:
+        return list(outputs)
+    # Loops that come after equally many others cannot depend on one another.
+    depths: dict[Node, int] = {}
+    groups: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in order:
+        depths[node] = max((depths[x] for x in node.operands), default=0) + (node.op is ir.LOOP)
+        is_repeating = node.op is ir.LOOP and not node.params.spec.is_branch
+        groups[(depths[node], node.params.spec) if is_repeating else node].append(node)
+    new: dict[Node, Node] = {}
+    for group in sorted(groups.values(), key=lambda x: (depths[x[0]], x[0].op is not ir.LOOP)):
+        rebuilt = [ir.rebuild(node, [new[x] for x in node.operands]) for node in group]
+        fused = _fused(list(dict.fromkeys(rebuilt))) if len(group) > 1 else {}
+        new.update(zip(group, (fused.get(node, node) for node in rebuilt), strict=True))
+    return [new[output] for output in outputs]
+
+
+def _fused(loops: list[Node]) -> dict[Node, Node]:
+    """What stands for each of the loops that are fused, among some that run alike."""
+    stand_ins = _StandIns()
+    classes = _congruence(loops, stand_ins)
+    groups: dict[Node, list[Node]] = {}
+    for loop in sorted(loops, key=lambda each: -len(set(classes[each]))):
+        leaders = (x for x in groups if _subsumes(classes[x], classes[loop], loop))
+        groups.setdefault(next(leaders, loop), []).append(loop)
+    fused: dict[Node, Node] = {}
+    for group in groups.values():
+        if len(group) > 1:
+            fused.update(zip(group, _joined(group, classes, stand_ins), strict=True))
+    return fused
+
+
+def _subsumes(leader: list[int], other: list[int], loop: Node) -> bool:
+    stops_alike = not loop.params.spec.predicated or leader[0] == other[0]
+    return bool(other) and stops_alike and set(other) <= set(leader)
+
+
+class _StandIns:
+    """Variables for the parameters of bodies: the same one wherever the value is the same."""
+
+    def __init__(self) -> None:
+        self._variables: dict[Hashable, Node] = {}
+
+    def of(self, key: Hashable, like: Node) -> Node:
+        if key not in self._variables:
+            self._variables[key] = ir.variable_like(like, "parameter")
+        return self._variables[key]
+
+    def inputs(self, loop: Node) -> tuple[dict[Node, Node], dict[Node, Node]]:
+        """For the slices of its xs, and for its constants."""
+        body = loop.params.body
+        _, xs, constants = body.split(list(zip(loop.operands, body.parameters, strict=True)))
+        return {x: self.of(("slice", x), p) for x, p in xs}, {
+            x: self.of(x, p) for x, p in constants
+        }
+
+    def outputs(self, loop: Node, carries: Sequence[Node]) -> list[Node]:
+        body = loop.params.body
+        _, xs, constants = body.split(loop.operands)
+        slices, fixed = self.inputs(loop)
+        outputs: list[Node] = body.at([*carries, *map(slices.get, xs), *map(fixed.get, constants)])
+        return outputs
+
+
+def _congruence(loops: list[Node], stand_ins: _StandIns) -> Classes:
+    """Carries that start alike are taken for congruent, until a step tells some of them apart."""
+    marks: dict[Node, Sequence[Hashable]] = {x: x.operands[: x.params.body.carries] for x in loops}
+    count = -1
+    while True:
+        numbers: dict[Hashable, int] = {}
+        classes = {x: [numbers.setdefault(mark, len(numbers)) for mark in marks[x]] for x in loops}
+        if len(numbers) == count:
+            return classes
+        count = len(numbers)
+        for loop, own in classes.items():
+            carries = [
+                stand_ins.of((count, n), x) for n, x in zip(own, loop.operands, strict=False)
+            ]
+            marks[loop] = list(zip(own, stand_ins.outputs(loop, carries), strict=False))
+
+
+def _joined(group: list[Node], classes: Classes, stand_ins: _StandIns) -> list[Node]:
+    """The results of each loop, from one with the carries of the first and the ys of all."""
+    leader = group[0]
+    places = {loop: [classes[leader].index(number) for number in classes[loop]] for loop in group}
+    places[leader] = list(range(len(classes[leader])))
+    xs = {x: own for loop in group for x, own in stand_ins.inputs(loop)[0].items()}
+    bind = {own: x for loop in group for x, own in stand_ins.inputs(loop)[1].items()}
+    stacked: dict[Node, int] = {}
+    y_places: dict[Node, list[int]] = {}
+
+    def step(carries: list[Node], slices: list[Node]) -> tuple[list[Node], list[Node]]:
+        given, results = dict(zip(xs.values(), slices, strict=True)), {}
+        for loop, own in places.items():
+            outputs = stand_ins.outputs(loop, [carries[place] for place in own])
+            results[loop] = ir.substitute(outputs, given)
+            ys = results[loop][len(own) :]
+            y_places[loop] = [stacked.setdefault(y, len(stacked)) for y in ys]
+        return results[leader][: len(carries)], list(stacked)
+
+    initial = leader.operands[: len(classes[leader])]
+    last, ys = ir.loop(leader.params.spec, step, initial, list(xs), bind, is_finished=True)
+    ir.inherit_origin(last[0], min(group, key=lambda loop: loop.serial))
+    return [
+        ir.PACK(*(last[i] for i in places[loop]), *(ys[i] for i in y_places[loop]))
+        for loop in group
+    ]

@@ -1,0 +1,46 @@
+"""Which products fuse with which sums. The C and CUDA compilers are allowed to fuse none.
+
+A compiler would decide for each copy of an expression anew, and one node would get several values.
+Here it is decided in the graph: only a `combination` fuses, and those come from derivative rules
+and contractions, never from the user's own `+` or `sum`.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from graphc import ir
+from graphc.ir import Node
+
+
+def fuse_multiply_adds(outputs: Sequence[Node]) -> list[Node]:
+    """The outputs, with each combination as a chain of multiply-adds."""
+    order = ir.topological(outputs)
+    products, new = _read_only_by_combinations(order, outputs), dict[Node, Node]()
+    for node in order:
+        if node.op is ir.COMBINATION and node.dtype.kind == "f":
+            new[node] = ir.inherit_origin(_chain(node, products, new), node)
+        else:
+            new[node] = ir.rebuild(node, [new[x] for x in node.operands])
+    return [new[x] for x in outputs]
+
+
+def _read_only_by_combinations(order: list[Node], outputs: Sequence[Node]) -> set[Node]:
+    """The products whose rounded value nothing else needs."""
+    is_needed: dict[Node, bool] = defaultdict(bool, dict.fromkeys(outputs, True))
+    for node in order:
+        for position, x in enumerate(node.operands):
+            is_needed[x] |= node.op is not ir.COMBINATION or abs(node.params.weights[position]) != 1
+    return {node for node in order if node.op is ir.MULTIPLY and not is_needed[node]}
+
+
+def _chain(node: Node, products: set[Node], new: dict[Node, Node]) -> Node:
+    terms = ir.terms_of(node)
+    fusing = [(w, x) for w, x in terms if x in products or abs(w) != 1]
+    plain = [term for term in terms if term not in fusing] or [fusing.pop(0)]
+    total = ir.combine([(w, new[x]) for w, x in plain])
+    for weight, x in fusing:
+        if x in products:
+            total = ir.MULADD(*(new[factor] for factor in x.operands), total, sign=weight)
+        else:
+            total = ir.MULADD(ir.full_like(x, weight), new[x], total, sign=1.0)
+    return total

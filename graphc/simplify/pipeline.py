@@ -1,0 +1,78 @@
+"""The passes from graph to graph, in order.
+
+A graph is *finished* once no more derivatives will be taken of it; the NumPy target runs it so. It
+is then *prepared* for kernels, and so is each body in it, as `schedule/lowering.py` comes to that.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from graphc import ir
+from graphc.ir import Node
+from graphc.simplify import finishing, legalise, multiply_adds, narrow
+from graphc.simplify.double_buffering import double_buffer
+from graphc.simplify.inlining import inline_calls
+from graphc.simplify.loop_fusion import fuse_loops
+from graphc.simplify.pruning import prune_bodies
+from graphc.simplify.small_axes import unroll_small_axes
+from graphc_runtime.dtypes import Data
+
+Pass = Callable[[list[Node]], list[Node]]
+
+
+def finish(outputs: Sequence[Node], keeps_calls: bool = False) -> list[Node]:
+    """Without `keeps_calls`, every call is inlined."""
+    passes: dict[str, Pass] = {
+        "inline calls": partial(inline_calls, keeps_calls=keeps_calls),
+        "drop resting terms": finishing.drop_resting,
+        "mask contractions": _at_each_node(finishing.masked_contraction),
+        "drop hints": _at_each_node(lambda x: x.operands[0] if x.op.transparent else None),
+        "expand composites": _until_settled(lambda x: x.op.expand(x)),
+        "merge checks": finishing.merge_checks,
+        "prune and finish bodies": partial(prune, keeps_calls=keeps_calls),
+        "fuse loops": fuse_loops,
+    }
+    return _run(passes, outputs)
+
+
+def prepare(outputs: Sequence[Node], is_loop_body: bool = False) -> list[Node]:
+    passes: dict[str, Pass] = {
+        "double-buffer carries": _at_each_node(double_buffer),
+        "compute in carriers": _until_settled(narrow.in_carrier),
+        "scalarise small matrices": _at_each_node(lambda x: x.op.scalarise(x)),
+        "unroll small axes": partial(unroll_small_axes, is_loop_body=is_loop_body),
+        "legalise": _until_settled(legalise.legalised),
+        "group accumulations": legalise.group_accumulations,
+        "fuse multiply-adds": multiply_adds.fuse_multiply_adds,
+    }
+    return _run(passes, outputs)
+
+
+def prune(outputs: list[Node], keeps_calls: bool = False) -> list[Node]:
+    return prune_bodies(outputs, partial(finish, keeps_calls=keeps_calls))
+
+
+def compute(outputs: Sequence[Node]) -> list[Data]:
+    """The values of a graph whose variables all have values of their own."""
+    for assumption in ir.assumptions(ir.topological(outputs)):
+        assumption.check({})
+    return ir.evaluate(finish(outputs, keeps_calls=True), {}, {})
+
+
+@ir.as_a_pass()
+def _run(passes: dict[str, Pass], outputs: Sequence[Node]) -> list[Node]:
+    outputs = list(outputs)
+    if ir.is_checking():
+        ir.check_graph(outputs)
+    for name, run in passes.items():
+        before, outputs = outputs, run(outputs)
+        ir.check_pass(name, before, outputs)
+    return outputs
+
+
+def _at_each_node(rule: ir.Rewrite) -> Pass:
+    return partial(ir.rewrite, rule=rule)
+
+
+def _until_settled(rule: ir.Rewrite) -> Pass:
+    return partial(ir.rewrite_fully, rule=rule)
