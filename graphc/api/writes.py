@@ -17,6 +17,7 @@ import numpy as np
 from graphc import ir
 from graphc.ir import Node
 from graphc.tracing import Array, tracing
+from graphc.tracing.context import current_trace
 from graphc.tracing.indexable import Indexable
 from graphc.tracing.selection import NEW, Selection, Span
 from graphc.tracing.storage import IndexedStorage, Storage
@@ -104,6 +105,7 @@ class Functionalization:
         self._marks: dict[Node, Node] = {}
         with tracing():
             self.result = f(*map(self._passed, arguments, paths))
+            _replace_inlined_calls(self.result)
         self._written = list(filter(_is_written, self._copies))
         for each in self._written:
             self._require_alone(each)
@@ -250,6 +252,18 @@ class Functionalization:
             else:
                 new[node] = ir.rebuild(node, [new.get(x, x) for x in node.operands])
         return [new.get(x, x) for x in outputs], seen
+
+
+def _replace_inlined_calls(result: Any) -> None:
+    """See `api.calls`. Replacements serve the first function to return that has any use for
+    them."""
+    if (trace := current_trace()) and trace.replacements:
+        arrays = _arrays_in(result)
+        nodes = ir.substitute([x._node for x in arrays], trace.replacements)
+        for array, node in zip(arrays, nodes, strict=True):
+            if node is not array._node:
+                Array.__init__(array, node, array._weak)
+                trace.replacements = {}
 
 
 def call(

@@ -1,17 +1,32 @@
 """Whether a user's function is being traced, for each thread and each asynchronous task."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
 
 from graphc import ir
 from graphc_runtime.errors import TracingError
 
 # How many traces enclose the running code.
 DEPTH: ContextVar[int] = ContextVar("depth", default=0)
-_MADE: ContextVar[list[weakref.ref[ir.Node]] | None] = ContextVar("made", default=None)
 _COUNTED_EVERY = 2**14
+
+
+@dataclass
+class Trace:
+    """The side tables of the outermost trace."""
+
+    made: list[weakref.ref[ir.Node]] = field(default_factory=list)
+    calls: dict[Hashable, Any] = field(default_factory=dict)  # see `api.calls`
+    # For results of calls that were inlined, the `call` that is to stand for each.
+    replacements: dict[ir.Node, ir.Node] = field(default_factory=dict)
+
+
+_TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+current_trace = _TRACE.get
 
 
 def is_tracing() -> bool:
@@ -21,7 +36,7 @@ def is_tracing() -> bool:
 @contextmanager
 def tracing() -> Iterator[None]:
     """Within this, graphc's functions give Arrays even for NumPy data."""
-    outermost = None if DEPTH.get() else _MADE.set([])
+    outermost = None if DEPTH.get() else _TRACE.set(Trace())
     token = DEPTH.set(DEPTH.get() + 1)
     try:
         yield
@@ -33,14 +48,14 @@ def tracing() -> Iterator[None]:
     finally:
         DEPTH.reset(token)
         if outermost:
-            _MADE.reset(outermost)
+            _TRACE.reset(outermost)
 
 
 def count_node(node: ir.Node) -> None:
     """Refuse a trace as soon as the nodes that it still holds pass the limit."""
-    if (made := _MADE.get()) is None:
+    if (trace := current_trace()) is None:
         return
-    made.append(weakref.ref(node))
+    (made := trace.made).append(weakref.ref(node))
     if len(made) % _COUNTED_EVERY == 0:
         alive = [each for reference in made if (each := reference())]
         ir.check_size(len({*alive, *(x for each in alive for x in each.operands)}))
