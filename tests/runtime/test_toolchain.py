@@ -1,5 +1,6 @@
 """A compiler that is missing, fails, or is no longer needed."""
 
+import os
 import subprocess
 import sys
 
@@ -65,6 +66,15 @@ def test_a_failing_compiler_leaves_nothing_behind(cache, set_compiler, script, m
     with pytest.raises(gc.CompilerError, match=message):
         triple()
     assert not list(cache.iterdir())
+
+
+@pytest.mark.parametrize(("given", "used"), [("", "-O2"), (" -O0", "-O0"), (" -g -Os", "-Os")])
+def test_the_level_of_optimisation_can_be_chosen(set_compiler, monkeypatch, given, used):
+    set_compiler('#!/bin/sh\necho "$@"; exit 1')
+    monkeypatch.setenv("CC", os.environ["CC"] + given)
+    with pytest.raises(gc.CompilerError) as error:
+        triple()
+    assert [word for word in str(error.value).split() if word.startswith("-O")] == [used]
 
 
 def test_flags_that_would_change_values_are_refused(monkeypatch):

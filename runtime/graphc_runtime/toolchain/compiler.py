@@ -15,7 +15,7 @@ from graphc_runtime.toolchain.build import CachedBuild, Recipe, find_compiler, o
 # No fast-math. Only the source's own `muladd` fuses a product with a sum, and integers wrap.
 FLAGS = (
     *("-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fwrapv"),
-    *("-O2", "-fno-tree-vectorize", "-fPIC", "-shared", "-pipe", "-w"),
+    *("-fno-tree-vectorize", "-fPIC", "-shared", "-pipe", "-w"),
     "--param=iv-max-considered-uses=60",  # GCC's search is cubic in a loop's accesses
 )
 ADVICE = (
@@ -69,5 +69,7 @@ def _recipe(setting: str, search_path: str) -> Recipe:
     is_arm = platform.machine() in ("arm64", "aarch64")
     is_chosen = any(flag.startswith(("-march=", "-mcpu=")) for flag in compiler)
     machine = [] if is_chosen else ["-mcpu=native" if is_arm else "-march=native"]
-    command = (*compiler, *FLAGS, *machine, "program.c", "-o", "program.so", "-lm", "-pthread")
+    level = [] if any(flag.startswith("-O") for flag in compiler) else ["-O2"]
+    flags = (*level, *FLAGS, *machine)
+    command = (*compiler, *flags, "program.c", "-o", "program.so", "-lm", "-pthread")
     return Recipe(command, "program.c", "program.so", version + processor.identity(), ADVICE)
