@@ -1,6 +1,7 @@
 """Builds PyCUDA for this Python with no driver at hand. The result works with a real one too."""
 
 import os
+import shutil
 import sys
 import sysconfig
 import tempfile
@@ -11,6 +12,11 @@ from gpu_simulator.toolkit import Toolkit
 
 REQUIREMENT = "pycuda==2026.1"
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+# What includes Boost's headers. The first must stay first, since it defines NumPy's table.
+SOURCES = (
+    *("src/wrapper/wrap_cudadrv.cpp", "src/wrapper/mempool.cpp", "src/cpp/cuda.cpp"),
+    *("bpl-subset/*/libs/python/**/*.cpp", "bpl-subset/*/libs/thread/src/pthread/*.cpp"),
+)
 
 
 def pycuda_folder(toolkit: Toolkit) -> Path:
@@ -23,20 +29,34 @@ def _build(folder: Path, toolkit: Toolkit) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         source = _fetch_source(scratch)
+        _merge_sources(source)
         stub = ("-shared", "-x", "c", os.devnull, "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so")
         build_step("gcc", *stub, cwd=scratch)
         (source / "siteconf.py").write_text(_configuration(toolkit, stub_folder=scratch))
         # The stub is empty, so the linker would drop it. siteconf's flags come too late to say no.
         environment = os.environ | {"LDFLAGS": "-Wl,--no-as-needed"}
-        build_step(*PIP, "install", "--target", folder, source, env=environment)
+        if shutil.which("clang++"):  # which takes two thirds of the time of g++
+            environment |= {"CC": "clang", "CXX": "clang++"}
+        options = ("--no-build-isolation", "--no-compile", "--target", folder)
+        build_step(*PIP, "install", *options, source, env=environment)
 
 
 def _fetch_source(scratch: Path) -> Path:
-    build_step(*PIP, "download", "--no-deps", "--no-binary", "pycuda", REQUIREMENT, cwd=scratch)
+    options = ("--no-build-isolation", "--no-deps", "--no-binary", "pycuda")
+    build_step(*PIP, "download", *options, REQUIREMENT, cwd=scratch)
     source = scratch / "source"
     source.mkdir()
     build_step("tar", "-xf", *scratch.glob("*.tar.gz"), "--strip-components=1", "-C", source)
     return source
+
+
+def _merge_sources(source: Path) -> None:
+    """Into one translation unit, or most of the time goes on reading the same headers again."""
+    paths = [path for pattern in SOURCES for path in sorted(source.glob(pattern))]
+    includes = [f'#include "{path.rename(path.with_suffix(".part"))}"\n' for path in paths]
+    for path in paths:
+        path.touch()  # setup.py asks for some by name
+    paths[0].write_text("".join(includes))
 
 
 def _configuration(toolkit: Toolkit, stub_folder: Path) -> str:
