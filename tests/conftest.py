@@ -1,13 +1,16 @@
 """Fixtures for every test: a cache of its own, the targets, and a GPU for those marked `cuda`."""
 
 import functools
+import gc
+import os
 import re
 from pathlib import Path
 
 import pytest
 
+import graphc
 from gpu_simulator import activation
-from gpu_simulator.toolkit import find_nvcc
+from gpu_simulator.toolkit import find_nvcc, quick_flags
 
 pytest.register_assert_rewrite("checks")
 
@@ -16,6 +19,14 @@ CPU_TARGETS = ["numpy", "c"]
 
 # A CUDA program takes seconds to build. These test the front end or the CPU, in hundreds of them.
 WITHOUT_CUDA = ("api", "arrays", "derive", "runtime", "templates", "test_transforms.py")
+
+# These test what a program means, not how it is lowered, so their code is built the quickest way.
+MEANING_ONLY = (
+    *("api/", "arrays/", "derive/", "models/", "symbolic/", "linalg/test_every_function.py"),
+    *("special/test_tails.py", "test_chunks", "test_control.py", "test_find_nan.py"),
+    *("test_kinks.py", "test_nesting.py", "test_transforms.py"),
+)
+QUICK_C_FLAGS = "-Og -Dalways_inline=unused"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,6 +37,24 @@ def temporary_cache(tmp_path_factory):
         patch.setenv("GRAPHC_CHECK", "1")  # the checkers, after every pass
         patch.setenv("MPLBACKEND", "agg")
         yield
+
+
+@pytest.fixture(autouse=True)
+def quick_builds(request):
+    is_quick = request.path.relative_to(TESTS).as_posix().startswith(MEANING_ONLY)
+    with pytest.MonkeyPatch.context() as patch:
+        if is_quick and not request.config.getoption("--optimise-everywhere"):
+            load_bridge()
+            patch.setenv("CC", f"{os.environ.get('CC') or 'cc'} {QUICK_C_FLAGS}")
+            if request.node.get_closest_marker("cuda") and activation.is_simulated():
+                patch.setenv("NVCC_APPEND_FLAGS", quick_flags(), prepend=" ")
+        yield
+
+
+@functools.cache
+def load_bridge():
+    """The library that all programs share stays loaded, so it must have the usual flags."""
+    graphc.jit(abs)(1.0)
 
 
 @pytest.fixture
@@ -48,6 +77,7 @@ def simulator_variables():
 def pytest_addoption(parser):
     parser.addoption("--require-cuda", action="store_true", help="fail CUDA tests that would skip")
     parser.addoption("--cuda-everywhere", action="store_true", help="ignore WITHOUT_CUDA")
+    parser.addoption("--optimise-everywhere", action="store_true", help="ignore MEANING_ONLY")
 
 
 def pytest_configure(config):
@@ -83,6 +113,10 @@ def provide_gpu():
 def pytest_collection_modifyitems(items):
     """CUDA tests go last, so that the others can run while PyCUDA is being built."""
     items.sort(key=lambda item: item.get_closest_marker("cuda") is not None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would visit every module and test again
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -19,6 +19,11 @@ DYNAMIC_SHARED = re.compile(
     r"extern\s+__shared__\s+(?:__align__\(\w+\)\s*)?([\w :<>]+?)\s+(\w+)\s*\[\s*\]\s*;"
 )
 REPORT_LINE = re.compile(r"(?m)^(ptxas info|\s+\d+ bytes stack).*\n")
+# The guards of headers that no twin could use. Reading them is a third of a small build.
+UNREAD_HEADERS = (
+    "-D_GLIBCXX_BITS_SPECFUN_H",
+    *("-D__TEXTURE_INDIRECT_FUNCTIONS_H__", "-D__SURFACE_INDIRECT_FUNCTIONS_H__"),
+)
 
 
 def twin_flags() -> list[str]:
@@ -49,7 +54,7 @@ def main(nvcc: str, *arguments: str) -> int:
 
 def _build_image(nvcc: str, arguments: tuple[str, ...], source: Path, scratch: Path) -> int:
     reporting = () if _asks_for_report(arguments) else ("-Xptxas", "-v")
-    command = [nvcc, *arguments, *reporting, "--keep", "--keep-dir", scratch]
+    command = [nvcc, *arguments, *reporting, *UNREAD_HEADERS, "--keep", "--keep-dir", scratch]
     with _start_twin(arguments, source, scratch) as twin:
         real = subprocess.run(command, stderr=subprocess.PIPE, text=True)
         complaints = twin.communicate()[1]

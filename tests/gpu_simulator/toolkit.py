@@ -1,5 +1,6 @@
 """Finds the real nvcc, and through it the CUDA toolkit."""
 
+import functools
 import os
 import re
 import shutil
@@ -27,6 +28,12 @@ def find_toolkit() -> Toolkit:
     if nvcc is None:
         raise RuntimeError("nvcc was not found. Put the CUDA toolkit's on PATH, or set CUDACXX.")
     return Toolkit(os.path.abspath(nvcc), _headers(nvcc), _output(nvcc, "--version"))
+
+
+@functools.cache
+def quick_flags() -> str:
+    """Flags with which this nvcc builds sooner, for cubins that are never run."""
+    return "-Ofc=mid" if "--Ofast-compile" in _output(find_nvcc(), "--help") else ""
 
 
 def _headers(nvcc: str) -> Path:
