@@ -22,9 +22,13 @@ WITHOUT_CUDA = ("api", "arrays", "derive", "runtime", "templates", "test_transfo
 
 # These test what a program means, not how it is lowered, so their code is built the quickest way.
 MEANING_ONLY = (
-    *("api/", "arrays/", "derive/", "models/", "symbolic/", "linalg/test_every_function.py"),
-    *("special/test_tails.py", "test_chunks", "test_control.py", "test_find_nan.py"),
-    *("test_kinks.py", "test_nesting.py", "test_transforms.py"),
+    *("api/", "arrays/", "derive/", "models/", "symbolic/", "test_chunks", "test_control.py"),
+    *("test_find_nan.py", "test_kinks.py", "test_nesting.py", "test_transforms.py"),
+    "ir/test_primitives.py::test_batched_",
+    "linalg/test_every_function.py",
+    "linalg/test_linalg.py::test_derivatives_",
+    "special/test_functions.py::test_derivatives_",
+    "special/test_tails.py",
 )
 QUICK_C_FLAGS = "-Og -Dalways_inline=unused"
 
@@ -41,9 +45,9 @@ def temporary_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick_builds(request):
-    is_quick = request.path.relative_to(TESTS).as_posix().startswith(MEANING_ONLY)
+    name = f"{request.path.relative_to(TESTS).as_posix()}::{request.node.name}"
     with pytest.MonkeyPatch.context() as patch:
-        if is_quick and not request.config.getoption("--optimise-everywhere"):
+        if name.startswith(MEANING_ONLY) and not request.config.getoption("--optimise-everywhere"):
             load_bridge()
             patch.setenv("CC", f"{os.environ.get('CC') or 'cc'} {QUICK_C_FLAGS}")
             if request.node.get_closest_marker("cuda") and activation.is_simulated():
