@@ -8,6 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from graphc.functions import decorators
+from graphc.ir import node
+
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 SMALL = {"burgers.py": "--points 1000 --steps 100"}
@@ -37,6 +40,9 @@ def test_the_burgers_reference_solves_the_equation():
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_python_blocks(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # A page may define a primitive and a function, which no other test is to see.
+    monkeypatch.setattr(node, "PRIMITIVES", dict(node.PRIMITIVES))
+    monkeypatch.setattr(decorators, "FUNCTIONS", {})
     text, namespace = path.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for block in re.finditer(r"(?ms)^```python\n(.*?)^```", text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # tracebacks give the page's own line

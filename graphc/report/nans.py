@@ -249,7 +249,7 @@ def _within(finding: _Finding, loop: Node, turn: int, step: int, outputs: list[D
     spec, steps = loop.params.spec, finding.steps
     if spec.undoes and len(outputs) > 1:
         step = int(outputs[1].max())
-    if spec.undoes > 1 and steps:  # a stretch, which an endless loop reaches from the start
+    if spec.undoes > 1 and steps:  # a segment, which an endless loop reaches from the start
         inner, count = steps[-1]
         steps, step = steps[:-1], count + (step if inner.length or inner.undoes else 0)
     time = (finding.time[0], loop.serial, turn, *finding.time[1:])

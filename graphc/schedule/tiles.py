@@ -33,12 +33,12 @@ class Location(NamedTuple):
 
 
 class Tiles:
-    """The layout of one kernel. `home` gives the buffer of a node that outlives it."""
+    """The layout of one kernel. `outer` gives the buffer of a node that outlives it."""
 
     def __init__(
-        self, rows: Size | None, shape: TileShape, rows_last: bool, home: Callable[[Node], Buffer]
+        self, rows: Size | None, shape: TileShape, rows_last: bool, outer: Callable[[Node], Buffer]
     ) -> None:
-        self.rows, self.rows_last, self.home = rows, rows_last, home
+        self.rows, self.rows_last, self.outer = rows, rows_last, outer
         self.length, self.pitch = shape.length, shape.pitch
         # For each node in scratch: its buffer, and how many elements precede its row axis.
         self.scratch: dict[Node, tuple[Buffer, Size | None]] = {}
@@ -59,8 +59,8 @@ class Tiles:
         return buffer
 
     def locate(self, element: Element, comp: Computation, buffer: Buffer | None = None) -> Location:
-        """Where an element is: in scratch if it is kept there, else at home, or in `buffer`,
-        which has the layout that scratch would."""
+        """Where an element is: in scratch if it is kept there, else in its outer buffer, or in
+        `buffer`, which has the layout that scratch would."""
         kept, place = self.scratch.get(root(element.node), (None, None))
         buffer = buffer or (kept if place == _row_place(element, comp) else None)
         array_strides = views.strides(
@@ -80,7 +80,7 @@ class Tiles:
                 strides[index.axis] += index.step * stride
         if buffer is None and comp.row is not None:
             offset += FIRST * strides[comp.row]
-        return Location(buffer or self.home(root(element.node)), offset, strides, computed)
+        return Location(buffer or self.outer(root(element.node)), offset, strides, computed)
 
     def is_padded(self, location: Location, comp: Computation, lane: int) -> bool:
         """Whether whole vectors along `lane` may be read and written, past the tile's end too."""
@@ -88,10 +88,10 @@ class Tiles:
         return is_scratch and self.rows_last and lane == comp.row and location.strides[lane] == 1
 
     def transposed_copy(self, node: Node, inward: bool) -> RoutineCall:
-        """The copy of a tile between a node's home and its scratch buffer."""
+        """The copy of a tile between a node's outer buffer and its scratch buffer."""
         buffer = self.scratch[node][0]
         width = product(buffer.shape[:-1])
-        outside, inside = Access(self.home(node), FIRST * width), Access(buffer)
+        outside, inside = Access(self.outer(node), FIRST * width), Access(buffer)
         if inward:
             return copy_matrix(inside, self.pitch, outside, (1, width), (width, ROWS))
         return copy_matrix(outside, width, inside, (1, self.pitch), (ROWS, width))
@@ -137,8 +137,8 @@ def puts_rows_last(comps: list[Computation]) -> bool:
 
 
 def wants_staging(element: Element, comp: Computation, widest: int) -> bool:
-    """Whether, with the rows last, an array is better transposed through scratch than used at
-    home."""
+    """Whether, with the rows last, an array is better transposed through scratch than used
+    in place."""
     node, width = element.node, product(element.node.shape[1:])
     is_narrow = isinstance(width, int) and 1 < width <= widest // node.dtype.itemsize
     # Booleans are transposed byte by byte, which only a mask over floats repays.

@@ -120,8 +120,8 @@ def _plainer(node: Node) -> Node | None:
             for new, old in zip(outputs[: body.carries], node.operands, strict=False)
         ]
         return ir.PACK(*carries, *(ir.stack([y], 0) for y in outputs[body.carries :]))
-    is_guarded = node.op is ir.CONTRACTION and node.params.factors
-    return node.op.apply(node.operands, node.params._replace(factors=())) if is_guarded else None
+    is_masked = node.op is ir.CONTRACTION and node.params.factors
+    return node.op.apply(node.operands, node.params._replace(factors=())) if is_masked else None
 
 
 def _without_guards(node: Node) -> Node:

@@ -62,7 +62,7 @@ class KernelBuilder:
             if keeps_error
             else None
         )
-        self.kernel.joins.append(Join(reduction.join, self.tiles.home(node), buffer, error))
+        self.kernel.joins.append(Join(reduction.join, self.tiles.outer(node), buffer, error))
         return self.kernel.joins[-1]
 
     def finish(self) -> None:
