@@ -7,17 +7,7 @@ from graphc.codegen.expressions import scalar_type
 from graphc.codegen.source import Source, comment
 from graphc.codegen.statements import Dialect, indented
 from graphc.loops import program
-from graphc.loops.program import (
-    Access,
-    Argument,
-    Item,
-    Kernel,
-    Program,
-    Repeat,
-    RoutineCall,
-    Stage,
-    own,
-)
+from graphc.loops.program import Access, Argument, Item, Kernel, Repeat, RoutineCall, Stage, own
 from graphc_runtime.sizes import Size
 
 C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
@@ -27,7 +17,7 @@ SPECIALISED = ("product", "dot_products", "copy_matrix")
 
 
 class CSource(Source):
-    def __init__(self, loops: Program) -> None:
+    def __init__(self, loops: program.Program) -> None:
         super().__init__(loops, C, "")
         self.numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
         self.specialisations: dict[object, str] = {}

@@ -1,5 +1,6 @@
 """Graph to graph: tangents, adjoints, Jacobians and their parts, and batching."""
 
+# ruff: noqa: F401
 from graphc.derive.batching import batch
 from graphc.derive.diagonals import diagonal
 from graphc.derive.forward import tangents
@@ -7,18 +8,3 @@ from graphc.derive.gradients import check_mode, gradients
 from graphc.derive.jacobians import hessians, jacobians, laplacians
 from graphc.derive.partials import stands_for, substitute
 from graphc.derive.reverse import adjoints, transpose
-
-__all__ = [
-    "adjoints",
-    "batch",
-    "check_mode",
-    "diagonal",
-    "gradients",
-    "hessians",
-    "jacobians",
-    "laplacians",
-    "stands_for",
-    "substitute",
-    "tangents",
-    "transpose",
-]

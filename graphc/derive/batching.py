@@ -8,8 +8,8 @@ from graphc.derive.loop_batching import loop_batch
 from graphc.ir import Node
 from graphc_runtime.sizes import Size
 
-# Each is given `batch`, to run on the body.
-_BODY_RULES: dict[ir.Primitive, Callable[..., Node]] = {ir.LOOP: loop_batch, ir.CALL: call_batch}
+# The rule of a primitive with a body is this pass on that body, so it is given `batch`.
+_RULES: dict[ir.Primitive, Callable[..., Node]] = {ir.LOOP: loop_batch, ir.CALL: call_batch}
 
 
 @ir.as_a_pass()
@@ -22,7 +22,7 @@ def batch(outputs: Sequence[Node], values: Mapping[Node, Node], size: Size) -> l
         return batched.get(node) or ir.broadcast(node, (size, *node.shape), range(1, node.ndim + 1))
 
     for node in ir.dependents(outputs, values):
-        given, rule = (node, list(map(stacked, node.operands)), size), _BODY_RULES.get(node.op)
+        given, rule = (node, list(map(stacked, node.operands)), size), _RULES.get(node.op)
         result = rule(*given, batch) if rule else node.op.batch(*given)
         batched[node] = ir.inherit_origin(result, node)
     found = list(map(stacked, outputs))

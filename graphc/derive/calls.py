@@ -21,9 +21,8 @@ def call_tangent(node: Node, given: ir.MaybeNodes, around: Downstream, tangents:
     def rule(variables: list[Node], inputs: list[Node], directions: ir.MaybeNodes) -> list[Node]:
         outputs = body.at(inputs)
         later = Downstream(*(set(outputs if is_there else ()) for is_there in is_in))
-        slopes = tangents(
-            outputs, {x: t for x, t in zip(inputs, directions, strict=True) if t}, later
-        )
+        moving = {x: t for x, t in zip(inputs, directions, strict=True) if t}
+        slopes = tangents(outputs, moving, later)
         # To a transpose, every result of a call with a linear operand counts as linear.
         masks = ir.outlined(f"{name}_masks", list(map(ir.whole_mask, slopes)), variables)
         return list(map(ir.WITH_MASK, ir.outlined(f"{name}_tangent", slopes, variables), masks))
@@ -51,9 +50,7 @@ def call_transpose(
 def call_batch(node: Node, operands: list[Node], size: Size, batch: Transform) -> Node:
     body, name = node.params
     varies = tuple(not ir.is_repeated(x, 0) for x in operands)
-    values = [
-        x if v else ir.restrict(x, range(1, x.ndim)) for x, v in zip(operands, varies, strict=True)
-    ]
+    values = [ir.restrict(x, range(1, x.ndim)) if ir.is_repeated(x, 0) else x for x in operands]
 
     def rule(variables: list[Node], inputs: list[Node], _: ir.MaybeNodes) -> list[Node]:
         own, outputs = body.opened()

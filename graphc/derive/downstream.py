@@ -47,10 +47,8 @@ def prepared(
 
 def can_part_at(ends: Sequence[Node], outputs: Sequence[Node], x: Node) -> bool:
     """Whether the graph from `x` to `ends`, and that after them, can each be derived alone."""
-    downstream = downstream_of(ir.dependents(outputs, [x]), outputs)
-    bent, saturated = (
-        [y for y in ends if y in nodes] for nodes in (downstream.bent, downstream.saturated)
-    )
+    after = downstream_of(ir.dependents(outputs, [x]), outputs)
+    bent, saturated = ([y for y in ends if y in nodes] for nodes in (after.bent, after.saturated))
     return not (
         any(map(has_norm, ir.dependents(bent, [x])))
         or any(y.op is ir.NORM_ROOT and is_new_norm(y) for y in ir.dependents(outputs, ends))

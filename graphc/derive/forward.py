@@ -10,10 +10,7 @@ from graphc.derive.saturation import saturated_tangent
 from graphc.ir import Node
 
 # The rule of a primitive with a body is this pass on that body, so it is given `tangents`.
-_BODY_RULES: dict[ir.Primitive, Callable[..., Node]] = {
-    ir.LOOP: loop_tangent,
-    ir.CALL: call_tangent,
-}
+_RULES: dict[ir.Primitive, Callable[..., Node]] = {ir.LOOP: loop_tangent, ir.CALL: call_tangent}
 
 
 @ir.as_a_pass()
@@ -38,6 +35,6 @@ def tangents(
 def tangent_of(node: Node, given: ir.MaybeNodes, downstream: Downstream = NOTHING) -> Node | None:
     if not node.has_floats or not any(given) or 0 in node.shape:  # an empty array discards all
         return None
-    if rule := _BODY_RULES.get(node.op):
+    if rule := _RULES.get(node.op):
         return rule(node, given, downstream, tangents)
     return (saturated_tangent if node in downstream.saturated else node.op.tangent)(node, given)

@@ -102,7 +102,7 @@ def _backward(
 ) -> tuple[list[Node], list[Node]]:
     xs = [parts.operands[i] for i in parts.given]
     _, history = parts.loop(
-        spec, lambda x, slices: (parts.forward_step(x, slices), x), parts.initial, xs
+        spec, lambda now, x: (parts.forward_step(now, x), now), parts.initial, xs
     )
 
     def step(totals: list[Node], slices: list[Node]) -> tuple[list[Node], list[Node]]:
@@ -136,11 +136,8 @@ def _backward_while_predicated(
         first = ir.MAXIMUM(ir.plus(end, -SEGMENT), ir.zeros_like(end))
         states, _ = _run(parts, parts.initial, first, WHILE)
         count, bounded = ir.SUBTRACT(end, first), LoopSpec(SEGMENT, predicated=True)
-        return [
-            _is_positive(first),
-            first,
-            *_undo_segment(parts, states, count, bounded, totals, {}),
-        ], []
+        totals = _undo_segment(parts, states, count, bounded, totals, {})
+        return [_is_positive(first), first, *totals], []
 
     carries = Group([_is_positive(steps), steps], start)
     return parts.loop_back(WHILE._replace(undoes=SEGMENT), undo_last_segment, carries)[0][2:]
@@ -150,10 +147,8 @@ def _count_steps(parts: Transposition, spec: LoopSpec) -> Node:
     """The most that any instance takes."""
 
     def step(carries: list[Node], _: list[Node]) -> Pair:
-        return [
-            *parts.forward_step(carries[:-1]),
-            ir.ADD(carries[-1], ir.cast(carries[0], INT64)),
-        ], []
+        *states, count = carries
+        return [*parts.forward_step(states), ir.ADD(count, ir.cast(states[0], INT64))], []
 
     zero = ir.full(0, INT64, parts.initial[0].shape)
     counts = parts.loop(spec, step, [*parts.initial, zero])[0][-1]

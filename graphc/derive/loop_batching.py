@@ -69,10 +69,8 @@ def _stopped_where(predicate: Node, carries: Sequence[Node], outputs: Sequence[N
     """A body that keeps its carries while the scalar `predicate` is false."""
     quiet = _silenced(outputs, predicate)
     pairs = zip(quiet, carries, strict=False)
-    return [
-        *(ir.SELECT(_like(predicate, old), new, old) for new, old in pairs),
-        *quiet[len(carries) :],
-    ]
+    kept = [ir.SELECT(_like(predicate, old), new, old) for new, old in pairs]
+    return kept + quiet[len(carries) :]
 
 
 def _silenced(outputs: Sequence[Node], predicate: Node) -> list[Node]:

@@ -61,9 +61,8 @@ def derivative_loop(
             found = ir.substitute([*(ends[x] for x in own), *results], values)
             return found[: len(own)], found[len(own) :]
 
-        last, ys = ir.loop(
-            spec, advance, [starts[x] for x in own], [starts[x] for x in taken], bind
-        )
+        first, sources = [starts[x] for x in own], [starts[x] for x in taken]
+        last, ys = ir.loop(spec, advance, first, sources, bind)
         return dict(zip(own, last, strict=True)), dict(zip(results, ys, strict=True))
 
     if is_forward and not any(x.op.is_singular(x) for x in ir.with_bodies([original])):

@@ -33,15 +33,9 @@ def loop_tangent(
         results = ir.substitute(results, dict(zip(variables, values, strict=False)))
         return results[: len(states)], results[len(states) :]
 
-    last, ys = derivative_loop(
-        node,
-        spec,
-        step,
-        Group(initial, [given[i] for i in carries]),
-        Group(sliced, [given[i] for i in xs]),
-        dict(zip(body.split(variables)[2], constants, strict=True)),
-        is_forward=True,
-    )
+    groups = Group(initial, [given[i] for i in carries]), Group(sliced, [given[i] for i in xs])
+    bind = dict(zip(body.split(variables)[2], constants, strict=True))
+    last, ys = derivative_loop(node, spec, step, *groups, bind, is_forward=True)
     found = dict(zip(carries, last[body.carries :], strict=True))
     return ir.PACK(*(found.get(i) or ir.zeros_like(x) for i, x in enumerate(initial)), *ys)
 

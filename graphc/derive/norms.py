@@ -145,9 +145,8 @@ class _Regions:
         doubt = self._profiles.is_in_doubt(profile, is_bent, [square, *others])
         terms = [(1.0, ir.keep(doubt, self._at_rest(member, ir.UNKNOWN)))]
         if member.is_curved:
-            terms.append(
-                (1.0, ir.MULTIPLY(square, self._profiles.series(profile)(square, *others)))
-            )
+            series = self._profiles.series(profile)(square, *others)
+            terms.append((1.0, ir.MULTIPLY(square, series)))
         completed = _plus(self._new[y], self._is_zero(member), ir.combine(terms))
         return ir.inherit_origin(completed, member.norm)
 

@@ -21,9 +21,7 @@ from graphc_runtime.dtypes import DType
 
 Tangents = Callable[..., list[Node]]
 # One form for each profile, so that equal derivatives are one node.
-_forms: weakref.WeakValueDictionary[tuple[object, ...], ir.Derivatives] = (
-    weakref.WeakValueDictionary()
-)
+_forms = weakref.WeakValueDictionary[object, ir.Derivatives]()
 
 
 def parameter(position: int, dtype: DType) -> Node:
@@ -51,9 +49,8 @@ class Profiles(NamedTuple):
 
         def formula(orders: ir.Orders, *operands: Node) -> Node:
             k, *rest = orders
-            slope = ir.times(
-                1 / math.perm(2 * k + 2, k + 2), self._derivative(profile, [2 * k + 2, *rest])
-            )
+            even = self._derivative(profile, [2 * k + 2, *rest])
+            slope = ir.times(1 / math.perm(2 * k + 2, k + 2), even)
             return _at_zero(ir.keep(_is_finite(slope), slope), operands)
 
         return _forms.setdefault((profile.serial,), ir.Derivatives("norm", formula))
@@ -72,10 +69,8 @@ class Profiles(NamedTuple):
                 is_sure = ir.AND(is_sure, ir.OR(ir.equals(slope, 0), is_slight))
             return _at_zero(ir.cast(is_sure, profile.dtype), operands)
 
-        form = _forms.setdefault(
-            (profile.serial, is_bent), ir.Derivatives("norm", formula, lambda _: True)
-        )
-        return ir.equals(form(*operands), 0)
+        form = ir.Derivatives("norm", formula, lambda _: True)
+        return ir.equals(_forms.setdefault((profile.serial, is_bent), form)(*operands), 0)
 
     def _derivative(self, y: Node, orders: Sequence[int]) -> Node:
         for position, order in enumerate(orders):

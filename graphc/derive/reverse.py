@@ -2,7 +2,7 @@
 that results (Radul et al. 2023)."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from graphc import ir
 from graphc.derive.calls import call_transpose
@@ -10,10 +10,9 @@ from graphc.derive.forward import tangents
 from graphc.derive.loop_adjoints import loop_transpose
 from graphc.ir import Node
 
-_BODY_RULES: dict[ir.Primitive, Callable[..., dict[int, Node]]] = {
-    ir.LOOP: loop_transpose,
-    ir.CALL: call_transpose,
-}  # each is given `transpose`
+Shares = dict[int, Node]  # the cotangent of each linear operand, by position
+# The rule of a primitive with a body is this pass on that body, so it is given `transpose`.
+_RULES: dict[object, Callable[..., Shares]] = {ir.LOOP: loop_transpose, ir.CALL: call_transpose}
 
 
 @ir.as_a_pass()
@@ -42,10 +41,8 @@ def transpose(
     for node in reversed(order):
         cotangent = ir.add_terms(shares.pop(node, []))
         if node in members:
-            given = members.pop(node)
-            cotangent = ir.PACK(
-                *(given.get(i) or ir.full(0, *x) for i, x in enumerate(node.members))
-            )
+            zeros = (ir.full(0, dtype, shape) for dtype, shape in node.members)
+            cotangent = ir.PACK(*(members[node].get(i, zero) for i, zero in enumerate(zeros)))
         if cotangent is None or ir.is_zero(cotangent):
             continue
         if node.op is ir.RESULT:
@@ -59,10 +56,10 @@ def transpose(
     return found
 
 
-def _shares(node: Node, cotangent: Node, positions: list[int]) -> Mapping[int, Node]:
+def _shares(node: Node, cotangent: Node, positions: list[int]) -> Shares:
     if node.op is ir.BROADCAST:  # copies along an axis are summed, as are those in several readers
         return {0: ir.SUM(cotangent, ir.other_axes(node.ndim, node.params.to_axes))}
-    if rule := _BODY_RULES.get(node.op):
+    if rule := _RULES.get(node.op):
         given = {i: y for i, y in enumerate(ir.results(cotangent)) if not ir.is_zero(y)}
         return rule(node, given, positions, transpose)
     return node.op.cotangents(node, cotangent, positions)

@@ -69,12 +69,8 @@ class Rule:
         rule = self._transposed.setdefault((position, places), rule)
         operands = _with_cotangent(arguments, cotangent, places, len(graph.directions))
         shares = _body_transposed(graph, position, places, arguments, cotangent)
-        return {
-            place + 1: ir.CUSTOM_RULE(
-                share, *operands, rule=rule, position=i, batch_axes=batch_axes
-            )
-            for i, (place, share) in enumerate(zip(places, shares, strict=True))
-        }
+        ruled = _ruled(shares, operands, rule, batch_axes)
+        return {place + 1: share for place, share in zip(places, ruled, strict=True)}
 
 
 def is_linear(slope: Node, directions: Sequence[Node]) -> bool:
@@ -89,7 +85,7 @@ def is_linear(slope: Node, directions: Sequence[Node]) -> bool:
         terms = [x in vanishing for x in node.operands if x.has_floats]
         if ir.is_zero(node) or (terms and (all if is_sum else any)(terms)):
             vanishing.add(node)
-    others = {t: _fresh(t) for t in directions}
+    others = {t: ir.variable_like(t) for t in directions}
     derivative = _along(slope, others) or ir.zeros_like(slope)
     return slope in vanishing and not ir.dependents(prune([derivative]), directions)
 
@@ -131,8 +127,10 @@ def _body_transposed(
     graph: RuleGraph, position: int, places: Places, arguments: Sequence[Node], cotangent: Node
 ) -> list[Node]:
     values = dict(zip(graph.variables, arguments, strict=True))
-    values |= {graph.variables[place]: _fresh(arguments[place]) for place in places}
-    directions = {values[graph.variables[place]]: _fresh(arguments[place]) for place in places}
+    values |= {graph.variables[place]: ir.variable_like(arguments[place]) for place in places}
+    directions = {
+        values[graph.variables[place]]: ir.variable_like(arguments[place]) for place in places
+    }
     (body,) = ir.substitute([graph.values[position]], values)
     linear = _only_along(body, directions) or ir.zeros_like(body)
     return transpose([linear], [cotangent], list(directions.values()))
@@ -144,16 +142,19 @@ def _transposed(
     """The graph of `rule`: as the other arguments move, the transpose changes by the transpose
     of what the function's own rule gives."""
     variables, directions, values, slopes = graph
-    cotangent, change, count = _fresh(values[position]), _fresh(values[position]), len(directions)
+    cotangent, change, count = (
+        ir.variable_like(values[position]),
+        ir.variable_like(values[position]),
+        len(directions),
+    )
     still = {directions[place]: ir.zeros_like(directions[place]) for place in places}
     sources = [variables[place] for place in places]
     moved = adjoints(ir.substitute([slopes[position]], still), [cotangent], sources)
     moved = ir.substitute(moved, {x: ir.zeros_like(x) for x in sources})
     operands = _with_cotangent(variables, change, places, count)
-    own = [
-        ir.CUSTOM_RULE(share, *operands, rule=rule, position=i, batch_axes=batch_axes)
-        for i, share in enumerate(_body_transposed(graph, position, places, variables, change))
-    ]
+    own = _ruled(
+        _body_transposed(graph, position, places, variables, change), operands, rule, batch_axes
+    )
     return RuleGraph(
         _with_cotangent(variables, cotangent, places, count),
         _with_cotangent(directions, change, places, count),
@@ -162,8 +163,9 @@ def _transposed(
     )
 
 
-def _fresh(like: Node) -> Node:
-    return ir.variable_like(like, "direction")
+def _ruled(values: list[Node], operands: list[Node], rule: Rule, axes: int) -> list[Node]:
+    each = functools.partial(ir.CUSTOM_RULE, rule=rule, batch_axes=axes)
+    return [each(y, *operands, position=i) for i, y in enumerate(values)]
 
 
 def _batched(graph: RuleGraph, size: Size) -> RuleGraph:

@@ -101,9 +101,8 @@ class _Printer:
             name = self._functions[body] = self._distinct(call)
             names = {x: next(self._fresh) for x in body.parameters}
             yield printable(f"def {name}({_joined([f'{names[x]}: {x.type}' for x in names])}):"), ""
-            yield from (
-                (f"    {text}", note) for text, note in self.block(body.outputs, names, call)
-            )
+            for text, note in self.block(body.outputs, names, call):
+                yield f"    {text}", note
             yield f"    return {_joined([names[y] for y in body.outputs])}", ""
 
     def _distinct(self, node: Node) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphc.loops.program import Buffer, Invocation, Item, Kernel, Space, buffers, items
 from graphc_runtime.sizes import Size, product
@@ -24,10 +24,7 @@ def plan_kernel(kernel: Kernel) -> None:
 def plan_temporaries(order: list[Item]) -> Size:
     """Place the buffers that pass between kernels, and give their bytes."""
     touched = functools.cache(_touched)  # a function's kernels come up at each of its calls
-    moments = [
-        [b for x in items([item]) for b in (touched(x) if isinstance(x, Kernel) else _passed(x))]
-        for item in order
-    ]
+    moments = [[b for x in items([item]) for b in _used(x, touched)] for item in order]
     return _place([[b for b in used if b.space is Space.TEMPORARY] for used in moments])
 
 
@@ -35,9 +32,9 @@ def _touched(kernel: Kernel) -> list[Buffer]:
     return [*buffers(kernel.all_stages), *(join.result for join in kernel.joins)]
 
 
-def _passed(item: Item) -> list[Buffer]:
+def _used(item: Item, touched: Callable[[Kernel], list[Buffer]]) -> list[Buffer]:
     if not isinstance(item, Invocation):
-        return []
+        return touched(item) if isinstance(item, Kernel) else []
     return [item.function.frame, *(access.buffer for access in item.arguments)]
 
 

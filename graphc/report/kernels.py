@@ -46,10 +46,8 @@ def summaries(subject: Subject, lines: Lines) -> list[KernelSummary]:
         why, operations = reasons[id(region.edges)], work.operations(region)
         ranked = _ranked_lines(operations, region, lines)
         total: Size = sum(operation.arithmetic for operation in operations)
-        loops, apart = (
-            list(map(why.loop, region.enclosing)),
-            why.why_apart(region) if number else "",
-        )
+        loops = list(map(why.loop, region.enclosing))
+        apart = why.why_apart(region) if number else ""
         read, written = work.traffic(region)
         found.append(
             KernelSummary(

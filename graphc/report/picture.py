@@ -129,7 +129,10 @@ def _kernel_flow(subject: Subject, found: list[KernelSummary], lines: Lines) -> 
                 items.append(_Item(*about, takes, value(node), count))
         for read in (root(x.node) for comp in region.comps for x in comp.reads):
             is_constant = read.op is ir.CONSTANT
-            sources[value(read)] = "constant" if is_constant else region.name(read), read.type
+            sources[value(read)] = (
+                "constant" if is_constant else region.buffers.name(read),
+                read.type,
+            )
     arrays = [x for x in subject.program.arrays if x.space is Space.RESULT]
     pairs = zip(arrays, subject.signature.results, strict=True)
     return _Flow(items, sources, [(x.name, x.name, slot.type) for x, slot in pairs])
@@ -139,7 +142,7 @@ def _value(summary: KernelSummary, node: Node) -> Hashable:
     stored = summary.region.stored
     while node not in stored and isinstance(node.op, ir.Layout):
         node = node.operands[0]  # a view costs nothing, so it gets no box
-    return summary.region.name(root(node)) if node in stored else (summary.number, node)
+    return summary.region.buffers.name(root(node)) if node in stored else (summary.number, node)
 
 
 def _node_flow(subject: Subject, lines: Lines) -> _Flow:

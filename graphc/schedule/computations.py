@@ -26,6 +26,9 @@ REPEAT_COST = 3  # the cost allowed under a broadcast, which repeats it many tim
 LONGEST_CHAIN = 40  # of views, so that expressions stay shallow
 
 
+_OWN_COST = Kind.MAP, Kind.ROUTINE
+
+
 class Placement(ir.Primitive):
     """An array of which only one index along the first axis is written: with the operand."""
 
@@ -91,11 +94,7 @@ class Expression(NamedTuple):
 
     @property
     def cost(self) -> int:
-        return sum(map(cost, self.operations))
-
-
-def cost(node: Node) -> int:
-    return node.op.cost_of(node)
+        return sum(node.op.cost_of(node) for node in self.operations)
 
 
 def root(node: Node) -> Node:
@@ -106,8 +105,7 @@ def root(node: Node) -> Node:
 
 
 class Computations:
-    """The computations that compute `outputs`, in an order that works, and the nodes that are
-    stored."""
+    """Those that give `outputs`, in an order that works, and the nodes that are stored."""
 
     def __init__(self, outputs: Sequence[Node], budget: FusionBudget) -> None:
         self.budget = budget.recompute_cost
@@ -126,6 +124,7 @@ class Computations:
 
     def _choose_stored(self, order: list[Node], outputs: Sequence[Node]) -> set[Node]:
         stored = {*outputs, *(x for node in order for x in _needed_in_memory(node))}
+        stored.update(node for node in order if node.op is ir.ACCUMULATE)
         inline: dict[Node, Expression] = {}
         for node in order:
             for operand in node.operands:
@@ -205,7 +204,7 @@ class Computations:
 
     def _find_reads(self, comp: Computation) -> None:
         pending, seen = list(comp.operands), set()
-        comp.cost = cost(comp.node) if comp.kind in (Kind.MAP, Kind.ROUTINE) else comp.terms
+        comp.cost = comp.node.op.cost_of(comp.node) if comp.kind in _OWN_COST else comp.terms
         widest = max(y.dtype.itemsize for y in comp.written)
         while pending:
             element = pending.pop()
@@ -215,7 +214,8 @@ class Computations:
                 if element.node in self.stored:
                     comp.reads.append(element)
                 else:
-                    comp.cost += isinstance(element.node.op, ir.Elementwise) and cost(element.node)
+                    op = element.node.op
+                    comp.cost += isinstance(op, ir.Elementwise) and op.cost_of(element.node)
                     pending += parts(element)
         comp.lane_bits = 64 if widest == 8 else 32
 
@@ -231,11 +231,7 @@ def _needed_in_memory(node: Node) -> Sequence[Node]:
             return [block.node for block in _blocks(node)]
     if root(node) is not node:
         return node.operands
-    return (
-        [node]
-        if node.op is ir.ACCUMULATE
-        else list(map(_beneath_strides, node.operands[: node.op.strided_operands]))
-    )
+    return list(map(_beneath_strides, node.operands[: node.op.strided_operands]))
 
 
 def is_given(node: Node) -> bool:
@@ -346,9 +342,7 @@ def _copy(part: Node, place: Element) -> Computation:
 def _strided_pad(node: Node) -> list[Computation]:
     """Zeros, then the operand over them. The second computation reads its target, to come after."""
     axis, start, _, stride = node.params
-    zeros = Computation(
-        Kind.COPY, node.shape, each(node), [Element(ir.constant(0, node.dtype), ())]
-    )
+    zero = Element(ir.constant(0, node.dtype), ())
     values = _copy(node.operands[0], _moved(each(node), axis, start, stride))
     values.reads.append(values.target)
-    return [zeros, values]
+    return [Computation(Kind.COPY, node.shape, each(node), [zero]), values]

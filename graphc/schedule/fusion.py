@@ -57,9 +57,8 @@ def choose_rows(comps: list[Computation], edges: list[Edge]) -> None:
         for axis in _row_candidates(comp):
             # Length counts until there is enough to share out. Leading axes make contiguous tiles.
             length = math.sqrt(min(estimate(comp.domain[axis]), 256))
-            scores[classes.find((comp, axis))] += (
-                estimate(comp.work) * length * (0.6 if axis else 1)
-            )
+            score = estimate(comp.work) * length * (0.6 if axis else 1)
+            scores[classes.find((comp, axis))] += score
     for comp in comps:
         ranked = {axis: scores[classes.find((comp, axis))] for axis in _row_candidates(comp)}
         comp.row = max(ranked, key=ranked.__getitem__, default=None)

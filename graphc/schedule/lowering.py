@@ -84,20 +84,10 @@ class _Block:
                 inner[number[edge.writer]].append(edge)
             else:
                 live_out.add(edge.writer.node)
-        writers, stored = (Counter(comp.node for comp in self.found.comps), self.found.stored)
-        context = KernelContext(
-            self.machine, self.budget, self.buffers, stored, live_out, writers, repeat
-        )
-        region = Region(
-            0,
-            self.groups,
-            self.edges,
-            self.isolated,
-            stored,
-            live_out,
-            self.buffers.name,
-            self.enclosing,
-        )
+        writers = Counter(comp.node for comp in self.found.comps)
+        memory = self.buffers, self.found.stored, live_out
+        context = KernelContext(self.machine, self.budget, *memory, writers, repeat)
+        region = Region(0, self.groups, self.edges, self.isolated, *memory, self.enclosing)
         order: list[Item] = []
         for count, comps in enumerate(self.groups):
             if comps[0].kind is Kind.LOOP:

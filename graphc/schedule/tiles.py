@@ -87,7 +87,7 @@ class Tiles:
         is_scratch = location.buffer.space is Space.SCRATCH
         return is_scratch and self.rows_last and lane == comp.row and location.strides[lane] == 1
 
-    def transposed_copy(self, node: Node, inward: bool) -> RoutineCall:
+    def staging(self, node: Node, inward: bool) -> RoutineCall:
         """The copy of a tile between a node's outer buffer and its scratch buffer."""
         buffer = self.scratch[node][0]
         width = product(buffer.shape[:-1])
@@ -114,9 +114,8 @@ def copy_matrix(
 ) -> RoutineCall:
     arguments = {"to": to, "to_row": to_stride, "from": source}
     arguments |= {"from_row": strides[0], "from_column": strides[1]}
-    return RoutineCall(
-        "copy_matrix", to.buffer.dtype, {**arguments, "height": shape[0], "width": shape[1]}
-    )
+    arguments |= {"height": shape[0], "width": shape[1]}
+    return RoutineCall("copy_matrix", to.buffer.dtype, {**arguments})
 
 
 def puts_rows_last(comps: list[Computation]) -> bool:

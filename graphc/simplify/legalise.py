@@ -72,9 +72,8 @@ def _side_by_side(total: Node) -> Node:
                 rest.append((weight, term))
         parts, end = [], 0
         for interval in intervals:
-            parts.append(
-                ir.full(0, total.dtype, ir.with_size(total.shape, axis, interval[0] - end))
-            )
+            gap = ir.with_size(total.shape, axis, interval[0] - end)
+            parts.append(ir.full(0, total.dtype, gap))
             parts.append(_side_by_side(ir.combine(inside[interval])))
             end = interval[1]
         joined = ir.pad(ir.concatenate(parts, axis), axis, 0, size)

@@ -70,9 +70,8 @@ class _StandIns:
         """For the slices of its xs, and for its constants."""
         body = loop.params.body
         _, xs, constants = body.split(list(zip(loop.operands, body.parameters, strict=True)))
-        return {x: self.of(("slice", x), p) for x, p in xs}, {
-            x: self.of(x, p) for x, p in constants
-        }
+        slices = {x: self.of(("slice", x), p) for x, p in xs}
+        return slices, {x: self.of(x, p) for x, p in constants}
 
     def outputs(self, loop: Node, carries: Sequence[Node]) -> list[Node]:
         body = loop.params.body

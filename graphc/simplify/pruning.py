@@ -38,9 +38,8 @@ def prune_bodies(outputs: list[Node], finish: Finish) -> list[Node]:
     for node in (node for node in order if parts and node in needed):
         operands = [new.get(operand, operand) for operand in node.operands]
         if node in parts:
-            found = (_pruned_loop if node.op is ir.LOOP else _pruned_call)(
-                node, operands, parts[node]
-            )
+            pruned = _pruned_loop if node.op is ir.LOOP else _pruned_call
+            found = pruned(node, operands, parts[node])
             by_position = dict(zip(parts[node].outputs, found, strict=True))
             new[node] = ir.PACK(*(by_position.get(i, found[0]) for i in range(len(node.members))))
         else:
@@ -66,10 +65,8 @@ def _needed(node: Node, wanted: set[int], finish: Finish) -> _Needed:
 
 
 def _pruned_call(node: Node, operands: list[Node], part: _Needed) -> list[Node]:
-    found = ir.substitute(
-        [*part.outputs.values()], dict(zip(part.variables, operands, strict=True))
-    )
-    return [ir.inherit_origin(y, node) for y in found]
+    values = dict(zip(part.variables, operands, strict=True))
+    return [ir.inherit_origin(y, node) for y in ir.substitute([*part.outputs.values()], values)]
 
 
 def _pruned_loop(node: Node, operands: list[Node], part: _Needed) -> list[Node]:

@@ -43,9 +43,8 @@ def _passed(node: Node, operands: list[Grid], axes: Axes) -> Grid:
         pieces = grid.pieces.transpose([grid.axes.index(a) for a in own if a is not None])
         pieces = np.expand_dims(pieces, [place for place, a in enumerate(own) if a is None])
         arrays.append(np.broadcast_to(pieces, sizes))
-    return Grid(
-        ir.mapped(lambda *each: node.op.without_axes(node, kept, each, shape), *arrays), kept
-    )
+    pieces = ir.mapped(lambda *each: node.op.without_axes(node, kept, each, shape), *arrays)
+    return Grid(pieces, kept)
 
 
 def _grid_of(node: Node) -> Grid:

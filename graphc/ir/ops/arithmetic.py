@@ -35,9 +35,7 @@ class Differentiable(Elementwise):
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
         pairs = zip(self.rules, tangents, strict=True)
-        return add_terms(
-            t and rule and rule(t, node, *node.operands, *node.params) for rule, t in pairs
-        )
+        return add_terms(t and f and f(t, node, *node.operands, *node.params) for f, t in pairs)
 
     def differentiable_operands(self, node: Node) -> list[Node]:
         return [x for x, rule in zip(node.operands, self.rules, strict=True) if rule]

@@ -64,10 +64,8 @@ class ClosedForm(Elementwise):
         return self.expand(node) if is_known else super().simplify(node)
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
-        of, orders = node.params
-        return add_terms(
-            t and of.share(t, node.operands, orders, i) for i, t in enumerate(tangents)
-        )
+        (of, orders), xs = node.params, node.operands
+        return add_terms(t and of.share(t, xs, orders, i) for i, t in enumerate(tangents))
 
     def differentiable_operands(self, node: Node) -> list[Node]:
         return list(node.operands)

@@ -104,9 +104,8 @@ class Contraction(Primitive):
         batch, rows, columns, summed = label_groups(node)
 
         def grouped(side: int, *groups: Axes) -> Data:
-            order = [
-                node.params.operand_labels[side].index(label) for group in groups for label in group
-            ]
+            own = node.params.operand_labels[side]
+            order = [own.index(label) for group in groups for label in group]
             shape = [math.prod(extent[label] for label in group) for group in groups]
             return values[side].transpose(order).reshape(shape)
 

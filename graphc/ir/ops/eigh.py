@@ -62,9 +62,8 @@ class Eigh(Routine):
         is_finite: Any = np.isfinite(np.tril(values[0])).all((-2, -1), keepdims=True)
         a = np.where(is_finite, values[0], 0)
         eigenvalues, vectors = or_nan(np.linalg.eigh, a, a.shape[:-1], a.shape)
-        return np.where(is_finite, vectors.mT, np.nan), np.where(
-            is_finite[..., 0], eigenvalues, np.nan
-        )
+        eigenvalues = np.where(is_finite[..., 0], eigenvalues, np.nan)
+        return np.where(is_finite, vectors.mT, np.nan), eigenvalues
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
         return tangents[0] and PACK(*_changes(node.operands[0], tangents[0]))
@@ -94,10 +93,10 @@ class Resolvent(Composite):
     def expand(self, node: Node) -> Node | None:
         a, rows = node.operands
         vectors, eigenvalues = results(EIGH(a))
-        mixing = MULTIPLY(
-            matrix_product(rows, "iq", vectors, "jq", "ij"), _inverse_gaps(eigenvalues)
+        mixing = matrix_product(rows, "iq", vectors, "jq", "ij")
+        return matrix_product(
+            MULTIPLY(mixing, _inverse_gaps(eigenvalues)), "ij", vectors, "jp", "ip"
         )
-        return matrix_product(mixing, "ij", vectors, "jp", "ip")
 
     def of_derivative(self, a: Node, derivative: Node) -> Node:
         """Rows that were discarded stay zero, though their eigenvalues repeat."""

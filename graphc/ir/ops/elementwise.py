@@ -149,10 +149,8 @@ class Select(Elementwise):
         condition, (yes, no) = node.operands[0], masks
         if yes is no:
             return yes
-        otherwise = NOT(condition)
-        return OR(
-            AND(condition, yes) if yes else condition, AND(otherwise, no) if no else otherwise
-        )
+        sides = (condition, yes), (NOT(condition), no)
+        return OR(*(AND(side, mask) if mask else side for side, mask in sides))
 
 
 def undoes(name: str) -> Callable[[Node], Node | None]:
@@ -185,10 +183,8 @@ def _comparison(name: str, symbol: str, commutes: bool = False) -> Elementwise:
 
 
 def _bitwise(name: str, symbol: str, **facts: Any) -> Elementwise:
-    spelling = f"{{0}} {symbol} {{1}}"
-    return Elementwise(
-        name, getattr(np, name), 2, spelling=spelling, kinds="bi", commutes=True, **facts
-    )
+    facts |= {"spelling": f"{{0}} {symbol} {{1}}", "commutes": True}
+    return Elementwise(name, getattr(np, name), 2, kinds="bi", **facts)
 
 
 CAST = Cast("cast", lambda x, dtype: x.astype(dtype), kinds="bif")

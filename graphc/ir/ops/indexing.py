@@ -40,11 +40,8 @@ class IndexCheck(Elementwise):
         return super().simplify(node) if is_never_empty else None
 
     def evaluate(self, node: Node, values: list[Data], sizes: Sizes) -> Any:
-        index, size, site = (
-            values[0].astype(INT64),
-            resolve(node.params.size, sizes),
-            node.params.site,
-        )
+        index, site = values[0].astype(INT64), node.params.site
+        size = resolve(node.params.size, sizes)
         outside = index[(index < (0 if site.label_of else -size)) | (index >= size)]
         if outside.size:
             raise index_error(int(outside[0]), size, site)

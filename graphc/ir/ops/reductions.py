@@ -118,10 +118,8 @@ class Reduction(Primitive):
         (x,), reduced = operands, node.params.axes
         gone = [place for place, axis in enumerate(x.axes) if axis in reduced]
         terms = np.moveaxis(x.pieces, gone, range(len(axes), len(x.axes)))[..., None]
-        rest = renumbered(reduced, x.axes)
-        return tabulated(
-            node.shape, axes, lambda at: self(joined(self.join, list(terms[at].ravel())), rest)
-        )
+        join, rest = self.join, renumbered(reduced, x.axes)
+        return tabulated(node.shape, axes, lambda at: self(joined(join, [*terms[at].flat]), rest))
 
     def legalise(self, node: Node) -> Node | None:
         if self is not ANY:

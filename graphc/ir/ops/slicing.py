@@ -37,10 +37,8 @@ class AlongAxis(Primitive):
         axis, is_fixed = node.params.axis, all(isinstance(x, int) for x in node.params)
         if not (is_fixed and axis in axes and all(axis in x.axes for x in operands)):
             return None
-        pieces = self.on_pieces(
-            node, *(np.moveaxis(x.pieces, axes.index(axis), 0) for x in operands)
-        )
-        return Grid(np.moveaxis(pieces, 0, axes.index(axis)), axes)
+        first = (np.moveaxis(x.pieces, axes.index(axis), 0) for x in operands)
+        return Grid(np.moveaxis(self.on_pieces(node, *first), 0, axes.index(axis)), axes)
 
     def on_pieces(self, node: Node, *operands: Data) -> Data:
         """What it comes to on arrays of nodes that have its axis first."""

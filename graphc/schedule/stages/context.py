@@ -6,17 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.loops.program import (
-    Access,
-    Buffer,
-    Join,
-    Kernel,
-    Repeat,
-    RoutineCall,
-    Space,
-    Stage,
-    Statement,
-)
+from graphc.loops import program
+from graphc.loops.program import Access, Buffer, Join, Kernel, RoutineCall, Space, Stage, Statement
 from graphc.schedule.budget import FusionBudget
 from graphc.schedule.buffers import BufferAssignment
 from graphc.schedule.computations import Computation
@@ -35,7 +26,7 @@ class KernelContext:
     stored: set[Node]
     live_out: set[Node]  # the nodes that outlive the kernel that writes them
     writers: Counter[Node]  # how many computations write each node
-    repeat: Repeat | None = None  # the loop that each tile is to run
+    repeat: program.Repeat | None = None  # the loop that each tile is to run
 
 
 @dataclass
@@ -50,18 +41,12 @@ class KernelBuilder:
 
     def partial(self, comp: Computation, keeps_error: bool = False) -> Join:
         """Give each task its own copy of a result that sums over the rows."""
-        node = comp.node
+        node, name = comp.node, self.context.buffers.name(comp.node)
         reduction = node.op if isinstance(node.op, ir.Reduction) else ir.SUM
-        buffer = Buffer(
-            f"{self.context.buffers.name(node)}_partial", node.dtype, node.shape, Space.PARTIAL
-        )
+        buffer = Buffer(f"{name}_partial", node.dtype, node.shape, Space.PARTIAL)
         if reduction is not ir.SUM:
             self.setup.append(fill(buffer, reduction))
-        error = (
-            replace(buffer, name=f"{self.context.buffers.name(node)}_error")
-            if keeps_error
-            else None
-        )
+        error = replace(buffer, name=f"{name}_error") if keeps_error else None
         self.kernel.joins.append(Join(reduction.join, self.tiles.outer(node), buffer, error))
         return self.kernel.joins[-1]
 

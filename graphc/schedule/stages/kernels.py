@@ -41,16 +41,12 @@ def build_kernel(comps: list[Computation], edges: list[Edge], context: KernelCon
     needs_memory = {comp.node for comp in comps if comp.node in context.live_out} | set(lifetimes)
     builder = KernelBuilder(kernel, tiles, context, needs_memory)
     if inward:
-        kernel.stages.append(
-            Stage("Transpose in", [tiles.transposed_copy(x, True) for x in inward])
-        )
+        kernel.stages.append(Stage("Transpose in", [tiles.staging(x, True) for x in inward]))
     for stage in stages:
         build = products if stage[0].kind is Kind.PRODUCT else nest
         kernel.stages += build(stage, builder, _describe_stage(stage))
     if outward:
-        kernel.stages.append(
-            Stage("Transpose out", [tiles.transposed_copy(x, False) for x in outward])
-        )
+        kernel.stages.append(Stage("Transpose out", [tiles.staging(x, False) for x in outward]))
     builder.finish()
     kernel.repeat = context.repeat
     plan_kernel(kernel)

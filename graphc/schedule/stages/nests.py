@@ -63,9 +63,7 @@ class _Nest:
         self.start: list[Statement] = []  # each run of the lanes' loop
         self.joined: list[Statement] = []
         self.end: list[Statement] = []
-        self.copies: list[
-            Computation
-        ] = []  # of totals that were formed in scratch, to their buffers
+        self.copies: list[Computation] = []  # of totals that were formed in scratch
 
     def stages(self, description: str) -> list[Stage]:
         builders = {
@@ -243,12 +241,9 @@ class _Nest:
         if comp.node in self.tiles.scratch:
             buffer = self.tiles.scratch[comp.node][0]
         else:
-            stand_in = Element(
-                ir.variable("total", comp.node.dtype, comp.node.shape), comp.target.at
-            )
-            buffer = self.tiles.keep_in_scratch(
-                stand_in, comp, f"{self.builder.context.buffers.name(comp.node)}_total"
-            )
+            stand_in = Element(ir.variable_like(comp.node, "total"), comp.target.at)
+            name = self.builder.context.buffers.name(comp.node)
+            buffer = self.tiles.keep_in_scratch(stand_in, comp, f"{name}_total")
             self.builder.context.stored.add(stand_in.node)
             axes = [index.axis for index in comp.target.at]
             copy = Computation(Kind.COPY, comp.node.shape, each(comp.node), [each(stand_in.node)])

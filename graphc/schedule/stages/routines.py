@@ -6,18 +6,7 @@ Tasks share out one axis of the batch, or else the vectors that a triangular mat
 from graphc import ir
 from graphc.loops import program
 from graphc.loops.memory import plan_kernel
-from graphc.loops.program import (
-    FIRST,
-    ROWS,
-    Access,
-    Buffer,
-    Kernel,
-    Loop,
-    Role,
-    RoutineCall,
-    Space,
-    own,
-)
+from graphc.loops.program import FIRST, ROWS, Access, Buffer, Kernel, Loop, Role, Space, own
 from graphc.schedule.computations import Computation
 from graphc.schedule.stages.context import KernelContext
 from graphc.schedule.stages.values import loop_variable
@@ -45,9 +34,8 @@ def routine_kernel(comp: Computation, context: KernelContext) -> Kernel:
     if shares_vectors := comp.row == len(batch):
         arguments |= {"first": FIRST, "count": ROWS}
     name = f"plain_{op.name}" if op.symbols and context.machine.has_plain_routines else op.name
-    body: list[program.Statement] = [
-        RoutineCall(name, node.operands[0].dtype, arguments, op.symbols)
-    ]
+    call = program.RoutineCall(name, node.operands[0].dtype, arguments, op.symbols)
+    body: list[program.Statement] = [call]
     for axis in reversed(batch):
         stop = ROWS if axis == comp.row else comp.domain[axis]
         body = [Loop(loop_variable(comp, axis), 0, (stop,), Role.SERIAL, body)]
