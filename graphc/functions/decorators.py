@@ -34,7 +34,8 @@ Gives = Literal["result", "array", "view", "shared"]
 def operation(
     build: Callable[P, Node], *names: str, gives: Gives = "result", is_elementwise: bool = False
 ) -> Callable[P, Any]:
-    """The public function, to which NumPy's of the same name or names dispatch."""
+    """The public function, to which NumPy's of the same name or names dispatch. A node of tuple
+    type gives a tuple."""
     names = names or (build.__name__,)
     name = names[0].lstrip("_")  # a private part speaks as its public function
 
@@ -97,12 +98,15 @@ def plain(f: F) -> F:
     return f
 
 
-def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> Array:
+def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> Any:
     node = build(*args, **kwargs)
     if gives in ("result", "array"):
-        if ir.origin_of(node) and not any(isinstance(x, Array) and x._node is node for x in args):
-            ir.note_repeat(node, user_line())
-        return Array(node, is_array=gives == "array")
+        arrays = []
+        for y in ir.results(node):
+            if ir.origin_of(y) and not any(isinstance(x, Array) and x._node is y for x in args):
+                ir.note_repeat(y, user_line())
+            arrays.append(Array(y, is_array=gives == "array"))
+        return tuple(arrays) if node.members else arrays[0]
     arguments = None if args else inspect.signature(build).bind(**kwargs)
     base, *rest = arguments.args if arguments else args
     if not isinstance(base, Array) or not base.ndim:
@@ -137,10 +141,13 @@ def _evaluate(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) 
         node = build(*args, **kwargs)
     finally:
         IS_EAGER.reset(token)
-    if not ir.is_computable([node], set(ir.topological([node]))):  # a size was given by its name
-        return Array(build(*args, **kwargs))
-    (data,) = simplify.compute([node])
-    return data[()] if gives == "result" and not data.ndim else data
+    nodes = ir.results(node)
+    if not ir.is_computable(nodes, set(ir.topological(nodes))):  # a size was given by its name
+        arrays: list[Any] = list(map(Array, ir.results(build(*args, **kwargs))))
+    else:
+        values = simplify.compute(nodes)
+        arrays = [x[()] if gives == "result" and not x.ndim else x for x in values]
+    return tuple(arrays) if node.members else arrays[0]
 
 
 def _check_arguments(build: Callable[..., Node], name: str, args: Any, kwargs: Any) -> None:

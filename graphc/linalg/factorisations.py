@@ -41,38 +41,37 @@ def det(a: Any) -> Node:
 @linalg_operation
 def _slogdet(a: Any) -> Node:
     matrix = square(a, "slogdet")
-    return ir.stack([ir.determinant_sign(matrix), ir.determinant(matrix, is_logarithm=True)], 0)
+    return ir.PACK(ir.determinant_sign(matrix), ir.determinant(matrix, is_logarithm=True))
 
 
 @dispatched
 def slogdet(a: Any) -> SlogdetResult:
     """The determinant's sign and the logarithm of its magnitude: 0 and -inf if it is singular."""
-    both = _slogdet(a)
-    return SlogdetResult(both[0].copy(), both[1].copy())
+    return SlogdetResult(*_slogdet(a))
 
 
 @linalg_operation
-def _eigh(a: Any, triangle: str, name: str, of_vectors: bool = False) -> Node:
+def _eigh(a: Any, triangle: str, name: str) -> Node:
     if triangle not in ("L", "U", "l", "u"):
         raise OptionError(f"{name}: expected UPLO 'L' or 'U', got {triangle!r}.")
     matrix = square(a, name)
     vectors, values = ir.results(
         ir.EIGH(matrix if triangle.upper() == "L" else ir.swap_last(matrix))
     )
-    return ir.swap_last(vectors) if of_vectors else values
+    return ir.PACK(values, ir.swap_last(vectors))
 
 
 @dispatched
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     """The eigenvalues, ascending, and the eigenvectors, in columns, from one triangle of a
     symmetric matrix. Each vector's sign is arbitrary."""
-    return EighResult(_eigh(a, UPLO, "eigh"), _eigh(a, UPLO, "eigh", of_vectors=True))
+    return EighResult(*_eigh(a, UPLO, "eigh"))
 
 
 @dispatched
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     """The eigenvalues, ascending, from one triangle of a symmetric matrix."""
-    return _eigh(a, UPLO, "eigvalsh")
+    return _eigh(a, UPLO, "eigvalsh")[0]
 
 
 @linalg_operation

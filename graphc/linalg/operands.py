@@ -6,10 +6,11 @@ from typing import Any, ParamSpec
 from graphc import ir
 from graphc.functions.decorators import operation
 from graphc.ir import Node
-from graphc.tracing.operands import to_node
+from graphc.tracing.operands import common_size, to_node
 from graphc.tracing.registry import FUNCTIONS
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import ShapeError
+from graphc_runtime.sizes import Shape
 
 P = ParamSpec("P")
 
@@ -45,3 +46,20 @@ def square(value: Any, name: str) -> Node:
     if a.ndim < 2 or a.shape[-2] != a.shape[-1]:
         raise ShapeError(f"{name}: expected square matrices in the last two axes, got {a.type}.")
     return a
+
+
+def right_sides(a: Node, b: Node, name: str) -> Node:
+    """One in each row. `b` is one vector if it has one axis, and else has one in each column."""
+    if not b.ndim or b.shape[-min(2, b.ndim)] != a.shape[-2]:
+        raise ShapeError(
+            f"{name}: {a.type} needs a right side of {a.shape[-2]} rows, got {b.type}."
+        )
+    return ir.stack([b], 0) if b.ndim == 1 else ir.swap_last(b)
+
+
+def common_batch(a: Node, b: Node, name: str) -> Shape:
+    shapes = ((1,) * (max(a.ndim, b.ndim) - x.ndim) + x.shape for x in (a, b))
+    sizes = [common_size(*pair) for pair in list(zip(*shapes, strict=True))[:-2]]
+    if None in sizes:
+        raise ShapeError(f"{name}: cannot broadcast the batches of {a.type} and {b.type}.")
+    return tuple(size for size in sizes if size is not None)

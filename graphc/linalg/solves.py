@@ -7,32 +7,19 @@ import numpy as np
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.linalg.operands import floating, linalg_operation, square
-from graphc.tracing.operands import common_size, expand
-from graphc_runtime.errors import OptionError, ShapeError
-from graphc_runtime.sizes import Shape
+from graphc.linalg.operands import common_batch, floating, linalg_operation, right_sides, square
+from graphc.tracing.operands import expand
+from graphc_runtime.errors import OptionError
 
 _TRANSPOSES: dict[Hashable, bool] = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
 
 
 def _solved(matrix: Any, right_side: Any, name: str, solver: Callable[[Node, Node], Node]) -> Node:
     a, b = square(matrix, name), floating(right_side, name)
-    if not b.ndim or b.shape[-min(2, b.ndim)] != a.shape[-1]:
-        raise ShapeError(
-            f"{name}: {a.type} needs a right side of {a.shape[-1]} rows, got {b.type}."
-        )
-    batch, dtype = _common_batch(a, b, name), np.promote_types(a.dtype, b.dtype)
-    rows = ir.stack([b], 0) if b.ndim == 1 else ir.swap_last(b)
+    rows, batch = right_sides(a, b, name), common_batch(a, b, name)
+    dtype = np.promote_types(a.dtype, b.dtype)
     x = solver(*(expand(ir.cast(y, dtype), batch + y.shape[-2:], name) for y in (a, rows)))
     return ir.pick(x, len(batch), 0) if b.ndim == 1 else ir.swap_last(x)
-
-
-def _common_batch(a: Node, b: Node, name: str) -> Shape:
-    shapes = ((1,) * (max(a.ndim, b.ndim) - x.ndim) + x.shape for x in (a, b))
-    sizes = [common_size(*pair) for pair in list(zip(*shapes, strict=True))[:-2]]
-    if None in sizes:
-        raise ShapeError(f"{name}: cannot broadcast the batches of {a.type} and {b.type}.")
-    return tuple(size for size in sizes if size is not None)
 
 
 @linalg_operation

@@ -95,7 +95,7 @@ class Resolvent(Composite):
         vectors, eigenvalues = results(EIGH(a))
         mixing = matrix_product(rows, "iq", vectors, "jq", "ij")
         return matrix_product(
-            MULTIPLY(mixing, _inverse_gaps(eigenvalues)), "ij", vectors, "jp", "ip"
+            MULTIPLY(mixing, inverse_gaps(eigenvalues)), "ij", vectors, "jp", "ip"
         )
 
     def of_derivative(self, a: Node, derivative: Node) -> Node:
@@ -131,7 +131,7 @@ EIGH = Eigh("eigh")
 RESOLVENT = Resolvent("resolvent")
 
 
-def _inverse_gaps(eigenvalues: Node) -> Node:
+def inverse_gaps(eigenvalues: Node) -> Node:
     """1 over each eigenvalue less each other one, and 0 on the diagonal."""
     shape, batch = (*eigenvalues.shape, eigenvalues.shape[-1]), range(eigenvalues.ndim - 1)
     gaps = SUBTRACT(*(repeat_along(eigenvalues, shape, axis) for axis in (-1, -2)))
