@@ -62,6 +62,13 @@ def _triangular_nodes(a, b):
     return ir.ADD(*(ir.triangular(_shift(a), b, how) for how in hows))
 
 
+def _qr(x):
+    a = _shifted(x)
+    cosine, sine = a[:, 0] / (a[:, 0] @ a[:, 0]) ** 0.5
+    q = np.array([[-cosine, -sine], [-sine, cosine]])
+    return q + np.triu(q @ a)
+
+
 # fmt: off
 BLOCKWISE = {
     "argsort": (ir.ARGSORT, lambda x: np.argsort(x, stable=True), [(2, 5)], "i"),
@@ -76,5 +83,6 @@ BLOCKWISE = {
     "determinant": (lambda x: ir.stack([ir.DETERMINANT(x)], 0),
                     _determinant, [SQUARE], "f"),
     "cofactors": (ir.COFACTORS, _cofactors, [SQUARE], "f"),
+    "qr": (lambda x: ir.ADD(*ir.results(ir.QR(_shift(x)))), _qr, [SQUARE], "f"),
 }
 # fmt: on

@@ -40,9 +40,11 @@ from graphc.ir.ops.leaves import (CONSTANT, FOLD_LIMIT, IOTA, SIZE, VARIABLE, co
 from graphc.ir.ops.loop import BUFFERED_LOOP, LOOP, LoopBody, LoopSpec, Step, loop, steps_of
 from graphc.ir.ops.lu import SOLVE, lu_parts
 from graphc.ir.ops.masks import mask_of, whole_mask
-from graphc.ir.ops.matrices import identity_like, swap_last
+from graphc.ir.ops.matrices import (from_lower, identity_like, matrix_product, repeat_along,
+    swap_last)
 from graphc.ir.ops.powers import (INTEGER_POWER, POWER, euclidean_norm, integer_power, multiply,
     power)
+from graphc.ir.ops.qr import QR
 from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, OF_ARCTAN2, over_power
 from graphc.ir.ops.recurrence import RECURRENCE, recurrence
 from graphc.ir.ops.reductions import ANY, Extremum, MAX, MIN, PRODUCT, Reduction, SUM

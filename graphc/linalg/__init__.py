@@ -3,6 +3,7 @@
 Where those raise for a singular or indefinite matrix, that matrix's result here is NaN.
 """
 
+from graphc.linalg.decompositions import qr
 from graphc.linalg.exponential import expm
 from graphc.linalg.factorisations import cho_factor, cholesky, det, eigh, eigvalsh, slogdet, svdvals
 from graphc.linalg.norms import cond, matrix_norm, norm, vector_norm
@@ -23,8 +24,8 @@ from graphc.linalg.solves import cho_solve, inv, solve, solve_triangular
 # fmt: off
 __all__ = [
     "cho_factor", "cho_solve", "cholesky", "cond", "cross", "det", "diagonal", "eigh", "eigvalsh",
-    "expm", "inv", "matmul", "matrix_norm", "matrix_power", "matrix_transpose", "multi_dot", "norm",
-    "outer", "slogdet", "solve", "solve_triangular", "svdvals", "tensordot", "trace", "vecdot",
-    "vector_norm",
+    "expm", "inv", "matmul", "matrix_norm", "matrix_power",
+    "matrix_transpose", "multi_dot", "norm", "outer", "qr", "slogdet", "solve",
+    "solve_triangular", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]
 # fmt: on

@@ -61,6 +61,7 @@ OPERATIONS = {
     "slogdet": lambda h: np.linalg.slogdet(matrices(h))[1][:, None] * B,
     "cholesky": lambda h: gc.linalg.cholesky(matrices(h))[:, 1],
     "eigh": lambda h: gc.linalg.eigh(matrices(h))[0] ** 2,
+    "qr": lambda h: gc.linalg.qr(matrices(h))[1][:, 0] ** 2,
     "smooth scan": lambda h: loop(lambda c, row: np.sin(c @ A) * row, B[0], h),
     "scan from the end": lambda h: loop(lambda c, row: np.tanh(c + row), B[0], h, True),
     "scan of whole arrays": lambda h: loop(lambda c, _: np.sin(c) * h, h, B[:2])[1],

@@ -29,7 +29,8 @@ def test_the_programs_reach_every_primitive():
     for program in (program for seed in range(30) for program in draw(seed, 100)):
         # To save time, only those that use something new are derived.
         used = set(re.findall(r"xp\.[\w.]+|[-~^&|%<>=!*/]+", program.body))
-        if words >= used and used.isdisjoint(f"xp.{op.name}" for op in missing):
+        wanted = ("xp.linalg.det" if op is ir.COFACTORS else f"xp.{op.name}" for op in missing)
+        if words >= used and used.isdisjoint(wanted):
             continue
         words |= used
         case = Case(program, is_first_order="def " in program.body)

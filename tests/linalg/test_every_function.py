@@ -35,6 +35,7 @@ CASES = {
     "multi_dot": lambda la, a, s, b: la.multi_dot([b.T, a, b[:, 0]]),
     "norm": lambda la, a, s, b: la.norm(b) + la.norm(b, 2),
     "outer": lambda la, a, s, b: la.outer(b[0], b[:, 0]),
+    "qr": lambda la, a, s, b: la.qr(a[:, :3])[0] * la.qr(a[:, :3])[1][:, 2],
     "slogdet": lambda la, a, s, b: la.slogdet(a)[0] * la.slogdet(a)[1],
     "solve": lambda la, a, s, b: la.solve(a, b),
     "solve_triangular": lambda la, a, s, b: (
