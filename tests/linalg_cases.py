@@ -8,6 +8,7 @@ import numpy as np
 from graphc import ir
 
 SQUARE = (2, 2)
+SPREAD = np.diag([24, 6])  # makes one singular value positive, and the other over twice as large
 
 
 def _shifted(x):
@@ -62,11 +63,36 @@ def _triangular_nodes(a, b):
     return ir.ADD(*(ir.triangular(_shift(a), b, how) for how in hows))
 
 
+def _spread(x):
+    return ir.ADD(x, ir.constant(SPREAD, x.dtype))
+
+
 def _qr(x):
     a = _shifted(x)
     cosine, sine = a[:, 0] / (a[:, 0] @ a[:, 0]) ** 0.5
     q = np.array([[-cosine, -sine], [-sine, cosine]])
     return q + np.triu(q @ a)
+
+
+def _singular(x):
+    """The spread matrix, its singular values, and the rotation nearest to it."""
+    (a, b), (c, d) = matrix = x + SPREAD.astype(x.dtype)
+    total, gap = (((a + sign * d) ** 2 + (b - sign * c) ** 2) ** 0.5 for sign in (1, -1))
+    rotation = np.array([[a + d, b - c], [c - b, a + d]]) / total
+    return matrix, np.array([total + gap, total - gap]) / 2, rotation
+
+
+def _svd_nodes(x):
+    left, values, right = ir.results(ir.SVD(_spread(x)))
+    rotation = ir.matrix_product(left, "ip", right, "iq", "pq")
+    return ir.MULTIPLY(rotation, ir.repeat_along(values, SQUARE, -2))
+
+
+def _singular_resolvent(x, rows):
+    a, values, _ = _singular(x)
+    whole, own = np.block([[0 * a, a], [a.T, 0 * a]]), values[:, None]
+    rows = own * rows + rows @ whole
+    return (own * own * rows - rows @ whole @ whole) / (values[0] ** 2 - values[1] ** 2) ** 2
 
 
 # fmt: off
@@ -84,5 +110,8 @@ BLOCKWISE = {
                     _determinant, [SQUARE], "f"),
     "cofactors": (ir.COFACTORS, _cofactors, [SQUARE], "f"),
     "qr": (lambda x: ir.ADD(*ir.results(ir.QR(_shift(x)))), _qr, [SQUARE], "f"),
+    "svd": (_svd_nodes, lambda x: np.multiply(*_singular(x)[1:]), [SQUARE], "f"),
+    "singular_resolvent": (lambda a, rows: ir.SINGULAR_RESOLVENT(_spread(a), rows),
+                           _singular_resolvent, [SQUARE, (2, 4)], "f"),
 }
 # fmt: on

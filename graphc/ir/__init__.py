@@ -54,6 +54,7 @@ from graphc.ir.ops.slicing import (AlongAxis, CONCATENATE, PAD, SLICE, Window, c
 from graphc.ir.ops.sorting import ARGSORT
 from graphc.ir.ops.special import (ERF, ERFC, GAMMALN, LOG_NDTR, NDTR, NORMAL_HAZARD, POLYGAMMA,
     TAIL_FRACTION, clamp)
+from graphc.ir.ops.svd import SINGULAR_RESOLVENT, SVD
 from graphc.ir.ops.triangular import ABOVE, Triangle, triangular
 from graphc.ir.ops.tuples import PACK, RESULT, in_place_of, results
 from graphc.ir.origins import (Origins, copy_of_origins, current_origins, derived_from,

@@ -3,9 +3,9 @@
 Where those raise for a singular or indefinite matrix, that matrix's result here is NaN.
 """
 
-from graphc.linalg.decompositions import qr
+from graphc.linalg.decompositions import qr, svd, svdvals
 from graphc.linalg.exponential import expm
-from graphc.linalg.factorisations import cho_factor, cholesky, det, eigh, eigvalsh, slogdet, svdvals
+from graphc.linalg.factorisations import cho_factor, cholesky, det, eigh, eigvalsh, slogdet
 from graphc.linalg.norms import cond, matrix_norm, norm, vector_norm
 from graphc.linalg.products import (
     cross,
@@ -26,6 +26,6 @@ __all__ = [
     "cho_factor", "cho_solve", "cholesky", "cond", "cross", "det", "diagonal", "eigh", "eigvalsh",
     "expm", "inv", "matmul", "matrix_norm", "matrix_power",
     "matrix_transpose", "multi_dot", "norm", "outer", "qr", "slogdet", "solve",
-    "solve_triangular", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+    "solve_triangular", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]
 # fmt: on

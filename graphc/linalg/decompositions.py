@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.linalg.operands import dispatched, linalg_operation, matrices
+from graphc.linalg.operands import dispatched, linalg_operation, matrices, square
 from graphc_runtime.errors import OptionError
 from graphc_runtime.sizes import is_never_negative
 
@@ -12,6 +12,12 @@ from graphc_runtime.sizes import is_never_negative
 class QRResult(NamedTuple):
     Q: Any
     R: Any
+
+
+class SVDResult(NamedTuple):
+    U: Any
+    S: Any
+    Vh: Any
 
 
 @linalg_operation
@@ -31,6 +37,52 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     """Q, with orthonormal columns, and the upper triangular R. The mode `"complete"` makes Q
     square, and `"r"` gives R alone."""
     return _qr(a, mode) if mode == "r" else QRResult(*_qr(a, mode))
+
+
+@linalg_operation
+def _svd(a: Any, full_matrices: bool, hermitian: bool) -> Node:
+    tall, was_wide = as_tall(a, "svd", hermitian)
+    left, values, right = ir.results(ir.SVD(tall))
+    axis, (m, n) = tall.ndim - 2, tall.shape[-2:]
+    parts = [left]
+    if full_matrices and m != n:  # apart, so that they cost nothing unless they are used
+        basis, _ = ir.results(ir.QR(ir.swap_last(left), mode="complete"))
+        parts.append(ir.slice_axis(basis, axis, n, m - n))
+    if was_wide:
+        return ir.PACK(ir.swap_last(right), values, ir.concatenate(parts, axis))
+    return ir.PACK(ir.concatenate(list(map(ir.swap_last, parts)), axis + 1), values, right)
+
+
+@linalg_operation
+def _svdvals(a: Any, name: str, hermitian: bool = False) -> Node:
+    return singular_values(a, name, hermitian)
+
+
+@dispatched
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    """U, the descending singular values S, and Vh. Each pair of vectors has an arbitrary sign.
+    With `hermitian`, only the lower triangle is read."""
+    if not compute_uv:
+        return _svdvals(a, "svd", hermitian)
+    return SVDResult(*_svd(a, full_matrices, hermitian))
+
+
+@dispatched
+def svdvals(x: Any, /) -> Any:
+    """The singular values, descending."""
+    return _svdvals(x, "svdvals")
+
+
+def singular_values(a: Any, name: str, hermitian: bool = False) -> Node:
+    return ir.results(ir.SVD(as_tall(a, name, hermitian)[0], has_vectors=False))[1]
+
+
+def as_tall(a: Any, name: str, hermitian: bool = False) -> tuple[Node, bool]:
+    """The matrices, transposed if they are wide, and whether they were."""
+    matrix = ir.from_lower(square(a, name)) if hermitian else matrices(a, name)
+    return (ir.swap_last(matrix), True) if _is_wide(matrix) else (matrix, False)
 
 
 def _is_wide(a: Node) -> bool:

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.linalg.operands import dispatched, linalg_operation, matrices, square
-from graphc_runtime.errors import OptionError, ShapeError
+from graphc.linalg.operands import dispatched, linalg_operation, square
+from graphc_runtime.errors import OptionError
 
 
 class EighResult(NamedTuple):
@@ -72,23 +72,3 @@ def eigh(a: Any, UPLO: str = "L") -> EighResult:
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     """The eigenvalues, ascending, from one triangle of a symmetric matrix."""
     return _eigh(a, UPLO, "eigvalsh")[0]
-
-
-@linalg_operation
-def svdvals(x: Any, /) -> Node:
-    """The singular values, descending."""
-    return singular_values(matrices(x, "svdvals"), "svdvals")
-
-
-def singular_values(a: Node, name: str) -> Node:
-    """The largest eigenvalues of [[0, a.T], [a, 0]]. Those of `a.T @ a` have half the digits."""
-    *batch, rows, columns = a.shape
-    excess, axis = rows - columns, len(batch)
-    if not isinstance(excess, int):
-        raise ShapeError(f"{name}: expected to know which side is the shorter, got {a.type}.")
-    size, count = rows + columns, columns if excess > 0 else rows
-    below = ir.concatenate([a, ir.full(0, a.dtype, (*batch, rows, rows))], axis + 1)
-    whole = ir.concatenate([ir.full(0, a.dtype, (*batch, columns, size)), below], axis)
-    # They come in pairs of opposite sign, so the first are already in the right order.
-    negated = ir.slice_axis(ir.results(ir.EIGH(whole))[1], axis, 0, count)
-    return ir.ABSOLUTE(negated)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.ir import Axes, Node
-from graphc.linalg.factorisations import singular_values
+from graphc.linalg.decompositions import singular_values
 from graphc.linalg.operands import floating, linalg_operation, matrices, square
 from graphc.tracing.operands import holds_array, to_axes
 from graphc_runtime.errors import OptionError, ShapeError
@@ -94,10 +94,13 @@ def _of_matrices(a: Node, order: Any, axes: Axes) -> Node:
         return _extremum(sums, order, (len(batch),))
     if order == 2:
         return _spectral(a)
-    if order == -2:
-        return _extremum(singular_values(a, "norm"), order, (len(batch),))
-    if order == "nuc":
-        return ir.SUM(singular_values(a, "norm"), [len(batch)])
+    if order in (-2, "nuc"):
+        values = ir.ABSOLUTE(singular_values(a, "norm"))  # for the slope 0 at zero
+        return (
+            ir.SUM(values, [len(batch)])
+            if order == "nuc"
+            else _extremum(values, order, (len(batch),))
+        )
     raise OptionError(f"norm: {order!r} is not the order of a matrix norm.")
 
 

@@ -41,6 +41,7 @@ CASES = {
     "solve_triangular": lambda la, a, s, b: (
         la.solve_triangular(s, b) + 2 * la.solve_triangular(s, b, np.int64(1), True, True)
     ),
+    "svd": lambda la, a, s, b: la.svd(a)[0] @ la.svd(a)[2],
     "svdvals": lambda la, a, s, b: la.svdvals(a),
     "tensordot": lambda la, a, s, b: la.tensordot(a, s),
     "trace": lambda la, a, s, b: la.trace(a),

@@ -344,8 +344,6 @@ def test_errors_name_the_function():
         gc.linalg.solve(np.eye(2), np.ones(3))
     with pytest.raises(gc.ShapeError, match="cannot broadcast the batches"):
         gc.linalg.solve(np.ones((3, 2, 2)), np.ones((4, 2, 1)))
-    with pytest.raises(gc.ShapeError, match=r"norm: .* which side is the shorter"):
-        gc.linalg.norm(gc.input("a", ("n", 2)), "nuc")
     with pytest.raises(gc.ShapeError, match="multi_dot: expected two or more matrices"):
         gc.linalg.multi_dot([np.eye(2), np.ones(2), np.eye(2)])
     with pytest.raises(gc.OptionError, match="norm: expected a constant"):
