@@ -6,6 +6,7 @@ Each is a graph, its reference, the operands' shapes and the kinds of dtype that
 import numpy as np
 
 from graphc import ir
+from graphc.ir.ops.pseudo_inverse import truncated_change
 
 SQUARE = (2, 2)
 SPREAD = np.diag([24, 6])  # makes one singular value positive, and the other over twice as large
@@ -67,6 +68,10 @@ def _spread(x):
     return ir.ADD(x, ir.constant(SPREAD, x.dtype))
 
 
+def _half(x):
+    return ir.full(0.5, x.dtype, ())
+
+
 def _qr(x):
     a = _shifted(x)
     cosine, sine = a[:, 0] / (a[:, 0] @ a[:, 0]) ** 0.5
@@ -95,6 +100,22 @@ def _singular_resolvent(x, rows):
     return (own * own * rows - rows @ whole @ whole) / (values[0] ** 2 - values[1] ** 2) ** 2
 
 
+def _truncated(x):
+    """Without the smaller value: the pseudo-inverse's transpose, and the part that is dropped."""
+    a, (large, small), _ = _singular(x)
+    kept = (a @ a.T @ a - a * small**2) / (large**2 - small**2)
+    return kept / large**2, a - kept
+
+
+def _truncation(x, change):
+    (inverse, dropped), (_, (large, small), _) = _truncated(x), _singular(x)
+
+    def coupled(e):
+        return inverse @ e.T @ dropped + dropped @ e.T @ inverse
+
+    return change + coupled(change + coupled(change)) / (1 - (small / large) ** 2)
+
+
 # fmt: off
 BLOCKWISE = {
     "argsort": (ir.ARGSORT, lambda x: np.argsort(x, stable=True), [(2, 5)], "i"),
@@ -113,5 +134,9 @@ BLOCKWISE = {
     "svd": (_svd_nodes, lambda x: np.multiply(*_singular(x)[1:]), [SQUARE], "f"),
     "singular_resolvent": (lambda a, rows: ir.SINGULAR_RESOLVENT(_spread(a), rows),
                            _singular_resolvent, [SQUARE, (2, 4)], "f"),
+    "pseudo_solve": (lambda a, rows: ir.PSEUDO_SOLVE(_spread(a), _half(a), rows),
+                     lambda a, rows: rows @ _truncated(a)[0], [SQUARE, (1, 2)], "f"),
+    "truncation": (lambda a, change: truncated_change(_spread(a), _half(a), change),
+                   _truncation, [SQUARE] * 2, "f"),
 }
 # fmt: on

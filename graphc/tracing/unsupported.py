@@ -20,7 +20,7 @@ ADVICE = {
     "fft": _COMPLEX + "multiply by matrices of cosines and sines, or use `gc.convolve`",
     "angle": _COMPLEX + "use `gc.arctan2` on the two parts",
     "eig eigvals roots": _COMPLEX + "for a symmetric matrix, use `gc.linalg.eigh`",
-    "pinv matrix_rank lstsq polyfit": "graphc does not have it; use `gc.linalg.qr`",
+    "polyfit": "graphc does not have it; use `gc.linalg.lstsq(gc.vander(x, deg + 1), y)`",
     "histogram2d histogramdd": "graphc does not have it; use `gc.digitize` and `x.at[i, j].add`",
     "put put_along_axis place putmask": "graphc does not have it; write `x[key] = value`",
     "copyto": "graphc does not have it; write `x[...] = value`, or use `gc.full` or `gc.full_like`",

@@ -63,6 +63,7 @@ OPERATIONS = {
     "eigh": lambda h: gc.linalg.eigh(matrices(h))[0] ** 2,
     "qr": lambda h: gc.linalg.qr(matrices(h))[1][:, 0] ** 2,
     "svd": lambda h: gc.linalg.svd(matrices(h))[0][:, 0] ** 2,
+    "pinv": lambda h: gc.linalg.pinv(matrices(h))[:, 0],
     "smooth scan": lambda h: loop(lambda c, row: np.sin(c @ A) * row, B[0], h),
     "scan from the end": lambda h: loop(lambda c, row: np.tanh(c + row), B[0], h, True),
     "scan of whole arrays": lambda h: loop(lambda c, _: np.sin(c) * h, h, B[:2])[1],
