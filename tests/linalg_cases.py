@@ -9,7 +9,7 @@ from graphc import ir
 from graphc.ir.ops.pseudo_inverse import truncated_change
 
 SQUARE = (2, 2)
-SPREAD = np.diag([24, 6])  # makes one singular value positive, and the other over twice as large
+SPREAD = np.diag([24, 6])  # makes the determinant positive, and the condition number over 2
 
 
 def _shifted(x):
