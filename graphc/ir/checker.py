@@ -22,7 +22,7 @@ def is_checking() -> bool:
 
 def check_pass(name: str, before: Sequence[Node], after: Sequence[Node]) -> None:
     """A pass must give a sound graph, whose outputs have the types that they had."""
-    if is_checking() and list(before) != list(after):
+    if list(before) != list(after) and is_checking():
         for old, new in zip(before, after, strict=True):
             if (new.dtype, new.shape) != (old.dtype, old.shape):
                 raise CheckError(f"{name} has made {new} of the output {old}.")

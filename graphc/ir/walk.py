@@ -1,6 +1,5 @@
 """Walks over graphs. None recurses, so a graph may be as deep as memory allows."""
 
-import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -70,17 +69,17 @@ def rewrite(outputs: Sequence[Node], rule: Rewrite) -> list[Node]:
     """The outputs after `rule` has had the chance to replace each node, operands first."""
     new: dict[Node, Node] = {}
     for node in topological(outputs):
-        rebuilt = rebuild(node, [new[operand] for operand in node.operands])
-        new[node] = inherit_origin(rule(rebuilt) or rebuilt, node)
-    return [new[node] for node in outputs]
+        rebuilt = rebuild(node, [new.get(x, x) for x in node.operands]) if new else node
+        if (result := rule(rebuilt) or rebuilt) is not node:
+            new[node] = inherit_origin(result, node)
+    return [new.get(node, node) for node in outputs]
 
 
 def rewrite_fully(outputs: Sequence[Node], rule: Rewrite) -> list[Node]:
     """`rewrite`, until nothing changes. Simplification can hide a node under a broadcast."""
-    once, before, outputs = functools.cache(rule), None, list(outputs)
-    while outputs != before and any(once(x) not in (None, x) for x in topological(outputs)):
-        before, outputs = outputs, rewrite(outputs, once)
-    return outputs
+    while (rewritten := rewrite(outputs, rule)) != list(outputs):
+        outputs = rewritten
+    return rewritten
 
 
 def assumptions(nodes: Iterable[Node]) -> list[Assumption]:

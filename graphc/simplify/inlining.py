@@ -7,6 +7,7 @@ from graphc.ir import Node
 from graphc_runtime.sizes import estimate, product
 
 FEW_NODES = 1000  # inlined calls that come to no more take little time to compile
+STAGE_NODES = 10  # what a node counts for if it needs loops of its own
 MOST_NODES = 50_000
 CACHED_BYTES = 128 * 1024  # a larger array is slow to pass from one call to the next
 
@@ -26,7 +27,7 @@ def _with_inlined(outputs: list[Node], bodies: set[ir.Body]) -> list[Node]:
 
 
 def _pays(body: ir.Body, calls: int) -> bool:
-    nodes = calls * len(body.nodes)
+    nodes = calls * sum(1 if x.op.kind is ir.Kind.MAP else STAGE_NODES for x in body.nodes)
     return calls == 1 or nodes <= FEW_NODES or (nodes <= MOST_NODES and _tiles_well(body))
 
 

@@ -62,6 +62,8 @@ def compute(outputs: Sequence[Node]) -> list[Data]:
 @ir.as_a_pass()
 def _run(passes: dict[str, Pass], outputs: Sequence[Node]) -> list[Node]:
     outputs = list(outputs)
+    if not any(node.operands for node in outputs):  # as for most calls on small NumPy data
+        return outputs
     if ir.is_checking():
         ir.check_graph(outputs)
     for name, run in passes.items():
