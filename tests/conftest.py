@@ -121,6 +121,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would visit every module and test again
+    gc.set_threshold(10_000)
 
 
 @pytest.hookimpl(tryfirst=True)
