@@ -151,6 +151,7 @@ def test_ctrl_c_kills_the_compiler_and_all_that_it_started(run, tmp_path, target
 
     def interrupt_and_outlive():
         with open("{pipe}") as pipe:  # which opens once the helper runs, and ends when it dies
+            time.sleep(0.3)  # Python overlooks a signal that comes just before it blocks in a read
             os.kill(os.getpid(), signal.SIGINT)
             pipe.read()
 
