@@ -23,7 +23,7 @@ from graphc_runtime.dtypes import FLOAT64, INT32, INT64, DType
 from graphc_runtime.errors import OptionError
 
 PINV_CUTOFF = 1e-15
-SAFE_SIZE = 2.0**340  # a third of float64's range
+SAFE_EXPONENT = 340  # a third of float64's range
 
 
 @linalg_operation
@@ -41,7 +41,7 @@ def _lstsq(a: Any, b: Any, rcond: Any) -> Node:
         zero, one, rounding = (ir.full_like(cutoff, x) for x in (0, 1, 2.0**-53))
         cutoff = ir.SELECT(ir.AND(ir.LESS(zero, cutoff), ir.LESS(cutoff, one)), cutoff, rounding)
 
-    x = ir.PSEUDO_SOLVE(tall, cutoff, _times(factor, rows), transposed=was_wide)
+    x = _times(factor, ir.PSEUDO_SOLVE(tall, cutoff, rows, transposed=was_wide))
     values = ir.results(ir.SVD(tall))[1]
     rank = _count_above(ir.rank_threshold(values, cutoff), values)
     if was_wide or matrix.shape[-2] == matrix.shape[-1]:
@@ -114,9 +114,10 @@ def _safe_factor(a: Node) -> Node:
     """For each matrix a power of two, usually 1, that keeps the square of its inverse in range.
     Derivatives hold that square."""
     size = ir.SUM(ir.ABSOLUTE(a), [a.ndim - 2, a.ndim - 1])
-    small, large, up, same, down = (ir.full_like(size, SAFE_SIZE**k) for k in (-1, 1, 2, 0, -2))
-    is_small = ir.AND(ir.LESS(ir.zeros_like(size), size), ir.LESS(size, small))
-    return ir.SELECT(is_small, up, ir.SELECT(ir.LESS(large, size), down, same))
+    zero, safe, low, high = (ir.full_like(size, x) for x in (0, SAFE_EXPONENT, -1000, 1000))
+    exponent = ir.MINIMUM(ir.MAXIMUM(ir.FLOOR(ir.LOG2(size)), low), high)
+    is_extreme = ir.AND(ir.LESS(zero, size), ir.LESS(safe, ir.ABSOLUTE(exponent)))
+    return ir.EXP2(ir.keep(is_extreme, ir.NEGATIVE(exponent)))
 
 
 def _times(factor: Node, x: Node) -> Node:

@@ -114,6 +114,33 @@ def test_least_squares_do_not_square_the_condition_number():
     same(slope, -x @ x, rtol=1e-4)
 
 
+def test_least_squares_whose_sides_differ_in_scale(cpu_target):
+    a, b = sample((5, 3)), sample((5, 1))
+    exponents = [(-110, 150), (110, -150), (-110, -250), (300, 300), (-300, -300), (307.5, 9)]
+    for_a, for_b = 10.0 ** np.transpose(exponents)[..., None, None]
+    x = gc.jit(lambda a, b: np.linalg.lstsq(a, b)[0], target=cpu_target)(a * for_a, b * for_b)
+    same(x * (for_a / for_b), np.broadcast_to(np.linalg.lstsq(a, b)[0], x.shape))
+
+
+@pytest.mark.parametrize(
+    ("shape", "start", "modes"), [((20, 4), 100, STACKS[0]), ((20, 12), 0, STACKS[2])]
+)
+def test_derivatives_of_an_ill_conditioned_fit(shape, start, modes):
+    (m, n), change = shape, sample(shape[0])
+    x = start + np.linspace(0.1, 1, m)
+
+    def exact(t):
+        a = mp.matrix([[(x[i] + t * change[i]) ** j for j in range(n)] for i in range(m)])
+        return mp.lu_solve(a.T * a, a.T * mp.matrix(np.sin(x)))[0]
+
+    def fit(t):
+        return np.linalg.lstsq(np.vander(x + t * change, n, increasing=True), np.sin(x))[0][0]
+
+    with mp.workdps(50):
+        want = float(mp.diff(exact, 0, len(modes)))
+    same(stacked(fit, modes, gc.grad)(0.0), want, rtol=1e-3)
+
+
 def check_series(f, exact, start, stacks=STACKS):
     """Along a line from `start`, against the same function of an mpmath matrix."""
     change = sample(start.shape, seed=7)

@@ -20,8 +20,9 @@ from graphc.ir.ops.arithmetic import (
     times,
 )
 from graphc.ir.ops.blockwise import Composite, unless_discarded
-from graphc.ir.ops.elementwise import LESS_EQUAL, NOT, cast, keep
-from graphc.ir.ops.leaves import full_like
+from graphc.ir.ops.elementwise import LESS, LESS_EQUAL, NOT, cast, keep
+from graphc.ir.ops.layout import broadcast
+from graphc.ir.ops.leaves import full_like, size_value
 from graphc.ir.ops.matrices import (
     matrix_product,
     on_diagonal,
@@ -29,10 +30,13 @@ from graphc.ir.ops.matrices import (
     swap_last,
     times_matrix,
 )
+from graphc.ir.ops.reductions import SUM
 from graphc.ir.ops.svd import SVD, largest_value
 from graphc.ir.ops.tuples import results
 from graphc.ir.types import Type
+from graphc_runtime.dtypes import INT64
 from graphc_runtime.signature import Assumption
+from graphc_runtime.sizes import Size
 
 
 class PseudoSolve(Composite):
@@ -77,8 +81,10 @@ class PseudoSolve(Composite):
             return for_b and self.of_derivative(a, rcond, for_b, transposed)
         change, axes = truncated_change(a, rcond, for_a), "ji" if transposed else "ij"
         residual = SUBTRACT(b, matrix_product(a, axes, node, "kj", "ki"))
+        residual = _unless_spanned(a, rcond, b.shape[-1], residual)
         tilt = times_matrix(change, axes, residual, "ki", "kj")
         z = times_matrix(change, axes, self(a, rcond, node, transposed=not transposed), "ki", "kj")
+        z = _unless_spanned(a, rcond, node.shape[-1], z)
         forcing = add_terms(
             [
                 for_b,
@@ -169,8 +175,17 @@ def _inverses(values: Node, rcond: Node) -> Node:
     return keep(NOT(_is_dropped(values, rcond)), DIVIDE(full_like(values, 1), values))
 
 
+def _unless_spanned(a: Node, rcond: Node, rank: Size, x: Node) -> Node:
+    """For a term that cancels if the matrix has this rank. What rounding left of it would be
+    magnified by a power of the condition number."""
+    kept = SUM(cast(NOT(_is_dropped(results(SVD(a))[1], rcond)), INT64), [rcond.ndim])
+    is_less = LESS(kept, broadcast(size_value(rank), kept.shape, ()))
+    return keep(broadcast(is_less, x.shape, range(rcond.ndim)), x)
+
+
 def truncated_change(a: Node, rcond: Node, change: Node) -> Node:
     """`Truncation` of a change in the matrix."""
     kept = matrix_product(a, "pi", PSEUDO_SOLVE(a, rcond, swap_last(a)), "qi", "pq")
-    fixed = a, rcond, swap_last(pseudo_inverse(a, rcond)), SUBTRACT(a, kept)
+    dropped = _unless_spanned(a, rcond, a.shape[-1], SUBTRACT(a, kept))
+    fixed = a, rcond, swap_last(pseudo_inverse(a, rcond)), dropped
     return TRUNCATION.of_derivative(fixed, change)
