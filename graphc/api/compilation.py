@@ -14,6 +14,7 @@ from graphc.api.staging import Tree, flatten_inputs, to_tree
 from graphc.api.targets import find_target
 from graphc.api.writes import Completion, Effects
 from graphc.ir import Node
+from graphc.simplify.inlining import FOR_GPU
 from graphc.tracing import Array
 from graphc.tracing.conditions import conditions_of
 from graphc_runtime.errors import ArgumentError, Origin, ShapeError, UnsupportedError, user_line
@@ -159,8 +160,12 @@ def _argument(entry: Any, position: int) -> tuple[str, Tree]:
 
 
 def finish_for(outputs: list[Node], target: str, find_nan: bool) -> list[Node]:
-    """A GPU would pay a launch for each call, and the search for a NaN follows none."""
-    return simplify.finish(outputs, keeps_calls=not (find_nan or target.startswith("cuda")))
+    """The search for a NaN follows no call."""
+    token = FOR_GPU.set(target.startswith("cuda"))
+    try:
+        return simplify.finish(outputs, keeps_calls=not find_nan)
+    finally:
+        FOR_GPU.reset(token)
 
 
 def closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:

@@ -24,8 +24,7 @@ class CSource(Source):
 
     def text(self) -> str:
         kernels = [self._kernel(kernel, n) for n, kernel in enumerate(self.program.kernels)]
-        calls = (x for x in program.items(self.program.order) if isinstance(x, program.Invocation))
-        functions = [*map(self._function, dict.fromkeys(x.function for x in calls)), self._entry()]
+        functions = [*map(self._function, program.functions(self.program.order)), *self._entry()]
         return self.assemble(list(self._switches()), [*self.helpers(), *kernels, *functions])
 
     def _switches(self) -> Iterator[str]:
@@ -87,16 +86,31 @@ class CSource(Source):
         self.specialisations.setdefault(key, _specialisation(name, general, call, fixed))
         return name, [x for name, x in call.arguments.items() if name not in fixed]
 
-    def _entry(self) -> str:
+    def _entry(self) -> list[str]:
         note = "/* Runs the program. Returns 0, or the number of the index check that failed. */"
-        return self._runner(f"{note}\nint graphc_run(Call *call)", [], self.program.order)
+        header, loops = f"{note}\nint graphc_run(Call *call)", self.program
+        if not loops.pointers:
+            return [self._runner(header, [], loops.order)]
+        given, end = len(loops.arrays), len(loops.arrays) + loops.pointers
+        body = [
+            "void *const *given = call->arrays;",
+            f"void *frame[{end + loops.is_timed}]; /* with room for the arrays of functions */",
+            f"memcpy(frame, given, {given} * sizeof *given);",
+            *[f"frame[{end}] = given[{given}];"] * loops.is_timed,
+            "call->arrays = frame;",
+            "graphc_program(call);",
+            "call->arrays = given;",
+            "return call->failed_check;",
+        ]
+        inner = self._runner("ROUTINE int graphc_program(Call *call)", [], loops.order)
+        return [inner, self.function(header, body)]
 
     def _function(self, function: program.Function) -> str:
         parameters = ", ".join(["Call *call", *map(self.declaration, function.arrays)])
         note = comment([f"Runs {function.name}. Its kernels find their arrays in the frame."])
         header = f"{note}\nROUTINE int {self.names.of(function, function.name)}({parameters})"
-        frame = [f"const void **frame = (const void **){self.start(function.frame)};"]
-        frame += [f"frame[{x.place}] = {self.buffer(x)};" for x in function.arrays]
+        frame = ["void **frame = (void **)call->arrays;"]
+        frame += [f"frame[{x.place}] = (void *){self.buffer(x)};" for x in function.arrays]
         return self._runner(header, frame, function.body)
 
     def _runner(self, header: str, body: list[str], order: list[Item]) -> str:
@@ -130,7 +144,7 @@ class CSource(Source):
     def _timed(self, number: int, lines: list[str]) -> list[str]:
         if not self.program.is_timed:
             return lines
-        row = f"call->arrays[{len(self.program.arrays)}], {number}"
+        row = f"call->arrays[{len(self.program.arrays) + self.program.pointers}], {number}"
         return [f"start_timing({row});", *lines, f"stop_timing({row});"]
 
     def _run(self, kernel: Kernel, name: str) -> list[str]:

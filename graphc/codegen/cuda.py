@@ -5,8 +5,8 @@ from graphc.codegen.source import Source
 from graphc.codegen.statements import Dialect, indented
 from graphc.loops import program
 from graphc.loops.program import Argument, Buffer, Kernel, Program, RoutineCall, Space, Stage, own
-from graphc_runtime.cuda.plan import Clear, JoinLaunch, Launch, Plan, Repeat
-from graphc_runtime.sizes import Size
+from graphc_runtime.cuda.plan import Clear, Invoke, Item, JoinLaunch, Launch, Plan, Pointer, Repeat
+from graphc_runtime.sizes import Size, names, substitute
 
 CUDA = Dialect(
     counter="Index", pointers="{{{1}}}", leader="threadIdx.x % GROUP == 0", has_atomics=True
@@ -23,18 +23,21 @@ def cuda_source(loops: Program, linkage: str = 'extern "C"') -> str:
 def launch_plan(loops: Program) -> Plan:
     launches = tuple(_launch(kernel, number) for number, kernel in enumerate(loops.kernels))
     numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
+    functions = program.functions(loops.order)
 
-    def item(x: program.Item) -> int | Repeat:
+    def item(x: program.Item) -> Item:
         if isinstance(x, Kernel):
             return numbers[x]
-        assert isinstance(x, program.Repeat), "calls are inlined for a GPU"
+        if isinstance(x, program.Invocation):
+            first, pointers = min(_positions(x.function.arrays)), tuple(map(_pointer, x.arguments))
+            return Invoke(functions.index(x.function), first, pointers)
         flags = x.flags.buffer.place if x.flags else None
         return Repeat(x.length, flags, x.flag_count, tuple(map(item, x.body)))
 
-    streamable = _positions(list(loops.row_by_row))
-    return Plan(
-        launches, tuple(map(item, loops.order)), loops.depth, loops.temporary_bytes, streamable
-    )
+    order, streamable = tuple(map(item, loops.order)), _positions(list(loops.row_by_row))
+    bodies = tuple(tuple(map(item, function.body)) for function in functions)
+    memory = loops.temporary_bytes, streamable
+    return Plan(launches, order, loops.depth, *memory, bodies, loops.pointers)
 
 
 class _CudaSource(Source):
@@ -58,8 +61,9 @@ class _CudaSource(Source):
         counts = [*(b.count for b in program.buffers(stages)), *(k.rows or 0 for k in kernels)]
         counts += [stop for each in every if isinstance(each, program.Loop) for stop in each.stops]
         is_small = not sizes and all(n < 2**30 for n in counts if isinstance(n, int))
+        arrays = len(self.program.arrays) + self.program.pointers
         fields = [
-            *([f"void *arrays[{len(self.program.arrays)}];"] if self.program.arrays else []),
+            *([f"void *arrays[{arrays}];"] if arrays else []),
             *([f"long long sizes[{sizes}];"] if sizes else []),
             "char *workspace;",
             "long long *failure; /* the first check that failed, its index, and the axis's size */",
@@ -155,11 +159,27 @@ def _launch(kernel: Kernel, number: int) -> Launch:
 
 
 def _clear(buffer: Buffer) -> Clear:
-    size = buffer.count * buffer.dtype.itemsize
+    return Clear(*_start(buffer), buffer.count * buffer.dtype.itemsize)
+
+
+def _pointer(access: program.Access) -> Pointer:
+    """Its offset is affine in the step and the slot of the innermost loop, and knows no other."""
+    (array, start), offset = _start(access.buffer), access.offset * access.buffer.dtype.itemsize
+    counters = [name for name in names(offset) if isinstance(name, program.OwnName)]
+    first = substitute(offset, dict.fromkeys(counters, 0))
+    per_step, per_slot = (
+        substitute(offset, {name: int(name.startswith(stem)) for name in counters}) - first
+        for stem in ("step", "slot")
+    )
+    return Pointer(array, start + first, per_step, per_slot)
+
+
+def _start(buffer: Buffer) -> tuple[int | None, Size]:
+    """The array in which it lies, or None for the workspace, and at which byte."""
     if buffer.space is Space.TEMPORARY:
-        return Clear(None, buffer.place, size)
+        return None, buffer.place
     (position,) = _positions([buffer])
-    return Clear(position, 0, size)
+    return position, buffer.start * buffer.dtype.itemsize
 
 
 def _positions(buffers: list[Buffer]) -> frozenset[int]:

@@ -51,6 +51,8 @@ class Source:
             alias = "" if name == buffer.name else f", as {name}"
             kind = type_text(buffer.dtype, buffer.shape)
             lines.append(f"arrays[{buffer.place}]  {role:8}  {buffer.name}: {kind}{alias}")
+        if self.program.pointers:
+            lines.append(f"arrays[{len(self.program.arrays)}]  and on: those of a called function")
         lines += [f"sizes[{n}]   {name}" for n, name in enumerate(self.program.size_names)]
         return comment(lines)
 
@@ -123,8 +125,6 @@ class Source:
 
     def start(self, buffer: Buffer) -> str:
         cast = f"({scalar_type(buffer.dtype)} *)"
-        if buffer.frame:
-            return f"{cast}((void **){self.start(buffer.frame)})[{buffer.place}]"
         if buffer.space not in _BASES:
             shift = f" + {buffer.start}" if buffer.start else ""
             return f"{cast}call->arrays[{buffer.place}]{shift}"

@@ -18,15 +18,19 @@ from graphc.export.naming import renaming
 from graphc.export.sizes import Sizes
 from graphc.export.text import embedded, filled, function
 from graphc.ir import Node
-from graphc.loops.program import Program
+from graphc.loops import program as loops
+from graphc.loops.program import Program, own
 from graphc.schedule.lowering import lower
 from graphc.schedule.machines import GPU
 from graphc_runtime.cuda.plan import (
     MOST_BYTES_FOR_BLOCKS,
     USUAL_RESIDENT_BLOCKS,
     WAVES,
+    Invoke,
+    Item,
     Launch,
     Plan,
+    Pointer,
     Repeat,
 )
 from graphc_runtime.signature import Signature
@@ -56,7 +60,8 @@ def files(
         f"graphc_blocks({_blocks(x, sizes)}) * ({sizes(x.bytes_per_block)})" for x in private
     ]
     largest = [USUAL_RESIDENT_BLOCKS * x.bytes_per_block for x in private]
-    functions = _functions(interface, waits=has_checks or _reads_flags(plan.order))
+    reads_flags = any(map(_reads_flags, (plan.order, *plan.functions)))
+    functions = _functions(interface, waits=has_checks or reads_flags)
     text = cuda_source(program, linkage="static")
     source = filled(
         "source.cu",
@@ -117,7 +122,7 @@ def _functions(interface: Interface, waits: bool) -> list[Function]:
     ]
 
 
-def _reads_flags(order: Sequence[int | Repeat]) -> bool:
+def _reads_flags(order: Sequence[Item]) -> bool:
     repeats = (item for item in order if isinstance(item, Repeat))
     return any(repeat.flags is not None or _reads_flags(repeat.body) for repeat in repeats)
 
@@ -131,15 +136,23 @@ def _run_function(program: Program, plan: Plan, sizes: Sizes, constants: list[st
         f"queue.succeeds(cudaGetSymbolAddress(&call->arrays[{position}], {constant}));"
         for position, constant in enumerate(constants, given)
     ]
+    for number, called in enumerate(loops.functions(program.order)):
+        lines = indented(_walk(plan.functions[number], plan, sizes, called.depth))
+        body += [f"auto graphc_function_{number} = [&] {{", *lines, "};"]
     parameters = "graphc_queue &queue, [[maybe_unused]] void *const *arrays, const int64_t *sizes"
     return function([f"void graphc_run({parameters})"], body + _walk(plan.order, plan, sizes, 0))
 
 
-def _walk(order: Sequence[int | Repeat], plan: Plan, sizes: Sizes, depth: int) -> list[str]:
+def _walk(order: Sequence[Item], plan: Plan, sizes: Sizes, depth: int) -> list[str]:
     lines = []
     for item in order:
         if isinstance(item, int):
             lines += _launch(plan.launches[item], sizes)
+            continue
+        if isinstance(item, Invoke):
+            for position, pointer in enumerate(item.pointers, item.first):
+                lines.append(f"call->arrays[{position}] = {_address(pointer, sizes, depth)};")
+            lines.append(f"graphc_function_{item.function}();")
             continue
         step, count = f"step{depth}", sizes(item.flag_count)
         conditions = ["!queue.is_broken"]
@@ -154,6 +167,13 @@ def _walk(order: Sequence[int | Repeat], plan: Plan, sizes: Sizes, depth: int) -
         lines.append(f"for (int64_t {step} = 0; {' && '.join(conditions)}; {step}++) {{")
         lines += [*indented(body), "}"]
     return lines
+
+
+def _address(pointer: Pointer, sizes: Sizes, depth: int) -> str:
+    array, offset, per_step, per_slot = pointer
+    start = "call->workspace" if array is None else f"(char *)call->arrays[{array}]"
+    moved = own(f"step{depth - 1}") * per_step + own(f"(step{depth - 1} % 2)") * per_slot
+    return f"{start} + ({sizes(offset + moved)})"
 
 
 def _launch(launch: Launch, sizes: Sizes) -> list[str]:

@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from graphc.loops.program import Buffer, Invocation, Item, Kernel, Space, buffers, items
+from graphc.loops.program import Buffer, Invocation, Item, Kernel, Space, buffers, functions, items
 from graphc_runtime.sizes import Size, product
 
 LINE = 64  # buffers start on cache lines, which also aligns every vector
@@ -28,6 +28,18 @@ def plan_temporaries(order: list[Item]) -> Size:
     return _place([[b for b in used if b.space is Space.TEMPORARY] for used in moments])
 
 
+def plan_pointers(order: list[Item], first: int) -> int:
+    """Place the arrays of functions from `first` on, and count those places. Functions share them,
+    unless one runs the other."""
+    ends: dict[object, int] = {}
+    for function in functions(order):
+        start = max((ends[inner] for inner in functions(function.body)), default=0)
+        for place, array in enumerate(function.arrays, first + start):
+            array.place = place
+        ends[function] = start + len(function.arrays)
+    return max(ends.values(), default=0)
+
+
 def _touched(kernel: Kernel) -> list[Buffer]:
     return [*buffers(kernel.all_stages), *(join.result for join in kernel.joins)]
 
@@ -35,7 +47,7 @@ def _touched(kernel: Kernel) -> list[Buffer]:
 def _used(item: Item, touched: Callable[[Kernel], list[Buffer]]) -> list[Buffer]:
     if not isinstance(item, Invocation):
         return touched(item) if isinstance(item, Kernel) else []
-    return [item.function.frame, *(access.buffer for access in item.arguments)]
+    return [access.buffer for access in item.arguments]
 
 
 def _place(moments: Sequence[Sequence[Buffer]]) -> Size:

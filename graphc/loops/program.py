@@ -62,7 +62,6 @@ class Buffer:
     space: Space
     place: Size = 0
     start: int = 0  # the element of an argument at which a slice of it starts
-    frame: Buffer | None = None  # for a function's argument or result: where its pointer is kept
 
     @property
     def count(self) -> Size:
@@ -286,11 +285,11 @@ class Kernel:
 
 @dataclass(eq=False)
 class Function:
-    """Kernels that several places run, on the arrays that `frame` then points to."""
+    """Kernels that several places run, each on arrays of its own."""
 
     name: str
-    arrays: list[Buffer]  # its arguments, then its results
-    frame: Buffer
+    arrays: list[Buffer]  # its arguments, then its results, at consecutive places
+    depth: int  # of the loops around it
     body: list[Item]
 
 
@@ -311,6 +310,7 @@ class Program:
     temporary_bytes: Size
     check_sites: list[CheckSite]
     row_by_row: set[Buffer]  # the arrays of which each tile touches only its own first indices
+    pointers: int  # the places after `arrays`, at which a running function finds its own
     shares_stages: bool = False  # whether those that are alike are to be one function
     is_timed: bool = False  # on a CPU: one array more than `arrays` takes each kernel's time
 
@@ -333,6 +333,11 @@ def items(order: Iterable[Item], seen: set[Function] | None = None) -> Iterator[
             seen.add(item.function)
             yield from items(item.function.body, seen)
         yield item
+
+
+def functions(order: Iterable[Item]) -> list[Function]:
+    """Those that are run, each after the ones that it runs."""
+    return list(dict.fromkeys(x.function for x in items(order) if isinstance(x, Invocation)))
 
 
 def statements(body: Iterable[Statement]) -> Iterator[Statement]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from graphc import ir
 from graphc.ir import Kind, Node
 from graphc.loops import checker, program
-from graphc.loops.memory import plan_temporaries
+from graphc.loops.memory import plan_pointers, plan_temporaries
 from graphc.loops.program import FIRST, ROWS, Access, Buffer, Function, Item, Repeat, Space
 from graphc.schedule import fusion, loop_steps, views
 from graphc.schedule.argument_slices import slice_arguments
@@ -23,7 +23,6 @@ from graphc.schedule.regions import Region
 from graphc.schedule.stages.context import KernelContext
 from graphc.schedule.stages.kernels import build_kernel
 from graphc.simplify import prepare
-from graphc_runtime.dtypes import INT64
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product
 
@@ -32,7 +31,7 @@ from graphc_runtime.sizes import product
 def lower(
     inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, machine: Machine
 ) -> program.Program:
-    budget = choose_budget(outputs) if machine.shares_stages else COARSE
+    budget = _budget(outputs, machine)
     outputs, slices = slice_arguments(outputs)
     outputs = _distinct_arrays(prepare(outputs))
     buffers = BufferAssignment(inputs, outputs, signature, slices)
@@ -46,6 +45,7 @@ def lower(
         temporary_bytes=plan_temporaries(order),
         check_sites=buffers.sites,
         row_by_row=row_by_row(block.groups, buffers),
+        pointers=plan_pointers(order, len(buffers.arrays)),
         shares_stages=budget.is_shared,
     )
     if ir.is_checking():
@@ -134,16 +134,19 @@ class _Block:
     def _function(self, call: Node, depth: int) -> Function:
         body, name = call.params
         inputs, outputs = body.opened()
-        budget, outputs = choose_budget(outputs), prepare(outputs)
+        budget, outputs = _budget(outputs, self.machine), prepare(outputs)
         outputs = _distinct_arrays(outputs, own=set(ir.dependents(outputs, inputs)))
-        frame = Buffer(f"{name}_frame", INT64, (len(inputs) + len(outputs),), Space.TEMPORARY)
         roles = [("in", Space.ARGUMENT)] * len(inputs) + [("out", Space.RESULT)] * len(outputs)
         arrays = [
-            Buffer(f"{name}_{role}{place}", x.dtype, x.shape, space, place, frame=frame)
+            Buffer(f"{name}_{role}{place}", x.dtype, x.shape, space)
             for place, (x, (role, space)) in enumerate(zip((*inputs, *outputs), roles, strict=True))
         ]
         self.buffers.assign((*inputs, *outputs), arrays)
-        return Function(name, arrays, frame, self._inner(call, outputs, budget).build(depth))
+        return Function(name, arrays, depth, self._inner(call, outputs, budget).build(depth))
+
+
+def _budget(outputs: Sequence[Node], machine: Machine) -> FusionBudget:
+    return choose_budget(outputs) if machine.shares_stages else COARSE
 
 
 def _distinct_arrays(outputs: Sequence[Node], own: set[Node] | None = None) -> list[Node]:

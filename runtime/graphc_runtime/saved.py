@@ -13,7 +13,7 @@ import numpy as np
 
 from graphc_runtime import container, openblas, sizes
 from graphc_runtime.container import Attachments
-from graphc_runtime.cuda.plan import Clear, JoinLaunch, Launch, Plan, Repeat
+from graphc_runtime.cuda.plan import Clear, Invoke, Item, JoinLaunch, Launch, Plan, Pointer, Repeat
 from graphc_runtime.descriptions import describe, structure_from
 from graphc_runtime.dtypes import CARRIERS, DTYPES, Data
 from graphc_runtime.errors import FormatError, Origin
@@ -48,7 +48,8 @@ def encode(
     }
     arrays: list[Any] = [*signature.arguments, *signature.results, *program.constants]
     is_narrow = any(x.dtype in CARRIERS for x in arrays)  # which readers of version 1 do not know
-    version = 3 if openblas.needs_longer_table(program.source) else 2 if is_narrow else 1
+    is_third = own.get("functions") or openblas.needs_longer_table(program.source)
+    version = 3 if is_third else 2 if is_narrow else 1
     return container.pack(description, attachments, version)
 
 
@@ -198,6 +199,8 @@ def _cuda_data(program: CudaProgram, attachments: Attachments) -> dict[str, Any]
         "depth": plan.depth,
         "temporary_bytes": _size_data(plan.temporary_bytes),
         "streamable": sorted(plan.streamable),
+        "functions": [list(map(_step_data, body)) for body in plan.functions],
+        "pointers": plan.pointers,
     }
 
 
@@ -208,6 +211,8 @@ def _cuda_program(common: tuple[Any, Any, Any], data: Any, attached: memoryview)
         depth=data["depth"],
         temporary_bytes=_size(data["temporary_bytes"]),
         streamable=frozenset(data["streamable"]),
+        functions=tuple(tuple(map(_step, body)) for body in data.get("functions", ())),
+        pointers=data.get("pointers", 0),
     )
     source = str(_piece(data["source"], attached), "utf-8")
     cubins = {name: bytes(_piece(place, attached)) for name, place in data["cubins"].items()}
@@ -246,15 +251,21 @@ def _launch(data: Any) -> Launch:
     )
 
 
-def _step_data(step: int | Repeat) -> Any:
+def _step_data(step: Item) -> Any:
     if isinstance(step, int):
         return step
+    if isinstance(step, Invoke):
+        pointers = [[x.array, *map(_size_data, x[1:])] for x in step.pointers]
+        return {"function": step.function, "first": step.first, "pointers": pointers}
     counts = step.length, step.flags, step.flag_count
     return [*map(_size_data, counts), list(map(_step_data, step.body))]
 
 
-def _step(data: Any) -> int | Repeat:
+def _step(data: Any) -> Item:
     if isinstance(data, int):
         return data
+    if isinstance(data, dict):
+        pointers = tuple(Pointer(x, *map(_size, counts)) for x, *counts in data["pointers"])
+        return Invoke(data["function"], data["first"], pointers)
     length, flags, flag_count, body = data
     return Repeat(_size(length), _size(flags), _size(flag_count), tuple(map(_step, body)))

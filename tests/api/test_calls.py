@@ -77,12 +77,6 @@ def test_second_derivatives_of_a_batch(cpu_target, modes):
     same(compiled(x), slopes(x, 0.01, 200)[2])
 
 
-@pytest.mark.cuda
-def test_calls_are_inlined_for_a_gpu():
-    x, f = sample(5), repeated(gc.jit(advance), 40)
-    same(gc.jit(gc.grad(lambda x: f(x, 0.01).sum()), "cuda")(x), slopes(x, 0.01, 40)[1])
-
-
 def test_a_few_calls_give_the_graph_that_a_plain_function_does():
     def source(step):
         return gc.jit(gc.grad(lambda x: repeated(step, 4)(x, 0.1).sum())).compile(sample(9)).source

@@ -11,6 +11,8 @@ import graphc as gc
 from checks import same, sample
 from gpu_simulator.toolkit import find_toolkit
 from graphc.codegen.cuda import launch_plan
+from graphc.simplify import inlining
+from shared_bodies import shared
 from standalone import exchange, require
 
 pytestmark = pytest.mark.cuda
@@ -27,7 +29,7 @@ def simulated(compiled, folder, variables):
         (folder / f"graphc_constant_{number}").write_bytes(data.tobytes())
     arrays = [f"arrays[{i}]" for i in range(len(program.arrays) - len(program.constants))]
     sizes = [f"sizes[{i}]" for i in range(len(program.size_names))]
-    words = len(program.arrays) + len(sizes) + 6 + launch_plan(program).depth
+    words = len(program.arrays) + program.pointers + len(sizes) + 6 + launch_plan(program).depth
     settings = {"SIZES": sizes, "PARAMETERS": arrays + sizes, "PARAMETER_BYTES": [str(8 * words)]}
     simulator = Path(variables["GPU_SIMULATOR"])
     commands = [
@@ -45,13 +47,16 @@ def simulated(compiled, folder, variables):
     return lambda *arguments: exchange(compiled._signature, arguments, command, variables)
 
 
-def test_the_host_code_runs_every_kind_of_launch(tmp_path, simulator_variables):
+def test_the_host_code_runs_every_kind_of_launch(tmp_path, simulator_variables, monkeypatch):
+    monkeypatch.setattr(inlining, "FEW_NODES", 0)
     weights = sample((5, 40))
     x, picks = gc.input("x", ("n", 5)), gc.input("picks", "k", np.int32)
     loss = gc.sum(gc.tanh(x @ weights)) + gc.sum(x[picks])
     halved = gc.while_loop(lambda v: gc.sum(v * v) > 1, lambda v: v / 2, x)
-    centred, _ = gc.scan(lambda v, _: (v - gc.mean(v) / 2, None), x, gc.arange(3))
+    centre = shared(lambda v, k: v - gc.mean(v) / k)
+    centred, _ = gc.scan(lambda v, k: (centre(centre(v, k), k), None), x, np.arange(2.0, 5.0))
     compiled = gc.compile([x, picks], [loss, gc.adjoint(loss, x), halved, centred], "cuda")
+    assert compiled._target.plan.functions
     run = simulated(compiled, tmp_path, simulator_variables)
 
     x, picks = sample((700, 5)), np.array([3, -1, 3], np.int32)
@@ -59,7 +64,7 @@ def test_the_host_code_runs_every_kind_of_launch(tmp_path, simulator_variables):
     np.add.at(slope, picks, 1)
     halvings = np.ceil(np.log2(np.linalg.norm(x)))
     loss = np.tanh(x @ weights).sum() + x[picks].sum()
-    expected = loss, slope, x / 2**halvings, x - x.mean() * 7 / 8
+    expected = loss, slope, x / 2**halvings, x - x.mean() * 15 / 16
     for got, want in zip(run(x, picks), expected, strict=True):
         same(got, want)
     assert run(x[:0], picks[:0])[0] == 0

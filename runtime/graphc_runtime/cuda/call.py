@@ -14,9 +14,9 @@ from graphc_runtime.cuda.arguments import Borrowed
 from graphc_runtime.cuda.array import DeviceArray, download, upload
 from graphc_runtime.cuda.kernels import Kernels, SizedLaunch, SizedPlan
 from graphc_runtime.cuda.memory import Block
-from graphc_runtime.cuda.plan import Repeat
+from graphc_runtime.cuda.plan import Invoke, Item, Pointer, Repeat
 from graphc_runtime.dtypes import Data
-from graphc_runtime.sizes import Size, resolve
+from graphc_runtime.sizes import Size
 
 _ALIGNMENT = 16  # of the widest access
 _ROW_MULTIPLE = 64  # so that each chunk is aligned as row 0 is
@@ -46,13 +46,14 @@ class Call:
     ) -> None:
         self._device, self._launches, self._operands = kernels.device, sized_plan.launches, operands
         self._sized_plan, self._sizes, self._streamed = sized_plan, sizes, streamed
-        self._counters = [0] * sized_plan.plan.depth
+        self._counters, self._resolve = [0] * sized_plan.plan.depth, sized_plan.resolve
         take = self._device.pool.take
         self._workspace = take(sized_plan.workspace_bytes, "call: workspace")
         self._failure = take(8 * _FAILURE_WORDS * has_checks, "call")
         self._copies: dict[int, Block] = {}  # of the arrays that cannot be used where they are
         self._addresses = [self._place(position, x) for position, x in enumerate(operands)]
         self._addresses += [block.address for block in kernels.constants]
+        self._addresses += [0] * sized_plan.plan.pointers
 
     def run(self) -> list[int] | None:
         """Queue the program, and fill the results on the host. Gives a failed check's words."""
@@ -101,34 +102,42 @@ class Call:
         if size > 0:
             self._device.pycuda.memset_d8(address, 0, size)
 
-    def _run_all(self, order: Sequence[int | Repeat], depth: int) -> None:
+    def _run_all(self, order: Sequence[Item], depth: int, step: int = 0) -> None:
         for item in order:
             if isinstance(item, int):
                 self._run_launch(self._launches[item])
-                continue
-            sizes = self._sized_plan.sizes
-            for count in (
-                itertools.count() if item.length is None else range(resolve(item.length, sizes))
-            ):
-                if item.flags is not None and not self._any_flag(
-                    item.flags, item.flag_count, count
-                ):
-                    break
-                if item.length is None and count % 16 == 15 and self._failed_check():
-                    break  # its values mean nothing, so it might never end
-                self._counters[depth] = count
-                self._run_all(item.body, depth + 1)
+            elif isinstance(item, Invoke):
+                for position, pointer in enumerate(item.pointers, item.first):
+                    self._addresses[position] = self._address(pointer, step)
+                self._run_all(self._sized_plan.plan.functions[item.function], depth)
+            else:
+                self._repeat(item, depth)
+
+    def _repeat(self, loop: Repeat, depth: int) -> None:
+        for step in itertools.count() if loop.length is None else range(self._resolve(loop.length)):
+            if loop.flags is not None and not self._any_flag(loop.flags, loop.flag_count, step):
+                break
+            if loop.length is None and step % 16 == 15 and self._failed_check():
+                break  # its values mean nothing, so it might never end
+            self._counters[depth] = step
+            self._run_all(loop.body, depth + 1, step)
+
+    def _start(self, array: int | None) -> int:
+        return self._workspace.address if array is None else self._addresses[array]
+
+    def _address(self, pointer: Pointer, step: int) -> int:
+        offset, per_step, per_slot = map(self._resolve, pointer[1:])
+        return self._start(pointer.array) + offset + step * per_step + step % 2 * per_slot
 
     def _any_flag(self, start: Size, count: Size, iteration: int) -> bool:
-        flags = np.empty(resolve(count, self._sized_plan.sizes), np.bool_)
-        offset = resolve(start, self._sized_plan.sizes) + iteration % 2 * flags.size
+        flags = np.empty(self._resolve(count), np.bool_)
+        offset = self._resolve(start) + iteration % 2 * flags.size
         download(self._device, flags, self._workspace.address + offset)
         return bool(flags.any())
 
     def _run_launch(self, sized: SizedLaunch) -> None:
         for array, offset, size in sized.clears:
-            start = self._workspace.address if array is None else self._addresses[array]
-            self._clear(start + offset, size)
+            self._clear(self._start(array) + offset, size)
         if self._streamed.isdisjoint(sized.launch.arrays):
             self._launch(sized, 0, sized.rows)
         else:

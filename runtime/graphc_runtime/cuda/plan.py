@@ -2,7 +2,8 @@
 
 Every kernel takes one struct by value, all of whose fields are 8-byte words:
 
-    arrays[]    a device pointer for each argument, result and constant, in that order
+    arrays[]    a device pointer for each argument, result and constant, in that order; then
+                `Plan.pointers` more, for the arrays of the functions that are running
     sizes[]     each named size, in the order of `Signature.size_sources`
     workspace   the temporaries, then `bytes_per_block` for each block; aligned to 256 bytes
     failure     three words, zero at first: the check that failed, its index, and the axis's size
@@ -13,7 +14,7 @@ Every kernel takes one struct by value, all of whose fields are 8-byte words:
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from graphc_runtime.sizes import Size
 
@@ -60,7 +61,28 @@ class Repeat(NamedTuple):
     length: Size | None
     flags: Size | None
     flag_count: Size
-    body: tuple["int | Repeat", ...]
+    body: tuple["Item", ...]
+
+
+class Pointer(NamedTuple):
+    """To a byte of an array, or of the workspace for None. At step `i` of the innermost loop, that
+    byte is `offset + i * per_step + i % 2 * per_slot`."""
+
+    array: int | None
+    offset: Size
+    per_step: Size
+    per_slot: Size
+
+
+class Invoke(NamedTuple):
+    """Run one of `Plan.functions`, with these pointers in `arrays[]` from position `first` on."""
+
+    function: int
+    first: int
+    pointers: tuple[Pointer, ...]
+
+
+Item: TypeAlias = int | Repeat | Invoke  # a number is a position among the launches
 
 
 @dataclass(frozen=True)
@@ -70,7 +92,9 @@ class Plan:
     touches it. Pointers always address row 0, present or not."""
 
     launches: tuple[Launch, ...]
-    order: tuple[int | Repeat, ...]  # positions among the launches
+    order: tuple[Item, ...]
     depth: int
     temporary_bytes: Size
     streamable: frozenset[int]
+    functions: tuple[tuple[Item, ...], ...] = ()  # each invokes only those before it
+    pointers: int = 0
