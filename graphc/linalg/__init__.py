@@ -8,6 +8,7 @@ from graphc.linalg.exponential import expm
 from graphc.linalg.factorisations import cho_factor, cholesky, det, eigh, eigvalsh, slogdet
 from graphc.linalg.least_squares import lstsq, matrix_rank, pinv
 from graphc.linalg.norms import cond, matrix_norm, norm, vector_norm
+from graphc.linalg.polar_factors import polar
 from graphc.linalg.products import (
     cross,
     diagonal,
@@ -26,7 +27,7 @@ from graphc.linalg.solves import cho_solve, inv, solve, solve_triangular
 __all__ = [
     "cho_factor", "cho_solve", "cholesky", "cond", "cross", "det", "diagonal", "eigh", "eigvalsh",
     "expm", "inv", "lstsq", "matmul", "matrix_norm", "matrix_power", "matrix_rank",
-    "matrix_transpose", "multi_dot", "norm", "outer", "pinv", "qr", "slogdet", "solve",
+    "matrix_transpose", "multi_dot", "norm", "outer", "pinv", "polar", "qr", "slogdet", "solve",
     "solve_triangular", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]
 # fmt: on

@@ -244,6 +244,28 @@ def test_the_pseudo_inverse_is_smooth_at_repeated_and_dropped_values(shape, valu
     check_series(f, exact, with_values(shape, values))
 
 
+@pytest.mark.parametrize(
+    ("shape", "values"), [((3, 3), [1, 1, 1]), ((5, 3), [1 + 1e-9, 1, 1]), ((2, 4), [2, 2])]
+)
+def test_polar_factors_are_smooth_at_repeated_values(shape, values):
+    def score(u, p):
+        return u[1, 2] + p[0, 1]
+
+    def exact(a):
+        u, s, vh = mp.svd_r(a)
+        return score(u * vh, vh.T * mp.diag(s) * vh)
+
+    check_series(lambda a: score(*gc.linalg.polar(a)), exact, with_values(shape, values))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_polar_factors_of_singular_matrices(mode):
+    slope = gc.grad(lambda a: gc.linalg.polar(a)[0][0, 1], mode=mode)
+    same(slope(np.diag([2.0, 1, 0])), (np.diag([1, 0], 1) - np.diag([1, 0], -1)) / 3)
+    assert np.isnan(slope(with_values((3, 3), [1]))).any()
+    assert np.isnan(slope(with_values((4, 3), [2, 1]))).any()
+
+
 def test_derivatives_at_any_scale():
     a, change = sample((4, 3)), sample((4, 3), seed=1)
 
@@ -280,6 +302,7 @@ def test_a_tall_matrix_takes_linear_memory():
         (gc.ShapeError, "svd: expected matrices", lambda a: np.linalg.svd(a[0])),
         (gc.ShapeError, "svd: expected square", lambda a: np.linalg.svd(a, hermitian=True)),
         (gc.ShapeError, "lstsq: .* right side of 4 rows", lambda a: np.linalg.lstsq(a, a[0])),
+        (gc.OptionError, "polar: expected side", lambda a: gc.linalg.polar(a, "up")),
         (gc.OptionError, "pinv: .* got both", lambda a: np.linalg.pinv(a, 0.1, rtol=0.1)),
     ],
 )

@@ -38,6 +38,7 @@ CASES = {
     "norm": lambda la, a, s, b: la.norm(b) + la.norm(b, 2),
     "outer": lambda la, a, s, b: la.outer(b[0], b[:, 0]),
     "pinv": lambda la, a, s, b: la.pinv(a[:, :3]),
+    "polar": lambda la, a, s, b: la.polar(a[:3], "left")[1],
     "qr": lambda la, a, s, b: la.qr(a[:, :3])[0] * la.qr(a[:, :3])[1][:, 2],
     "slogdet": lambda la, a, s, b: la.slogdet(a)[0] * la.slogdet(a)[1],
     "solve": lambda la, a, s, b: la.solve(a, b),
