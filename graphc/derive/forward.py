@@ -37,4 +37,7 @@ def tangent_of(node: Node, given: ir.MaybeNodes, downstream: Downstream = NOTHIN
         return None
     if rule := _RULES.get(node.op):
         return rule(node, given, downstream, tangents)
+    if node.op.linear:
+        pairs = zip(given, node.operands, strict=True)
+        given = [t or (ir.zeros_like(x) if x.dtype.kind == "f" else None) for t, x in pairs]
     return (saturated_tangent if node in downstream.saturated else node.op.tangent)(node, given)

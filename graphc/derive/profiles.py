@@ -34,12 +34,12 @@ class Profiles(NamedTuple):
     def step(self, node: Node, operands: list[Node], dtype: DType) -> Node:
         """The node's operation in a profile. A norm only grows from zero, which decides ties."""
         value = node.op.apply(operands, node.params)
-        if node.op not in (ir.MAXIMUM, ir.MINIMUM, ir.RELU):
+        if not (isinstance(node.op, ir.Elementwise) and node.op.prefers):
             return value
         zero = ir.full(0, dtype, ())
         a, b = (*operands, zero)[:2]
         gain, is_tie = self._derivative(ir.SUBTRACT(a, b), [1]), ir.EQUAL(a, b)
-        if_gaining, if_losing = (b, a) if node.op is ir.MINIMUM else (a, b)
+        if_gaining, if_losing = (a, b)[:: node.op.prefers]
         value = ir.SELECT(ir.AND(is_tie, ir.LESS(zero, gain)), if_gaining, value)
         return ir.SELECT(ir.AND(is_tie, ir.LESS(gain, zero)), if_losing, value)
 

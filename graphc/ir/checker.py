@@ -4,12 +4,14 @@ import os
 from collections.abc import Sequence
 
 from graphc.ir.node import Node
+from graphc.ir.ops.blockwise import Routine
 from graphc.ir.ops.bodies import PARAMETER, Body
 from graphc.ir.ops.leaves import VARIABLE
 from graphc.ir.ops.loop import BUFFERED_LOOP, LoopBody
 from graphc.ir.ops.tuples import PACK, RESULT
 from graphc.ir.passes import as_a_pass, side_table
 from graphc.ir.walk import topological, with_bodies
+from graphc_runtime.sizes import Polynomial
 
 
 class CheckError(AssertionError):
@@ -50,6 +52,9 @@ def _fault(node: Node) -> str | None:
     labels = op.axis_labels(node)
     if list(map(len, labels)) != [x.ndim for x in (*operands, node)]:
         return f"the labels {labels} do not fit its axes"
+    arguments = op.arguments(node) if isinstance(op, Routine) else {}
+    if wrong := {name: x for name, x in arguments.items() if type(x) not in (int, Polynomial)}:
+        return f"a template's arguments must be integers or sizes, unlike {wrong}"
     if body := op.body(node):
         return _body_fault(node, body)
     return None

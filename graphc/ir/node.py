@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum, auto
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from graphc.ir.grids import Grid
 from graphc.ir.limits import MOST_AXES, check_size
@@ -131,6 +131,9 @@ class Primitive:
     bilinear = False  # in either of two operands while the other is held
     piecewise_linear = False  # it has no curvature, though its tangent rule may not show it
     moves_elements = False  # each element of the result is one of an operand's, or zero
+    # Kernels hold uint32 and uint64 as signed. It "wraps" if that gives the same bits, as a sum
+    # does, or "compares" if it only orders elements and picks some. If None, they are refused.
+    unsigned: Literal["wraps", "compares"] | None = None
     transparent = False  # it has its first operand's value, and leaves a finished graph
     drops_axes = False  # it has `without_axes`
     folds = True  # to a constant, if its operands are small constants
@@ -166,15 +169,18 @@ class Primitive:
             made.add(node)
         return node
 
+    def _lacks(self, method: str) -> NotImplementedError:
+        return NotImplementedError(f"the primitive {self.name} has no method `{method}`.")
+
     # What it means.
 
     def infer(self, operands: Operands, params: Any) -> Type:
         """The dtype and shape of the result, or a TupleType."""
-        raise NotImplementedError
+        raise self._lacks("infer")
 
     def evaluate(self, node: Node, values: list[Data], sizes: Sizes) -> Any:
         """The meaning of the operation, in NumPy. For a tuple type, a tuple."""
-        raise NotImplementedError
+        raise self._lacks("evaluate")
 
     def simplify(self, node: Node) -> Node | None:
         """A simpler node with the same value, NaN and signed zeros included."""
@@ -204,15 +210,16 @@ class Primitive:
     # Derivatives and batching.
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
-        """The result's tangent from the operands', where None is zero. Some operand has one."""
-        assert self.linear, f"{self.name} has no tangent rule"
-        pairs = list(zip(tangents, node.operands, strict=True))
-        assert all(t or x.dtype.kind != "f" for t, x in pairs), "use `linear_tangent`"
+        """The result's tangent from the operands', where None is zero. Some operand has one;
+        if the primitive is linear, every floating operand has."""
+        if not self.linear:
+            raise self._lacks("tangent")
+        pairs = zip(tangents, node.operands, strict=True)
         return self.apply([t or x for t, x in pairs], node.params)
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         """The cotangent of an operand in which the node is linear."""
-        raise NotImplementedError(f"{self.name} is not linear")
+        raise self._lacks("transpose")
 
     def cotangents(self, node: Node, cotangent: Node, positions: list[int]) -> dict[int, Node]:
         """`transpose` for each of the linear operands. For a tuple, `cotangent` is one too."""
@@ -220,7 +227,7 @@ class Primitive:
 
     def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
         """The node for operands that all have a new first axis of this size."""
-        raise NotImplementedError
+        raise self._lacks("batch")
 
     def differentiable_operands(self, node: Node) -> list[Node]:
         return [x for x in node.operands if x.has_floats]
@@ -279,6 +286,10 @@ class Primitive:
         """The result with these axes unrolled. If None, only passing axes are."""
         return None
 
+    def empty_value(self, node: Node) -> Any:
+        """The number that fills the result when an operand is empty. If None, it is computed."""
+        return 0 if self.bilinear or (self.linear and len(node.operands) == 1) else None
+
     def legalise(self, node: Node) -> Node | None:
         """The same value in a form that kernels are good at, if this is not one."""
         return None
@@ -289,7 +300,7 @@ class Primitive:
 
     def operand_index(self, node: Node, at: tuple[Index, ...]) -> tuple[Index, ...]:
         """Where the element at `at` lies in the operand of a view."""
-        raise NotImplementedError
+        raise self._lacks("operand_index")
 
     def cost_of(self, node: Node) -> int:
         """A rough count of the instructions for each element."""

@@ -21,18 +21,16 @@ def legalised(node: Node) -> Node | None:
     if node.op.body(node):
         return None
     if operands and not node.members and any(0 in x.shape for x in (node, *operands)):
-        return _without_elements(node)
+        value = 0 if 0 in node.shape else node.op.empty_value(node)
+        if value is not None:  # it needs no loop and no memory
+            return ir.full_like(node, value)
+    if legal := node.op.legalise(node):
+        return legal
     if node.op is ir.SLICE and is_long_concatenation(operands[0]):
         return _from_parts(node)
     if node.op is ir.COMBINATION and all(map(_is_narrowed_scatter, operands)):
         return ir.cast(node.op.apply([x.operands[0] for x in operands], node.params), node.dtype)
-    return _side_by_side(node) if node.op is ir.COMBINATION else node.op.legalise(node)
-
-
-def _without_elements(node: Node) -> Node:
-    """The value of a node that is empty or has an empty operand. It needs no loop and no memory."""
-    op = node.op
-    return ir.full_like(node, op.start(node.dtype) if isinstance(op, ir.Reduction) else 0)
+    return _side_by_side(node)
 
 
 def is_long_concatenation(node: Node) -> bool:

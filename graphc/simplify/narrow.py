@@ -13,6 +13,7 @@ import numpy as np
 from graphc import ir
 from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, CARRIERS, INT64, UINT32, UINT64, Data, DType, carrier
+from graphc_runtime.errors import UnsupportedError
 
 _UNSIGNED = (UINT32, UINT64)
 
@@ -38,25 +39,30 @@ def in_carrier(node: Node) -> Node | None:
         return _converted(x, node.dtype) if _is_unsigned_conversion(x.dtype, node.dtype) else None
     if not node.operands or node.op.moves_elements or node.op.body(node):
         return None
-    operands = [ir.cast(x, carrier(x.dtype)) for x in node.operands]
-    is_unsigned = node.operands[0].dtype in _UNSIGNED
-    value = _on_unsigned(node, operands) if is_unsigned else node.op.apply(operands, node.params)
+    operands = [_in_order(ir.cast(x, carrier(x.dtype)), x, node.op) for x in node.operands]
+    if node.op.unsigned or not any(x.dtype in _UNSIGNED for x in node.operands):
+        value = node.op.apply(operands, node.params)
+    elif rule := _UNSIGNED_RULES.get(node.op):
+        value = rule(*operands)
+    else:
+        raise UnsupportedError(
+            f"{node.op.name}: cannot be compiled for uint32 or uint64, since its primitive does "
+            "not set `unsigned`. Cast to a signed or floating dtype.",
+            ir.origin_of(node),
+        )
     pairs = zip(ir.results(value), ir.results(node), strict=True)
-    return ir.in_place_of(node, [ir.cast(new, old.dtype) for new, old in pairs])
+    return ir.in_place_of(node, [ir.cast(_in_order(y, x, node.op), x.dtype) for y, x in pairs])
+
+
+def _in_order(carried: Node, like: Node, op: ir.Primitive) -> Node:
+    """To or from the form in which `op` takes the carrier of such a node."""
+    return _reordered(carried) if op.unsigned == "compares" and like.dtype in _UNSIGNED else carried
 
 
 def _is_unsigned_conversion(source: DType, target: DType) -> bool:
     """Whether the same cast between the carriers would give other bits."""
     is_widened = target.kind == "f" or target.itemsize > source.itemsize
     return (source in _UNSIGNED and is_widened) or (target in _UNSIGNED and source.kind == "f")
-
-
-def _on_unsigned(node: Node, operands: list[Node]) -> Node:
-    if node.op in _ORDERED:
-        result = node.op.apply(list(map(_reordered, operands)), node.params)
-        return result if result.dtype == BOOL or node.op is ir.ARGSORT else _reordered(result)
-    rule = _UNSIGNED_RULES.get(node.op)
-    return rule(*operands) if rule else node.op.apply(operands, node.params)
 
 
 def _reordered(x: Node) -> Node:
@@ -89,7 +95,6 @@ def _converted(x: Node, dtype: DType) -> Node:
     return ir.cast(ir.SELECT(ir.LESS(x, top), ir.cast(x, INT64), large), dtype)
 
 
-_ORDERED = (ir.LESS, ir.LESS_EQUAL, ir.MAXIMUM, ir.MINIMUM, ir.MAX, ir.MIN, ir.ARGSORT)
 _UNSIGNED_RULES: dict[ir.Primitive, Callable[..., Node]] = {
     **dict.fromkeys([ir.ABSOLUTE, ir.RELU], lambda x: x),
     **dict.fromkeys([ir.REMAINDER, ir.FMOD], _remainder),

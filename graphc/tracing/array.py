@@ -109,6 +109,7 @@ class Array(Tracer):
 
     def __init__(self, node: Node, weak: bool = False, is_array: bool = False) -> None:
         """Without axes it stands for a number, unless it `is_array`."""
+        assert not node.members, f"{node} is a tuple: make an Array of each of its `ir.results`"
         if not (node.shape or is_array) and type(self) is Array:
             self.__class__ = _Real if node.dtype.kind == "f" else _Integral
         self._storage, self._weak = Storage(node), weak

@@ -50,6 +50,9 @@ def test_a_missing_compiler(monkeypatch, setting, message):
     [
         ("#!/bin/sh\necho out of cheese >&2; exit 3", "status 3.*\nout of cheese"),
         ("#!/bin/sh\n", "status 0"),
+        ('#!/bin/sh\necho "int x = y;" >> program.c; cc "$@"', "rejected the generated source"),
+        ("#!/bin/sh\necho 'program.cu(7): error: y'; exit 1", "rejected the generated source"),
+        ("#!/bin/sh\necho program.c:1:10: fatal error: stdint.h; exit 1", "Install gcc"),
         ("#!/bin/sh\necho nonsense > program.so", "cannot load"),
         ("not a program", "cannot run"),
         ("#!/bin/sh\necho ld: Disk quota exceeded; exit 1", "is full, or your quota"),

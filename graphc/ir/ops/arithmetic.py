@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc.ir.node import MaybeNodes, Node, Operands, Sizes
-from graphc.ir.ops.elementwise import LESS, OR, SELECT, Elementwise, cast, keep, undoes
+from graphc.ir.ops.elementwise import LESS, OR, SELECT, Elementwise, cast, inverse_of, keep
 from graphc.ir.ops.leaves import full_like, is_zero, uniform_value, zeros_like
 from graphc.ir.ops.masks import mask_of
 from graphc.ir.ops.slicing import PAD
@@ -142,16 +142,17 @@ def _unit_times(a: Node, b: Node) -> Node | None:
 # fmt: off
 ADD = Differentiable(
     "add", np.add, unchanged, unchanged,
-    spelling="{0} + {1}", kinds="if", commutes=True, piecewise_linear=True)
+    spelling="{0} + {1}", kinds="if", unsigned="wraps", commutes=True, piecewise_linear=True)
 SUBTRACT = Differentiable(
     "subtract", np.subtract, unchanged, _opposite,
-    spelling="{0} - {1}", kinds="if", piecewise_linear=True)
+    spelling="{0} - {1}", kinds="if", unsigned="wraps", piecewise_linear=True)
 NEGATIVE = Differentiable(
-    "negative", np.negative, _opposite,
-    spelling="-{0}", kinds="if", identity=undoes("negative"), piecewise_linear=True)
+    "negative", np.negative, _opposite, identity=inverse_of("negative"),
+    spelling="-{0}", kinds="if", unsigned="wraps", piecewise_linear=True)
 MULTIPLY: Differentiable = Multiplication(
     "multiply", np.multiply, lambda t, y, a, b: scale(t, b), lambda t, y, a, b: scale(t, a),
-    spelling="{0} * {1}", kinds="if", commutes=True, identity=_unit_times, bilinear=True)
+    spelling="{0} * {1}", kinds="if", unsigned="wraps", commutes=True, bilinear=True,
+    identity=_unit_times)
 DIVIDE: Differentiable = Division(
     "divide", np.divide,
     lambda t, y, a, b: divide(t, b), lambda t, y, a, b: times(-1, divide(scale(t, y), b)),

@@ -5,6 +5,7 @@ operand and in every result.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,17 +13,19 @@ import numpy as np
 
 from graphc.ir.evaluator import evaluate
 from graphc.ir.node import MIXED, Kind, Labels, Node, Primitive
+from graphc.ir.ops.arithmetic import split_weight, times
 from graphc.ir.ops.elementwise import keep
 from graphc.ir.ops.indexing import SCATTER_ADD
 from graphc.ir.ops.layout import broadcast, restrict, varying_axes
-from graphc.ir.ops.leaves import VARIABLE, is_computable, known_data
+from graphc.ir.ops.leaves import VARIABLE, is_computable, known_data, variable
 from graphc.ir.ops.masks import mask_of
 from graphc.ir.ops.reductions import ANY
 from graphc.ir.ops.slicing import PAD
 from graphc.ir.ops.tuples import in_place_of, results
 from graphc.ir.types import ArrayType
-from graphc.ir.walk import topological
+from graphc.ir.walk import assumptions, topological
 from graphc_runtime.dtypes import Data
+from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Size, estimate
 
 ROUTINE_COST = 100  # for each element, beyond the multiplications of a matrix routine
@@ -30,12 +33,14 @@ ROUTINE_COST = 100  # for each element, beyond the multiplications of a matrix r
 
 class Blockwise(Primitive):
     block_axes = 2  # of each operand
+    is_rowwise = False  # a row of the result needs only that row of the last operand
 
     def batch_axes(self, node: Node) -> int:
         return node.operands[0].ndim - self.block_axes
 
     def free_axes(self, node: Node) -> int:
-        """How many leading axes of the result have entries that are computed apart."""
+        """How many leading axes of the result have entries that are computed apart. Every
+        operand but the first must have these axes too."""
         return self.batch_axes(node)
 
     def axis_labels(self, node: Node) -> Sequence[Labels]:
@@ -63,6 +68,18 @@ class Blockwise(Primitive):
     def is_singular(self, node: Node) -> bool:
         return True
 
+    def of_derivative(self, *operands: Node, params: Any = None) -> Node:
+        """The operation on a last operand that is a derivative, and in which it is linear. The
+        blocks or rows of which all was discarded stay zero, whatever the other operands hold."""
+        weight, derivative = split_weight(operands[-1])
+        operands, params = (*operands[:-1], derivative), params or self.Params()
+        value, mask = self.apply(operands, params), mask_of(derivative)
+        if mask:
+            free = self.free_axes(Node(self, operands, params)) + self.is_rowwise
+            if not _is_surely_true(reached := ANY(mask, range(free, mask.ndim))):
+                value = keep(broadcast(reached, value.shape, range(free)), value)
+        return times(weight, value)
+
 
 class Routine(Blockwise):
     """For each block, compiled code calls the template that has the primitive's name:
@@ -83,8 +100,11 @@ class Routine(Blockwise):
         return {}
 
     def arguments(self, node: Node) -> dict[str, Size]:
-        """The template's integer arguments."""
-        return {"n": node.operands[0].shape[-1]}
+        """The template's integer arguments: by default the length of a row, and the parameters."""
+        options = {
+            name: x + 0 for name, x in node.params._asdict().items()
+        }  # a bool becomes 0 or 1
+        return {"n": node.operands[0].shape[-1], **options}
 
     def operations(self, node: Node) -> Size:
         """For reports: the leading term of the textbook count, or 0 if there is no simple one."""
@@ -101,14 +121,16 @@ class Composite(Blockwise):
         is_known = all(known_data(x) is not None for x in node.operands)
         return self.expand(node) if is_known else super().simplify(node)
 
+    def assumptions(self, node: Node) -> list[Assumption]:
+        return _inherited(self, node.params, *((x.dtype, x.shape) for x in node.operands))
 
-def unless_discarded(derivative: Node, value: Node, free: int) -> Node:
-    """`value`, but zero wherever along the first `free` axes all of `derivative` was discarded."""
-    mask = mask_of(derivative)
-    reached = mask and ANY(mask, range(free, mask.ndim))
-    if reached is None or _is_surely_true(reached):
-        return value
-    return keep(broadcast(reached, value.shape, range(free)), value)
+
+@functools.lru_cache(maxsize=256)
+def _inherited(op: Primitive, params: Any, *types: ArrayType) -> list[Assumption]:
+    """The assumptions of what a node with operands of these types expands to."""
+    operands = tuple(variable("operand", *each) for each in types)
+    expansion = op.expand(Node(op, operands, params))
+    return assumptions(topological([expansion] if expansion else []))
 
 
 def _is_surely_true(mask: Node) -> bool:

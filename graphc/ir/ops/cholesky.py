@@ -48,12 +48,12 @@ class Cholesky(Routine):
         (t,) = tangents
         assert t is not None
         solve = Triangle(lower=True)
-        half = TRIANGULAR.of_derivative(node, from_lower(t), solve)
-        both = TRIANGULAR.of_derivative(node, swap_last(half), solve._replace(part=BELOW))
+        half = TRIANGULAR.of_derivative(node, from_lower(t), params=solve)
+        both = TRIANGULAR.of_derivative(node, swap_last(half), params=solve._replace(part=BELOW))
         weights = SELECT(on_diagonal(node.shape), *(full_like(t, w) for w in (0.5, 1)))
         columns = swap_last(scale(both, weights))
         multiply = solve._replace(inverts=False, part=ABOVE)
-        change = swap_last(TRIANGULAR.of_derivative(node, columns, multiply))
+        change = swap_last(TRIANGULAR.of_derivative(node, columns, params=multiply))
         # The zeros above the diagonal are constants, but products need not pay to know it.
         mask = UNLESS(triangle(node.shape, lower=False, strict=True))
         return WITH_MASK(change, AND(mask, mask_of(change) or mask))

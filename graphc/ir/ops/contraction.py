@@ -55,6 +55,7 @@ class Contraction(Primitive):
     Params = Subscripts
     bilinear = drops_axes = True
     kind = Kind.PRODUCT
+    unsigned = "wraps"
     strided_operands = 2
 
     def apply(self, operands: Operands, params: Any) -> Node:

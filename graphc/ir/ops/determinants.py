@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc.ir.node import MaybeNodes, Node, Operands
 from graphc.ir.ops.arithmetic import MULTIPLY, SUBTRACT, add_terms, scale, times
-from graphc.ir.ops.blockwise import Composite, unless_discarded
+from graphc.ir.ops.blockwise import Composite
 from graphc.ir.ops.custom import SURROGATE
 from graphc.ir.ops.elementwise import EQUAL, LESS, NOT, SELECT, XOR, cast, keep
 from graphc.ir.ops.functions import ABSOLUTE, EXP, LOG, SIGN
@@ -64,7 +64,7 @@ class Cofactors(Composite):
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         others = [x for i, x in enumerate(node.operands) if i == 0 or i != position]
-        return unless_discarded(cotangent, self(*others, cotangent), self.free_axes(node))
+        return self.of_derivative(*others, cotangent)
 
 
 DETERMINANT = Determinant("determinant")

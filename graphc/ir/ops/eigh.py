@@ -19,10 +19,9 @@ from graphc.ir.ops.arithmetic import (
     SUBTRACT,
     combine,
     scale,
-    split_weight,
     times,
 )
-from graphc.ir.ops.blockwise import Composite, Routine, or_nan, unless_discarded
+from graphc.ir.ops.blockwise import Composite, Routine, or_nan
 from graphc.ir.ops.elementwise import AND, LESS, NOT, SELECT, equals, keep
 from graphc.ir.ops.functions import ABSOLUTE, COPYSIGN, SQRT
 from graphc.ir.ops.layout import broadcast
@@ -85,6 +84,8 @@ class Resolvent(Composite):
     It is linear in the rows, and its own transpose.
     """
 
+    is_rowwise = True
+
     def infer(self, operands: Operands, params: Any) -> Type:
         a, rows = operands
         assert a.type == rows.type and a.shape[-2] == a.shape[-1]
@@ -97,11 +98,6 @@ class Resolvent(Composite):
         return matrix_product(
             MULTIPLY(mixing, inverse_gaps(eigenvalues)), "ij", vectors, "jp", "ip"
         )
-
-    def of_derivative(self, a: Node, derivative: Node) -> Node:
-        """Rows that were discarded stay zero, though their eigenvalues repeat."""
-        weight, derivative = split_weight(derivative)
-        return times(weight, unless_discarded(derivative, self(a, derivative), a.ndim - 1))
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         return self.of_derivative(node.operands[0], cotangent)

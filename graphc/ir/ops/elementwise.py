@@ -8,7 +8,7 @@ import numpy as np
 from graphc.ir.grids import Grid, mapped
 from graphc.ir.node import Kind, Labels, MaybeNodes, Node, Operands, Primitive, Sizes
 from graphc.ir.ops.layout import BROADCAST, broadcast, restrict, unbroadcast, varying_axes
-from graphc.ir.ops.leaves import IOTA, full_like, linear_tangent, uniform_value, zeros_like
+from graphc.ir.ops.leaves import IOTA, full_like, uniform_value, zeros_like
 from graphc.ir.types import Axes, Type
 from graphc_runtime.dtypes import BOOL, Data, DType
 from graphc_runtime.sizes import Size
@@ -35,6 +35,7 @@ class Elementwise(Primitive):
     singular = saturating = False  # what `is_singular` and `saturates` answer
     grows = bounded = False  # at least as fast as a power; or it is never infinite
     is_norm = False  # it has a kink at zero, where its slope is taken as 0
+    prefers = 0  # 1 if it is the larger of its operands, or of its one and 0; -1 if the smaller
 
     def __init__(
         self, name: str, meaning: Callable[..., Any], arity: int = 1, **facts: Any
@@ -122,7 +123,6 @@ class Cast(Elementwise):
 
 class Select(Elementwise):
     linear = moves_elements = True
-    tangent = linear_tangent
 
     def infer(self, operands: Operands, params: Any) -> Type:
         assert operands[0].dtype == BOOL and operands[0].shape == operands[1].shape
@@ -153,7 +153,7 @@ class Select(Elementwise):
         return OR(*(AND(side, mask) if mask else side for side, mask in sides))
 
 
-def undoes(name: str) -> Callable[[Node], Node | None]:
+def inverse_of(name: str) -> Callable[[Node], Node | None]:
     return lambda x: x.operands[0] if x.op.name == name else None
 
 
@@ -179,11 +179,12 @@ def _absorbing(absorbs: bool) -> Callable[[Node, Node], Node | None]:
 
 def _comparison(name: str, symbol: str, commutes: bool = False) -> Elementwise:
     facts = {"spelling": f"{{0}} {symbol} {{1}}", "commutes": commutes}
+    facts["unsigned"] = "wraps" if commutes else "compares"
     return Elementwise(name, getattr(np, name), 2, kinds="if", result=BOOL, **facts)
 
 
 def _bitwise(name: str, symbol: str, **facts: Any) -> Elementwise:
-    facts |= {"spelling": f"{{0}} {symbol} {{1}}", "commutes": True}
+    facts |= {"spelling": f"{{0}} {symbol} {{1}}", "commutes": True, "unsigned": "wraps"}
     return Elementwise(name, getattr(np, name), 2, kinds="bi", **facts)
 
 
@@ -196,7 +197,14 @@ NOT_EQUAL = _comparison("not_equal", "!=", commutes=True)
 AND = _bitwise("bitwise_and", "&", identity=_absorbing(False))
 OR = _bitwise("bitwise_or", "|", identity=_absorbing(True))
 XOR = _bitwise("bitwise_xor", "^")
-NOT = Elementwise("invert", np.invert, spelling="~{0}", kinds="bi", identity=undoes("invert"))
+NOT = Elementwise(
+    "invert",
+    np.invert,
+    spelling="~{0}",
+    kinds="bi",
+    unsigned="wraps",
+    identity=inverse_of("invert"),
+)
 # `not`, for the far side of a kink. Matrix products do not pay to follow such a mask.
 UNLESS = Elementwise("unless", np.invert, spelling="~{0}", kinds="b")
 

@@ -93,7 +93,7 @@ def _stepwise(name: str, arity: int = 1, **facts: Any) -> Elementwise:
 
 
 # fmt: off
-LEFT_SHIFT = _stepwise("left_shift", 2, kinds="i")
+LEFT_SHIFT = _stepwise("left_shift", 2, kinds="i", unsigned="wraps")
 RIGHT_SHIFT = _stepwise("right_shift", 2, kinds="i")
 SIGN = _stepwise("sign", kinds="if", cost=3)
 FLOOR = _stepwise("floor")
@@ -118,15 +118,17 @@ COPYSIGN: Differentiable = Differentiable(
 MAXIMUM = function(
     "maximum",
     lambda t, y, a, b: _if_chosen(t, LESS(a, b), a, b),
-    lambda t, y, a, b: _if_chosen(t, LESS(b, a), b, a), kinds="if", cost=3, piecewise_linear=True)
+    lambda t, y, a, b: _if_chosen(t, LESS(b, a), b, a),
+    kinds="if", unsigned="compares", cost=3, piecewise_linear=True, prefers=1)
 MINIMUM = function(
     "minimum",
     lambda t, y, a, b: _if_chosen(t, LESS(b, a), a, b),
-    lambda t, y, a, b: _if_chosen(t, LESS(a, b), b, a), kinds="if", cost=3, piecewise_linear=True)
+    lambda t, y, a, b: _if_chosen(t, LESS(a, b), b, a),
+    kinds="if", unsigned="compares", cost=3, piecewise_linear=True, prefers=-1)
 RELU = function(
     "relu", lambda t, y, x: keep(UNLESS(LESS_EQUAL(y, zeros_like(y))), t),
     meaning=lambda x: np.maximum(x, 0), spelling="select_{v}({0} <= 0, splat_{v}(0), {0})",
-    kinds="if", cost=2, piecewise_linear=True)
+    kinds="if", cost=2, piecewise_linear=True, prefers=1)
 
 SQRT = function("sqrt", lambda t, y, x: times(0.5, divide(t, y)), singular=True, cost=8)
 # The last step of a Euclidean norm: its slope at zero is 0.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from graphc.ir.grids import Grid, tabulated
 from graphc.ir.node import Labels, MaybeNodes, Node, Operands, Primitive, Sizes
 from graphc.ir.ops.layout import BROADCAST
-from graphc.ir.ops.leaves import is_zero, linear_tangent, uniform_value, zeros_like
+from graphc.ir.ops.leaves import is_zero, uniform_value, zeros_like
 from graphc.ir.types import Axes, Type, other_axes, shifted
 from graphc_runtime.dtypes import Data
 from graphc_runtime.sizes import Size
@@ -14,7 +14,6 @@ from graphc_runtime.sizes import Size
 
 class Hint(Primitive):
     linear = transparent = True
-    tangent = linear_tangent
 
     def infer(self, operands: Operands, params: Any) -> Type:
         return operands[0].dtype, operands[0].shape

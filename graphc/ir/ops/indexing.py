@@ -56,6 +56,7 @@ class IndexCheck(Elementwise):
 
 class Indexing(Primitive):
     linear = True
+    unsigned = "wraps"
 
     def indexed_array(self, node: Node) -> Node:
         return node if self is SCATTER_ADD else node.operands[0]
@@ -65,7 +66,8 @@ class Indexing(Primitive):
         shared, indices = node.params.shared, node.operands[1:]
         picks, need = product(indices[0].shape), "index: an axis that is indexed must not be empty"
         sizes = self.indexed_array(node).shape[shared : shared + len(indices)]
-        return [Assumption((size - 1) * picks, need, is_index=True) for size in sizes]
+        at_risk = (size for size in sizes if size not in indices[0].shape)  # or nothing is picked
+        return [Assumption((size - 1) * picks, need, is_index=True) for size in at_risk]
 
     def axis_labels(self, node: Node) -> Sequence[Labels]:
         indices, shared = node.operands[1:], node.params.shared
@@ -73,6 +75,9 @@ class Indexing(Primitive):
         whole = [*picked[:shared], *range(-len(indices), 0), *picked[indices[0].ndim :]]
         first, last = (whole, picked) if self is GATHER else (picked, whole)
         return first, *[picked[: indices[0].ndim]] * len(indices), last
+
+    def empty_value(self, node: Node) -> Any:
+        return 0
 
     def legalise(self, node: Node) -> Node | None:
         # A scatter adds in the order of its indices, which float32 could not do accurately.

@@ -209,13 +209,6 @@ def is_computable(outputs: Sequence[Node], variables: Container[Node] = ()) -> b
     )
 
 
-def linear_tangent(op: Primitive, node: Node, tangents: MaybeNodes) -> Node | None:
-    """The tangent rule of a linear primitive that has several floating operands."""
-    pairs = zip(tangents, node.operands, strict=True)
-    operands = [t or (zeros_like(x) if x.dtype.kind == "f" else x) for t, x in pairs]
-    return op.apply(operands, node.params)
-
-
 def _is_literal(node: Node) -> bool:
     return isinstance((node.operands[0] if node.op is BROADCAST else node).op, Literal)
 

@@ -121,7 +121,7 @@ def _derivative(orders: Orders, x: Node, y: Node) -> Node:
 OF_POWER = Derivatives("power", _derivative, saturating=True)
 POWER: Differentiable = Power(
     "power", _in_numpy, _power_by_base, OF_POWER.rule(1),
-    kinds="if", singular=True, cost=4 * FUNCTION_COST, grows=True)
+    kinds="if", unsigned="wraps", singular=True, cost=4 * FUNCTION_COST, grows=True)
 INTEGER_POWER: Differentiable = IntegerPower(
     "integer_power", lambda x, k: np.power(x, x.dtype.type(k)),
     lambda t, y, x, k: times(k, scale(t, integer_power(x, k - 1))),

@@ -6,20 +6,11 @@ vectors. They follow Golub and Pereyra (1973), after `Truncation` has allowed fo
 that are not zero.
 """
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from graphc.ir.node import MaybeNodes, Node, Operands
-from graphc.ir.ops.arithmetic import (
-    ADD,
-    DIVIDE,
-    MULTIPLY,
-    SUBTRACT,
-    add_terms,
-    split_weight,
-    times,
-)
-from graphc.ir.ops.blockwise import Composite, unless_discarded
+from graphc.ir.ops.arithmetic import ADD, DIVIDE, MULTIPLY, SUBTRACT, add_terms, times
+from graphc.ir.ops.blockwise import Composite
 from graphc.ir.ops.elementwise import LESS, LESS_EQUAL, NOT, cast, keep
 from graphc.ir.ops.layout import broadcast
 from graphc.ir.ops.leaves import full_like, size_value
@@ -35,7 +26,6 @@ from graphc.ir.ops.svd import SVD, largest_value
 from graphc.ir.ops.tuples import results
 from graphc.ir.types import Type
 from graphc_runtime.dtypes import INT64
-from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Size
 
 
@@ -45,15 +35,14 @@ class PseudoSolve(Composite):
     class Params(NamedTuple):
         transposed: bool = False
 
+    is_rowwise = True
+
     def infer(self, operands: Operands, params: Any) -> Type:
         a, rcond, rows = operands
         given, found = a.shape[-2:][:: -1 if params.transposed else 1]
         assert a.dtype == rcond.dtype == rows.dtype and rows.shape[-1] == given
         assert a.shape[:-2] == rcond.shape == rows.shape[:-2]
         return a.dtype, (*rows.shape[:-1], found)
-
-    def assumptions(self, node: Node) -> Iterable[Assumption]:
-        return SVD.assumptions(node)  # they are collected before it expands
 
     def expand(self, node: Node) -> Node | None:
         a, rcond, rows = node.operands
@@ -63,14 +52,11 @@ class PseudoSolve(Composite):
         parts = MULTIPLY(parts, repeat_along(_inverses(values, rcond), parts.shape, -2))
         return matrix_product(parts, "ki", second, "iq", "kq")
 
-    def of_derivative(self, a: Node, rcond: Node, derivative: Node, transposed: bool) -> Node:
-        weight, derivative = split_weight(derivative)
-        value = self(a, rcond, derivative, transposed=transposed)
-        return times(weight, unless_discarded(derivative, value, a.ndim - 1))
-
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         a, rcond, _ = node.operands
-        return self.of_derivative(a, rcond, cotangent, not node.params.transposed)
+        return self.of_derivative(
+            a, rcond, cotangent, params=self.Params(not node.params.transposed)
+        )
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
         # With X the pseudo-inverse, r = b - A x and z = dA' X' x:
@@ -78,7 +64,7 @@ class PseudoSolve(Composite):
         (a, rcond, b), (for_a, _, for_b) = node.operands, tangents
         transposed = node.params.transposed
         if for_a is None:
-            return for_b and self.of_derivative(a, rcond, for_b, transposed)
+            return for_b and self.of_derivative(a, rcond, for_b, params=node.params)
         change, axes = truncated_change(a, rcond, for_a), "ji" if transposed else "ij"
         residual = SUBTRACT(b, matrix_product(a, axes, node, "kj", "ki"))
         residual = _unless_spanned(a, rcond, b.shape[-1], residual)
@@ -89,12 +75,12 @@ class PseudoSolve(Composite):
             [
                 for_b,
                 times(-1, times_matrix(change, axes, node, "kj", "ki")),
-                self.of_derivative(a, rcond, tilt, not transposed),
+                self.of_derivative(a, rcond, tilt, params=self.Params(not transposed)),
                 times(-1, times_matrix(z, "kj", a, axes, "ki")),
             ]
         )
         assert forcing is not None
-        return add_terms([self.of_derivative(a, rcond, forcing, transposed), z])
+        return add_terms([self.of_derivative(a, rcond, forcing, params=node.params), z])
 
 
 class Truncation(Composite):
@@ -128,13 +114,8 @@ class Truncation(Composite):
         extra = matrix_product(extra, "ij", right, "jq", "iq")
         return ADD(change, matrix_product(extra, "iq", left, "ip", "pq"))
 
-    def of_derivative(self, fixed: Operands, derivative: Node) -> Node:
-        weight, derivative = split_weight(derivative)
-        value = self(*fixed, derivative)
-        return times(weight, unless_discarded(derivative, value, derivative.ndim - 2))
-
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
-        return self.of_derivative(node.operands[:-1], cotangent)
+        return self.of_derivative(*node.operands[:-1], cotangent)
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
         (*_, inverse, dropped, _), (*_, for_inverse, for_dropped, for_change) = (
@@ -149,7 +130,7 @@ class Truncation(Composite):
                 terms.append(times_matrix(t, "pi", after, "iq", "pq"))
                 terms.append(times_matrix(before, "iq", other, "pi", "pq"))
         forcing = add_terms(terms)
-        return forcing and self.of_derivative(node.operands[:-1], forcing)
+        return forcing and self.of_derivative(*node.operands[:-1], forcing)
 
 
 PSEUDO_SOLVE = PseudoSolve("pseudo_solve")
@@ -188,4 +169,4 @@ def truncated_change(a: Node, rcond: Node, change: Node) -> Node:
     kept = matrix_product(a, "pi", PSEUDO_SOLVE(a, rcond, swap_last(a)), "qi", "pq")
     dropped = _unless_spanned(a, rcond, a.shape[-1], SUBTRACT(a, kept))
     fixed = a, rcond, swap_last(pseudo_inverse(a, rcond)), dropped
-    return TRUNCATION.of_derivative(fixed, change)
+    return TRUNCATION.of_derivative(*fixed, change)

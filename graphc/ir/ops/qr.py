@@ -149,7 +149,7 @@ def _changes(q: Node, r: Node, change: Node) -> tuple[Node, Node]:
     corner = SELECT(AND(on_diagonal(corner.shape), is_lost), harmless, corner)
 
     how = Triangle(transposed=True, lower=False)
-    divided = TRIANGULAR.of_derivative(corner, slice_axis(change, axis, 0, k), how)
+    divided = TRIANGULAR.of_derivative(corner, slice_axis(change, axis, 0, k), params=how)
     inside = times_matrix(divided, "pj", q, "ip", "ij")
     below = keep(triangle(inside.shape, lower=True, strict=True), inside)
     spin = combine([(1.0, below), (-1.0, swap_last(below))])

@@ -27,6 +27,7 @@ class Recurrence(AlongAxis):
         backward: bool = False
 
     kind = Kind.RECURRENCE
+    unsigned = "wraps"
 
     def infer(self, operands: Operands, params: Any) -> Type:
         a, b = operands

@@ -51,7 +51,7 @@ class Reduction(Primitive):
 
     def __init__(self, name: str, join: Elementwise, start: Callable[[DType], Any]) -> None:
         super().__init__(name)
-        self.join, self.start = join, start
+        self.join, self.start, self.unsigned = join, start, join.unsigned
 
     def __call__(self, x: Node, axes: Iterable[int]) -> Node:  # type: ignore[override]
         return self.apply((x,), self.Params(tuple(sorted(axes))))
@@ -120,6 +120,9 @@ class Reduction(Primitive):
         terms = np.moveaxis(x.pieces, gone, range(len(axes), len(x.axes)))[..., None]
         join, rest = self.join, renumbered(reduced, x.axes)
         return tabulated(node.shape, axes, lambda at: self(joined(join, [*terms[at].flat]), rest))
+
+    def empty_value(self, node: Node) -> Any:
+        return self.start(node.dtype)
 
     def legalise(self, node: Node) -> Node | None:
         if self is not ANY:

@@ -141,7 +141,6 @@ class Concatenate(AlongAxis, Layout):
         axis: int
 
     kind = Kind.COPY
-    tangent = leaves.linear_tangent
 
     def infer(self, operands: Operands, params: Any) -> Type:
         axis, first = params.axis, operands[0]

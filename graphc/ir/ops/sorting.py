@@ -14,6 +14,7 @@ class Argsort(Routine):
     """Along the last axis: stable, with NaN last."""
 
     block_axes = 1
+    unsigned = "compares"
 
     def infer(self, operands: Operands, params: Any) -> Type:
         assert operands[0].dtype.kind != "b"

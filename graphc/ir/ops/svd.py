@@ -18,10 +18,9 @@ from graphc.ir.ops.arithmetic import (
     SUBTRACT,
     combine,
     scale,
-    split_weight,
     times,
 )
-from graphc.ir.ops.blockwise import Composite, Routine, or_nan, unless_discarded
+from graphc.ir.ops.blockwise import Composite, Routine, or_nan
 from graphc.ir.ops.eigh import inverse_gaps
 from graphc.ir.ops.elementwise import LESS, NOT, SELECT, keep
 from graphc.ir.ops.functions import COPYSIGN, SQRT
@@ -133,6 +132,8 @@ class SingularResolvent(Composite):
     vanishes, x lacks the infinite part that lies outside the left vectors.
     """
 
+    is_rowwise = True
+
     def infer(self, operands: Operands, params: Any) -> Type:
         a, rows = operands
         assert rows.shape == (*a.shape[:-2], a.shape[-1], a.shape[-2] + a.shape[-1])
@@ -154,11 +155,6 @@ class SingularResolvent(Composite):
             inverses = keep(NOT(_vanishes(values)), DIVIDE(full_like(values, 1), values))
             x = ADD(x, MULTIPLY(outside, repeat_along(inverses, p.shape, -1)))
         return concatenate([x, y], a.ndim - 1)
-
-    def of_derivative(self, a: Node, derivative: Node) -> Node:
-        """Rows that were discarded stay zero, though their values repeat."""
-        weight, derivative = split_weight(derivative)
-        return times(weight, unless_discarded(derivative, self(a, derivative), a.ndim - 1))
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         return self.of_derivative(node.operands[0], cotangent)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc.ir.node import MaybeNodes, Node, Operands, Sizes
-from graphc.ir.ops.arithmetic import ADD, DIVIDE, MULTIPLY, add_terms, split_weight, times
-from graphc.ir.ops.blockwise import Blockwise, Routine, unless_discarded
+from graphc.ir.ops.arithmetic import ADD, DIVIDE, MULTIPLY, add_terms, times
+from graphc.ir.ops.blockwise import Blockwise, Routine
 from graphc.ir.ops.elementwise import NOT, OR, equals, keep
 from graphc.ir.ops.layout import is_repeated, reshape, restrict, transpose, varying_axes
 from graphc.ir.ops.leaves import full_like
@@ -67,22 +67,14 @@ class OnVectors(Blockwise):
         x = self.apply([restrict(a, [*own, count, count + 1]), vectors], node.params)
         return transpose(reshape(x, b.shape), map(order.index, range(b.ndim)))
 
-    def of_derivative(self, a: Node, derivative: Node, params: Any) -> Node:
-        """The operation on vectors that are a derivative. Discarded ones stay zero."""
-        weight, derivative = split_weight(derivative)
-        operands = (a, derivative)
-        value = self.apply(operands, params)
-        like = Node(self, operands, params)  # `value` may have been simplified
-        return times(weight, unless_discarded(derivative, value, self.free_axes(like)))
-
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
         params = node.params._replace(transposed=not node.params.transposed)
-        return self.of_derivative(node.operands[0], cotangent, params)
+        return self.of_derivative(node.operands[0], cotangent, params=params)
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
         for_a, for_b = tangents
         forcing = add_terms([for_a and times(-1, _applied(for_a, node, node.params)), for_b])
-        return forcing and self.of_derivative(node.operands[0], forcing, node.params)
+        return forcing and self.of_derivative(node.operands[0], forcing, params=node.params)
 
 
 class Triangular(OnVectors, Routine):
@@ -129,13 +121,13 @@ class Triangular(OnVectors, Routine):
         if for_a:
             whole, b = how._replace(part=WHOLE), only_part(b, how.part)
             change = _applied(for_a, triangular(a, b, whole) if how.inverts else b, how)
-            change = times(-1, self.of_derivative(a, change, whole)) if how.inverts else change
+            if how.inverts:
+                change = times(-1, self.of_derivative(a, change, params=whole))
             for_a = only_part(change, how.part)
-        return add_terms([for_a, for_b and self.of_derivative(a, for_b, how)])
+        return add_terms([for_a, for_b and self.of_derivative(a, for_b, params=how)])
 
     def arguments(self, node: Node) -> dict[str, Size]:
-        options = {name: int(x) for name, x in node.params._asdict().items()}
-        return {"n": node.shape[-1], "first": 0, "count": node.shape[-2], **options}
+        return {"n": node.shape[-1], "first": 0, "count": node.shape[-2]} | super().arguments(node)
 
     def operations(self, node: Node) -> Size:
         return 0 if node.params.part else product(node.shape) * node.shape[-1]

@@ -13,6 +13,10 @@ class Pack(Primitive):
 
     folds = False
 
+    def apply(self, operands: Operands, params: Any) -> Node:
+        assert all(operands), "pack: None has no type; give `zeros_like` of that result"
+        return super().apply(operands, params)
+
     def infer(self, operands: Operands, params: Any) -> Type:
         return TupleType(tuple((x.dtype, x.shape) for x in operands))
 

@@ -21,6 +21,11 @@ from graphc_runtime.toolchain import cache
 
 # In the words of the C library, and of Zig.
 _NO_ROOM = re.compile("No space left on device|quota exceeded|NoSpaceLeft|DiskQuota", re.IGNORECASE)
+_SOURCE_ERROR = re.compile(r"program\.cu?[:(][\d:)]+ error")  # a missing header is a "fatal error"
+_BAD_SOURCE = (
+    "It rejected the generated source: graphc or one of its templates is at fault, unless the "
+    "compiler is too old."
+)
 _SPARE_BYTES, _SPARE_FILES = 16 << 20, 32  # about what a compiler needs for its own files
 _ELF = b"\x7fELF\x02\x01"  # of 64 bits, little-endian
 _ELF_TABLES = struct.Struct("<32x2Q6x4H")
@@ -95,7 +100,8 @@ class CachedBuild:
             return f"{compiler} failed, since its folder was removed from the cache."
         if _NO_ROOM.search(messages) or _is_nearly_full(self.folder):
             return self._lack_of_room(f"failed with status {status}")
-        return f"{compiler} failed with status {status}. {self.recipe.advice}"
+        advice = _BAD_SOURCE if _SOURCE_ERROR.search(messages) else self.recipe.advice
+        return f"{compiler} failed with status {status}. {advice}"
 
     def _lack_of_room(self, what: str) -> str:
         return (
