@@ -204,8 +204,8 @@ def test_what_has_no_derivative_is_nan_if_used_and_harmless_if_not(mode):
         return [int(np.isnan(x).any()) for x in slopes]
 
     a = sample((5, 3))
-    assert undefined(lambda a: gc.linalg.qr(a, "complete").Q, a) == [0, 0, 0, 1, 1]
-    assert undefined(lambda a: gc.linalg.svd(a).U, a) == [0, 0, 0, 1, 1]
+    assert undefined(lambda a: gc.linalg.qr(a, "complete").Q, np.triu(a)) == [0, 0, 0, 1, 1]
+    assert undefined(lambda a: gc.linalg.svd(a).U, a * [1, 1, 0]) == [0, 0, 1, 1, 1]
     assert undefined(lambda a: gc.linalg.svd(a, False).U, with_values((5, 3), [2, 1])) == [0, 0, 1]
     assert undefined(lambda a: gc.linalg.svd(a).Vh.T, with_values((5, 3), [2, 2, 1])) == [1, 1, 0]
     assert undefined(lambda a: gc.linalg.qr(a).Q, a[:, [0, 0, 1]]) == [0, 1, 1]
@@ -225,6 +225,22 @@ def test_every_column_of_a_square_q_is_smooth(start):
         return score(*mp.qr(a[:, :3]))
 
     check_series(lambda a: score(*np.linalg.qr(a, "complete")), exact, start)
+
+
+def test_a_basis_of_the_null_space_is_smooth():
+    def entries(q, _):
+        return q[0, 3] + q[3, 2] * q[4, 4]
+
+    def exact(a):
+        return (a.T * (a * a.T) ** -1 * a)[1, 3]
+
+    def projection(a):
+        null = np.linalg.svd(a)[2][2:]
+        return -null[:, 1] @ null[:, 3]
+
+    a = sample((5, 2))
+    check_series(lambda a: entries(*np.linalg.qr(a, "complete")), lambda a: entries(*mp.qr(a)), a)
+    check_series(projection, exact, a.T, STACKS[:3])
 
 
 @pytest.mark.parametrize(

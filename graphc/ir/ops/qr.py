@@ -14,13 +14,15 @@ from graphc.ir.node import MaybeNodes, Node, Operands, Sizes
 from graphc.ir.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, combine, scale
 from graphc.ir.ops.blockwise import Routine
 from graphc.ir.ops.eigh import LOST_DIGITS
-from graphc.ir.ops.elementwise import AND, LESS, LESS_EQUAL, NOT, SELECT, equals, keep
+from graphc.ir.ops.elementwise import AND, EQUAL, LESS, LESS_EQUAL, NOT, OR, SELECT, equals, keep
 from graphc.ir.ops.functions import ABSOLUTE, COPYSIGN, MAXIMUM, SQRT
 from graphc.ir.ops.layout import broadcast
 from graphc.ir.ops.leaves import full, full_like, iota, size_value, zeros_like
+from graphc.ir.ops.lu import SOLVE
 from graphc.ir.ops.matrices import (
     identity_like,
     main_diagonal,
+    matrix_product,
     on_diagonal,
     repeat_along,
     swap_last,
@@ -167,10 +169,27 @@ def _changes(q: Node, r: Node, change: Node) -> tuple[Node, Node]:
 
 
 def _change_of_others(others: Node, q: Node, for_q: Node) -> Node:
-    """They stay orthogonal to the reduced Q, which tells where they go only if there is one."""
-    change = times_matrix(times_matrix(for_q, "jp", others, "ip", "ij"), "ij", q, "jp", "ip")
-    are_several = NOT(equals(size_value(others.shape[-2]), 1))
-    return combine([(-1.0, nan_in_rows(change, broadcast(are_several, others.shape[:-1], ())))])
+    """A single one follows from being orthogonal to the reduced Q. Several follow from Q - 1 having
+    no more rank than there are reflections: each of its later columns is a mix of the first ones.
+    If a reflection was skipped, the mix is open, and they jump."""
+    (k, m), axis = q.shape[-2:], q.ndim - 1
+    single = times_matrix(times_matrix(for_q, "jp", others, "ip", "ij"), "ij", q, "jp", "ip")
+    first = SUBTRACT(q, identity_like(q))
+    (corner, rest), (for_corner, for_rest) = (
+        (slice_axis(x, axis, 0, k), slice_axis(x, axis, k, m - k)) for x in (first, for_q)
+    )
+    inverse = SOLVE(corner, identity_like(corner))
+    size = SUM(ABSOLUTE(inverse), [axis - 1, axis])
+    is_open = OR(is_negligible(full_like(size, 1), size), NOT(EQUAL(size, size)))
+    inverse = keep(broadcast(NOT(is_open), inverse.shape, range(size.ndim)), inverse)
+    mix = matrix_product(rest, "li", inverse, "lj", "ij")
+    forcing = [(1.0, swap_last(for_rest)), (-1.0, times_matrix(for_corner, "lj", mix, "ij", "il"))]
+    for_mix = times_matrix(combine(forcing), "il", inverse, "lj", "ij")
+    moved = times_matrix(for_q, "jp", mix, "ij", "ip")
+    several = combine([(1.0, moved), (1.0, times_matrix(for_mix, "ij", first, "jp", "ip"))])
+    several = nan_in_rows(several, repeat_along(is_open, others.shape[:-1], -1))
+    is_single = broadcast(equals(size_value(m - k), 1), others.shape, ())
+    return SELECT(is_single, combine([(-1.0, single)]), several)
 
 
 # For small fixed matrices, on lists of entries.
