@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.linalg.operands import dispatched, linalg_operation, matrices, square
+from graphc.linalg.operands import dispatched, factors, linalg_operation, matrices, square
 from graphc_runtime.errors import OptionError
 from graphc_runtime.sizes import is_never_negative
 
@@ -26,7 +26,7 @@ def _qr(a: Any, mode: Any) -> Node:
         raise OptionError(f"qr: expected mode 'reduced', 'complete' or 'r', got {mode!r}.")
     matrix = matrices(a, "qr")
     wide = _is_wide(matrix)
-    basis, r = ir.results(ir.QR(matrix, mode=mode, is_wide=wide))
+    basis, r = factors(ir.QR, matrix, mode=mode, is_wide=wide)
     if mode == "complete" and not wide:
         r = ir.pad(r, r.ndim - 2, 0, matrix.shape[-2])
     return r if mode == "r" else ir.PACK(ir.swap_last(basis), r)
@@ -42,11 +42,11 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 @linalg_operation
 def _svd(a: Any, full_matrices: bool, hermitian: bool) -> Node:
     tall, was_wide = as_tall(a, "svd", hermitian)
-    left, values, right = ir.results(ir.SVD(tall))
+    left, values, right = factors(ir.SVD, tall)
     axis, (m, n) = tall.ndim - 2, tall.shape[-2:]
     parts = [left]
     if full_matrices and m != n:  # apart, so that they cost nothing unless they are used
-        basis, _ = ir.results(ir.QR(ir.swap_last(left), mode="complete"))
+        basis, _ = factors(ir.QR, ir.swap_last(left), mode="complete")
         parts.append(ir.slice_axis(basis, axis, n, m - n))
     if was_wide:
         return ir.PACK(ir.swap_last(right), values, ir.concatenate(parts, axis))
@@ -76,7 +76,7 @@ def svdvals(x: Any, /) -> Any:
 
 
 def singular_values(a: Any, name: str, hermitian: bool = False) -> Node:
-    return ir.results(ir.SVD(as_tall(a, name, hermitian)[0], has_vectors=False))[1]
+    return factors(ir.SVD, as_tall(a, name, hermitian)[0], has_vectors=False)[1]
 
 
 def as_tall(a: Any, name: str, hermitian: bool = False) -> tuple[Node, bool]:

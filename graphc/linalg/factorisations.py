@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.linalg.operands import dispatched, linalg_operation, square
+from graphc.linalg.operands import dispatched, factors, linalg_operation, square
 from graphc_runtime.errors import OptionError
 
 
@@ -55,9 +55,7 @@ def _eigh(a: Any, triangle: str, name: str) -> Node:
     if triangle not in ("L", "U", "l", "u"):
         raise OptionError(f"{name}: expected UPLO 'L' or 'U', got {triangle!r}.")
     matrix = square(a, name)
-    vectors, values = ir.results(
-        ir.EIGH(matrix if triangle.upper() == "L" else ir.swap_last(matrix))
-    )
+    vectors, values = factors(ir.EIGH, matrix if triangle.upper() == "L" else ir.swap_last(matrix))
     return ir.PACK(values, ir.swap_last(vectors))
 
 

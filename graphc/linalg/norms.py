@@ -9,7 +9,7 @@ import numpy as np
 from graphc import ir
 from graphc.ir import Axes, Node
 from graphc.linalg.decompositions import singular_values
-from graphc.linalg.operands import floating, linalg_operation, matrices, square
+from graphc.linalg.operands import factors, floating, linalg_operation, matrices, square
 from graphc.tracing.operands import holds_array, to_axes
 from graphc_runtime.errors import OptionError, ShapeError
 
@@ -116,7 +116,7 @@ def _spectral(a: Node) -> Node:
     )
     a = ir.DIVIDE(a, ir.broadcast(scale, a.shape, batch))  # so that no square overflows
     gram = ir.contract(a, [*batch, *"ki"], a, [*batch, *"kj"], [*batch, *"ij"])
-    _, eigenvalues = ir.results(ir.EIGH(gram))
+    _, eigenvalues = factors(ir.EIGH, gram)
     return ir.MULTIPLY(scale, ir.NORM_ROOT(_extremum(eigenvalues, 1, (len(batch),))))
 
 

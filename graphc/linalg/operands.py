@@ -8,7 +8,7 @@ from graphc.functions.decorators import operation
 from graphc.ir import Node
 from graphc.tracing.operands import common_size, to_node
 from graphc.tracing.registry import FUNCTIONS
-from graphc_runtime.dtypes import FLOAT64
+from graphc_runtime.dtypes import FLOAT32, FLOAT64
 from graphc_runtime.errors import ShapeError
 from graphc_runtime.sizes import Shape
 
@@ -46,6 +46,12 @@ def square(value: Any, name: str) -> Node:
     if a.ndim < 2 or a.shape[-2] != a.shape[-1]:
         raise ShapeError(f"{name}: expected square matrices in the last two axes, got {a.type}.")
     return a
+
+
+def factors(routine: Callable[..., Node], a: Node, **params: Any) -> list[Node]:
+    """The results of a routine of LAPACK's, which has nothing narrower than float32."""
+    wide = a if a.dtype == FLOAT64 else ir.cast(a, FLOAT32)
+    return [ir.cast(x, a.dtype) for x in ir.results(routine(wide, **params))]
 
 
 def right_sides(a: Node, b: Node, name: str) -> Node:

@@ -82,6 +82,16 @@ def test_named_sizes(has_lapack, tmp_path):
         check_factors(batch := awkward(shape, np.float64), run(batch))
 
 
+def test_float16(cpu_target):
+    def f(a):
+        r, s = np.linalg.qr(a, "r"), np.linalg.svd(a).S
+        return r, s, np.linalg.eigvalsh(a[:2]), np.linalg.norm(a, 2), np.linalg.cond(a)
+
+    a = sample((4, 2)).astype(np.float16)
+    for got, want in zip(gc.jit(f, target=cpu_target)(a), f(a.astype(float)), strict=True):
+        same(got, want.astype(np.float16), rtol=3e-3)
+
+
 def test_least_squares_as_in_numpy(cpu_target):
     calls = ["lstsq(tall, b)", "lstsq(tall.T, b[:3, 0])", "lstsq(tall[:3], b[:3])"]
     calls += ["lstsq(tall[:0], b[:0])", "lstsq(tall[:, :0], b)", "lstsq(tall.T, b[:3], -1)"]
