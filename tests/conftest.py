@@ -30,7 +30,6 @@ MEANING_ONLY = (
     "special/test_functions.py::test_derivatives_",
     "special/test_tails.py",
 )
-QUICK_C_FLAGS = "-Og -Dalways_inline=unused"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,7 +48,7 @@ def quick_builds(request):
     with pytest.MonkeyPatch.context() as patch:
         if name.startswith(MEANING_ONLY) and not request.config.getoption("--optimise-everywhere"):
             load_bridge()
-            patch.setenv("CC", f"{os.environ.get('CC') or 'cc'} {QUICK_C_FLAGS}")
+            patch.setenv("CC", f"{os.environ.get('CC') or 'cc'} -O0")
             if request.node.get_closest_marker("cuda") and activation.is_simulated():
                 patch.setenv("NVCC_APPEND_FLAGS", quick_flags(), prepend=" ")
         yield

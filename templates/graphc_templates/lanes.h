@@ -109,9 +109,13 @@ typedef $T doubled_$V __attribute__((vector_size(2 * VECTOR_BYTES)));
 #define READ_LANE(lane, x) (x)[lane]
 
 /* Converts the low half of a vector of 32-bit lanes to 64-bit lanes. */
+#ifdef __OPTIMIZE__
 #define WIDEN(to, doubled, x) \
     doubled wide = __builtin_convertvector(x, doubled); \
     return (to){EACH_LANES64(READ_LANE, wide)}
+#else /* GCC 12 crashes on the above, from int32 to double with AVX-512 */
+#define WIDEN(to, doubled, x) return (to){EACH_LANES64(READ_LANE, x)}
+#endif
 
 /* Converts 64-bit lanes to the low half of a vector of 32-bit lanes. The high half is a copy. */
 #define NARROW(to, doubled, x) \

@@ -27,7 +27,11 @@ typedef double f64v __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t i32v __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t i64v __attribute__((vector_size(VECTOR_BYTES)));
 
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline, unused))
+#else /* inlining would only make the build several times as long */
+#define INLINE static inline __attribute__((unused))
+#endif
 #ifndef MATHS
 #define MATHS INLINE
 #endif

@@ -382,6 +382,13 @@ def test_avx512_compiles(tmp_path):
     compile_c(["cc", "-march=skylake-avx512", "-S"], program_source(), tmp_path / "avx512.s")
 
 
+def test_avx512_widens_integers_without_optimisation(tmp_path):
+    command = ["cc", "-march=skylake-avx512", "-O0", "-S", "-x", "c", "-", "-o", tmp_path / "f.s"]
+    require(command)
+    text = "f64v f(i32v x) { return to_f64v_from_i32v(x); }"
+    subprocess.run(command, input=support_code(text) + text, text=True, check=True)
+
+
 @pytest.mark.parametrize("compiler", ["cc", "clang"])
 def test_maths_can_be_kept_out_of_line(compiler, tmp_path):
     source = "#define MATHS static __attribute__((noinline, const))\n"
