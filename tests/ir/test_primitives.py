@@ -22,6 +22,22 @@ from primitive_cases import (
     value_of,
 )
 
+# A CUDA program takes half a second to build however small it is, so there the cases share a few.
+on_every_target = pytest.mark.parametrize(
+    ("target", "names"),
+    [
+        *itertools.product(["numpy", "c"], COMPILED_CASES),
+        *(
+            pytest.param("cuda", " ".join(COMPILED_CASES[first::6]), marks=pytest.mark.cuda)
+            for first in range(6)
+        ),
+    ],
+)
+
+
+def cases_of(names):
+    return [case for name in names.split() for case in CASES[name]]
+
 
 def special_values(dtype):
     if dtype.kind == "b":
@@ -107,10 +123,10 @@ def test_casts_between_all_dtypes(target):
         same(got, want, rtol=0)
 
 
-@pytest.mark.parametrize("name", COMPILED_CASES)
-def test_cases_in_each_dtype(target, name):
+@on_every_target
+def test_cases_in_each_dtype(target, names):
     inputs, outputs, data, wanted = [], [], [], []
-    for case, dtype in itertools.product(CASES[name], DTYPES):
+    for case, dtype in itertools.product(cases_of(names), DTYPES):
         if dtype.kind in case.kinds:
             arrays = [input_of(shape, dtype) for shape in case.shapes]
             values = [sample(fixed(shape), dtype, i) for i, shape in enumerate(case.shapes)]
@@ -152,13 +168,13 @@ def check_batching(target, cases, size=3):
         same(got, want)
 
 
-@pytest.mark.parametrize("name", COMPILED_CASES)
-def test_batched_cases(target, name):
+@on_every_target
+def test_batched_cases(target, names):
     def maker(case):
         dtype = next(dtype for dtype in DTYPES[::-1] if dtype.kind in case.kinds)
         return lambda shape, seed: sample(shape, dtype, seed)
 
-    check_batching(target, [(*case[:3], maker(case)) for case in CASES[name]])
+    check_batching(target, [(*case[:3], maker(case)) for case in cases_of(names)])
 
 
 @pytest.mark.parametrize("name", BLOCKWISE)
