@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.api import writes
 from graphc.api.staging import Function, Tree, matching, to_tree, wraps
 from graphc.api.transforms import stop_gradient
@@ -192,6 +192,8 @@ def _checked(pair: Any, values: Tree, directions: list[Node], name: str) -> list
         raise ArgumentError(f"custom_jvp: expected {name} to give a pair (result, tangent).")
     matching(values, pair[0], f"custom_jvp: {name}: result")
     slopes = matching(values, pair[1], f"custom_jvp: {name}: tangent")
+    # A call hides which of its results depend on the tangents.
+    slopes = dict(zip(slopes, simplify.inline_calls([*slopes.values()], False), strict=True))
     for slope in slopes.values():
         if not is_linear(slope, directions):
             raise ArgumentError(

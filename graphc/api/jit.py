@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.api.calls import call_in_trace
 from graphc.api.captures import Guard, trace_with_guard
 from graphc.api.compilation import Compiled, Mutating, Traced
 from graphc.api.primals import primal_of
@@ -22,7 +21,7 @@ from graphc.api.targets import find_target
 from graphc.api.writes import Completion, Effects, Functionalization
 from graphc.tracing import Array, is_weak, to_node
 from graphc.tracing.conditions import collecting, declare
-from graphc.tracing.context import DEPTH
+from graphc.tracing.context import DEPTH, current_trace
 from graphc_runtime.cuda.arguments import on_device
 from graphc_runtime.dtypes import Data, as_data, to_dtype
 from graphc_runtime.errors import ArgumentError, DTypeError
@@ -207,7 +206,8 @@ class Jitted:
         result = tuple(new for _, new in updates) if updates else pure.checked_result()
         written, stored = pure.written(), [old for old, _ in updates]
         effects = Effects(*(tuple(places[id(x)] for x in each) for each in (written, stored)))
-        return Traced(arguments, to_tree(result, "jit: result"), primal_of(result), effects)
+        results = to_tree(pure.outlined(result), "jit: result")
+        return Traced(arguments, results, primal_of(result), effects)
 
     def _functionalized(
         self, given: dict[Place, Any], count: int, sources: dict[int, Any], is_outermost: bool
@@ -227,18 +227,11 @@ class Jitted:
         dynamic = {place: static.pop(place) for place in self._dynamic(given, len(args))}
         leaves, structure = flatten(dynamic)
         if _trace_depth() or any(isinstance(leaf, Array) for leaf in leaves):
-
-            def inline() -> Any:
-                pure = self._functionalized(given, len(args), {}, is_outermost=False)
-                return pure.store() if pure.result is None else pure.checked_result()
-
-            try:
-                values = tuple(map(self._value, static.items()))
-            except ArgumentError:  # only compiled code needs them to be hashable
-                return inline()
-            shared = functools.partial(self._guarded_trace, args, kwargs, static, structure)
-            name = getattr(self._f, "__name__", "function")
-            return call_in_trace((self, structure.exact(), values), name, leaves, inline, shared)
+            start = ir.next_serial()
+            pure = self._functionalized(given, len(args), {}, is_outermost=False)
+            result = pure.store() if pure.result is None else pure.checked_result()
+            current_trace().note_call(getattr(self._f, "__name__", "function"), start)
+            return result
         form = structure.exact(), *self._leaf_types(leaves, structure)
         version = self._current(key := (form, *map(self._value, static.items())))
         if version is None:
@@ -246,8 +239,8 @@ class Jitted:
                 self._locks.setdefault(os.getpid(), threading.RLock()),
                 ir.using_origins(ir.Origins()),
             ):
-                trace = functools.partial(self._guarded_trace, args, kwargs, static, structure)
-                version = self._current(key) or self._new_version(key, trace, static)
+                trace = functools.partial(self._trace, args, kwargs)
+                version = self._current(key) or self._new_version(key, trace, static, structure)
         result = version.call(*dynamic.values())
         if not (static or kwargs):
             self._latest = version.guard.holds, version.fast_path()
@@ -259,27 +252,23 @@ class Jitted:
                 return version
         return None
 
-    def _guarded_trace(
-        self, args: Any, kwargs: Any, static: dict[Place, Any], structure: Structure
-    ) -> tuple[Traced, Guard]:
+    def _new_version(
+        self,
+        key: tuple[object, ...],
+        trace: Callable[[], Traced],
+        static: dict[Place, Any],
+        structure: Structure,
+    ) -> _Version:
         f, values = self._f, dict(static)
         if type(f) is types.FunctionType and values.get(0) is not None:
             f = types.MethodType(f, values.pop(0))  # which shows just what it reads of `self`
         containers = list(structure.containers())
         others = [*values.values(), *(x for tree in containers for x in (tree.factory, *tree.keys))]
         kinds = {tree.kind for tree in containers if tree.kind}
-        return trace_with_guard(functools.partial(self._trace, args, kwargs), f, others, kinds)
-
-    def _new_version(
-        self,
-        key: tuple[object, ...],
-        trace: Callable[[], tuple[Traced, Guard]],
-        static: dict[Place, Any],
-    ) -> _Version:
         earlier = self._versions.get(key, [])
         # Two equal traces show that its own state does not matter only if nobody reset that state.
         goes_on = bool(earlier) and earlier[0].guard.lenient()
-        traced, guard = trace()
+        traced, guard = trace_with_guard(trace, f, others, kinds)
         self._versions.pop(key, None)
         version = _Version.of(guard, *self._builds.find(traced, is_retrace=bool(earlier)))
         if goes_on and version.computes_as(earlier[0]):

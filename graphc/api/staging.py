@@ -15,6 +15,7 @@ from graphc.api import writes
 from graphc.api.primals import derived
 from graphc.ir import Node
 from graphc.tracing import Array, is_tracing, is_weak, to_node
+from graphc.tracing.context import current_trace
 from graphc.tracing.indexable import Indexable
 from graphc_runtime.dtypes import FLOAT64, as_data
 from graphc_runtime.errors import ArgumentError, DTypeError, NotScalarError, ShapeError
@@ -44,6 +45,7 @@ class TransformContext:
         self.values: dict[Node, Node] = {}  # what each fresh variable stands for
         self.data: set[Node] = set()  # variables that hold copies of NumPy arguments
         self.sources: dict[int, Any] = {}  # the caller's own, by the id of each fresh Array
+        self._start = ir.next_serial()
 
     def resumed(self, arguments: Any) -> "TransformContext":
         """A later call that works on this one's graph, as a pullback does."""
@@ -97,6 +99,9 @@ class TransformContext:
         else:
             constants = {node: ir.constant(node.params.value) for node in self.data}
             results = list(map(Array, derive.substitute(nodes, self.values | constants)))
+            trace = current_trace()
+            if trace.calls and trace.calls[-1].start > self._start:  # as `grad` of a jitted one
+                trace.note_call(f"{self.name}_of_{trace.calls[-1].name}", self._start)
         leaves = [np.array(leaf) if isinstance(leaf, Indexable) else leaf for leaf in leaves]
         for place, result in zip(places, results, strict=True):
             leaves[place] = result

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc import ir
+from graphc import ir, simplify
 from graphc.ir import Node
 from graphc.tracing import Array, tracing
 from graphc.tracing.context import current_trace
@@ -26,7 +26,7 @@ from graphc_runtime.errors import ArgumentError, DTypeError, UnsupportedError, u
 from graphc_runtime.exactness import attributes
 from graphc_runtime.overlaps import overlap, overlap_error, require_apart
 from graphc_runtime.signature import Signature, Slot
-from graphc_runtime.trees import Labelled, Structure, assemble, flatten, parts_of
+from graphc_runtime.trees import Labelled, Structure, assemble, flatten, parts_of, tree_map
 
 # From a call's arguments and the program's result to the call's own.
 Completion = Callable[[Sequence[Any], Any], Any]
@@ -104,8 +104,9 @@ class Functionalization:
         self._containers: list[tuple[str, Any, dict[Any, Any]]] = []
         self._marks: dict[Node, Node] = {}
         with tracing():
+            self._trace = current_trace()
+            self._earlier_calls = len(self._trace.calls)
             self.result = f(*map(self._passed, arguments, paths))
-            _replace_inlined_calls(self.result)
         self._written = list(filter(_is_written, self._copies))
         for each in self._written:
             self._require_alone(each)
@@ -246,24 +247,28 @@ class Functionalization:
                 seen.add(node)
                 pending += [self._marks[node]] if node in self._marks else node.operands
         new: dict[Node, Node] = {}
+        originals = self._trace.originals
         for node in sorted(seen, key=lambda node: node.serial):
             if value := self._marks.get(node):
                 new[node] = new.get(value, value)
             else:
                 new[node] = ir.rebuild(node, [new.get(x, x) for x in node.operands])
+            serials = new[node].serial, node.serial
+            originals[serials[0]] = min(originals.get(x, x) for x in serials)
         return [new.get(x, x) for x in outputs], seen
 
+    def outlined(self, tree: Any) -> Any:
+        """The tree, with a shared body for each jitted function that `f` called many times."""
+        if not (calls := self._trace.calls[self._earlier_calls :]):
+            return tree
+        nodes = [x._node for x in _arrays_in(tree)]
+        new = dict(zip(nodes, simplify.outline(nodes, calls, self._trace.originals), strict=True))
 
-def _replace_inlined_calls(result: Any) -> None:
-    """See `api.calls`. Replacements serve the first function to return that has any use for
-    them."""
-    if (trace := current_trace()) and trace.replacements:
-        arrays = _arrays_in(result)
-        nodes = ir.substitute([x._node for x in arrays], trace.replacements)
-        for array, node in zip(arrays, nodes, strict=True):
-            if node is not array._node:
-                Array.__init__(array, node, array._weak)
-                trace.replacements = {}
+        def replaced(x: Any) -> Any:
+            is_new = isinstance(x, Array) and new[x._node] is not x._node
+            return Array(new[x._node], x._weak) if is_new else x
+
+        return tree if list(new) == list(new.values()) else tree_map(replaced, tree)
 
 
 def call(
@@ -281,7 +286,8 @@ def call(
 
     paths = [*(f"args[{place}]" for place in range(count)), *keys]
     values = [*args, *(kwargs or {}).values()]
-    return Functionalization(name, flat, values, paths, sources or {}).checked_result()
+    pure = Functionalization(name, flat, values, paths, sources or {})
+    return pure.outlined(pure.checked_result())
 
 
 def _entries(container: Any) -> dict[Any, Any]:

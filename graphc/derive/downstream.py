@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence, Set
 from typing import NamedTuple
 
 from graphc import ir
-from graphc.derive.norms import bent_nodes, has_norm, is_new_norm, with_series
+from graphc.derive.norms import bent_nodes, calls_across_norms, has_norm, is_new_norm, with_series
 from graphc.derive.profiles import Tangents
 from graphc.derive.saturation import can_grow, saturated_nodes
 from graphc.ir import Node
@@ -14,6 +14,10 @@ class Downstream(NamedTuple):
     saturated: Set[Node] = frozenset()  # see `saturation`
     bent: Set[Node] = frozenset()  # see `norms`
     bending: Set[Node] = frozenset()
+
+    def moved(self, old: Sequence[Node], new: Sequence[Node]) -> "Downstream":
+        pairs = list(zip(old, new, strict=True))
+        return Downstream(*({y for x, y in pairs if x in nodes} for nodes in self))
 
 
 NOTHING = Downstream()
@@ -30,19 +34,21 @@ def downstream_of(
     return Downstream(saturated, *bent_nodes(order, outputs, later.bent, carries))
 
 
-def prepared(
+def for_forward_mode(
     outputs: Sequence[Node], variables: Collection[Node], later: Downstream, tangents: Tangents
 ) -> tuple[Sequence[Node], list[Node], Downstream]:
     """The outputs as forward mode is to take them, the nodes that it visits, and what follows
     each."""
     order = ir.dependents(outputs, variables)
+    if calls := calls_across_norms(order):
+        new = ir.inline(outputs, {call.params.body for call in calls})
+        return for_forward_mode(new, variables, later.moved(outputs, new), tangents)
     downstream = downstream_of(order, outputs, later)
     if not any(map(is_new_norm, order)):
         return outputs, order, downstream
     new = with_series(order, outputs, variables, later.bent, downstream.bending, tangents)
-    pairs, order = list(zip(outputs, new, strict=True)), ir.dependents(new, variables)
-    later = Downstream(*({y for old, y in pairs if old in nodes} for nodes in later))
-    return new, order, downstream_of(order, new, later)
+    order = ir.dependents(new, variables)
+    return new, order, downstream_of(order, new, later.moved(outputs, new))
 
 
 def can_part_at(ends: Sequence[Node], outputs: Sequence[Node], x: Node) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from graphc import ir
 from graphc.derive.calls import call_tangent
-from graphc.derive.downstream import NOTHING, Downstream, prepared
+from graphc.derive.downstream import NOTHING, Downstream, for_forward_mode
 from graphc.derive.loop_tangents import loop_tangent
 from graphc.derive.saturation import saturated_tangent
 from graphc.ir import Node
@@ -21,7 +21,7 @@ def tangents(
 
     If the outputs are only part of a function, `later` says what the rest makes of them.
     """
-    outputs, order, downstream = prepared(outputs, directions, later, tangents)
+    outputs, order, downstream = for_forward_mode(outputs, directions, later, tangents)
     known: dict[Node, Node | None] = dict(directions)
     for node in order:
         tangent = tangent_of(node, [known.get(x) for x in node.operands], downstream)

@@ -120,8 +120,7 @@ class _Regions:
         member = max((self._members[x] for x in inside), key=_claim)
         own = [x for x in inside if self._members[x].moved is member.moved]
         depth = 1 + max(self._members[x].depth for x in own)
-        is_step = isinstance(node.op, ir.Elementwise) and node.op not in (ir.NORM_ROOT, ir.UNKNOWN)
-        if depth > self._deepest or not (is_step or node.op in _MOVES):
+        if depth > self._deepest or not _can_join(node):
             return None
         if node.op in _MOVES:
             moved, reach = (_moved(x, (node,)) for x in (member.moved, member.reach))
@@ -248,6 +247,39 @@ def bent_nodes(
             bending.add(node)
             bent.update(sources)
     return bent, bending
+
+
+def calls_across_norms(order: Sequence[Node]) -> set[Node]:
+    """The calls that would part a norm from its square or from its region."""
+    calls = [node for node in order if node.op is ir.CALL]
+    if not calls:
+        return set()
+    around, found = _around_norms(order), set()
+    for body in {call.params.body for call in calls}:
+        inner = ir.topological(body.outputs)
+        ends = (*body.parameters, *body.outputs)
+        if not _around_norms(inner).isdisjoint(ends) or calls_across_norms(inner):
+            found.add(body)
+    return {x for x in calls if x.params.body in found or around & {x, *x.operands}}
+
+
+def _around_norms(order: Sequence[Node]) -> set[Node]:
+    """The nodes that may be in a region, or that add up the squares under a root."""
+    members, sums = set(), set()
+    for node in order:
+        if is_new_norm(node) or (_can_join(node) and members.intersection(_sources(node))):
+            members.add(node)
+    for node in reversed(order):
+        scales = node.op in (ir.MULTIPLY, ir.DIVIDE, ir.SURROGATE) and len(set(node.operands)) > 1
+        is_root = node.op is ir.NORM_ROOT and node in members
+        if is_root or (node in sums and (node.op.linear or scales)):
+            sums.update(_sources(node))
+    return members | sums
+
+
+def _can_join(node: Node) -> bool:
+    is_step = isinstance(node.op, ir.Elementwise) and node.op not in (ir.NORM_ROOT, ir.UNKNOWN)
+    return is_step or node.op in _MOVES
 
 
 def has_norm(node: Node) -> bool:

@@ -10,12 +10,13 @@ from graphc.ir.checker import CheckError, check_graph, check_pass, is_checking
 from graphc.ir.evaluator import evaluate, evaluator_of
 from graphc.ir.grids import Grid, mapped, tabulated
 from graphc.ir.limits import NODE_LIMIT, REVERSE_GROWTH, check_nesting, check_size
-from graphc.ir.node import Kind, MIXED, MaybeNodes, Node, PRIMITIVES, Primitive, recording
+from graphc.ir.node import (Kind, MIXED, MaybeNodes, Node, PRIMITIVES, Primitive, next_serial,
+    recording)
 from graphc.ir.ops.arithmetic import (ACCUMULATE, ADD, COMBINATION, DIVIDE, MULADD, MULTIPLY,
     NEGATIVE, SUBTRACT, WeightedSum, add_terms, combine, divide, plus, scale, terms_of, times)
 from graphc.ir.ops.blockwise import Routine
-from graphc.ir.ops.bodies import Body, PARAMETER, WithBody
-from graphc.ir.ops.call import CALL, inlined, outlined
+from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, parameters_for
+from graphc.ir.ops.call import CALL, inline, outlined
 from graphc.ir.ops.cholesky import CHOLESKY
 from graphc.ir.ops.closed_forms import CLOSED_FORM, Derivatives, Orders
 from graphc.ir.ops.conditions import conditions_of, free_projection

@@ -32,7 +32,7 @@ MIXED = "mixed"  # the label of an axis along which an element may depend on any
 
 PRIMITIVES: dict[str, Primitive] = {}
 _interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 _recordings: ContextVar[tuple[set[Node], ...]] = ContextVar("recordings", default=())
 _fingerprint = repr
 
@@ -74,7 +74,7 @@ class Node:
         code = zlib.crc32(text.encode(errors="replace"), op.code)
         depth: int = max(keys)[0] + 1 if keys else 0
         self.sort_key: Final[tuple[int, int]] = depth, hash((code, *keys))
-        self.serial: Final = next(_serials)  # a node cannot depend on one with a larger serial
+        self.serial: Final = next_serial()  # a node cannot depend on one with a larger serial
         check_size(depth)  # so that an endless Python loop is refused as it goes
 
     @property

@@ -1,51 +1,98 @@
 """Which calls to inline. The others stay calls, so that their body is lowered once."""
 
-from collections import Counter
-from contextvars import ContextVar
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from enum import Enum, auto
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.simplify.outlining import COMMON
 from graphc_runtime.sizes import estimate, product
 
 FEW_NODES = 1000  # inlined calls that come to no more take little time to compile
 STAGE_NODES = 10  # what a node counts for if it needs loops of its own
 MOST_NODES = 50_000
+SMALL_BYTES = 4096
 CACHED_BYTES = 128 * 1024  # a larger array is slow to pass from one call to the next
 MOST_POINTERS = 256  # half of the 4 KiB that every GPU allows a kernel's parameters
-FOR_GPU = ContextVar("FOR_GPU", default=False)  # of the graph that is being finished
 
 
-def inline_calls(outputs: list[Node], keeps_calls: bool) -> list[Node]:
-    while calls := [node for node in ir.topological(outputs) if node.op is ir.CALL]:
-        uses = Counter(node.params.body for node in calls)
-        chosen = {body for body, count in uses.items() if not keeps_calls or _pays(body, count)}
-        if not chosen:
-            break
-        outputs = _with_inlined(outputs, chosen)
+class Inlining(Enum):
+    ALL = auto()
+    FOR_CPU = auto()  # where it pays there
+    FOR_GPU = auto()
+
+
+def inline_calls(outputs: list[Node], inlining: Inlining = Inlining.ALL) -> list[Node]:
+    while chosen := {
+        body
+        for body, (calls, varies) in _uses(outputs).items()
+        if inlining is Inlining.ALL or _pays(body, len(calls), varies, inlining is Inlining.FOR_GPU)
+    }:
+        outputs = ir.inline(outputs, chosen)
     return outputs
 
 
-def _with_inlined(outputs: list[Node], bodies: set[ir.Body]) -> list[Node]:
-    return ir.rewrite(outputs, lambda x: ir.inlined(x) if x.op.body(x) in bodies else None)
+def hoist_invariants(outputs: list[Node]) -> list[Node]:
+    """Costly work on what a body's calls have in common is done once, outside them. It shows only
+    when composites have been expanded: a `solve` is then a factorisation and two substitutions."""
+    hoisted = {}
+    for body, (calls, varies) in _uses(outputs).items():
+        variables, results = body.opened()
+        varying = [x for x, each in zip(variables, varies, strict=True) if each]
+        invariants = set(ir.topological(results)).difference(ir.dependents(results, varying))
+        if any(x.op.kind in (ir.Kind.ROUTINE, ir.Kind.PRODUCT) for x in invariants):
+            name = calls[0].params.name
+            hoisted[body] = variables, ir.outlined(name, results, varying, is_finished=True)
+
+    def rule(call: Node) -> Node | None:
+        if not (found := hoisted.get(call.op.body(call))):
+            return None
+        return ir.PACK(*ir.substitute(found[1], dict(zip(found[0], call.operands, strict=True))))
+
+    return ir.rewrite(outputs, rule) if hoisted else outputs
 
 
-def _pays(body: ir.Body, calls: int) -> bool:
-    if FOR_GPU.get() and len(body.parameters) + len(body.outputs) > MOST_POINTERS:
+def _uses(outputs: list[Node]) -> dict[ir.Body, tuple[list[Node], list[bool]]]:
+    """The calls of each body, and whether they differ in each operand."""
+    calls = defaultdict(list)
+    for node in ir.topological(outputs):
+        if node.op is ir.CALL:
+            calls[node.params.body].append(node)
+    return {
+        body: (each, list(map(_varies, zip(*(call.operands for call in each), strict=True))))
+        for body, each in calls.items()
+    }
+
+
+def _varies(operands: Iterable[Node]) -> bool:
+    return min(Counter(operands).values()) < COMMON
+
+
+def _pays(body: ir.Body, calls: int, varies: list[bool], for_gpu: bool) -> bool:
+    # Each call's share of a weight's gradient is such a result. Inlined, they are one product.
+    varying = (x for x, each in zip(body.parameters, varies, strict=True) if each)
+    if _bytes(body.outputs) > SMALL_BYTES + 4 * _bytes(varying):
+        return True
+    if for_gpu and len(body.parameters) + len(body.outputs) > MOST_POINTERS:
         return True
     nodes = calls * sum(1 if x.op.kind is ir.Kind.MAP else STAGE_NODES for x in body.nodes)
-    return calls == 1 or nodes <= FEW_NODES or (nodes <= MOST_NODES and _tiles_well(body))
+    return calls == 1 or nodes <= FEW_NODES or (nodes <= MOST_NODES and _tiles_well(body, for_gpu))
 
 
-def _tiles_well(body: ir.Body) -> bool:
+def _tiles_well(body: ir.Body, for_gpu: bool) -> bool:
     """Whether it passes long arrays on row by row. Inlined, a tile then goes through all the calls
     while it is in cache, and a gradient keeps only that tile's history. On a GPU the calls become
     one launch, which pays for arrays of any length."""
     largest = max(body.outputs, key=lambda y: estimate(product(y.shape)))
     if not largest.ndim:
-        return FOR_GPU.get() and not any(x.ndim for x in body.parameters)
-    is_cached = estimate(product(largest.shape)) * largest.dtype.itemsize <= CACHED_BYTES
-    if is_cached and not FOR_GPU.get():
+        return for_gpu and not any(x.ndim for x in body.parameters)
+    if _bytes([largest]) <= CACHED_BYTES and not for_gpu:
         return False
     rows = max(largest.shape, key=estimate)
     sources = {x: x.shape.index(rows) for x in body.parameters if rows in x.shape}
     return largest in ir.row_axes(ir.dependents([largest], sources), sources)
+
+
+def _bytes(nodes: Iterable[Node]) -> int:
+    return sum(estimate(product(x.shape)) * x.dtype.itemsize for x in nodes)

@@ -1,13 +1,13 @@
 """Whether a user's function is being traced, for each thread and each asynchronous task."""
 
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
 
 from graphc import ir
+from graphc.simplify import TracedCall
 from graphc_runtime.errors import TracingError
 
 # How many traces enclose the running code.
@@ -20,13 +20,19 @@ class Trace:
     """The side tables of the outermost trace."""
 
     made: list[weakref.ref[ir.Node]] = field(default_factory=list)
-    calls: dict[Hashable, Any] = field(default_factory=dict)  # see `api.calls`
-    # For results of calls that were inlined, the `call` that is to stand for each.
-    replacements: dict[ir.Node, ir.Node] = field(default_factory=dict)
+    calls: list[TracedCall] = field(default_factory=list)  # of jitted functions, as they end
+    originals: dict[int, int] = field(default_factory=dict)  # the earlier serials of rebuilt nodes
+
+    def note_call(self, name: str, start: int) -> None:
+        self.calls.append(TracedCall(DEPTH.get(), name, start, ir.next_serial()))
 
 
 _TRACE: ContextVar[Trace | None] = ContextVar("trace", default=None)
-current_trace = _TRACE.get
+
+
+def current_trace() -> Trace:
+    """Outside a trace, one that nothing else sees."""
+    return _TRACE.get() or Trace()
 
 
 def is_tracing() -> bool:
@@ -53,7 +59,7 @@ def tracing() -> Iterator[None]:
 
 def count_node(node: ir.Node) -> None:
     """Refuse a trace as soon as the nodes that it still holds pass the limit."""
-    if (trace := current_trace()) is None:
+    if (trace := _TRACE.get()) is None:
         return
     (made := trace.made).append(weakref.ref(node))
     if len(made) % _COUNTED_EVERY == 0:

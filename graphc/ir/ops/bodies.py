@@ -40,6 +40,10 @@ class Parameter(Primitive):
 PARAMETER = Parameter("parameter")
 
 
+def parameters_for(inputs: Sequence[Node]) -> tuple[Node, ...]:
+    return tuple(PARAMETER(position=i, dtype=x.dtype, shape=x.shape) for i, x in enumerate(inputs))
+
+
 @dataclass(frozen=True, repr=False)
 class Body:
     parameters: tuple[Node, ...]  # one for each operand
@@ -51,12 +55,12 @@ class Body:
     def of(cls, inputs: Sequence[Node], outputs: Sequence[Node], *more: Any) -> Self:
         """The outputs as a function of the inputs, which must be all that they take from
         outside."""
-        own = [PARAMETER(position=i, dtype=x.dtype, shape=x.shape) for i, x in enumerate(inputs)]
+        own = parameters_for(inputs)
         values = dict(zip(inputs, own, strict=True))
         inside, count = dependents(outputs, values)[::-1], len(outputs)
         closed = substitute([*outputs, *inside], values)
         pairs = zip(closed[count:], map(origin_of, inside), strict=True)
-        return cls(tuple(own), tuple(closed[:count]), {x: y for x, y in pairs if y}, *more)
+        return cls(own, tuple(closed[:count]), {x: y for x, y in pairs if y}, *more)
 
     def __repr__(self) -> str:
         return f"body {hash(tuple(output.sort_key for output in self.outputs)) % 16**6:06x}"

@@ -9,7 +9,7 @@ from graphc.ir.ops.bodies import Body, WithBody, free_values, keep_masks_inside
 from graphc.ir.ops.layout import unbroadcast
 from graphc.ir.ops.tuples import PACK, results
 from graphc.ir.types import TupleType, Type
-from graphc.ir.walk import dependents, substitute
+from graphc.ir.walk import dependents, rewrite, substitute
 from graphc_runtime.dtypes import Data
 
 
@@ -49,3 +49,8 @@ def outlined(
 
 def inlined(call: Node) -> Node:
     return PACK(*call.params.body.at(call.operands))
+
+
+def inline(outputs: Sequence[Node], bodies: Collection[Body]) -> list[Node]:
+    """The same values, with each call of these bodies inlined."""
+    return rewrite(outputs, lambda x: inlined(x) if x.op.body(x) in bodies else None)
