@@ -14,7 +14,7 @@ from graphc.api.staging import Tree, flatten_inputs, to_tree
 from graphc.api.targets import find_target
 from graphc.api.writes import Completion, Effects
 from graphc.ir import Node
-from graphc.simplify.inlining import FOR_GPU
+from graphc.simplify import Inlining
 from graphc.tracing import Array
 from graphc.tracing.conditions import conditions_of
 from graphc_runtime.errors import ArgumentError, Origin, ShapeError, UnsupportedError, user_line
@@ -161,11 +161,8 @@ def _argument(entry: Any, position: int) -> tuple[str, Tree]:
 
 def finish_for(outputs: list[Node], target: str, find_nan: bool) -> list[Node]:
     """The search for a NaN follows no call."""
-    token = FOR_GPU.set(target.startswith("cuda"))
-    try:
-        return simplify.finish(outputs, keeps_calls=not find_nan)
-    finally:
-        FOR_GPU.reset(token)
+    inlining = Inlining.FOR_GPU if target.startswith("cuda") else Inlining.FOR_CPU
+    return simplify.finish(outputs, Inlining.ALL if find_nan else inlining)
 
 
 def closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:

@@ -193,7 +193,7 @@ def _checked(pair: Any, values: Tree, directions: list[Node], name: str) -> list
     matching(values, pair[0], f"custom_jvp: {name}: result")
     slopes = matching(values, pair[1], f"custom_jvp: {name}: tangent")
     # A call hides which of its results depend on the tangents.
-    slopes = dict(zip(slopes, simplify.inline_calls([*slopes.values()], False), strict=True))
+    slopes = dict(zip(slopes, simplify.inline_calls([*slopes.values()]), strict=True))
     for slope in slopes.values():
         if not is_linear(slope, directions):
             raise ArgumentError(

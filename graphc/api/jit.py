@@ -229,7 +229,9 @@ class Jitted:
         if _trace_depth() or any(isinstance(leaf, Array) for leaf in leaves):
             start = ir.next_serial()
             pure = self._functionalized(given, len(args), {}, is_outermost=False)
-            result = pure.store() if pure.result is None else pure.checked_result()
+            if pure.result is None:
+                pure.store()
+            result = pure.result if pure.result is None else pure.checked_result()
             current_trace().note_call(getattr(self._f, "__name__", "function"), start)
             return result
         form = structure.exact(), *self._leaf_types(leaves, structure)

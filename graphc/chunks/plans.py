@@ -84,7 +84,7 @@ class Plan:
 
     def _split(self, graph: Graph, inputs: list[Part], totals: dict[Node, Part]) -> list[Part]:
         try:
-            outputs = inline_calls(graph.outputs, keeps_calls=False)
+            outputs = inline_calls(graph.outputs)
             return Partitioner(dict(zip(graph.inputs, inputs, strict=True)), totals).split(outputs)
         except CrossChunkDependence as dependence:
             node = dependence.node

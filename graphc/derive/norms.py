@@ -265,7 +265,7 @@ def calls_across_norms(order: Sequence[Node]) -> set[Node]:
 
 def _around_norms(order: Sequence[Node]) -> set[Node]:
     """The nodes that may be in a region, or that add up the squares under a root."""
-    members, sums = set(), set()
+    members, sums = set[Node](), set[Node]()
     for node in order:
         if is_new_norm(node) or (_can_join(node) and members.intersection(_sources(node))):
             members.add(node)

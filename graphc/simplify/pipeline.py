@@ -11,7 +11,7 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.simplify import finishing, legalise, multiply_adds, narrow
 from graphc.simplify.double_buffering import double_buffer
-from graphc.simplify.inlining import inline_calls
+from graphc.simplify.inlining import Inlining, hoist_invariants, inline_calls
 from graphc.simplify.loop_fusion import fuse_loops
 from graphc.simplify.pruning import prune_bodies
 from graphc.simplify.small_axes import unroll_small_axes
@@ -20,16 +20,16 @@ from graphc_runtime.dtypes import Data
 Pass = Callable[[list[Node]], list[Node]]
 
 
-def finish(outputs: Sequence[Node], keeps_calls: bool = False) -> list[Node]:
-    """Without `keeps_calls`, every call is inlined."""
+def finish(outputs: Sequence[Node], inlining: Inlining = Inlining.ALL) -> list[Node]:
     passes: dict[str, Pass] = {
-        "inline calls": partial(inline_calls, keeps_calls=keeps_calls),
+        "inline calls": partial(inline_calls, inlining=inlining),
         "drop resting terms": finishing.drop_resting,
         "mask contractions": _at_each_node(finishing.masked_contraction),
         "drop hints": _at_each_node(lambda x: x.operands[0] if x.op.transparent else None),
         "expand composites": _until_settled(lambda x: x.op.expand(x)),
         "merge checks": finishing.merge_checks,
-        "prune and finish bodies": partial(prune, keeps_calls=keeps_calls),
+        "prune and finish bodies": partial(prune, inlining=inlining),
+        "hoist invariants of calls": hoist_invariants,
         "fuse loops": fuse_loops,
     }
     return _run(passes, outputs)
@@ -48,15 +48,15 @@ def prepare(outputs: Sequence[Node], is_loop_body: bool = False) -> list[Node]:
     return _run(passes, outputs)
 
 
-def prune(outputs: list[Node], keeps_calls: bool = False) -> list[Node]:
-    return prune_bodies(outputs, partial(finish, keeps_calls=keeps_calls))
+def prune(outputs: list[Node], inlining: Inlining = Inlining.ALL) -> list[Node]:
+    return prune_bodies(outputs, partial(finish, inlining=inlining))
 
 
 def compute(outputs: Sequence[Node]) -> list[Data]:
     """The values of a graph whose variables all have values of their own."""
     for assumption in ir.assumptions(ir.topological(outputs)):
         assumption.check({})
-    return ir.evaluate(finish(outputs, keeps_calls=True), {}, {})
+    return ir.evaluate(finish(outputs, Inlining.FOR_CPU), {}, {})
 
 
 @ir.as_a_pass()

@@ -1,5 +1,6 @@
-"""A jitted function that a trace calls many times is traced, derived and lowered once."""
+"""A jitted function that a trace calls many times is derived and lowered once."""
 
+import math
 import pickle
 
 import numpy as np
@@ -153,10 +154,92 @@ def test_a_step_that_updates_its_argument():
     same(u, wanted)
 
 
-def test_a_step_that_needs_the_value_of_a_number_is_inlined():
-    step = gc.jit(lambda x, n: sum(x[i] for i in range(n)) / n + np.sin(x))
-    same(gc.jit(lambda x: repeated(step, 40)(x, 2), "numpy")(sample(3)),
-         repeated(step.__wrapped__, 40)(sample(3), 2))  # fmt: skip
+def draws(x, wrap):
+    random = np.random.default_rng(0)
+    step = wrap(lambda x, dt: np.sin(x) + random.normal(size=x.shape) * math.sqrt(dt))
+    return repeated(step, 60)(x, 0.01)
+
+
+def keeps_its_states(x, wrap):
+    history = []
+    step = wrap(lambda x: history.append(np.cos(x)) or x + 0.1 * history[-1])
+    return repeated(step, 60)(x) + sum(history) / len(history)
+
+
+def looks_at_a_number(x, wrap):
+    step = wrap(lambda x, k, flag: x + np.sin(x) * 2**-k * (1 if flag is True else -1))
+    for k in range(1, 70):
+        x = step(x, k, True)
+    return x
+
+
+def returns_views(x, wrap):
+    step = wrap(lambda x: ((y := x + 0.1 * np.sin(x)), y[:2]))
+    for _ in range(60):
+        x, head = step(x)
+        head *= 0.99
+    return x
+
+
+@pytest.mark.parametrize("run", [draws, keeps_its_states, looks_at_a_number, returns_views])
+def test_every_call_means_what_python_says(run):
+    x = sample(4)
+    same(gc.jit(lambda x: run(x, gc.jit), "numpy")(x), run(x, lambda f: f))
+
+
+def test_a_derivative_of_a_jitted_function_is_shared_too():
+    x, energy = sample(50), gc.jit(lambda x: np.sum(np.cos(x)))
+    compiled = gc.jit(repeated(lambda x: x - 0.01 * gc.grad(energy)(x)), "numpy").compile(x)
+    assert ops(compiled).count(ir.SIN) <= 2
+    same(compiled(x), slopes(x, 0.01)[0])
+
+
+def test_what_the_calls_have_in_common_is_computed_once():
+    def step(x, a):
+        return np.linalg.solve(np.eye(len(a)) + 0.01 * a @ a.T, x + 0.01 * np.sin(x))
+
+    x, a = sample(9), sample((9, 9))
+    compiled = gc.jit(repeated(gc.jit(step), 100), "numpy").compile(x, a)
+    calls = [node for node in ir.topological(compiled._graph.outputs) if node.op is ir.CALL]
+    inside = {x.op.name for call in calls for x in call.params.body.nodes}
+    assert len(calls) == 100 and "sin" in inside and not inside & {"lu", "contraction"}
+    same(compiled(x, a), repeated(step, 100)(x, a))
+
+
+def test_a_weights_gradient_is_not_stored_for_each_call():
+    def loss(w, x, wrap):
+        return repeated(wrap(lambda x, w: np.tanh(w @ x) + np.sin(x)), 40)(x, w).sum()
+
+    w, x = sample((60, 60)) / 60, sample(60)
+    compiled = gc.jit(gc.grad(lambda w, x: loss(w, x, gc.jit))).compile(w, x)
+    assert compiled.stats["workspace_bytes"] < 10 * w.nbytes
+    along = sample(w.shape, seed=3)
+    same((compiled(w, x) * along).sum(), loss(w + 1e-30j * along, x, lambda f: f).imag * 1e30)
+
+
+@pytest.mark.parametrize(
+    ("before", "inside", "after"),
+    [
+        (lambda d: d, np.linalg.norm, np.cos),
+        (np.linalg.norm, np.cos, lambda y: y),
+        (lambda d: (d, (d * d).sum()), lambda d: np.cos(np.linalg.norm(d[0]))[None], np.sum),
+        (lambda d: d, lambda d: (d, (d * d).sum()), lambda d: np.cos(np.linalg.norm(d[0]))),
+    ],
+)
+def test_a_norm_keeps_its_curvature_at_zero_across_a_call(before, inside, after):
+    jitted, shifts = gc.jit(lambda x: inside(x)), np.arange(40.0)
+    f = gc.hessian(lambda x: sum(after(jitted(before(x - k * np.eye(2)[0]))) for k in shifts))
+    along, across = -np.cos(shifts).sum(), -np.sinc(shifts / np.pi).sum()
+    same(gc.jit(f, "numpy")(np.zeros(2)), np.diag([along, across]))
+
+
+def test_calls_in_a_users_rule():
+    step = gc.jit(lambda x, t: (advance(x, 0.01), t * (1 + 0.01 * np.cos(x))))
+    f = gc.custom_jvp(lambda x: repeated(advance, 40)(x, 0.01))
+    chain = gc.vmap(repeated(lambda state: step(*state), 40))
+    f.defjvp(lambda primals, tangents: chain((*primals, *tangents)))
+    x = sample(3)
+    same(gc.grad(lambda x: f(x).sum())(x), slopes(x, 0.01, 40)[1])
 
 
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
