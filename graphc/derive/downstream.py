@@ -54,10 +54,11 @@ def for_forward_mode(
 def can_part_at(ends: Sequence[Node], outputs: Sequence[Node], x: Node) -> bool:
     """Whether the graph from `x` to `ends`, and that after them, can each be derived alone."""
     after = downstream_of(ir.dependents(outputs, [x]), outputs)
+    rest = ir.with_bodies(ir.dependents(outputs, ends))
     bent, saturated = ([y for y in ends if y in nodes] for nodes in (after.bent, after.saturated))
     return not (
         any(map(has_norm, ir.dependents(bent, [x])))
-        or any(y.op is ir.NORM_ROOT and is_new_norm(y) for y in ir.dependents(outputs, ends))
+        or any(y.op is ir.NORM_ROOT and is_new_norm(y) for y in rest)
         or any(map(can_grow, ir.dependents(saturated, [x])))
     )
 
