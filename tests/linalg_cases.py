@@ -6,7 +6,11 @@ Each is a graph, its reference, the operands' shapes and the kinds of dtype that
 import numpy as np
 
 from graphc import ir
+from graphc.ir.ops.eigh import RESOLVENT
+from graphc.ir.ops.lu import lu_parts
 from graphc.ir.ops.pseudo_inverse import truncated_change
+from graphc.ir.ops.svd import SINGULAR_RESOLVENT
+from graphc.ir.ops.triangular import ABOVE
 
 SQUARE = (2, 2)
 SPREAD = np.diag([24, 6])  # makes the determinant positive, and the condition number over 2
@@ -60,7 +64,7 @@ def _triangular(a, b):
 
 
 def _triangular_nodes(a, b):
-    hows = ir.Triangle(transposed=True), ir.Triangle(inverts=False, part=ir.ABOVE)
+    hows = ir.Triangle(transposed=True), ir.Triangle(inverts=False, part=ABOVE)
     return ir.ADD(*(ir.triangular(_shift(a), b, how) for how in hows))
 
 
@@ -120,10 +124,10 @@ def _truncation(x, change):
 BLOCKWISE = {
     "argsort": (ir.ARGSORT, lambda x: np.argsort(x, stable=True), [(2, 5)], "i"),
     "cholesky": (lambda x: ir.CHOLESKY(_shift(x)), _cholesky, [SQUARE], "f"),
-    "lu": (lambda x: ir.MULTIPLY(ir.pick(x, 0, 0), ir.cast(ir.lu_parts(x)[1], x.dtype)),
+    "lu": (lambda x: ir.MULTIPLY(ir.pick(x, 0, 0), ir.cast(lu_parts(x)[1], x.dtype)),
            _ordered, [SQUARE], "f"),
     "eigh": (lambda x: ir.results(ir.EIGH(x))[1], _eigenvalues, [SQUARE], "f"),
-    "resolvent": (ir.RESOLVENT, _resolvent, [SQUARE] * 2, "f"),
+    "resolvent": (RESOLVENT, _resolvent, [SQUARE] * 2, "f"),
     "triangular": (_triangular_nodes, _triangular, [SQUARE] * 2, "f"),
     "solve": (lambda a, b: ir.SOLVE(_shift(a), b),
               lambda a, b: _solve(_shifted(a), b), [SQUARE, (1, 2)], "f"),
@@ -132,7 +136,7 @@ BLOCKWISE = {
     "cofactors": (ir.COFACTORS, _cofactors, [SQUARE], "f"),
     "qr": (lambda x: ir.ADD(*ir.results(ir.QR(_shift(x)))), _qr, [SQUARE], "f"),
     "svd": (_svd_nodes, lambda x: np.multiply(*_singular(x)[1:]), [SQUARE], "f"),
-    "singular_resolvent": (lambda a, rows: ir.SINGULAR_RESOLVENT(_spread(a), rows),
+    "singular_resolvent": (lambda a, rows: SINGULAR_RESOLVENT(_spread(a), rows),
                            _singular_resolvent, [SQUARE, (2, 4)], "f"),
     "pseudo_solve": (lambda a, rows: ir.PSEUDO_SOLVE(_spread(a), _half(a), rows),
                      lambda a, rows: rows @ _truncated(a)[0], [SQUARE, (1, 2)], "f"),

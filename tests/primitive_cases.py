@@ -13,6 +13,7 @@ from scipy import special
 
 import graphc as gc
 from graphc import ir
+from graphc.ir.ops.radial import OF_ARCTAN2
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.sizes import named
 from linalg_cases import BLOCKWISE
@@ -238,7 +239,7 @@ CASES = {
                          lambda a, b: 3 * a - 0.5 * b, [(3,), (3,)], "f")],
     "integer_power": [Case(lambda x, k=k: ir.integer_power(x, k), lambda x, k=k: x**k, [(3,)], "f")
                       for k in (5, -3)],
-    "closed_form": [Case(lambda a, b: ir.OF_ARCTAN2.rule(0)(ir.full_like(a, 1), None, a, b),
+    "closed_form": [Case(lambda a, b: OF_ARCTAN2.rule(0)(ir.full_like(a, 1), None, a, b),
                          lambda a, b: b / (a * a + b * b), [(3,), (3,)], "f")],
     "unknown": [Case(lambda a, b: ir.ADD(a, ir.UNKNOWN(b, ir.SUBTRACT(a, a))),
                      lambda a, b: a, [(3,), (3,)], "f")],

@@ -48,7 +48,7 @@ def _one_copy(x: Node, axis: int | None) -> Node:
 
 def _summed_operands(node: Node, varying: list[int]) -> Sequence[int]:
     """The operands to which the sum moves, in which the node is linear; none if it must stop."""
-    if node.op is ir.MULTIPLY or node.op.kind is ir.Kind.PRODUCT:
+    if node.op.bilinear:
         return varying if len(varying) == 1 else ()
     if node.op is ir.SELECT:
         return () if 0 in varying else (1, 2)

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from graphc import ir
-from graphc.derive.loop_masks import Group, derivative_loop
+from graphc.derive.loop_masks import Inputs, derivative_loop
 from graphc.derive.loop_tangents import positions_by_role, spread
 from graphc.ir import LoopSpec, Node
 from graphc_runtime.dtypes import INT64
@@ -62,10 +62,10 @@ class Transposition:
         return ir.loop(spec, step, initial, xs, self.bind)
 
     def loop_back(
-        self, spec: LoopSpec, step: ir.Step, carries: Group, xs: Group | None = None
+        self, spec: LoopSpec, step: ir.Step, carries: Inputs, xs: Inputs | None = None
     ) -> tuple[list[Node], list[Node]]:
         """A loop whose step uses `transposed_step`."""
-        return derivative_loop(self.node, spec, step, carries, xs or Group(), self.bind)
+        return derivative_loop(self.node, spec, step, carries, xs or Inputs(), self.bind)
 
     def forward_step(self, states: Sequence[Node], slices: Sequence[Node] = ()) -> list[Node]:
         return ir.substitute([self.outputs[i] for i in self.states], self._values(states, slices))
@@ -111,8 +111,8 @@ def _backward(
         return parts.transposed_step(totals, seeds, slices[:first], slices[first:second])
 
     backward = spec._replace(reverse=not spec.reverse)
-    slices = Group([*history, *xs], list(stacked.values()))
-    return parts.loop_back(backward, step, Group([], start), slices)
+    slices = Inputs([*history, *xs], list(stacked.values()))
+    return parts.loop_back(backward, step, Inputs([], start), slices)
 
 
 def _backward_while_predicated(
@@ -126,7 +126,7 @@ def _backward_while_predicated(
         def undo(carries: list[Node], _: list[Node]) -> Pair:
             return [carries[0], *parts.transposed_step(carries[1:], seeds, parts.initial)[0]], []
 
-        return parts.loop_back(spec, undo, Group([predicate], start))[0][1:]
+        return parts.loop_back(spec, undo, Inputs([predicate], start))[0][1:]
     steps = _count_steps(parts, spec)
     if spec.length is not None:
         return _undo_segment(parts, parts.initial, steps, spec, start, stacked)
@@ -139,7 +139,7 @@ def _backward_while_predicated(
         totals = _undo_segment(parts, states, count, bounded, totals, {})
         return [_is_positive(first), first, *totals], []
 
-    carries = Group([_is_positive(steps), steps], start)
+    carries = Inputs([_is_positive(steps), steps], start)
     return parts.loop_back(WHILE._replace(undoes=SEGMENT), undo_last_segment, carries)[0][2:]
 
 
@@ -193,7 +193,7 @@ def _undo_segment(
         before, _ = parts.transposed_step(carries[2:], seeds, list(map(row, history)))
         return [_is_positive(position), position, *before], []
 
-    carries = Group([_is_positive(count), count], totals)
+    carries = Inputs([_is_positive(count), count], totals)
     return parts.loop_back(WHILE._replace(undoes=1), step, carries)[0][2:]
 
 

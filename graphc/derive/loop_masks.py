@@ -14,7 +14,7 @@ from graphc_runtime.dtypes import BOOL
 Results = tuple[list[Node], list[Node]]
 
 
-class Group(NamedTuple):
+class Inputs(NamedTuple):
     """The carries of a loop, or its xs."""
 
     values: Sequence[Node] = ()
@@ -25,8 +25,8 @@ def derivative_loop(
     original: Node,
     spec: LoopSpec,
     step: ir.Step,
-    carries: Group,
-    xs: Group,
+    carries: Inputs,
+    xs: Inputs,
     bind: Mapping[Node, Node],
     is_forward: bool = False,
 ) -> Results:
@@ -56,13 +56,13 @@ def derivative_loop(
         own = [x for x in ends if x not in left_out]
         taken = [x for x in starts if x not in ends and x not in left_out]
 
-        def advance(now: list[Node], row: list[Node]) -> Results:
+        def kept_step(now: list[Node], row: list[Node]) -> Results:
             values = dict(zip((*own, *taken), (*now, *row), strict=True))
             found = ir.substitute([*(ends[x] for x in own), *results], values)
             return found[: len(own)], found[len(own) :]
 
         first, sources = [starts[x] for x in own], [starts[x] for x in taken]
-        last, ys = ir.loop(spec, advance, first, sources, bind)
+        last, ys = ir.loop(spec, kept_step, first, sources, bind)
         return dict(zip(own, last, strict=True)), dict(zip(results, ys, strict=True))
 
     if is_forward and not any(x.op.is_singular(x) for x in ir.with_bodies([original])):

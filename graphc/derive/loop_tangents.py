@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from graphc import ir
 from graphc.derive.downstream import Downstream, downstream_of_body
-from graphc.derive.loop_masks import Group, derivative_loop
+from graphc.derive.loop_masks import Inputs, derivative_loop
 from graphc.ir import LoopBody, Node
 
 
@@ -33,7 +33,7 @@ def loop_tangent(
         results = ir.substitute(results, dict(zip(variables, values, strict=False)))
         return results[: len(states)], results[len(states) :]
 
-    groups = Group(initial, [given[i] for i in carries]), Group(sliced, [given[i] for i in xs])
+    groups = Inputs(initial, [given[i] for i in carries]), Inputs(sliced, [given[i] for i in xs])
     bind = dict(zip(body.split(variables)[2], constants, strict=True))
     last, ys = derivative_loop(node, spec, step, *groups, bind, is_forward=True)
     found = dict(zip(carries, last[body.carries :], strict=True))

@@ -16,13 +16,13 @@ from graphc.ir import Node
 from graphc_runtime.sizes import estimate
 
 
-class Partial(NamedTuple):
+class Derivation(NamedTuple):
     base: Node
     steps: tuple[tuple[Node, Node], ...]  # each variable with its direction, in order
 
 
 # What each node is a derivative of. A later transform reads it, so it lasts as long as the node.
-_partials: weakref.WeakKeyDictionary[Node, Partial] = weakref.WeakKeyDictionary()
+_partials: weakref.WeakKeyDictionary[Node, Derivation] = weakref.WeakKeyDictionary()
 # When a fresh variable's turn comes in a mixed derivative. By default, the oldest goes first.
 _turns: weakref.WeakKeyDictionary[Node, int] = weakref.WeakKeyDictionary()
 
@@ -38,7 +38,7 @@ def units(x: Node, rows: int | None = None) -> list[Node]:
 def partials(outputs: Sequence[Node], x: Node, direction: Node) -> list[Node]:
     """The tangents of the outputs along a constant direction of `x`."""
     step = (x, direction)
-    known = [_partials.get(y) or Partial(y, ()) for y in outputs]
+    known = [_partials.get(y) or Derivation(y, ()) for y in outputs]
     if not ir.derivatives_commute([*outputs, *(base for base, _ in known)], [x]):
         return tangents(outputs, {x: direction})
     in_order = [y for y, (_, steps) in zip(outputs, known, strict=True) if _follows(step, steps)]
@@ -49,7 +49,7 @@ def partials(outputs: Sequence[Node], x: Node, direction: Node) -> list[Node]:
             found[y] = base
             for variable, along in steps:
                 (found[y],) = tangents([found[y]], {variable: along})
-        _remember(found[y], Partial(base, steps))
+        _remember(found[y], Derivation(base, steps))
     return [found[y] for y in outputs]
 
 
@@ -76,7 +76,7 @@ def substitute(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Nod
             x.op is ir.VARIABLE and (x not in spoilt if before in values else x not in inside)
             for (x, _), (before, _) in zip(steps, known[old].steps, strict=True)
         ):
-            _remember(node, Partial(base, steps))
+            _remember(node, Derivation(base, steps))
     return new[: len(outputs)]
 
 
@@ -88,7 +88,7 @@ def _follows(step: tuple[Node, Node], steps: Sequence[tuple[Node, Node]]) -> boo
     return not steps or _turn(steps[-1]) <= _turn(step)
 
 
-def _remember(node: Node, partial: Partial) -> None:
+def _remember(node: Node, derivation: Derivation) -> None:
     # A node that is simpler than what it is a derivative of would only be made longer by that.
-    if node.depth >= partial.base.depth and node is not partial.base:
-        _partials.setdefault(node, partial)
+    if node.depth >= derivation.base.depth and node is not derivation.base:
+        _partials.setdefault(node, derivation)

@@ -57,7 +57,7 @@ def transpose(
 
 
 def _shares(node: Node, cotangent: Node, positions: list[int]) -> Shares:
-    if node.op is ir.BROADCAST:  # copies along an axis are summed, as are those in several readers
+    if node.op is ir.BROADCAST:  # not in its record, since `reductions.py` imports `layout.py`
         return {0: ir.SUM(cotangent, ir.other_axes(node.ndim, node.params.to_axes))}
     if rule := _RULES.get(node.op):
         given = {i: y for i, y in enumerate(ir.results(cotangent)) if not ir.is_zero(y)}

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphc import ir
 from graphc.functions.creation import arange
-from graphc.functions.decorators import composite
+from graphc.functions.decorators import from_operations
 from graphc.functions.elementwise import clip
 from graphc.functions.manipulation import atleast_1d
 from graphc.functions.shapes import concatenate
@@ -21,13 +21,13 @@ __all__ = ["convolve", "correlate"]
 SHORT_KERNEL = 16  # up to this length a convolution is a sum of shifted copies
 
 
-@composite
+@from_operations
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     """The convolution of two vectors. A named length is taken to be the longer."""
     return _convolution(a, v, mode, "convolve")
 
 
-@composite
+@from_operations
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     """The cross-correlation of two vectors. A named length is taken to be the longer."""
     a, v = atleast_1d(a, v)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.functions.decorators import composite, creation, operation, plain
+from graphc.functions.decorators import creation, from_operations, operation, plain
 from graphc.functions.elementwise import where
 from graphc.ir import Node
 from graphc.tracing.array import Array
@@ -201,7 +201,7 @@ def _linspace(start: Any, stop: Any, num: Any, endpoint: bool, dtype: Any, axis:
     return ir.cast(ir.FLOOR(values) if is_integer(wanted) else values, wanted)
 
 
-@composite
+@from_operations
 def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
     """`num` values in a constant ratio. The ends must have one sign."""
     first, last = asarray(start, FLOAT64), asarray(stop, FLOAT64)
@@ -209,7 +209,7 @@ def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> An
     return where(parts == 1, last, first * (last / first) ** parts)
 
 
-@composite
+@from_operations
 def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
     """Powers of `base` with evenly spaced exponents."""
     return base ** linspace(start, stop, num, endpoint)

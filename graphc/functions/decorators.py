@@ -81,7 +81,7 @@ def shared(build: Callable[P, Node]) -> Callable[P, Any]:
     return operation(build, gives="shared")
 
 
-def composite(f: Callable[P, Any]) -> Callable[P, Any]:
+def from_operations(f: Callable[P, Any]) -> Callable[P, Any]:
     """An operation that is written with others, on Arrays."""
 
     @functools.wraps(f)

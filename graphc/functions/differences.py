@@ -6,7 +6,7 @@ from typing import Any
 from graphc import ir
 from graphc.functions.creation import asarray
 from graphc.functions.cumulative import cumulative_sum
-from graphc.functions.decorators import composite, plain
+from graphc.functions.decorators import from_operations, plain
 from graphc.functions.elementwise import where
 from graphc.functions.manipulation import along
 from graphc.functions.shapes import broadcast_to, concatenate, moveaxis, result_type
@@ -18,7 +18,7 @@ from graphc_runtime.errors import ArgumentError, OptionError, ShapeError
 __all__ = ["diff", "ediff1d", "gradient", "trapezoid", "unwrap"]
 
 
-@composite
+@from_operations
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     """The n-th differences along an axis."""
     x: Array = asarray(a)
@@ -34,7 +34,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     return x
 
 
-@composite
+@from_operations
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     """The differences of the flattened array, between other values."""
     x = asarray(ary).ravel()
@@ -42,7 +42,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return concatenate([part for part in parts if part is not None], None, dtype=x.dtype)
 
 
-@composite
+@from_operations
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
     """Angles, with whole periods added to remove their jumps."""
     x = asarray(p)
@@ -54,7 +54,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
     return (x + shifts).astype(result_type(x, period))
 
 
-@composite
+@from_operations
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     """The integral of samples by the trapezoidal rule."""
     y = asarray(y)
@@ -81,7 +81,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-@composite
+@from_operations
 def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
     f = moveaxis(asarray(f), axis, -1)
     f, length = f if f.dtype.kind == "f" else f.astype(float), f.shape[-1]

@@ -142,7 +142,7 @@ def _rounding(like: np.ufunc, rule: Rule) -> Function:
 def _power(x: Node, exponent: Node) -> Node:
     if x.dtype.kind == "i":
         problem = "power: integers have no negative powers; make the base a float"
-        exponent = ir.unless(ir.LESS(exponent, ir.zeros_like(exponent)), exponent, problem)
+        exponent = ir.fail_if(ir.LESS(exponent, ir.zeros_like(exponent)), exponent, problem)
     return ir.power(x, exponent)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.functions.creation import arange, asarray
-from graphc.functions.decorators import composite, operation, plain
+from graphc.functions.decorators import from_operations, operation, plain
 from graphc.functions.elementwise import where
 from graphc.functions.shapes import (
     broadcast_arrays,
@@ -122,7 +122,7 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     return tuple(places // user_size(s) % user_size(n) for s, n in zip(strides, sizes, strict=True))
 
 
-@composite
+@from_operations
 def choose(a: Any, choices: Any) -> Any:
     """At each element, the choice whose number `a` gives."""
     numbers, *options = broadcast_arrays(a, *choices)
@@ -150,7 +150,7 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Node:
 operation(_sliding_window_view, "lib.stride_tricks.sliding_window_view", gives="shared")
 
 
-@composite
+@from_operations
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     """The choice whose condition is the first to hold."""
     if len(condlist) != len(choicelist):

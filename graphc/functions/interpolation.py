@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphc.functions.creation import asarray
-from graphc.functions.decorators import composite
+from graphc.functions.decorators import from_operations
 from graphc.functions.elementwise import clip, isnan, where
 from graphc.functions.searching import searchsorted
 from graphc.functions.shapes import concatenate
@@ -13,7 +13,7 @@ from graphc_runtime.errors import ShapeError
 __all__ = ["interp"]
 
 
-@composite
+@from_operations
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:

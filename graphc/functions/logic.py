@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphc.functions.creation import asarray
-from graphc.functions.decorators import composite, plain
+from graphc.functions.decorators import from_operations, plain
 from graphc.functions.elementwise import isfinite, isnan
 from graphc.tracing.array import Array
 from graphc.tracing.operands import holds_array, promote
@@ -31,19 +31,19 @@ def isrealobj(x: Any) -> bool:
     return not iscomplexobj(x)
 
 
-@composite
+@from_operations
 def isposinf(x: Any) -> Any:
     """Whether each element is infinite and positive."""
     return asarray(x) == math.inf
 
 
-@composite
+@from_operations
 def isneginf(x: Any) -> Any:
     """Whether each element is infinite and negative."""
     return asarray(x) == -math.inf
 
 
-@composite
+@from_operations
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     """Whether `abs(a - b) <= atol + rtol * abs(b)` at each element."""
     a, b, _ = map(Array, promote([a, b, 1.0], "isclose"))
@@ -51,7 +51,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     return is_close | (isnan(a) & isnan(b)) if equal_nan else is_close
 
 
-@composite
+@from_operations
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     """Whether `isclose` holds everywhere."""
     return isclose(a, b, rtol, atol, equal_nan).all()
@@ -66,7 +66,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     return ((a == b) | (isnan(a) & isnan(b) if equal_nan else False)).all()
 
 
-@composite
+@from_operations
 def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
     """Whether each element is among the others."""
     found = (asarray(element)[..., None] == asarray(test_elements).ravel()).any(-1)

@@ -8,7 +8,7 @@ import numpy as np
 from graphc import ir, simplify
 from graphc.functions import shapes
 from graphc.functions.creation import arange, array, asarray, full
-from graphc.functions.decorators import composite, plain
+from graphc.functions.decorators import from_operations, plain
 from graphc.functions.indexing import take
 from graphc.functions.shapes import (
     broadcast_arrays,
@@ -170,25 +170,25 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     return tuple(map(array, lines if sparse else broadcast_arrays(*lines)))
 
 
-@composite
+@from_operations
 def column_stack(tup: Any) -> Any:
     """Vectors and matrices joined as columns."""
     return concatenate([x if shapes.ndim(x) > 1 else atleast_2d(x).T for x in tup], 1)
 
 
-@composite
+@from_operations
 def dstack(tup: Any) -> Any:
     """Arrays joined along the third axis."""
     return concatenate(list(map(atleast_3d, tup)), 2)
 
 
-@composite
+@from_operations
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
     """Two arrays joined along an axis, or flattened and joined."""
     return concatenate([arr, values], axis)
 
 
-@composite
+@from_operations
 def block(arrays: Any) -> Any:
     """An array assembled from nested lists of blocks."""
 
@@ -209,7 +209,7 @@ def block(arrays: Any) -> Any:
     return joined(arrays, depth(arrays))
 
 
-@composite
+@from_operations
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     """The entries moved along axes, around the ends. A shift may be an Array."""
     x = asarray(a)
@@ -234,7 +234,7 @@ def _repeated(x: Any, axis: int, count: Any, is_entrywise: bool) -> Any:
     return copies.reshape(ir.with_size(x.shape, axis, x.shape[axis] * count))
 
 
-@composite
+@from_operations
 def tile(A: Any, reps: Any) -> Any:
     """The whole array repeated along each axis."""
     counts = to_shape(reps, "tile")
@@ -244,7 +244,7 @@ def tile(A: Any, reps: Any) -> Any:
     return x
 
 
-@composite
+@from_operations
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     """Each entry repeated. The counts must be known while the graph is built."""
     x = shapes.ravel(a) if axis is None else asarray(a)
@@ -265,7 +265,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     return take(x, np.arange(len(known)).repeat(to_shape(known, "repeat")), axis)  # type: ignore[arg-type]
 
 
-@composite
+@from_operations
 def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
     """The array with borders, in the mode constant, edge, reflect, symmetric or wrap."""
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
@@ -338,7 +338,7 @@ def _edited(edit: Any, size: Any, obj: Any, *values: Any) -> Any:
         raise IndexingError(f"{name}: {error}.") from None
 
 
-@composite
+@from_operations
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     """Without the entries at some indices. A single index may be an Array."""
     x, axis = _with_axis(arr, axis, "delete")
@@ -349,7 +349,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     return take(x, places + (places >= arange(size)[obj]), axis)
 
 
-@composite
+@from_operations
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     """With values before the entries at some fixed indices."""
     x, axis = _with_axis(arr, axis, "insert")

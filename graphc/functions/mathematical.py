@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphc.functions.creation import asarray, zeros_like
-from graphc.functions.decorators import composite, plain
+from graphc.functions.decorators import from_operations, plain
 from graphc.functions.elementwise import (
     Function,
     copysign,
@@ -109,7 +109,7 @@ def imag(val: Any) -> Any:
     return zeros_like(val)
 
 
-@composite
+@from_operations
 def round(a: Any, decimals: int = 0) -> Any:
     """The nearest number with so many decimals; ties go to the even one."""
     x, decimals = asarray(a), to_int(decimals, "round")
@@ -122,7 +122,7 @@ def round(a: Any, decimals: int = 0) -> Any:
 around = FUNCTIONS["around"] = round
 
 
-@composite
+@from_operations
 def sinc(x: Any) -> Any:
     """`sin(pi x) / (pi x)`, with accurate derivatives at and near 0."""
     angle = math.pi * asarray(x)
@@ -132,7 +132,7 @@ def sinc(x: Any) -> Any:
     return where(abs(angle) < SINC_SERIES_BELOW, series, sin(angle) / angle)
 
 
-@composite
+@from_operations
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     """With numbers in place of NaN and the infinities."""
     x = result = asarray(x)

@@ -7,7 +7,7 @@ import numpy as np
 from graphc import ir
 from graphc.functions.creation import arange, array, asarray, eye, zeros_like
 from graphc.functions.cumulative import cumulative_prod
-from graphc.functions.decorators import composite, operation, plain
+from graphc.functions.decorators import from_operations, operation, plain
 from graphc.functions.elementwise import where
 from graphc.functions.products import Labels, Term, sum_of_products
 from graphc.functions.shapes import broadcast_to, diagonal, moveaxis, ravel, stack
@@ -33,7 +33,7 @@ def diag(v: Any, k: int = 0) -> Any:
     return diagonal(x, k) if x.ndim == 2 else diagflat(x, k)
 
 
-@composite
+@from_operations
 def diagflat(v: Any, k: int = 0) -> Any:
     """The matrix that has the flattened array on its k-th diagonal."""
     x, k = ravel(v)._node, to_int(k, "diag")
@@ -50,7 +50,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
     a[places, places] = val
 
 
-@composite
+@from_operations
 def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = float) -> Any:
     """A matrix with ones on and below its k-th diagonal."""
     return (arange(N if M is None else M) <= arange(N)[:, None] + k).astype(dtype)
@@ -62,21 +62,21 @@ def _lower_part(x: Any, k: int, name: str) -> Any:
     return tri(x.shape[-min(x.ndim, 2)], x.shape[-1], k, bool)
 
 
-@composite
+@from_operations
 def tril(m: Any, k: int = 0) -> Any:
     """The matrices with zeros above their k-th diagonal."""
     x = asarray(m)
     return where(_lower_part(x, k, "tril"), x, zeros_like(x))
 
 
-@composite
+@from_operations
 def triu(m: Any, k: int = 0) -> Any:
     """The matrices with zeros below their k-th diagonal."""
     x = asarray(m)
     return where(_lower_part(x, k - 1, "triu"), zeros_like(x), x)
 
 
-@composite
+@from_operations
 def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     """The first N powers of a vector's entries, as columns."""
     x = asarray(x)
@@ -117,13 +117,13 @@ def inner(a: Any, b: Any, /) -> Node:
     return _paired(x, y, (-1, -1) if x.ndim and y.ndim else 0, "inner")
 
 
-@composite
+@from_operations
 def vdot(a: Any, b: Any, /) -> Any:
     """The sum of products of the flattened arrays."""
     return _paired(ravel(a)._node, ravel(b)._node, 1, "vdot")
 
 
-@composite
+@from_operations
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     """The dot products of vectors along an axis."""
     a, b = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
@@ -132,7 +132,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     return (a[..., None, :] @ b[..., None])[..., 0, 0]
 
 
-@composite
+@from_operations
 def kron(a: Any, b: Any) -> Any:
     """The Kronecker product."""
     ndim = max(asarray(a).ndim, asarray(b).ndim)
@@ -141,7 +141,7 @@ def kron(a: Any, b: Any) -> Any:
     return blocks.reshape([m * n for m, n in zip(x.shape, y.shape, strict=True)])
 
 
-@composite
+@from_operations
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from graphc.functions import reductions
 from graphc.functions.creation import asarray
-from graphc.functions.decorators import composite
+from graphc.functions.decorators import from_operations
 from graphc.functions.elementwise import isnan, where
 from graphc.functions.searching import argmax, argmin
 from graphc.functions.statistics import root_of, var
@@ -30,37 +30,37 @@ def _extremum(reduce: Any, worst: float, a: Any, axis: Any, keepdims: bool) -> A
     return where(isnan(a).all(axis, keepdims=keepdims), math.nan, best)
 
 
-@composite
+@from_operations
 def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     """The sum of the entries that are not NaN."""
     return _filled(a, 0).sum(axis, dtype, keepdims=keepdims)
 
 
-@composite
+@from_operations
 def nanprod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     """The product of the entries that are not NaN."""
     return _filled(a, 1).prod(axis, dtype, keepdims=keepdims)
 
 
-@composite
+@from_operations
 def nancumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     """The running sum, with 0 for NaN."""
     return _filled(a, 0).cumsum(axis, dtype)
 
 
-@composite
+@from_operations
 def nancumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     """The running product, with 1 for NaN."""
     return _filled(a, 1).cumprod(axis, dtype)
 
 
-@composite
+@from_operations
 def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     """The mean of the entries that are not NaN."""
     return reductions.mean(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
 
 
-@composite
+@from_operations
 def nanvar(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
@@ -70,7 +70,7 @@ def nanvar(
     return where(present.sum(axis, keepdims=keepdims) > ddof, spread, math.nan)
 
 
-@composite
+@from_operations
 def nanstd(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
@@ -78,25 +78,25 @@ def nanstd(
     return root_of(nanvar, a, axis, dtype, ddof=ddof, keepdims=keepdims)
 
 
-@composite
+@from_operations
 def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The largest entry that is not NaN, or NaN if there is none."""
     return _extremum(reductions.max, -math.inf, a, axis, keepdims)
 
 
-@composite
+@from_operations
 def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The smallest entry that is not NaN, or NaN if there is none."""
     return _extremum(reductions.min, math.inf, a, axis, keepdims)
 
 
-@composite
+@from_operations
 def nanargmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The index of the first largest entry that is not NaN, or 0 if there is none."""
     return argmax(_filled(a, -math.inf), axis, keepdims=keepdims)
 
 
-@composite
+@from_operations
 def nanargmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The index of the first smallest entry that is not NaN, or 0 if there is none."""
     return argmin(_filled(a, math.inf), axis, keepdims=keepdims)

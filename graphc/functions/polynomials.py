@@ -3,13 +3,13 @@
 from typing import Any
 
 from graphc.functions.creation import arange, asarray, zeros_like
-from graphc.functions.decorators import composite
+from graphc.functions.decorators import from_operations
 from graphc.functions.shapes import concatenate
 
 __all__ = ["polyder", "polyint", "polyval"]
 
 
-@composite
+@from_operations
 def polyval(p: Any, x: Any) -> Any:
     """The polynomial with coefficients `p`, highest power first, by Horner's rule."""
     p, x = asarray(p), asarray(x)
@@ -19,7 +19,7 @@ def polyval(p: Any, x: Any) -> Any:
     return result
 
 
-@composite
+@from_operations
 def polyder(p: Any, m: int = 1) -> Any:
     """The coefficients of a polynomial's m-th derivative."""
     p = asarray(p)
@@ -28,7 +28,7 @@ def polyder(p: Any, m: int = 1) -> Any:
     return p
 
 
-@composite
+@from_operations
 def polyint(p: Any, m: int = 1) -> Any:
     """The coefficients of a polynomial's m-th integral from 0."""
     p = asarray(p)

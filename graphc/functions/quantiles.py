@@ -5,7 +5,7 @@ from typing import Any
 
 from graphc import simplify
 from graphc.functions.creation import asarray, full
-from graphc.functions.decorators import composite
+from graphc.functions.decorators import from_operations
 from graphc.functions.elementwise import clip, floor, isnan, where
 from graphc.functions.indexing import take_along_axis
 from graphc.functions.shapes import concatenate, moveaxis, result_type, size
@@ -61,41 +61,41 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, name: str)
     return moveaxis(values, -1, 0).reshape(fractions.shape + values.shape[:-1])
 
 
-@composite
+@from_operations
 def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The middle entry along the axes, or the mean of the middle two."""
     return _median(a, axis, keepdims, "median")
 
 
-@composite
+@from_operations
 def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The median of the entries that are not NaN."""
     return _median(a, axis, keepdims, "nanmedian")
 
 
 # fmt: off
-@composite
+@from_operations
 def quantile(a: Any, q: Any, axis: Any = None, *,
              method: str = "linear", keepdims: bool = False) -> Any:
     """The quantiles, by linear interpolation. A traced `q` outside 0 to 1 gives NaN."""
     return _quantile(a, q, axis, method, keepdims, "quantile")
 
 
-@composite
+@from_operations
 def nanquantile(a: Any, q: Any, axis: Any = None, *,
                 method: str = "linear", keepdims: bool = False) -> Any:
     """The quantiles of the entries that are not NaN."""
     return _quantile(a, q, axis, method, keepdims, "nanquantile")
 
 
-@composite
+@from_operations
 def percentile(a: Any, q: Any, axis: Any = None, *,
                method: str = "linear", keepdims: bool = False) -> Any:
     """The quantiles at `q / 100`."""
     return _quantile(a, q, axis, method, keepdims, "percentile")
 
 
-@composite
+@from_operations
 def nanpercentile(a: Any, q: Any, axis: Any = None, *,
                   method: str = "linear", keepdims: bool = False) -> Any:
     """The percentiles of the entries that are not NaN."""

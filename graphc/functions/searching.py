@@ -5,7 +5,7 @@ from typing import Any
 from graphc import ir
 from graphc.functions import elementwise, reductions
 from graphc.functions.creation import arange, asarray, zeros_like
-from graphc.functions.decorators import composite
+from graphc.functions.decorators import from_operations
 from graphc.functions.elementwise import isnan, maximum, minimum
 from graphc.functions.shapes import concatenate, expand_dims
 from graphc.tracing.array import Array
@@ -19,7 +19,7 @@ __all__ = ["argmax", "argmin", "count_nonzero", "searchsorted"]
 SHORT_TABLE = 16  # up to this length, comparing with every entry beats a binary search
 
 
-@composite
+@from_operations
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """How many entries along the axes are not zero."""
     return asarray(a, bool).sum(axis, keepdims=keepdims)
@@ -38,19 +38,19 @@ def _place_of(extremum: Any, a: Any, axis: Any, keepdims: bool, name: str) -> An
     return elementwise.where(is_best, places, x.shape[axis]).min(axis, keepdims=keepdims)
 
 
-@composite
+@from_operations
 def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
     """The index of the first largest entry, or of the first NaN."""
     return _place_of(reductions.max, a, axis, keepdims, "argmax")
 
 
-@composite
+@from_operations
 def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
     """The index of the first smallest entry, or of the first NaN."""
     return _place_of(reductions.min, a, axis, keepdims, "argmin")
 
 
-@composite
+@from_operations
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     """Where each of `v` would go in a sorted vector."""
     if side not in ("left", "right"):

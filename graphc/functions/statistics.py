@@ -8,7 +8,7 @@ import numpy as np
 from graphc import ir, simplify
 from graphc.functions import elementwise, reductions
 from graphc.functions.creation import asarray, linspace, ones_like
-from graphc.functions.decorators import composite, operation, plain
+from graphc.functions.decorators import from_operations, operation, plain
 from graphc.functions.elementwise import maximum, sqrt
 from graphc.functions.manipulation import atleast_2d
 from graphc.functions.searching import count_nonzero, searchsorted
@@ -30,7 +30,7 @@ __all__ = ["average", "bincount", "corrcoef", "cov", "digitize", "histogram", "p
 
 
 # fmt: off
-@composite
+@from_operations
 def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0,
         keepdims: bool = False, where: Any = True, correction: Any = None) -> Any:
     """The variance along the axes. The divisor is the count less `ddof`."""
@@ -44,7 +44,7 @@ def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0,
     return total / freedom.astype(total.dtype)
 
 
-@composite
+@from_operations
 def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0,
         keepdims: bool = False, where: Any = True, correction: Any = None) -> Any:
     """The standard deviation along the axes."""
@@ -60,7 +60,7 @@ def root_of(variance: Callable[..., Array], a: Any, *args: Any, **options: Any) 
     )
 
 
-@composite
+@from_operations
 def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
     """The weighted mean along the axes."""
     x = asarray(a)
@@ -75,7 +75,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     return (x * w).sum(axes, keepdims=keepdims) / w.sum(axes, keepdims=keepdims)
 
 
-@composite
+@from_operations
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
     """The covariance matrix of variables, which are rows unless `rowvar` is false."""
     parts = [asarray(part, FLOAT64) for part in (m, y) if part is not None]
@@ -84,7 +84,7 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: An
     return (x @ x.T / maximum(x.shape[1] - (int(not bias) if ddof is None else ddof), 0)).squeeze()
 
 
-@composite
+@from_operations
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     """The correlation matrix of variables, which are rows unless `rowvar` is false."""
     c = cov(x, y, rowvar)
@@ -95,13 +95,13 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     return elementwise.where(abs(c) > 1, elementwise.sign(c), c)  # `clip` would halve a slope at 1
 
 
-@composite
+@from_operations
 def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The largest entry less the smallest."""
     return asarray(a).max(axis, keepdims=keepdims) - asarray(a).min(axis, keepdims=keepdims)
 
 
-@composite
+@from_operations
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     """The number of the bin that holds each element, for edges that rise or fall."""
     edges, side = asarray(bins), "left" if right else "right"

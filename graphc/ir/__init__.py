@@ -9,7 +9,7 @@ from graphc.ir.axes import passing_axes, row_axes
 from graphc.ir.checker import CheckError, check_graph, check_pass, is_checking
 from graphc.ir.evaluator import evaluate, evaluator_of
 from graphc.ir.grids import Grid, mapped, tabulated
-from graphc.ir.limits import NODE_LIMIT, REVERSE_GROWTH, check_nesting, check_size
+from graphc.ir.limits import REVERSE_GROWTH, check_nesting, check_size
 from graphc.ir.node import (Kind, MIXED, MaybeNodes, Node, PRIMITIVES, Primitive, next_serial,
     recording)
 from graphc.ir.ops.arithmetic import (ACCUMULATE, ADD, COMBINATION, DIVIDE, MULADD, MULTIPLY,
@@ -19,11 +19,10 @@ from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, parameters_for
 from graphc.ir.ops.call import CALL, inline, outlined
 from graphc.ir.ops.cholesky import CHOLESKY
 from graphc.ir.ops.closed_forms import CLOSED_FORM, Derivatives, Orders
-from graphc.ir.ops.conditions import conditions_of, free_projection
 from graphc.ir.ops.contraction import CONTRACTION, Factor, contract, label_sizes, masked_sides
 from graphc.ir.ops.custom import CUSTOM_RULE, STOP_GRADIENT, SURROGATE, derivatives_commute
 from graphc.ir.ops.determinants import COFACTORS, DETERMINANT, determinant, determinant_sign, minor
-from graphc.ir.ops.eigh import EIGH, RESOLVENT
+from graphc.ir.ops.eigh import EIGH
 from graphc.ir.ops.elementwise import (AND, CAST, EQUAL, Elementwise, FUNCTION_COST, LESS,
     LESS_EQUAL, NOT, NOT_EQUAL, OR, SELECT, UNLESS, XOR, cast, equals, identity_axes, keep)
 from graphc.ir.ops.functions import (ABSOLUTE, ARCCOS, ARCSIN, ARCTANH, CBRT, CEIL, COPYSIGN, COS,
@@ -32,14 +31,14 @@ from graphc.ir.ops.functions import (ABSOLUTE, ARCCOS, ARCSIN, ARCTANH, CBRT, CE
     RINT, SECH_SQUARED, SIGMOID, SIGN, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TRUNC)
 from graphc.ir.ops.hints import Hint, SYMMETRIC, WITH_MASK, WITH_TRACE
 from graphc.ir.ops.indexing import (GATHER, INDEX_CHECK, Indexing, SCATTER_ADD, check_index, entry,
-    gather, reorder, scatter_add, unless)
+    fail_if, gather, reorder, scatter_add)
 from graphc.ir.ops.layout import (BROADCAST, Layout, RESHAPE, TRANSPOSE, align, broadcast,
     is_repeated, move_axis, only_adds_or_drops_ones, reshape, restrict, transpose, unbroadcast)
 from graphc.ir.ops.leaves import (CONSTANT, FOLD_LIMIT, IOTA, SIZE, VARIABLE, constant, full,
     full_like, iota, is_computable, is_zero, known_data, size_value, uniform_value, variable,
     variable_like, zeros_like)
 from graphc.ir.ops.loop import BUFFERED_LOOP, LOOP, LoopBody, LoopSpec, Step, loop, steps_of
-from graphc.ir.ops.lu import SOLVE, lu_parts
+from graphc.ir.ops.lu import SOLVE
 from graphc.ir.ops.masks import mask_of, whole_mask
 from graphc.ir.ops.matrices import (from_lower, identity_like, matrix_product, repeat_along,
     swap_last)
@@ -47,22 +46,21 @@ from graphc.ir.ops.powers import (INTEGER_POWER, POWER, euclidean_norm, integer_
     power)
 from graphc.ir.ops.pseudo_inverse import PSEUDO_SOLVE, pseudo_inverse, rank_threshold
 from graphc.ir.ops.qr import QR
-from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, OF_ARCTAN2, over_power
+from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, over_power
 from graphc.ir.ops.recurrence import RECURRENCE, recurrence
 from graphc.ir.ops.reductions import ANY, Extremum, MAX, MIN, PRODUCT, Reduction, SUM
 from graphc.ir.ops.resting import AT_REST, UNKNOWN
 from graphc.ir.ops.slicing import (AlongAxis, CONCATENATE, PAD, SLICE, Window, concatenate, offsets,
     pad, pick, slice_axis, stack)
 from graphc.ir.ops.sorting import ARGSORT
-from graphc.ir.ops.special import (ERF, ERFC, GAMMALN, LOG_NDTR, NDTR, NORMAL_HAZARD, POLYGAMMA,
-    TAIL_FRACTION, clamp)
-from graphc.ir.ops.svd import SINGULAR_RESOLVENT, SVD
-from graphc.ir.ops.triangular import ABOVE, Triangle, triangular
+from graphc.ir.ops.special import ERF, ERFC, GAMMALN, LOG_NDTR, NDTR, POLYGAMMA, clamp
+from graphc.ir.ops.svd import SVD
+from graphc.ir.ops.triangular import Triangle, triangular
 from graphc.ir.ops.tuples import PACK, RESULT, in_place_of, results
 from graphc.ir.origins import (Origins, copy_of_origins, current_origins, derived_from,
     inherit_origin, is_derivative, note_repeat, origin_of, set_origin, using_origins)
 from graphc.ir.passes import as_a_pass, side_table
 from graphc.ir.printer import elided, listing, printable
 from graphc.ir.types import Axes, Index, Type, other_axes, with_size, without
-from graphc.ir.walk import (Rewrite, assumptions, dependents, rebuild, rewrite, rewrite_fully,
-    substitute, topological, with_bodies)
+from graphc.ir.walk import (Current, Rewrite, assumptions, dependents, rebuild, rewrite,
+    rewrite_fully, rewrite_in_order, substitute, topological, with_bodies)

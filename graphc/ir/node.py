@@ -274,6 +274,10 @@ class Primitive:
 
     # How it lowers, in the order in which `simplify/pipeline.py` asks.
 
+    def apply_masks(self, node: Node) -> Node | None:
+        """The node with what it needs of its operands' masks, before hints are dropped."""
+        return None
+
     def expand(self, node: Node) -> Node | None:
         """The same value from other primitives, once all derivatives have been taken."""
         return None

@@ -10,6 +10,7 @@ from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import is_never_negative
 
 Rewrite = Callable[[Node], Node | None]  # gives a node's replacement, or None
+Current = Callable[[Node], Node]
 
 
 def topological(outputs: Iterable[Node], since: int = 0) -> list[Node]:
@@ -67,12 +68,26 @@ def substitute(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Nod
 
 def rewrite(outputs: Sequence[Node], rule: Rewrite) -> list[Node]:
     """The outputs after `rule` has had the chance to replace each node, operands first."""
+    return rewrite_in_order(topological(outputs), outputs, lambda _, node, __: rule(node))
+
+
+def rewrite_in_order(
+    order: Iterable[Node],
+    outputs: Sequence[Node],
+    rule: Callable[[Node, Node, Current], Node | None],
+) -> list[Node]:
+    """`rewrite`, for a rule that knows facts about the old graph. It is given a node of that graph,
+    the same on its new operands, and a function that gives what any earlier node has become."""
     new: dict[Node, Node] = {}
-    for node in topological(outputs):
+
+    def current(node: Node) -> Node:
+        return new.get(node, node)
+
+    for node in order:
         rebuilt = rebuild(node, [new.get(x, x) for x in node.operands]) if new else node
-        if (result := rule(rebuilt) or rebuilt) is not node:
+        if (result := rule(node, rebuilt, current) or rebuilt) is not node:
             new[node] = inherit_origin(result, node)
-    return [new.get(node, node) for node in outputs]
+    return list(map(current, outputs))
 
 
 def rewrite_fully(outputs: Sequence[Node], rule: Rewrite) -> list[Node]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc import derive, ir
 from graphc.functions.creation import arange
-from graphc.functions.decorators import composite
+from graphc.functions.decorators import from_operations
 from graphc.functions.elementwise import Function, expm1, greater, multiply, ufunc, where
 from graphc.ir import Node
 from graphc.tracing import Array, to_node
@@ -70,7 +70,7 @@ def silu(x: Any) -> Any:
     return _silu(x)
 
 
-@composite
+@from_operations
 def one_hot(labels: Any, classes: Any, dtype: Any = np.float64) -> Any:
     """A new last axis of `classes` entries, which is 1 at each label and else 0."""
     return (checked_labels(labels, classes, "one_hot")[..., None] == arange(classes)).astype(dtype)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.functions.decorators import composite
+from graphc.functions.decorators import from_operations
 from graphc.nn.functions import checked_labels
 from graphc.tracing import to_node
 from graphc_runtime.dtypes import Data, DType, to_dtype, type_text
@@ -105,7 +105,7 @@ class Chain:
         return x
 
 
-@composite
+@from_operations
 def _rows(weight: Any, labels: Any, count: int, name: str) -> Any:
     return ir.gather(to_node(weight, name), [checked_labels(labels, count, name)._node])
 

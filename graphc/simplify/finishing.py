@@ -1,4 +1,4 @@
-"""Small passes that finish a graph: resting terms, the masks of contractions, and index checks."""
+"""Two passes that finish a graph: they drop resting terms, and merge index checks."""
 
 from collections.abc import Hashable, Sequence
 
@@ -29,37 +29,17 @@ def _vanishes(node: Node, resting: set[Node]) -> bool:
     return node.op.linear and all(x in resting or ir.is_zero(x) for x in terms)
 
 
-def masked_contraction(node: Node) -> Node | None:
-    """A contraction of derivatives, with its masks applied while the hints still give them.
-
-    This waits until the graph is final: done before batching, it would mask a weight for each row.
-    """
-    if node.op is not ir.CONTRACTION or not node.params.factors:
-        return None
-    operands, factors = list(node.operands), list(node.params.factors)
-    *labels, result = node.op.axis_labels(node)
-    for side, x in enumerate(node.operands):
-        own, other, mask = labels[side], labels[1 - side], ir.mask_of(x)
-        if needed := ir.free_projection(mask, own, other, operands[1 - side].shape):
-            operands[1 - side] = ir.keep(needed, operands[1 - side])
-        if factors[side] is ir.Factor.DERIVATIVE and any(
-            core.op is not ir.UNLESS and not (set(axes) <= set(other) or set(axes) <= set(result))
-            for core, axes in ir.conditions_of(mask, own)
-        ):
-            factors[side] = ir.Factor.MASKED
-    return node.op.apply(operands, node.params._replace(factors=tuple(factors)))
-
-
 def merge_checks(outputs: Sequence[Node]) -> list[Node]:
     """Where several lines make the same check, keep only the oldest."""
     order = ir.topological(outputs)
     if sum(node.op is ir.INDEX_CHECK for node in order) < 2:
         return list(outputs)
-    new: dict[Node, Node] = {}
     kept: dict[Hashable, Node] = {}
-    for node in sorted(order, key=lambda node: node.serial):
-        check = new[node] = ir.rebuild(node, [new[x] for x in node.operands])
-        if check.op is ir.INDEX_CHECK:
-            size, site = check.params
-            new[node] = kept.setdefault((check.operands, size, site._replace(origin=None)), check)
-    return [new[output] for output in outputs]
+
+    def oldest(_: Node, check: Node, __: ir.Current) -> Node | None:
+        if check.op is not ir.INDEX_CHECK:
+            return None
+        size, site = check.params
+        return kept.setdefault((check.operands, size, site._replace(origin=None)), check)
+
+    return ir.rewrite_in_order(sorted(order, key=lambda node: node.serial), outputs, oldest)

@@ -9,8 +9,9 @@ from graphc import ir
 from graphc.ir import Node
 from graphc_runtime.dtypes import FLOAT64
 
-MOST_PADS = 8  # that do not overlap and are still summed as they stand
-# Each step that reads a concatenation waits for every part, so a longer one must have few readers.
+MOST_PADS = 8  # a sum of more pads that do not overlap becomes a concatenation
+# A reader of a concatenation waits for every part. If it has more than this, a slice of it is taken
+# from the parts instead.
 MOST_PARTS = 32
 
 Interval = tuple[int, int]  # a start and a stop along one axis
@@ -110,19 +111,18 @@ def group_accumulations(outputs: list[Node]) -> list[Node]:
     """
     order = ir.topological(outputs)
     uses = Counter([*outputs, *(operand for node in order for operand in node.operands)])
-    new: dict[Node, Node] = {}
-    for node in order:
-        new[node] = ir.rebuild(node, [new[operand] for operand in node.operands])
+
+    def grouped(node: Node, _: Node, current: ir.Current) -> Node | None:
         if node.op is not ir.COMBINATION:
-            continue
+            return None
         groups: dict[tuple[float, Hashable], list[Node]] = {}
         for weight, term in ir.terms_of(node):
             loops = _loops_of(term) if uses[term] == 1 else None
-            groups.setdefault((weight, loops or term), []).append(new[term])
-        if len(groups) < len(node.operands):
-            sums = [(weight, _accumulated(terms)) for (weight, _), terms in groups.items()]
-            new[node] = ir.inherit_origin(ir.combine(sums), node)
-    return [new[output] for output in outputs]
+            groups.setdefault((weight, loops or term), []).append(current(term))
+        sums = [(weight, _accumulated(terms)) for (weight, _), terms in groups.items()]
+        return ir.combine(sums) if len(groups) < len(node.operands) else None
+
+    return ir.rewrite_in_order(order, outputs, grouped)
 
 
 def _accumulated(terms: list[Node]) -> Node:

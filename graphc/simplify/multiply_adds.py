@@ -15,13 +15,8 @@ from graphc.ir import Node
 def fuse_multiply_adds(outputs: Sequence[Node]) -> list[Node]:
     """The outputs, with each combination as a chain of multiply-adds."""
     order = ir.topological(outputs)
-    products, new = _read_only_by_combinations(order, outputs), dict[Node, Node]()
-    for node in order:
-        if node.op is ir.COMBINATION and node.dtype.kind == "f":
-            new[node] = ir.inherit_origin(_chain(node, products, new), node)
-        else:
-            new[node] = ir.rebuild(node, [new[x] for x in node.operands])
-    return [new[x] for x in outputs]
+    products = _read_only_by_combinations(order, outputs)
+    return ir.rewrite_in_order(order, outputs, lambda x, _, current: _chain(x, products, current))
 
 
 def _read_only_by_combinations(order: list[Node], outputs: Sequence[Node]) -> set[Node]:
@@ -33,14 +28,16 @@ def _read_only_by_combinations(order: list[Node], outputs: Sequence[Node]) -> se
     return {node for node in order if node.op is ir.MULTIPLY and not is_needed[node]}
 
 
-def _chain(node: Node, products: set[Node], new: dict[Node, Node]) -> Node:
+def _chain(node: Node, products: set[Node], current: ir.Current) -> Node | None:
+    if node.op is not ir.COMBINATION or node.dtype.kind != "f":
+        return None
     terms = ir.terms_of(node)
     fusing = [(w, x) for w, x in terms if x in products or abs(w) != 1]
     plain = [term for term in terms if term not in fusing] or [fusing.pop(0)]
-    total = ir.combine([(w, new[x]) for w, x in plain])
+    total = ir.combine([(w, current(x)) for w, x in plain])
     for weight, x in fusing:
         if x in products:
-            total = ir.MULADD(*(new[factor] for factor in x.operands), total, sign=weight)
+            total = ir.MULADD(*map(current, x.operands), total, sign=weight)
         else:
-            total = ir.MULADD(ir.full_like(x, weight), new[x], total, sign=1.0)
+            total = ir.MULADD(ir.full_like(x, weight), current(x), total, sign=1.0)
     return total

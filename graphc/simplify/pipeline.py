@@ -24,7 +24,7 @@ def finish(outputs: Sequence[Node], inlining: Inlining = Inlining.ALL) -> list[N
     passes: dict[str, Pass] = {
         "inline calls": partial(inline_calls, inlining=inlining),
         "drop resting terms": finishing.drop_resting,
-        "mask contractions": _at_each_node(finishing.masked_contraction),
+        "apply masks": _at_each_node(lambda x: x.op.apply_masks(x)),
         "drop hints": _at_each_node(lambda x: x.operands[0] if x.op.transparent else None),
         "expand composites": _until_settled(lambda x: x.op.expand(x)),
         "merge checks": finishing.merge_checks,

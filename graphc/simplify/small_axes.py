@@ -15,8 +15,9 @@ from graphc.simplify.unroll import unroll
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import estimate
 
-ALWAYS = 4  # axes up to this size are unrolled whatever is done with them
-LONGEST = 32
+SHORT = 4  # a shorter axis is always unrolled; one of this size, if the graph has a longer one
+LONGEST = 32  # that is unrolled if the graph picks it apart
+CALL_STATEMENTS = 12  # what a call of a template, or a loop nest, counts for
 STATEMENTS = 2500  # what may remain after folding: this bounds the C compiler's time
 ATTEMPT = 30_000  # what may be built before folding: this bounds our own
 
@@ -55,7 +56,7 @@ def _family_sizes(order: list[Node], is_loop_body: bool) -> dict[Axis, int]:
     # With no longer axis to run along, lanes are best left one that fills a vector. In a loop that
     # holds even for the axis of a basis, whose zeros the carries soon fill in.
     computed = (node for node in order if node.operands and not isinstance(node.op, ir.Layout))
-    has_longer = any(estimate(size) > ALWAYS for node in computed for size in node.shape)
+    has_longer = any(estimate(size) > SHORT for node in computed for size in node.shape)
     families, picked = UnionFind(), []
     for node in order if sizes else ():
         for tie in _ties(node):
@@ -67,7 +68,7 @@ def _family_sizes(order: list[Node], is_loop_body: bool) -> dict[Axis, int]:
     longest: dict[Hashable, int] = {}
     for axis, size in sizes.items():
         longest[families.find(axis)] = max(size, longest.get(families.find(axis), 0))
-    worthwhile = {family for family, size in longest.items() if size < ALWAYS + has_longer}
+    worthwhile = {family for family, size in longest.items() if size < SHORT + has_longer}
     worthwhile.update(map(families.find, picked))
     # A routine would only have the pieces put together again.
     routines = (node for node in order if node.op.kind is ir.Kind.ROUTINE)
@@ -112,9 +113,9 @@ def _statements(order: list[Node]) -> int:
     total = 0
     for node in order:
         if isinstance(node.op, ir.Elementwise):
-            total += min(node.op.cost, 12) * max(1, len(node.operands) - 1)
+            total += min(node.op.cost, CALL_STATEMENTS) * max(1, len(node.operands) - 1)
         elif node.op.kind is ir.Kind.COPY:
             total += len(node.operands)
         elif node.operands and not isinstance(node.op, ir.Layout):
-            total += 12
+            total += CALL_STATEMENTS
     return total

@@ -87,7 +87,7 @@ def _fitting(number: Node, dtype: DType, name: str) -> Node:
     limits = np.iinfo(dtype)
     low, high = (ir.full_like(number, min(end, 2**63 - 1)) for end in (limits.min, limits.max))
     is_outside = ir.OR(ir.LESS(number, low), ir.LESS(high, number))
-    return ir.unless(is_outside, number, f"{name}: the Python number does not fit {dtype}")
+    return ir.fail_if(is_outside, number, f"{name}: the Python number does not fit {dtype}")
 
 
 def lift(value: Any, name: str) -> Any:

@@ -37,7 +37,7 @@ def checked_rounding(whole: Node) -> Node:
     if whole.dtype != INT64 and not whole.shape:
         size = ir.ABSOLUTE(ir.cast(whole, FLOAT64))
         is_outside = ir.NOT(ir.LESS(size, ir.full_like(size, 2.0**63)))
-        result = ir.unless(is_outside, result, "round: the result must be an integer of 64 bits")
+        result = ir.fail_if(is_outside, result, "round: the result must be an integer of 64 bits")
     return result
 
 
@@ -46,7 +46,7 @@ def checked_integer(name: str, result: Node, operands: list[Node]) -> Node:
     checked = result
     if name in _UNDEFINED:
         compare, why = _UNDEFINED[name]
-        checked = ir.unless(compare(operands[1], ir.zeros_like(result)), checked, f"{name}: {why}")
+        checked = ir.fail_if(compare(operands[1], ir.zeros_like(result)), checked, f"{name}: {why}")
     is_plain_division = name == "floor_divide" and ir.uniform_value(operands[1]) not in (None, -1)
     if name not in _UNBOUNDED or is_plain_division:
         return checked
@@ -54,4 +54,4 @@ def checked_integer(name: str, result: Node, operands: list[Node]) -> Node:
     wrapped, *floats = (ir.cast(x, FLOAT64) for x in (checked, *operands))
     error = ir.ABSOLUTE(ir.SUBTRACT(_UNBOUNDED[name](*floats), wrapped))
     problem = f"{name}: a Python integer must fit in 64 bits here; make an operand a float"
-    return ir.unless(ir.LESS(ir.full_like(error, 2.0**62), error), checked, problem)
+    return ir.fail_if(ir.LESS(ir.full_like(error, 2.0**62), error), checked, problem)

@@ -8,9 +8,9 @@ import pytest
 
 import graphc as gc
 from checks import MODES, mode_stacks, same, sample, stacked
-from graphc import ir
 from graphc.derive import norms
 from graphc.ir import limits
+from graphc.ir.limits import NODE_LIMIT
 
 norm = np.linalg.norm
 V, ROOT_3, ROOT_5 = np.array([1.0, -2.0, 2.0]), math.sqrt(3), math.sqrt(5)
@@ -212,7 +212,7 @@ def test_very_many_lengths_go_without_their_series(monkeypatch):
     monkeypatch.setattr(norms, "MOST_NORMS", 0)
     monkeypatch.setattr(limits, "NODE_LIMIT", 20 * 30)
     same(gc.grad(chain)(np.array([1e-9])), [0.8**20], rtol=1e-9, atol=0)
-    monkeypatch.setattr(limits, "NODE_LIMIT", ir.NODE_LIMIT)
+    monkeypatch.setattr(limits, "NODE_LIMIT", NODE_LIMIT)
     hessian = gc.hessian(lambda x: np.sum(np.cos(abs(x)) + abs(x)))(np.array([0.0, 2]))
     same(np.diag(hessian), [np.nan, -math.cos(2)])
     for f in BEYOND_REACH.values():

@@ -7,6 +7,7 @@ import pytest
 
 import graphc as gc
 from graphc import ir, simplify
+from graphc.ir.ops.lu import lu_parts
 from graphc.loops import checker
 from graphc.simplify import finishing
 from graphc_runtime import openblas
@@ -62,7 +63,7 @@ def test_every_loop_program_is_checked(monkeypatch):
 
 def test_several_results_have_a_tuple_type():
     assert ir.EIGH(X).type == "(float64[3,3], float64[3])"
-    assert ir.lu_parts(X)[0].operands[0].type == "(float64[3,3], int64[3], float64[])"
+    assert lu_parts(X)[0].operands[0].type == "(float64[3,3], int64[3], float64[])"
     assert a_loop().type == "(float64[3,3])"
 
 

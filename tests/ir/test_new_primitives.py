@@ -117,10 +117,9 @@ def test_an_empty_operand_need_not_make_zeros(public):
 def test_a_missing_method_is_named(public, method):
     f = public(type("Lacking", (PlusTotal,), {method: getattr(ir.Primitive, method)})("lacking"))
     slope = gc.grad(lambda x: f(x, x) @ x, mode="reverse")
+    slope, x = (gc.vmap(slope), X[None]) if method == "batch" else (slope, X)
     with pytest.raises(NotImplementedError, match=f"lacking has no method `{method}`"):
-        gc.jit(gc.vmap(slope) if method == "batch" else slope, "numpy")(
-            X[None] if method == "batch" else X
-        )
+        gc.jit(slope, "numpy")(x)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -8,9 +8,9 @@ import pytest
 
 import graphc as gc
 from checks import same, sample
-from graphc import ir
 from graphc.codegen import source
 from graphc.ir import limits
+from graphc.ir.limits import NODE_LIMIT
 from graphc.schedule import budget
 
 
@@ -114,7 +114,7 @@ def test_a_tower_of_derivatives_is_refused_long_before_it_is_built(transform, mo
     first = gc.input("first")._node.serial
     with pytest.raises(gc.LimitError, match="nodes"):
         f(1.0 if transform is gc.grad else np.ones(2))
-    assert gc.input("last")._node.serial - first < ir.NODE_LIMIT / 4
+    assert gc.input("last")._node.serial - first < NODE_LIMIT / 4
 
 
 def test_a_tall_tower_that_grows_slowly_is_built():

@@ -151,6 +151,23 @@ class Contraction(Primitive):
         left, right, result = ([x for x in own if x not in lost] for own in self.axis_labels(node))
         return contract(operands[0], left, operands[1], right, result, node.params.factors)
 
+    def apply_masks(self, node: Node) -> Node | None:
+        """Only in a finished graph: before batching, it would mask a weight for each row."""
+        if not node.params.factors:
+            return None
+        operands, factors = list(node.operands), list(node.params.factors)
+        *labels, result = self.axis_labels(node)
+        for side, x in enumerate(node.operands):
+            own, other, mask = labels[side], labels[1 - side], mask_of(x)
+            if needed := free_projection(mask, own, other, operands[1 - side].shape):
+                operands[1 - side] = keep(needed, operands[1 - side])
+            if factors[side] is Factor.DERIVATIVE and any(
+                core.op is not UNLESS and not (set(axes) <= set(other) or set(axes) <= set(result))
+                for core, axes in conditions_of(mask, own)
+            ):
+                factors[side] = Factor.MASKED
+        return self.apply(operands, node.params._replace(factors=tuple(factors)))
+
     def unroll(self, node: Node, operands: list[Grid], axes: Axes) -> Grid | None:
         every = list(zip(self.axis_labels(node), (*(x.axes for x in operands), axes), strict=True))
         *unrolled, kept = ([labels[axis] for axis in some] for labels, some in every)

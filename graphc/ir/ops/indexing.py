@@ -195,7 +195,7 @@ def check_index(index: Node, size: Size, label_of: str = "") -> Node:
     return INDEX_CHECK(index, size=size, site=CheckSite(user_line(), label_of))
 
 
-def unless(is_wrong: Node, x: Node, problem: str) -> Node:
+def fail_if(is_wrong: Node, x: Node, problem: str) -> Node:
     """The integers `x`, or an error of the call if `is_wrong` holds anywhere."""
     if is_zero(is_wrong):
         return x

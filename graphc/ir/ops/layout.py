@@ -30,7 +30,7 @@ class Layout(Primitive):
 
 
 class Broadcast(Layout):
-    """Reverse mode sums over the copies of a value itself, so this needs no `transpose`."""
+    """Its transpose is a sum, which `derive/reverse.py` supplies."""
 
     class Params(NamedTuple):
         shape: Shape

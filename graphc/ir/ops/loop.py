@@ -38,7 +38,8 @@ class LoopSpec(NamedTuple):
     length: Size | None
     reverse: bool = False
     predicated: bool = False
-    # For reports: each step undoes so many of another loop's, whose rest its second carry counts.
+    # In the transpose of a predicated loop: how many of that loop's steps each step transposes.
+    # The second carry then counts those that remain. Reports and the limit on nesting read this.
     undoes: int = 0
 
     @property

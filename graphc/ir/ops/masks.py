@@ -1,9 +1,9 @@
 """Structural-zero masks: which zeros of a derivative came from a select, a pad or a basis.
 
 `where(x > 0, sqrt(x), 0)` has a zero cotangent at negative x, where the slope of `sqrt` is NaN.
-Products keep such zeros even against NaN. A mask is true where the derivative is not one. It is
-read off the derivative's own structure and is None, "true everywhere", in graphs that have no such
-operation, so they pay nothing.
+Products keep such zeros even against NaN. A mask is false at them, and true elsewhere. It is read
+off the derivative's own structure. In a graph without selects, pads or bases it is None, "true
+everywhere", and costs nothing.
 """
 
 from graphc.ir.node import Node

@@ -20,8 +20,7 @@ class Unknown(Elementwise):
     """The product of two tangents and a number that is not known: NaN, unless a tangent is zero."""
 
     class Params(NamedTuple):
-        # The first operand is one. Its zeros do not count: the missing term does not vanish with
-        # it.
+        # The first operand is a cotangent. Then only a zero in the second makes the product zero.
         is_cotangent: bool = False
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
