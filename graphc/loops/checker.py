@@ -22,6 +22,7 @@ def check_for_some_sizes(loops: program.Program, assumptions: Sequence[Assumptio
         sizes = {name: start + step * i for i, name in enumerate(loops.size_names)}
         if all(resolve(assumption.size, sizes) >= 0 for assumption in assumptions):
             return check(loops, sizes)
+    _check_items(loops.order, [], set())  # the locals, at least
 
 
 def check(loops: program.Program, sizes: Mapping[str, int]) -> None:
