@@ -31,6 +31,7 @@ from graphc.functions import ufuncs as _ufuncs  # noqa: F401 (it only registers 
 from graphc.functions.convolution import *
 from graphc.functions.creation import *
 from graphc.functions.cumulative import *
+from graphc.functions.debugging import *
 from graphc.functions.differences import *
 from graphc.functions.elementwise import *
 from graphc.functions.indexing import *

@@ -42,6 +42,7 @@ SECTIONS = {
     "Shapes and indices": ["shapes", "manipulation", "indexing"],
     "Products and matrices": ["products", "matrices"],
     "Polynomials, interpolation and convolution": ["polynomials", "interpolation", "convolution"],
+    "Debugging": ["debugging"],
     "`gc.linalg`": [gc.linalg],
     "`gc.special`": [gc.special],
     "`gc.nn`": [gc.nn],

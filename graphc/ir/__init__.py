@@ -26,9 +26,9 @@ from graphc.ir.ops.eigh import EIGH
 from graphc.ir.ops.elementwise import (AND, CAST, EQUAL, Elementwise, FUNCTION_COST, LESS,
     LESS_EQUAL, NOT, NOT_EQUAL, OR, SELECT, UNLESS, XOR, cast, equals, identity_axes, keep)
 from graphc.ir.ops.functions import (ABSOLUTE, ARCCOS, ARCSIN, ARCTANH, CBRT, CEIL, COPYSIGN, COS,
-    COSH, COSIGMOID, EXP, EXP2, EXPM1, FINITE_PART, FLOOR, FLOOR_DIVIDE, FMOD, LEFT_SHIFT, LOG,
-    LOG10, LOG1P, LOG2, LOG_SIGMOID, MAXIMUM, MINIMUM, NORM_ROOT, RELU, REMAINDER, RIGHT_SHIFT,
-    RINT, SECH_SQUARED, SIGMOID, SIGN, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TRUNC)
+    COSH, EXP, EXP2, EXPM1, FINITE_PART, FLOOR, FLOOR_DIVIDE, FMOD, LEFT_SHIFT, LOG, LOG10, LOG1P,
+    LOG2, LOG_SIGMOID, MAXIMUM, MINIMUM, NORM_ROOT, RELU, REMAINDER, RIGHT_SHIFT, RINT, SIGMOID,
+    SIGN, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TRUNC)
 from graphc.ir.ops.hints import Hint, SYMMETRIC, WITH_MASK, WITH_TRACE
 from graphc.ir.ops.indexing import (GATHER, INDEX_CHECK, Indexing, SCATTER_ADD, check_index, entry,
     fail_if, gather, reorder, scatter_add)
@@ -44,6 +44,7 @@ from graphc.ir.ops.matrices import (from_lower, identity_like, matrix_product, r
     swap_last)
 from graphc.ir.ops.powers import (INTEGER_POWER, POWER, euclidean_norm, integer_power, multiply,
     power)
+from graphc.ir.ops.printing import DEBUG_PRINT, print_line
 from graphc.ir.ops.pseudo_inverse import PSEUDO_SOLVE, pseudo_inverse, rank_threshold
 from graphc.ir.ops.qr import QR
 from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, over_power

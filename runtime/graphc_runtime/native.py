@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -117,3 +118,14 @@ def without_pool() -> Iterator[None]:
         yield
     finally:
         _IS_ALONE.reset(token)
+
+
+@contextlib.contextmanager
+def flushing() -> Iterator[None]:
+    """What built code prints meanwhile appears in order with what Python prints."""
+    if sys.stdout:
+        sys.stdout.flush()
+    try:
+        yield
+    finally:
+        _loader().fflush(None)  # CUDA's driver leaves a kernel's lines in C's buffer

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from graphc_runtime import openblas
+from graphc_runtime import native, openblas
 from graphc_runtime.cuda import driver
 from graphc_runtime.cuda.plan import Plan
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import CompilerError, DeviceError
 from graphc_runtime.executable import Executable, Needs
-from graphc_runtime.fast_path import FastPath
+from graphc_runtime.fast_path import FastPath, always_miss
 from graphc_runtime.signature import CheckSite, Signature
 from graphc_runtime.toolchain.code import Code
 
@@ -27,6 +27,11 @@ class _Program:
     signature: Signature
     constants: Sequence[Data]
     check_sites: Sequence[CheckSite]
+
+    @functools.cached_property
+    def _prints(self: Any) -> bool:
+        """Whether it may write to standard output, which only the slow path flushes."""
+        return "printf(" in self.source
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what is loaded. That waits for a call, whose errors reach the caller."""
@@ -60,10 +65,11 @@ class CProgram(_Program):
         return self.signature.bind(leaves)
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
-        return self.load().run(arrays, sizes)
+        with native.flushing() if self._prints else contextlib.nullcontext():
+            return self.load().run(arrays, sizes)
 
     def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
-        return self.load().fast_path(leaf_types, sizes)
+        return always_miss if self._prints else self.load().fast_path(leaf_types, sizes)
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         return self.needs.workspace_bytes(sizes)
@@ -110,10 +116,11 @@ class CudaProgram(_Program):
         return self.load().bind(leaves)
 
     def run(self, arrays: list[Any], sizes: dict[str, int]) -> list[Any]:
-        return self.load().run(arrays, sizes)
+        with native.flushing() if self._prints else contextlib.nullcontext():
+            return self.load().run(arrays, sizes)
 
     def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
-        return self.load().fast_path(leaf_types, sizes)
+        return always_miss if self._prints else self.load().fast_path(leaf_types, sizes)
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         return self.load().workspace_bytes(sizes)

@@ -86,7 +86,7 @@ def call(text, xp, data):
 def test_every_public_function_has_a_case():
     homes = {name: getattr(value, "__module__", "") for name, value in vars(gc).items()}
     public = {name for name, home in homes.items() if home.startswith("graphc.functions.")}
-    assert public == set(map(name_of, CASES))
+    assert public == {*map(name_of, CASES), "debug_print"}  # which NumPy lacks
 
 
 def test_values(target):
