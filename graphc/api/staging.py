@@ -16,7 +16,7 @@ from graphc.api.primals import derived
 from graphc.ir import Node
 from graphc.tracing import Array, is_tracing, is_weak, to_node
 from graphc.tracing.context import current_trace
-from graphc.tracing.indexable import Indexable
+from graphc.tracing.indexable import Indexable, holds_indexable, indexable
 from graphc_runtime.dtypes import FLOAT64, as_data
 from graphc_runtime.errors import ArgumentError, DTypeError, NotScalarError, ShapeError
 from graphc_runtime.trees import Labels, Structure, flatten
@@ -42,6 +42,7 @@ class TransformContext:
     def __init__(self, name: str, arguments: Any) -> None:
         self.name = name
         self.is_eager = not is_tracing() and not _has_array(arguments)
+        self._keeps_at = self.is_eager and holds_indexable(flatten(arguments)[0])
         self.values: dict[Node, Node] = {}  # what each fresh variable stands for
         self.data: set[Node] = set()  # variables that hold copies of NumPy arguments
         self.sources: dict[int, Any] = {}  # the caller's own, by the id of each fresh Array
@@ -79,7 +80,8 @@ class TransformContext:
 
     def call(self, f: Function, args: Any, kwargs: Any, has_aux: bool = False) -> tuple[Any, Any]:
         """The function's result, and its auxiliary result or None."""
-        result = writes.call(self.name, f, args, kwargs, self.sources)
+        kwargs = {key: _as_plain(value) for key, value in kwargs.items()}
+        result = writes.call(self.name, f, [*map(_as_plain, args)], kwargs, self.sources)
         if not has_aux:
             return result, None
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -96,6 +98,7 @@ class TransformContext:
         results: Sequence[Any]
         if self.is_eager and ir.is_computable(nodes, self.data):
             results = [data if data.ndim else data[()] for data in simplify.compute(nodes)]
+            results = list(map(indexable, results)) if self._keeps_at else results
         else:
             constants = {node: ir.constant(node.params.value) for node in self.data}
             results = list(map(Array, derive.substitute(nodes, self.values | constants)))
@@ -114,6 +117,14 @@ class TransformContext:
 
 def _has_array(tree: Any) -> bool:
     return any(isinstance(leaf, Array) for leaf in flatten(tree)[0])
+
+
+def _as_plain(tree: Any) -> Any:
+    """Of NumPy's arrays, `writes` guards only the plain ones."""
+    leaves, structure = flatten(tree)
+    if not holds_indexable(leaves):
+        return tree
+    return structure.build(np.asarray(x) if isinstance(x, Indexable) else x for x in leaves)
 
 
 def _kind(value: Any) -> str:

@@ -1,5 +1,6 @@
 """The functions that make and convert arrays. An `order` is ignored: the compiler lays them out."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -201,7 +202,7 @@ def _linspace(start: Any, stop: Any, num: Any, endpoint: bool, dtype: Any, axis:
     return ir.cast(ir.FLOOR(values) if is_integer(wanted) else values, wanted)
 
 
-@from_operations
+@partial(from_operations, gives="array")
 def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
     """`num` values in a constant ratio. The ends must have one sign."""
     first, last = asarray(start, FLOAT64), asarray(stop, FLOAT64)
@@ -209,7 +210,7 @@ def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> An
     return where(parts == 1, last, first * (last / first) ** parts)
 
 
-@from_operations
+@partial(from_operations, gives="array")
 def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
     """Powers of `base` with evenly spaced exponents."""
     return base ** linspace(start, stop, num, endpoint)

@@ -14,6 +14,7 @@ from graphc.ir import Node
 from graphc.tracing.array import Array
 from graphc.tracing.conditions import collecting
 from graphc.tracing.context import is_tracing, tracing
+from graphc.tracing.indexable import holds_indexable, indexable
 from graphc.tracing.operands import IS_EAGER, holds_array, to_node
 from graphc.tracing.registry import FUNCTIONS
 from graphc.tracing.selection import NEW, Selection, Span
@@ -81,7 +82,7 @@ def shared(build: Callable[P, Node]) -> Callable[P, Any]:
     return operation(build, gives="shared")
 
 
-def from_operations(f: Callable[P, Any]) -> Callable[P, Any]:
+def from_operations(f: Callable[P, Any], gives: Gives = "result") -> Callable[P, Any]:
     """An operation that is written with others, on Arrays."""
 
     @functools.wraps(f)
@@ -89,7 +90,7 @@ def from_operations(f: Callable[P, Any]) -> Callable[P, Any]:
         with tracing(), collecting():  # its nodes hold all that it assumes of named sizes
             return to_node(f(*args, **kwargs), f.__name__)
 
-    return operation(build)
+    return operation(build, gives=gives)
 
 
 def plain(f: F) -> F:
@@ -147,6 +148,8 @@ def _evaluate(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) 
     else:
         values = simplify.compute(nodes)
         arrays = [x[()] if gives == "result" and not x.ndim else x for x in values]
+        if gives == "array" or holds_indexable(args):
+            arrays = list(map(indexable, arrays))
     return tuple(arrays) if node.members else arrays[0]
 
 

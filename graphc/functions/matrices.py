@@ -1,5 +1,6 @@
 """Diagonals and triangles, and the products that are made from `einsum` and broadcasting."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
     a[places, places] = val
 
 
-@from_operations
+@partial(from_operations, gives="array")
 def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = float) -> Any:
     """A matrix with ones on and below its k-th diagonal."""
     return (arange(N if M is None else M) <= arange(N)[:, None] + k).astype(dtype)

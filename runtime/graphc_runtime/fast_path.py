@@ -33,13 +33,17 @@ def make_fast_path(
 ) -> FastPath:
     """`scope` has `run(plan, id(arrays))`, its `plan`, and `failed(status)`, which may raise.
 
-    A leaf whose type is not ndarray must have that type again, and is converted. Of the user's
+    A leaf that is not an array must have its type again, and is converted. Of the user's
     names and keys, none enters the text.
     """
     writer = _Writer({"empty": np.empty, "array": np.array, **scope})
     leaves = writer.unpack_arguments(signature)
     for leaf, kind, slot in zip(leaves, leaf_types, signature.arguments, strict=True):
-        if kind is not np.ndarray:
+        if issubclass(kind, np.ndarray):
+            if kind is not np.ndarray:  # a plain array will do as well
+                view = f"{leaf} = {writer.constant(np.asarray)}({leaf})"
+                writer.lines.append(f"if type({leaf}) is {writer.constant(kind)}: {view}")
+        else:
             if issubclass(kind, np.generic) and kind is not slot.dtype.type:
                 return always_miss  # whether it can be cast without loss may depend on its value
             writer.require(f"type({leaf}) is {writer.constant(kind)}")

@@ -15,6 +15,7 @@ from graphc_runtime.signature import Signature, as_result
 if TYPE_CHECKING:
     from graphc_runtime.programs import Program
 
+_TOLD_APART = (float, int, np.generic, np.ndarray)  # leaves whose own type a fast path is given
 MOST_FAST_PATHS = 64  # for as many sets of named sizes
 
 
@@ -117,7 +118,7 @@ class Function:
             ) from None
         results = self._target.run(arrays, sizes)
         self._sizes = sizes
-        kinds = [type(x) if isinstance(x, float | int | np.generic) else np.ndarray for x in leaves]
+        kinds = [type(x) if isinstance(x, _TOLD_APART) else np.ndarray for x in leaves]
         key = (*kinds, *sizes.values())
         if key not in self._fast_paths and len(self._fast_paths) >= MOST_FAST_PATHS:
             self._fast_paths = {}

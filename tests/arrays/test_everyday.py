@@ -115,7 +115,7 @@ def test_on_numpy_data():
     for text in SMOOTH + OTHERS:
         with np.errstate(all="ignore"):
             got, want = (eval(text, {"np": xp, **DATA}) for xp in (gc, np))
-        assert type(got) is type(want) or np.isscalar(want), text
+        assert isinstance(got, type(want)) or np.isscalar(want), text
         same(got, want, text)
     same(gc.bincount(np.arange(1000) % 7), np.bincount(np.arange(1000) % 7))
 

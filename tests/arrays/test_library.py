@@ -101,7 +101,7 @@ def test_on_arrays(target, group):
 @pytest.mark.parametrize("text", CONSTANTS)
 def test_creation_gives_numpy_outside_a_trace_and_arrays_inside(text):
     got, want = (eval(text, {"xp": xp, "np": np}) for xp in (gc, np))
-    assert type(got) is np.ndarray and got.flags.writeable
+    assert isinstance(got, np.ndarray) and got.flags.writeable
     same(got, want)
     with tracing():
         array = eval(text, {"xp": gc, "np": np})
@@ -113,7 +113,7 @@ def test_functions_of_numpy_data_give_numpy_results():
     large = sample((40, 40))
     for name in ("tanh", "sum", "transpose", "trace", "zeros_like"):
         got, want = getattr(gc, name)(large), getattr(np, name)(large)
-        assert type(got) is type(want) and not np.shares_memory(got, large)
+        assert isinstance(got, type(want)) and not np.shares_memory(got, large)
         same(got, want)
     same(gc.add(np.ones(2, np.int8), np.ones(2, np.uint16)), np.full(2, 2, np.int32))
     same(gc.exp(np.zeros(2, ">f2")), np.ones(2, np.float16))

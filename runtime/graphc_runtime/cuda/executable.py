@@ -93,12 +93,12 @@ class CudaExecutable:
         def run(leaves: list[Any]) -> Any:
             arrays: list[Argument] = []
             for leaf, (kind, slot, shape, name) in zip(leaves, expected, strict=True):
-                if kind is not np.ndarray:
+                if not issubclass(kind, np.ndarray):
                     if type(leaf) is not kind:
                         return MISS
                     arrays.append(convert(leaf, slot))
                     continue
-                array = leaf if type(leaf) is np.ndarray else on_device(leaf, name)
+                array = leaf if type(leaf) in (np.ndarray, kind) else on_device(leaf, name)
                 if array is None or array.dtype != slot.dtype or array.shape != shape:
                     return MISS
                 arrays.append(
