@@ -25,6 +25,8 @@ import numpy as np
 import libraries
 import workloads
 
+COLLECTIONS = ["science", "gradbench", "control"]  # modules that add to `workloads.WORKLOADS`
+
 
 def leaves(tree):
     return [np.array(leaf).ravel() for leaf in workloads.flatten(tree)]
@@ -117,7 +119,7 @@ def compare(name, options):
                     rows[key] = record
     for row in rows.values():
         print(
-            f"  {row['library']:14}{row['spelling']:9}call {row['call'] * 1e6:11.1f} us"
+            f"  {row['library']:14}{row['spelling']:13}call {row['call'] * 1e6:11.1f} us"
             f"   first {row['first']:6.2f} s{'' if row['agrees'] else '   WRONG RESULT'}"
         )
     return list(rows.values())
@@ -159,8 +161,8 @@ def run_as_child(options):
 
 def main():
     options = parse_options()
-    if options.more:
-        importlib.import_module(options.more)
+    for module in filter(None, [*COLLECTIONS, options.more]):
+        importlib.import_module(module)
     if options.child:
         run_as_child(options)
         return
@@ -170,6 +172,8 @@ def main():
         table[name] = {"rows": rows, "speedup": speedup(rows)}
         if speedup(rows):
             print(f"  graphc is {speedup(rows):.2f} times as fast as the fastest peer")
+        elif "graphc" in options.libraries and all(row["library"] != "graphc" for row in rows):
+            print("  graphc cannot run this workload")
     if options.json:
         options.json.write_text(json.dumps(table, indent=1))
 
