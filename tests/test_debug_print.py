@@ -75,6 +75,17 @@ def test_each_step_and_only_the_branch_taken(target, lines):
     assert lines() == ["scan: 4", "scan: 8", "no: 8"]
 
 
+def test_a_constant_is_printed_only_in_the_branch_taken(target, lines):
+    def f(x):
+        return x * gc.cond(
+            x > 0, lambda: gc.debug_print("up", 1), lambda: gc.debug_print("down", 2)
+        )
+
+    assert gc.jit(f, target)(3.0) == 3
+    assert gc.jit(gc.grad(f), target)(-3.0) == 2
+    assert lines() == ["up: 1", "down: 2"]
+
+
 def test_a_while_loop_prints_what_is_the_same_at_every_step(cpu_target, lines):
     def f(x):
         return gc.while_loop(lambda c: c < 4, lambda c: c + gc.debug_print("x", x), 0.0)

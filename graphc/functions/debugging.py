@@ -30,5 +30,5 @@ def _printed(label: str, x: Any) -> Any:
         ir.print_line(label, as_data(x, "debug_print"))
         return x
     node = to_node(x, "debug_print")
-    result = Array(ir.DEBUG_PRINT(node, label=label, dtype=node.dtype), is_weak(x))
+    result = Array(ir.DEBUG_PRINT(node, ir.CONSOLE, label=label, dtype=node.dtype), is_weak(x))
     return possible_alias(result, x) if isinstance(x, Array) and x.ndim else result

@@ -44,7 +44,7 @@ from graphc.ir.ops.matrices import (from_lower, identity_like, matrix_product, r
     swap_last)
 from graphc.ir.ops.powers import (INTEGER_POWER, POWER, euclidean_norm, integer_power, multiply,
     power)
-from graphc.ir.ops.printing import DEBUG_PRINT, print_line
+from graphc.ir.ops.printing import CONSOLE, DEBUG_PRINT, print_line
 from graphc.ir.ops.pseudo_inverse import PSEUDO_SOLVE, pseudo_inverse, rank_threshold
 from graphc.ir.ops.qr import QR
 from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, over_power

@@ -18,7 +18,7 @@ MOST_SHOWN, SHOWN_AT_ENDS = 64, 4
 
 
 class DebugPrint(Primitive):
-    """Its operand's value. Computing it prints a line."""
+    """Its first operand's value. Computing it prints a line. The second operand is `CONSOLE`."""
 
     class Params(NamedTuple):
         label: str
@@ -45,7 +45,7 @@ class DebugPrint(Primitive):
         return cotangent
 
     def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
-        return self.apply(operands, node.params)
+        return self.apply([operands[0], node.operands[1]], node.params)
 
     def mask_sources(self, node: Node) -> Operands:
         return self.differentiable_operands(node)
@@ -54,12 +54,22 @@ class DebugPrint(Primitive):
         return masks[0]
 
     def legalise(self, node: Node) -> Node | None:
-        (x,), (label, dtype) = node.operands, node.params
+        (x, _), (label, dtype) = node.operands, node.params
         text = constant(np.frombuffer(_heading(label).encode(), np.uint8))
         # How many elements each axis spans with those after it, and last a 1.
         spans = stack([size_value(product(x.shape[axis:])) for axis in range(x.ndim + 1)], 0)
         numbers = cast(x, INT32) if x.dtype == BOOL else x
         return cast(_PRINT_ARRAY(numbers, text, spans, form=_form(dtype)), x.dtype)
+
+
+class _Console(Primitive):
+    """A zero that does not fold until the graph is finished."""
+
+    transparent = True
+    folds = False
+
+    def infer(self, operands: Operands, params: Any) -> Type:
+        return INT32, ()
 
 
 class _PrintArray(Routine):
@@ -91,6 +101,8 @@ class _PrintArray(Routine):
 
 DEBUG_PRINT = DebugPrint("debug_print")
 _PRINT_ARRAY = _PrintArray("print_array")
+# A body takes this as a parameter, so even the print of a constant cannot leave its branch.
+CONSOLE = _Console("console")(constant(0, INT32))
 
 
 def print_line(label: str, x: Data) -> None:
