@@ -120,7 +120,9 @@ class _Graph:
             for x in inside
             if x in self._outputs or not all(y in inside for y in self._readers[x])
         ]
-        return _Cut(list(inside), [*others, *(x for x in leaves if x not in common)], results)
+        # A factor that is known to be zero ends a derivative, which an operand would not.
+        own = [x for x in leaves if x not in common and not ir.is_zero(x)]
+        return _Cut(list(inside), [*others, *own], results)
 
     def _is_clean(self, cut: _Cut) -> bool:
         """Whether it parts no tuple from its results, and no derivative from its mask."""

@@ -249,6 +249,12 @@ def test_what_is_discarded_stays_zero(cpu_target, mode):
     same(gc.jit(gc.vmap(slope), cpu_target)(np.array([2.0, -1.0])), [1.0, 0.0])
 
 
+def test_a_factor_of_zero_ends_a_tangent():
+    spread, times = gc.jit(lambda rate, t: np.sqrt(rate * t)), np.arange(40.0)
+    slope = gc.grad(lambda rate: sum(spread(rate, t) for t in times), mode="forward")
+    same(gc.jit(slope, "numpy")(4.0), np.sqrt(times).sum() / 4)
+
+
 def test_a_bad_index_in_a_call_names_its_line():
     @gc.jit
     def step(x, i):
