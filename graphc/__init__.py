@@ -19,6 +19,8 @@ from numpy import (
 )
 
 from graphc import linalg as linalg, nn as nn, optim as optim, special as special
+from graphc.api.branches import *
+from graphc.api.checkpointing import *
 from graphc.api.compilation import *
 from graphc.api.control import *
 from graphc.api.custom_rules import *

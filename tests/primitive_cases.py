@@ -169,6 +169,28 @@ def _scattered(x):
     return result
 
 
+def _patch(values, active, adds):
+    return ir.Patch(values, active, (ir.constant(INDICES),), ir.Place((0,), adds=adds))
+
+
+def _overwritten(x, values):
+    result = x.copy()
+    result[INDICES] = values
+    return result
+
+
+def _into_unset(x):
+    room = ir.broadcast(ir.UNSET(dtype=x.dtype), (5, 3), ())
+    patch = ir.Patch.whole(x).within(ir.Window(0, 1, 2))
+    return patch.read(patch.on(room))
+
+
+def _switched(a, b):
+    x, y = ir.variable_like(a), ir.variable_like(b)
+    branches = [[ir.ADD(x, y)], [ir.MULTIPLY(x, y)]]
+    return ir.switch(_signs(ir.pick(a, 0, 0)), branches, {x: a, y: b})[0]
+
+
 def _recurrence(a, b, first=1):
     rows = [0 * a[0] + first]
     for factor, term in zip(a[:-1], b[:-1], strict=True):
@@ -222,6 +244,7 @@ def _times(x, factor):
 
 
 INDICES = np.array([3, 0, 3, 1])
+LAST = np.array([False, True, True, True])  # of those that are equal
 ROWS = np.array([[1, 1], [2, 0]])
 
 # fmt: off
@@ -281,6 +304,16 @@ CASES = {
              lambda x: x[(x > 0) * 1, (x > 0) * 1], [(2, 3)], "if")],
     "scatter_add": [Case(lambda x: ir.scatter_add(x, [ir.constant(INDICES)], 0, (5, 2)),
                          _scattered, [(4, 2)], "if")],
+    "update": [
+        Case(lambda x, v: _patch(v, ir.constant(LAST), adds=False).on(x),
+             _overwritten, [(5, 2), (4, 2)]),
+        Case(lambda x, v: _patch(v, ir.constant(LAST), adds=True).on(x),
+             lambda x, v: x + _scattered(v * LAST[:, None]), [(5, 2), (4, 2)], "if"),
+        Case(lambda x, v: ir.Patch.whole(v).within(ir.Window(1, 6, 3, -2)).on(x),
+             lambda x, v: np.where(_padded(np.ones((2, 3), bool)), _padded(v), x),
+             [(2, 8), (2, 3)])],
+    "unset": [Case(_into_unset, lambda x: x, [(2, 3)])],
+    "switch": [Case(_switched, lambda a, b: a * b if a[0] > 0 else a + b, [(3,), (3,)], "if")],
     "contract": [
         Case(lambda a, b: ir.contract(a, "ik", b, "kj", "ij"), np.dot, [(2, 3), (3, 2)], "if"),
         Case(lambda a, b: ir.contract(a, "kbi", b, "bk", "ib"),

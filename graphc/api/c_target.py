@@ -95,6 +95,4 @@ def _needs(loops: program.Program) -> Needs:
 
 
 def _is_loop(item: program.Item) -> bool:
-    """Whether it can take more than one step, as a branch cannot."""
-    repeat = item.repeat if isinstance(item, program.Kernel) else item
-    return isinstance(repeat, program.Repeat) and repeat.length != 1
+    return isinstance(item.repeat if isinstance(item, program.Kernel) else item, program.Repeat)

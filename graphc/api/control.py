@@ -1,50 +1,56 @@
-"""Loops and branches that stay loops and branches in compiled code, with JAX's signatures."""
+"""Loops that stay loops in compiled code, with JAX's signatures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc import ir
 from graphc.api import writes
+from graphc.api.branches import to_condition
+from graphc.api.carries import Carry, Pair
+from graphc.api.checkpointing import tracing_a_loop
 from graphc.api.staging import Function, TransformContext, Tree, to_tree, wraps
 from graphc.ir import LoopSpec, Node
-from graphc.tracing import Array, is_weak, to_node
+from graphc.simplify.predication import select_of_updates
+from graphc.tracing import Array, NamedSize, is_weak, to_node
 from graphc.tracing.operands import to_size
-from graphc_runtime.dtypes import BOOL, DType
-from graphc_runtime.errors import ArgumentError, DTypeError, ShapeError
+from graphc_runtime.dtypes import INT64
+from graphc_runtime.errors import ArgumentError, DTypeError, OptionError, ShapeError
+from graphc_runtime.sizes import Size, is_never_negative
 from graphc_runtime.trees import flatten
 
-__all__ = ["cond", "scan", "while_loop"]
-
-Pair = tuple[Sequence[Node], Sequence[Node]]
+__all__ = ["fori_loop", "scan", "while_loop"]
 
 
-def scan(f: Function, init: Any, xs: Any = None, length: Any = None, reverse: bool = False) -> Any:
+def scan(
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: Any = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> Any:
     """Call `carry, y = f(carry, x)` for each row `x` of `xs`; give the last carry and the stacked
-    `y`s. With `reverse`, go from the last row to the first."""
+    `y`s. With `reverse`, go from the last row to the first. The compiled loop takes `unroll` steps
+    at a time, or all of them for True."""
     wraps(f, "scan")
     context = TransformContext("scan", (init, xs, length))
     leaves, structure = flatten(xs, split=True)
     paths = structure.paths("scan: xs")
     arrays = list(map(context.hold, leaves, paths))
     spec = LoopSpec(_length(arrays, paths, length), bool(reverse))
-    stacked: list[Tree] = []
+    carry, stacked = Carry(context, init), list[Tree]()
 
-    def build(carry: _Carry) -> Pair:
-        def step(states: list[Node], rows: list[Node]) -> Pair:
-            result = writes.call("scan", f, (carry.tree(states), structure.build(map(Array, rows))))
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise ArgumentError(
-                    f"scan: expected a pair (carry, y) from the step, got {result!r}."
-                )
-            stacked.append(to_tree(result[1], "scan: y"))
-            return carry.nodes(result[0]), stacked[-1].nodes
+    def step(states: list[Node], rows: list[Node]) -> Pair:
+        result = writes.call("scan", f, (carry.tree(states), structure.build(map(Array, rows))))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise ArgumentError(f"scan: expected a pair (carry, y) from the step, got {result!r}.")
+        stacked.append(to_tree(result[1], "scan: y"))
+        return carry.nodes(result[0]), stacked[-1].nodes
 
-        return ir.loop(spec, step, carry.initial, arrays)
-
-    carry = _Carry(context, init)
-    last, stacks = carry.settle(build)
+    count = _steps_at_a_time("scan", unroll, spec.length)
+    last, stacks = carry.settle(lambda: _loop(spec, step, carry.initial, arrays, count))
     return context.finish((carry.structure.build(last), stacked[-1].structure.build(stacks)))
 
 
@@ -52,123 +58,99 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """Replace the value by `body_fun(value)` as long as `cond_fun(value)` holds."""
     wraps(cond_fun, "while_loop"), wraps(body_fun, "while_loop")
     context = TransformContext("while_loop", init_val)
+    carry = Carry(context, init_val)
 
-    def build(carry: _Carry) -> Pair:
-        def goes_on(states: Sequence[Node]) -> Node:
-            result = writes.call("while_loop", cond_fun, [carry.tree(states)])
-            return _condition(result, "while_loop: condition")
+    def goes_on(states: Sequence[Node]) -> Node:
+        result = writes.call("while_loop", cond_fun, [carry.tree(states)])
+        return to_condition(result, "while_loop: condition")
 
-        def step(states: list[Node], _: list[Node]) -> Pair:
-            following = carry.nodes(writes.call("while_loop", body_fun, [carry.tree(states[1:])]))
-            return [goes_on(following), *following], []
+    def step(states: list[Node], _: list[Node]) -> Pair:
+        following = carry.nodes(writes.call("while_loop", body_fun, [carry.tree(states[1:])]))
+        return [goes_on(following), *following], []
 
-        initial = [goes_on(carry.initial), *carry.initial]
-        with ir.recording() as made:
-            return ir.loop(LoopSpec(None, predicated=True), step, initial, made=made)
-
-    carry = _Carry(context, init_val)
-    return context.finish(carry.structure.build(carry.settle(build)[0][1:]))
+    spec = LoopSpec(None, predicated=True)
+    last, _ = carry.settle(lambda: _loop(spec, step, [goes_on(carry.initial), *carry.initial]))
+    return context.finish(carry.structure.build(last[1:]))
 
 
-def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
-    """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`. Only that one runs."""
-    wraps(true_fun, "cond"), wraps(false_fun, "cond")
-    context = TransformContext("cond", (pred, operands))
-    predicate = _condition(
-        pred if isinstance(pred, Array) else Array(context.hold(pred, "cond")), "cond"
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
+) -> Any:
+    """Replace the value by `body_fun(i, value)` for each `i` in `range(lower, upper)`. The bounds
+    may be Arrays; if they are not, `unroll` is as for `scan`."""
+    wraps(body_fun, "fori_loop")
+    context = TransformContext("fori_loop", (lower, upper, init_val))
+    carry, (first, end, is_number) = Carry(context, init_val), _bounds(lower, upper)
+    length = _known_length(lower, upper)
+    spec = LoopSpec(length, predicated=length is None)
+
+    def step(states: list[Node], _: list[Node]) -> Pair:
+        i, *now = states[spec.predicated :]
+        result = writes.call("fori_loop", body_fun, (Array(i, is_number), carry.tree(now)))
+        return [*counter(ir.plus(i, 1)), *carry.nodes(result)], []
+
+    def counter(i: Node) -> list[Node]:
+        return [ir.LESS(i, end), i] if spec.predicated else [i]
+
+    count = _steps_at_a_time("fori_loop", 1 if unroll is None else unroll, length)
+    last, _ = carry.settle(lambda: _loop(spec, step, [*counter(first), *carry.initial], (), count))
+    return context.finish(carry.structure.build(last[1 + spec.predicated :]))
+
+
+def _loop(
+    spec: LoopSpec, step: ir.Step, initial: list[Node], xs: Sequence[Node] = (), count: int = 1
+) -> Pair:
+    """The user's step is traced once, on variables. The loop takes `count` steps at a time."""
+    states = [ir.variable_like(x, "carry") for x in initial]
+    rows = [ir.variable("slice", x.dtype, x.shape[1:]) for x in xs]
+    with tracing_a_loop() as asked, ir.recording() as made:
+        following, ys = step(list(states), list(rows))
+        outputs = [*following, *ys]
+        if any(node.op is ir.UPDATE for node in made):
+            own = ir.dependents(outputs, [*states, *rows])
+            outputs = ir.rewrite_in_order(own, outputs, lambda _, x, __: select_of_updates(x))
+
+    def traced(now: list[Node], slices: list[Node]) -> Pair:
+        found = ir.substitute(outputs, dict(zip((*states, *rows), (*now, *slices), strict=True)))
+        return found[: len(now)], found[len(now) :]
+
+    spec = spec._replace(checkpointed=asked.for_checkpoints)
+    if count > 1:
+        return ir.unrolled_loop(spec, traced, initial, xs, count)
+    return ir.loop(spec, traced, initial, xs, made=made)
+
+
+def _steps_at_a_time(name: str, unroll: Any, length: Size | None) -> int:
+    if not isinstance(unroll, int | np.integer | np.bool_) or unroll < 0:
+        raise OptionError(f"{name}: expected a count of steps or a bool as unroll, got {unroll!r}.")
+    is_whole = unroll is True or unroll is np.True_ or (unroll == 0 and type(unroll) is int)
+    if (is_whole and not isinstance(length, int)) or (unroll > 1 and length is None):
+        raise OptionError(f"{name}: unroll={unroll} needs a number of steps that is known now.")
+    count = length if is_whole else int(unroll)
+    return max(1, min(count, length) if isinstance(length, int) else count)  # type: ignore
+
+
+def _bounds(lower: Any, upper: Any) -> tuple[Node, Node, bool]:
+    """Both in one dtype, and whether both are Python's integers."""
+    pair = [to_node(x, "fori_loop") for x in (lower, upper)]
+    for which, x in zip(("lower", "upper"), pair, strict=True):
+        if x.shape or x.dtype.kind not in "iu":
+            error = ShapeError if x.shape else DTypeError
+            raise error(f"fori_loop: expected one integer as the {which} bound, got {x.type}.")
+    strong = {x.dtype for x, given in zip(pair, (lower, upper), strict=True) if not is_weak(given)}
+    dtype = next(iter(strong)) if len(strong) == 1 else INT64
+    return to_node(lower, "fori_loop", dtype), to_node(upper, "fori_loop", dtype), not strong
+
+
+def _known_length(lower: Any, upper: Any) -> Size | None:
+    if any(isinstance(x, Array) and not isinstance(x, NamedSize) for x in (lower, upper)):
+        return None
+    first, end = (
+        to_size(x if isinstance(x, Array) else int(x), "fori_loop") for x in (lower, upper)
     )
-    leaves, structure = flatten(operands)
-    given = list(map(context.hold, leaves, structure.paths("cond: operands")))
-
-    def traced(branch: Function) -> Any:
-        arrays = list(map(Array, given, map(is_weak, leaves)))
-        sources = dict(zip(map(id, arrays), leaves, strict=True))
-        return writes.call("cond", branch, structure.build(arrays), {}, sources)
-
-    with ir.recording() as made:
-        first, tree = flatten(traced(true_fun))
-        second = tree.match(traced(false_fun), "cond: the false branch's result")
-        pairs = list(map(_agreeing, first, second, tree.paths("cond: result")))
-    results = [ir.zeros_like(yes) for yes, _ in pairs]
-    for side, when in enumerate((predicate, ir.NOT(predicate))):
-        chosen = [pair[side] for pair in pairs]
-        branch = _giving(chosen)
-        results = ir.loop(LoopSpec(1, predicated=True), branch, [when, *results], made=made)[0][1:]
-    return context.finish(tree.build(results))
-
-
-def _giving(values: list[Node]) -> ir.Step:
-    return lambda carries, _: ([carries[0], *values], [])
-
-
-class _Carry:
-    """A loop's carry. A Python number in it takes the dtype that the first step gives it."""
-
-    def __init__(self, context: TransformContext, init: Any) -> None:
-        leaves, self.structure = flatten(init)
-        self.name = f"{context.name}: carry"
-        self.initial = list(map(context.hold, leaves, self.structure.paths(self.name)))
-        self._weak = list(map(is_weak, leaves))
-
-    def tree(self, nodes: Sequence[Node]) -> Any:
-        return self.structure.build(map(Array, nodes, self._weak))
-
-    def nodes(self, tree: Any) -> list[Node]:
-        """The next carry, which must have the types of this one."""
-        leaves, found = self.structure.match(tree, self.name), []
-        for place, path in enumerate(self.structure.paths(self.name)):
-            before, leaf = self.initial[place], leaves[place]
-            node = to_node(leaf, path)
-            dtype = _common_dtype(before, self._weak[place], node, is_weak(leaf))
-            if node.shape != before.shape or dtype is None:
-                error = DTypeError if node.shape == before.shape else ShapeError
-                raise error(
-                    f"{path}: a step must keep its type {before.type}, but gives {node.type}."
-                )
-            if dtype != before.dtype or (self._weak[place] and not is_weak(leaf)):
-                self.initial[place] = to_node(Array(before, self._weak[place]), path, dtype)
-                self._weak[place] = is_weak(leaf)
-                raise _Retrace
-            found.append(to_node(leaf, path, dtype))
-        return found
-
-    def settle(self, build: Callable[["_Carry"], Pair]) -> Pair:
-        while True:
-            try:
-                return build(self)
-            except _Retrace:
-                continue
-
-
-class _Retrace(Exception):
-    """A carry's type has changed, which it does only until it is no longer weak."""
-
-
-def _common_dtype(a: Node, a_is_weak: bool, b: Node, b_is_weak: bool) -> DType | None:
-    """The dtype for both, if at most Python numbers have to change theirs."""
-    if a_is_weak and b_is_weak:
-        return np.promote_types(a.dtype, b.dtype)
-    weak, strong = (a, b) if a_is_weak else (b, a)
-    fits = (a_is_weak or b_is_weak) and np.result_type(
-        weak.dtype.type(0).item(), strong.dtype
-    ) == strong.dtype
-    return strong.dtype if fits or a.dtype == b.dtype else None
-
-
-def _agreeing(yes: Any, no: Any, path: str) -> tuple[Node, Node]:
-    a, b = to_node(yes, path), to_node(no, path)
-    dtype = _common_dtype(a, is_weak(yes), b, is_weak(no))
-    if a.shape != b.shape or dtype is None:
-        error = DTypeError if a.shape == b.shape else ShapeError
-        raise error(f"{path}: the branches must give one type, but give {a.type} and {b.type}.")
-    return to_node(yes, path, dtype), to_node(no, path, dtype)
-
-
-def _condition(value: Any, name: str) -> Node:
-    node = to_node(value, name)
-    if node.shape:
-        raise ShapeError(f"{name}: expected a scalar, got {node.type}; use `gc.where` or `gc.any`.")
-    return ir.cast(node, BOOL)
+    if isinstance(length := end - first, int):
+        return max(0, length)
+    return length if is_never_negative(length) else None
 
 
 def _length(arrays: list[Node], paths: list[str], length: Any) -> Any:

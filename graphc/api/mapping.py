@@ -41,7 +41,8 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
                 context.sources[id(array)], leaves[place] = leaves[place], array
                 sizes[path.removeprefix("vmap: ")] = whole.shape[0]
         size = _one_size(sizes)
-        result = context.call(fun, *structure.build(leaves))[0]
+        with derive.for_instances(size):
+            result = context.call(fun, *structure.build(leaves))[0]
         return context.finish(_stack(result, out_axes, batches, size))
 
     return mapped

@@ -80,8 +80,7 @@ class TransformContext:
 
     def call(self, f: Function, args: Any, kwargs: Any, has_aux: bool = False) -> tuple[Any, Any]:
         """The function's result, and its auxiliary result or None."""
-        kwargs = {key: _as_plain(value) for key, value in kwargs.items()}
-        result = writes.call(self.name, f, [*map(_as_plain, args)], kwargs, self.sources)
+        result = writes.call(self.name, f, args, kwargs, self.sources)
         if not has_aux:
             return result, None
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -117,14 +116,6 @@ class TransformContext:
 
 def _has_array(tree: Any) -> bool:
     return any(isinstance(leaf, Array) for leaf in flatten(tree)[0])
-
-
-def _as_plain(tree: Any) -> Any:
-    """Of NumPy's arrays, `writes` guards only the plain ones."""
-    leaves, structure = flatten(tree)
-    if not holds_indexable(leaves):
-        return tree
-    return structure.build(np.asarray(x) if isinstance(x, Indexable) else x for x in leaves)
 
 
 def _kind(value: Any) -> str:

@@ -19,7 +19,7 @@ from graphc.ir import Node
 from graphc.tracing import Array, tracing
 from graphc.tracing.context import current_trace
 from graphc.tracing.indexable import Indexable
-from graphc.tracing.selection import NEW, Selection, Span
+from graphc.tracing.selection import NEW, Span
 from graphc.tracing.storage import IndexedStorage, Storage
 from graphc_runtime import records
 from graphc_runtime.errors import ArgumentError, DTypeError, UnsupportedError, user_line
@@ -52,17 +52,13 @@ class _Marked(Storage):
         self.depth, self.version, self.may_alias = source.depth, 0, None
         self.marks, self.is_written = marks, False
 
-    def update(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
-        def marked(old: Node) -> Node:
-            value, axes = ir.unbroadcast(ir.set_origin(change(old), user_line()))
-            mark = ir.variable_like(value, "written")
-            self.marks[mark] = value
-            if line := user_line():
-                ir.current_origins()[mark] = line
-            return ir.broadcast(mark, selection.shape, axes)
-
-        super().update(selection, marked, name)
-        self.is_written = True
+    def _noted(self, values: Node) -> Node:
+        value, axes = ir.unbroadcast(ir.set_origin(values, user_line()))
+        mark = ir.variable_like(value, "written")
+        self.marks[mark], self.is_written = value, True
+        if line := user_line():
+            ir.current_origins()[mark] = line
+        return ir.broadcast(mark, values.shape, axes)
 
 
 class _Cell(Array):
@@ -114,7 +110,7 @@ class Functionalization:
                 owner.is_written = True
 
     def _passed(self, value: Any, path: str) -> Any:
-        if isinstance(value, Array) or (type(value) is np.ndarray and value.ndim):
+        if isinstance(value, Array) or (type(value) in (np.ndarray, Indexable) and value.ndim):
             source = self._sources.get(id(value), value)
             self._copies.append(_Copy(path, value, source, self._copy(value, source)))
             return self._copies[-1].array

@@ -30,7 +30,9 @@ _WORDS = {
     ir.RECURRENCE: "a running sum or product (as in cumsum)",
     ir.ARGSORT: "a sort (as in sort, argsort or median)",
     ir.CONTRACTION: "a matrix product (matmul or einsum)",
-    ir.LOOP: "a loop (scan, while_loop or cond)",
+    ir.LOOP: "a loop",
+    ir.SWITCH: "a branch (cond or switch)",
+    ir.UPDATE: "writing to some of the rows",
 }
 
 

@@ -18,6 +18,7 @@ from graphc import ir
 from graphc.chunks.cutting import BEFORE, Rows, cut, resized
 from graphc.chunks.fission import computed_ahead
 from graphc.ir import Node
+from graphc.simplify.predication import as_selects
 from graphc_runtime.sizes import Polynomial, named
 
 Spread: TypeAlias = Rows | ir.Reduction | None
@@ -65,6 +66,8 @@ class Partitioner:
             operands = [self._parts[x] for x in node.operands]
             if node.op is ir.LOOP:
                 self._loops[node] = self._loop(node, operands)
+            elif node.op is ir.SWITCH:
+                self._loops[node] = _switch(node, operands) or self.split(as_selects(node))
             elif node.op is ir.CALL:  # in a loop's body
                 given = dict(zip(node.params.body.parameters, operands, strict=True))
                 self._loops[node] = Partitioner(given).split(node.params.body.outputs)
@@ -310,6 +313,28 @@ def _as_guard_needs(node: Node, spreads: list[Spread]) -> list[Spread]:
     if rows and any(x not in (None, rows) for x in spreads):
         raise CrossChunkDependence(node)
     return [rows] * len(spreads) if rows else spreads
+
+
+def _switch(node: Node, operands: list[Part]) -> list[Part] | None:
+    """A part for each result, which is spread as the branches leave it. None if they differ."""
+    body, (index, spread) = node.params.body, operands[0]
+    if spread:
+        raise NeedsTotal(node, node, None)
+    bind = {ir.variable("operand", x.node.dtype, x.node.shape): x.node for x in operands}
+    parts = [Part(x, part.spread) for x, part in zip(bind, operands, strict=True)]
+    body.claim()
+    outputs = Partitioner(dict(zip(body.parameters, parts, strict=True))).split(body.outputs)
+    spreads: list[Spread] = []
+    for each in zip(*body.split(outputs), strict=True):
+        if len(found := {y.spread for y in each if y.spread}) > 1:
+            return None
+        spreads.append(next(iter(found), None))
+    branches = [
+        [_spread_as(y, spread, node) for y, spread in zip(own, spreads, strict=True)]
+        for own in body.split(outputs)
+    ]
+    results = ir.switch(index, branches, bind, is_finished=True)
+    return list(map(Part, (ir.inherit_origin(y, node) for y in results), spreads))
 
 
 def _loop_over_rows(node: Node, operands: list[Part], rows: Rows) -> list[Part]:

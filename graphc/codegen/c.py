@@ -1,17 +1,28 @@
 """A C source: a function for each kernel, and the entry point that runs them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphc import ir
-from graphc.codegen.expressions import scalar_type
+from graphc.codegen.expressions import grouped, scalar_type
 from graphc.codegen.source import Source, comment
 from graphc.codegen.statements import Dialect, indented
 from graphc.loops import program
-from graphc.loops.program import Access, Argument, Item, Kernel, Repeat, RoutineCall, Stage, own
-from graphc_runtime.sizes import Size
+from graphc.loops.program import (
+    Access,
+    Argument,
+    Buffer,
+    Item,
+    Kernel,
+    Repeat,
+    RoutineCall,
+    Stage,
+    own,
+)
+from graphc_runtime.sizes import Size, product
 
 C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
 MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
+MOST_IN_REGISTERS = 48  # numbers that a loop carries
 # Routines that get a function of their own for each set of fixed sizes.
 SPECIALISED = ("product", "dot_products", "copy_matrix")
 
@@ -40,8 +51,15 @@ class CSource(Source):
         return list(self.specialisations.values())
 
     def _kernel(self, kernel: Kernel, number: int) -> str:
-        body = [*self._private_memory(kernel), *self.pointers(kernel), *self.stages(kernel.before)]
-        if kernel.rows is None:
+        local = _local_carries(kernel)
+        body = [
+            *self._private_memory(kernel),
+            *self.pointers(kernel, local),
+            *self.stages(kernel.before),
+        ]
+        if local:
+            body += self._in_registers(kernel, local)
+        elif kernel.rows is None:
             body += self.tile(kernel)
         elif _is_one_tile(kernel):
             whole = f"const int64_t first = 0, rows = {kernel.rows};"
@@ -57,6 +75,20 @@ class CSource(Source):
             ]
         header = f"{self.summary(kernel)}\nKERNEL kernel_{number}(Call *call, Task task)"
         return self.function(header, body)
+
+    def _in_registers(self, kernel: Kernel, carries: Sequence[Buffer]) -> list[str]:
+        """A loop on copies of its carries, whose slots do not take turns. The compiler can then
+        keep them in registers, so that a step does not wait for the last one's stores."""
+        assert kernel.repeat
+        before, advance, after = [""], [""], []
+        for x in carries:
+            name, half = self.buffer(x), product(x.shape[1:])
+            before.append(f"{scalar_type(x.dtype)} {name}[{x.count}];")
+            before.append(f"UNROLLED(i, {x.count}) {name}[i] = {grouped(self.start(x))}[i];")
+            advance.append(f"UNROLLED(i, {half}) {name}[i] = {name}[{half} + i];")
+            after.append(f"UNROLLED(i, {x.count}) {grouped(self.start(x))}[i] = {name}[i];")
+        step = [*self.stages(kernel.stages)[1:], *advance]
+        return [*before, *self.repeated(kernel.repeat, step, is_local=True), *after]
 
     def _private_memory(self, kernel: Kernel) -> list[str]:
         lines = []
@@ -127,6 +159,9 @@ class CSource(Source):
                 name = self.names.of(item.function, item.function.name)
                 lines.append(f"if ({name}({arguments})) return call->failed_check;")
                 continue
+            if isinstance(item, program.Choice):
+                lines += self._choice(item)
+                continue
             if isinstance(item, Repeat):
                 tell = f"call->steps[{item.depth}] = step{item.depth};"
                 lines += self.repeated(item, [tell, *self._run_all(item.body)])
@@ -136,6 +171,12 @@ class CSource(Source):
             if isinstance(item, Repeat) or item.repeat:  # a loop cut short leaves rows unwritten
                 lines.append("if (call->failed_check) return call->failed_check;")
         return lines
+
+    def _choice(self, choice: program.Choice) -> list[str]:
+        lines = [f"switch (*{grouped(self.start(choice.number))}) {{"]
+        for number, case in enumerate(choice.cases):
+            lines += [f"case {number}:", *indented([*self._run_all(case), "break;"])]
+        return [*lines, "}"]
 
     def _address(self, access: Access) -> str:
         start = self.start(access.buffer)
@@ -160,6 +201,13 @@ class CSource(Source):
         start, stride = self.size(self._partials(kernel)), self.size(kernel.partial_bytes)
         partials = f"partials = (Partials){{call->workspace + {start}, {stride}, tasks}};"
         return [f"tasks = {run}", partials, *map(self.join_call, kernel.joins)]
+
+
+def _local_carries(kernel: Kernel) -> Sequence[Buffer]:
+    slots = kernel.repeat.slots if kernel.repeat and kernel.rows is None else ()
+    count = sum(x.count for x in slots)
+    is_few = isinstance(count, int) and count <= 2 * MOST_IN_REGISTERS
+    return slots if is_few and all(x.count for x in slots) else ()
 
 
 def _is_one_tile(kernel: Kernel) -> bool:

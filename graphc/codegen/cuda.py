@@ -5,7 +5,17 @@ from graphc.codegen.source import Source
 from graphc.codegen.statements import Dialect, indented
 from graphc.loops import program
 from graphc.loops.program import Argument, Buffer, Kernel, Program, RoutineCall, Space, Stage, own
-from graphc_runtime.cuda.plan import Clear, Invoke, Item, JoinLaunch, Launch, Plan, Pointer, Repeat
+from graphc_runtime.cuda.plan import (
+    Choose,
+    Clear,
+    Invoke,
+    Item,
+    JoinLaunch,
+    Launch,
+    Plan,
+    Pointer,
+    Repeat,
+)
 from graphc_runtime.sizes import Size, names, substitute
 
 CUDA = Dialect(
@@ -31,6 +41,9 @@ def launch_plan(loops: Program) -> Plan:
         if isinstance(x, program.Invocation):
             first, pointers = min(_positions(x.function.arrays)), tuple(map(_pointer, x.arguments))
             return Invoke(functions.index(x.function), first, pointers)
+        if isinstance(x, program.Choice):
+            cases = tuple(tuple(map(item, case)) for case in x.cases)
+            return Choose(_pointer(program.Access(x.number)), cases)
         flags = x.flags.buffer.place if x.flags else None
         return Repeat(x.length, flags, x.flag_count, tuple(map(item, x.body)))
 

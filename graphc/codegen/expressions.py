@@ -126,7 +126,8 @@ class Expressions:
         dtype = access.buffer.dtype
         kind = self._kind_in_memory(dtype)
         if access.bounds:
-            place = f"{self.buffer(access.buffer)}, {self._offset(access)}"
+            array = f"{self.buffer(access.buffer)}, {self.size(access.buffer.count)}"
+            place = f"{array}, {self._offset(access)}"
             span = self._span(access.bounds)
             return f"load_inside_{kind}({place}, {self.size(access.stride)}, {span})"
         if access.shift and access.shift_varies:
@@ -136,10 +137,13 @@ class Expressions:
             return f"splat_{self.type(INT32 if _is_narrow(dtype) else dtype)}({element})"
         return self._strided("load", access)
 
-    def store(self, access: Access, value: Local) -> str:
+    def store(self, access: Access, value: Local, when: Local | None = None) -> str:
         text = (
             f"to_float16_bits({self.text[value]})" if value.dtype == FLOAT16 else self.text[value]
         )
+        if when:
+            kind = self._kind_in_memory(value.dtype)
+            return f"scatter_{kind}({self._scattered(access)}, {self.text[when]}, {text})"
         if access.is_single:
             lane = f"{grouped(text)}[0]"
             return f"{self.element(access)} = {lane}{' & 1' if value.dtype == BOOL else ''}"
@@ -193,10 +197,10 @@ class Expressions:
 
     def _span(self, bounds: tuple[Bound, ...]) -> str:
         span = f"all_lanes({self.lanes}, {self.at_edge})"
-        for position, length, along_lanes in bounds:
+        for position, length, along_lanes, _ in bounds:
             name = "lanes_within" if along_lanes else "if_within"
             span = f"{name}({span}, {self.position(position)}, {self.size(length)})"
-        return span
+        return f"rarely({span})" if any(bound.is_rare for bound in bounds) else span
 
     def _operation(self, operation: program.Operation, dtype: DType) -> str:
         op, operands, params = operation

@@ -1,6 +1,7 @@
 """What the sources of both dialects have in common: names, comments, pointers and stages."""
 
 import textwrap
+from collections.abc import Container
 
 import graphc_templates
 from graphc.codegen.expressions import Expressions, scalar_type, vector_type
@@ -83,10 +84,10 @@ class Source:
         how = "" if is_whole else f"; {kernel.tile} of {kernel.rows} rows at a time"
         return comment(textwrap.wrap(f"Computes {kernel.description}{how}.", 94))
 
-    def pointers(self, kernel: Kernel) -> list[str]:
+    def pointers(self, kernel: Kernel, without: Container[Buffer] = ()) -> list[str]:
         """A declaration of each buffer that the kernel touches, the call's own arrays first."""
         used = sorted(program.buffers(kernel.all_stages), key=lambda buffer: buffer.space.value)
-        return [*self.counters(kernel), *map(self._pointer, used)]
+        return [*self.counters(kernel), *(self._pointer(x) for x in used if x not in without)]
 
     def counters(self, kernel: Kernel) -> list[str]:
         """The step that each loop around the kernel has reached."""
@@ -98,14 +99,19 @@ class Source:
         lines = self.stages(kernel.stages)
         return ["", *self.repeated(kernel.repeat, lines[1:])] if kernel.repeat else lines
 
-    def repeated(self, repeat: program.Repeat, body: list[str]) -> list[str]:
+    def repeated(
+        self, repeat: program.Repeat, body: list[str], is_local: bool = False
+    ) -> list[str]:
+        """If its carries are local arrays, each step reads their first slots."""
         step, slot = f"step{repeat.depth}", f"slot{repeat.depth}"
         conditions = [] if repeat.length is None else [f"{step} < {self.size(repeat.length)}"]
         if flags := repeat.flags:
-            place = f"{self.start(flags.buffer)} + {self.size(flags.offset)}"
+            array = self.buffer(flags.buffer) if is_local else self.start(flags.buffer)
+            place = f"{array} + {self.size(flags.offset)}"
             conditions.append(f"goes_on({place}, {self.size(repeat.flag_count)})")
         conditions += self.while_running(repeat)
-        start, advance = f"int64_t {step} = 0, {slot} = 0", f"{step}++, {slot} = 1 - {slot}"
+        start = f"int64_t {step} = 0, {slot} = 0"
+        advance = f"{step}++" if is_local else f"{step}++, {slot} = 1 - {slot}"
         header = f"for ({start}; {' && '.join(conditions)}; {advance}) {{"
         return [header, *indented(body), "}"]
 

@@ -55,8 +55,8 @@ class StagePrinter:
                 return self._let(statement, used_here[local] == self.uses[local] == 1)
             case program.Assign(local, expression):
                 return [f"{c.text[local]} = {c.expression(expression, local.dtype)};"]
-            case program.Store(access, value):
-                return [f"{c.store(access, value)};"]
+            case program.Store(access, value, when):
+                return [f"{c.store(access, value, when)};"]
             case program.AddTo(access, value, error):
                 return [f"{c.add_to(access, value, error)};"]
             case RoutineCall():
@@ -118,15 +118,21 @@ class StagePrinter:
             f"{self.size(loop.variable)}, {self.size(loop.start)}, {self._stop(loop)}, {c.width}"
         )
         # Bounds that an inner loop changes cannot be settled here: its lanes are always checked.
-        bounds = dict.fromkeys(b for each in loop.body for b in program.bounds_of(each))
+        bounds = dict.fromkeys(b for each in loop.body for b in _deciding(program.bounds_of(each)))
         c.lanes, c.at_edge = "lanes", "at_edge" if bounds else "1"
         body = indented(self._block(loop.body))
         c.lanes = c.at_edge = "1"
         if bounds:
             inside = " && ".join(
-                f"fits({c.position(start)}, {c.width if along_lanes else 1}, {self.size(length)})"
-                for start, length, along_lanes in bounds
+                f"{'misses' if is_rare else 'fits'}"
+                f"({c.position(start)}, {c.width if along_lanes else 1}, {self.size(length)})"
+                for start, length, along_lanes, is_rare in bounds
             )
             return [f"FOR_INNER_VECTORS({header}, {inside}, {{", *body, "})"]
         name = "FOR_VECTORS" if loop.role is Role.EXACT_LANES else "FOR_PADDED_VECTORS"
         return [f"{name}({header}, {{", *body, "})"]
+
+
+def _deciding(bounds: list[program.Bound]) -> list[program.Bound]:
+    """Those that say whether a read is as it usually is: wholly inside, or wholly outside."""
+    return [bound for bound in bounds if bound.is_rare][:1] or bounds

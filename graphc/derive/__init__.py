@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 from graphc.derive.batching import batch
+from graphc.derive.checkpoints import for_instances
 from graphc.derive.diagonals import diagonal
 from graphc.derive.forward import tangents
 from graphc.derive.gradients import check_mode, gradients

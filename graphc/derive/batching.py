@@ -5,11 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from graphc import ir
 from graphc.derive.calls import call_batch
 from graphc.derive.loop_batching import loop_batch
+from graphc.derive.switches import switch_batch
 from graphc.ir import Node
 from graphc_runtime.sizes import Size
 
 # The rule of a primitive with a body is this pass on that body, so it is given `batch`.
-_RULES: dict[ir.Primitive, Callable[..., Node]] = {ir.LOOP: loop_batch, ir.CALL: call_batch}
+_RULES: dict[ir.Primitive, Callable[..., Node]] = {
+    ir.LOOP: loop_batch,
+    ir.CALL: call_batch,
+    ir.SWITCH: switch_batch,
+}
 
 
 @ir.as_a_pass()

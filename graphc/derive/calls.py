@@ -15,40 +15,42 @@ Transform = Callable[..., list[Node]]
 
 
 def call_tangent(node: Node, given: ir.MaybeNodes, around: Downstream, tangents: Transform) -> Node:
-    body, name = node.params
-    is_in = tuple(node in nodes for nodes in (around.saturated, around.bent))
+    body = node.params.body
 
     def rule(variables: list[Node], inputs: list[Node], directions: ir.MaybeNodes) -> list[Node]:
         outputs = body.at(inputs)
-        later = Downstream(*(set(outputs if is_there else ()) for is_there in is_in))
         moving = {x: t for x, t in zip(inputs, directions, strict=True) if t}
-        slopes = tangents(outputs, moving, later)
+        slopes = tangents(outputs, moving, around.of_body(node, outputs))
         # To a transpose, every result of a call with a linear operand counts as linear.
-        masks = ir.outlined(f"{name}_masks", list(map(ir.whole_mask, slopes)), variables)
-        return list(map(ir.WITH_MASK, ir.outlined(f"{name}_tangent", slopes, variables), masks))
+        masks = ir.outlined_like(node, list(map(ir.whole_mask, slopes)), variables, "_masks")
+        return list(map(ir.WITH_MASK, ir.outlined_like(node, slopes, variables, "_tangent"), masks))
 
-    return ir.PACK(*_derived(("tangent", body, is_in), rule, node.operands, given))
+    return ir.PACK(*derived(("tangent", node.params, around.key(node)), rule, node.operands, given))
 
 
 def call_transpose(
-    node: Node, cotangents: Mapping[int, Node], linear: list[int], transpose: Transform
+    node: Node,
+    cotangents: Mapping[int, Node],
+    linear: list[int],
+    transpose: Transform,
+    so_far: Callable[[Node], Node | None],
 ) -> dict[int, Node]:
-    body, name = node.params
+    body = node.params.body
     positions = list({node.operands[i]: i for i in linear}.values())  # one for each distinct node
 
     def rule(variables: list[Node], inputs: list[Node], seeds: ir.MaybeNodes) -> list[Node]:
         outputs = body.at(inputs)
         shares = transpose([outputs[i] for i in cotangents], seeds, [inputs[i] for i in positions])
-        both = ir.outlined(f"{name}_adjoint", [*shares, *map(ir.whole_mask, shares)], variables)
+        both = ir.outlined_like(node, [*shares, *map(ir.whole_mask, shares)], variables, "_adjoint")
         return list(map(ir.WITH_MASK, both[: len(shares)], both[len(shares) :]))
 
-    key = "transpose", body, tuple(cotangents), tuple(positions)
-    shares = _derived(key, rule, node.operands, list(cotangents.values()))
+    key = "transpose", node.params, tuple(cotangents), tuple(positions)
+    shares = derived(key, rule, node.operands, list(cotangents.values()))
     return dict(zip(positions, shares, strict=True))
 
 
 def call_batch(node: Node, operands: list[Node], size: Size, batch: Transform) -> Node:
-    body, name = node.params
+    body = node.params.body
     varies = tuple(not ir.is_repeated(x, 0) for x in operands)
     values = [ir.restrict(x, range(1, x.ndim)) if ir.is_repeated(x, 0) else x for x in operands]
 
@@ -57,12 +59,12 @@ def call_batch(node: Node, operands: list[Node], size: Size, batch: Transform) -
         triples = list(zip(own, inputs, varies, strict=True))
         outputs = ir.substitute(outputs, {x: value for x, value, v in triples if not v})
         batched = batch(outputs, {x: value for x, value, v in triples if v}, size)
-        return ir.outlined(name, batched, variables)
+        return ir.outlined_like(node, batched, variables)
 
-    return ir.PACK(*_derived(("batch", body, varies, size), rule, values, []))
+    return ir.PACK(*derived(("batch", node.params, varies, size), rule, values, []))
 
 
-def _derived(
+def derived(
     key: Hashable, rule: Transform, operands: Sequence[Node], derivatives: ir.MaybeNodes
 ) -> list[Node]:
     """What `rule` gives for these operands and derivatives. It runs on variables, one for each

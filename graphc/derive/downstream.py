@@ -14,10 +14,26 @@ class Downstream(NamedTuple):
     saturated: Set[Node] = frozenset()  # see `saturation`
     bent: Set[Node] = frozenset()  # see `norms`
     bending: Set[Node] = frozenset()
+    # Whether the tangents will only be transposed. What their masks would discard, the transposes
+    # of the selects and pads that made those masks discard anyway.
+    is_transposed: bool = False
 
     def moved(self, old: Sequence[Node], new: Sequence[Node]) -> "Downstream":
         pairs = list(zip(old, new, strict=True))
-        return Downstream(*({y for x, y in pairs if x in nodes} for nodes in self))
+        saturated, bent, bending = ({y for x, y in pairs if x in nodes} for nodes in self[:3])
+        return Downstream(saturated, bent, bending, self.is_transposed)
+
+    def of_body(self, node: Node, outputs: Sequence[Node]) -> "Downstream":
+        """What it says of a node, said of the outputs of that node's body."""
+        pairs = zip(ir.results(node), outputs, strict=True)
+        saturated = {y for result, y in pairs if result in self.saturated}
+        bent = set(outputs if node in self.bent else ())
+        return Downstream(saturated, bent, is_transposed=self.is_transposed)
+
+    def key(self, node: Node) -> tuple[bool, ...]:
+        """All that `of_body` depends on."""
+        saturated = (result in self.saturated for result in ir.results(node))
+        return node in self.bent, self.is_transposed, *saturated
 
 
 NOTHING = Downstream()
@@ -31,7 +47,9 @@ def downstream_of(
 ) -> Downstream:
     """For the nodes in `order`, from what `later` says of the outputs."""
     saturated = saturated_nodes(order, later.saturated)
-    return Downstream(saturated, *bent_nodes(order, outputs, later.bent, carries))
+    return Downstream(
+        saturated, *bent_nodes(order, outputs, later.bent, carries), later.is_transposed
+    )
 
 
 def for_forward_mode(
@@ -68,11 +86,11 @@ def downstream_of_body(
 ) -> Downstream:
     """For the outputs of a loop's body, which later steps read, and then what follows the loop."""
     order, carries = ir.dependents(outputs, variables), variables[: loop.params.body.carries]
-    later = Downstream(*(set(outputs if loop in nodes else ()) for nodes in around[:2]))
+    later = around.of_body(loop, outputs)
     while True:
         found = downstream_of(order, outputs, later, carries)
         pairs = list(zip(carries, outputs, strict=False))
         more = [{y for x, y in pairs if x in nodes} for nodes in found[:2]]
         if more[0] <= later.saturated and more[1] <= later.bent:
             return later
-        later = Downstream(more[0] | later.saturated, more[1] | later.bent)
+        later = later._replace(saturated=more[0] | later.saturated, bent=more[1] | later.bent)

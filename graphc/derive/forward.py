@@ -7,10 +7,15 @@ from graphc.derive.calls import call_tangent
 from graphc.derive.downstream import NOTHING, Downstream, for_forward_mode
 from graphc.derive.loop_tangents import loop_tangent
 from graphc.derive.saturation import saturated_tangent
+from graphc.derive.switches import switch_tangent
 from graphc.ir import Node
 
 # The rule of a primitive with a body is this pass on that body, so it is given `tangents`.
-_RULES: dict[ir.Primitive, Callable[..., Node]] = {ir.LOOP: loop_tangent, ir.CALL: call_tangent}
+_RULES: dict[ir.Primitive, Callable[..., Node]] = {
+    ir.LOOP: loop_tangent,
+    ir.CALL: call_tangent,
+    ir.SWITCH: switch_tangent,
+}
 
 
 @ir.as_a_pass()

@@ -8,10 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphc import ir
-from graphc.ir import LoopSpec, Node
+from graphc.ir import Axes, LoopSpec, Node
 from graphc_runtime.dtypes import BOOL
-
-Results = tuple[list[Node], list[Node]]
 
 
 class Inputs(NamedTuple):
@@ -20,64 +18,105 @@ class Inputs(NamedTuple):
     values: Sequence[Node] = ()
     derivatives: Sequence[Node] = ()
 
+    @property
+    def every(self) -> list[Node]:
+        return [*self.values, *self.derivatives]
 
-def derivative_loop(
-    original: Node,
-    spec: LoopSpec,
-    step: ir.Step,
-    carries: Inputs,
-    xs: Inputs,
-    bind: Mapping[Node, Node],
-    is_forward: bool = False,
-) -> Results:
-    """`ir.loop`, for a step that differentiates the original loop and stacks only derivatives."""
-    initial, given = [*carries.values, *carries.derivatives], [*xs.values, *xs.derivatives]
-    states = [ir.variable_like(x, "carry") for x in initial]
-    slices = [ir.variable("slice", x.dtype, x.shape[1:]) for x in given]
-    starts = dict(zip((*states, *slices), (*initial, *given), strict=True))
-    moving, sliced = states[len(carries.values) :], slices[len(xs.values) :]
-    flags: dict[Node, Node] = {}
 
-    def masked(variables: list[Node]) -> list[Node]:
-        return [ir.WITH_MASK(x, flags[x]) if x in flags else x for x in variables]
+class MaskedStep:
+    """A step that stacks only derivatives, traced on variables, with the masks that it needs.
 
-    more = [x for x in (*moving, *sliced) if ir.mask_of(starts[x])]
-    while True:
-        flags |= {x: ir.variable("mask", BOOL, x.shape) for x in more}
-        following, stacked = step(masked(states), masked(slices))
-        ends = dict(zip(states, following, strict=True))
-        if not (more := [x for x in moving if x not in flags and ir.mask_of(ends[x])]):
-            break
-    starts |= {flag: ir.whole_mask(starts[x]) for x, flag in flags.items()}
-    ends |= {flags[x]: ir.whole_mask(ends[x]) for x in moving if x in flags}
-    stack_masks = {y: mask for y in stacked if (mask := ir.mask_of(y))}
+    `starts` has the first value of each carry and the whole of each of the xs, `ends` has each
+    carry's next value, and `stacked` has the ys. In all three the masks come last. A carried mask
+    has the first `shared` axes, and those along which it may vary.
+    """
 
-    def run(left_out: Sequence[Node], results: list[Node]) -> tuple[dict[Node, Node], ...]:
-        own = [x for x in ends if x not in left_out]
-        taken = [x for x in starts if x not in ends and x not in left_out]
+    def __init__(self, step: ir.Step, carries: Inputs, xs: Inputs, shared: int = 0) -> None:
+        initial, given = carries.every, xs.every
+        self.states = [ir.variable_like(x, "carry") for x in initial]
+        self.slices = [ir.variable("slice", x.dtype, x.shape[1:]) for x in given]
+        self.starts = dict(zip((*self.states, *self.slices), (*initial, *given), strict=True))
+        self.moving, sliced = self.states[len(carries.values) :], self.slices[len(xs.values) :]
+        self.derivatives = [*self.moving, *sliced]
+        self._flags: dict[Node, Node] = {}
+        more = [x for x in self.derivatives if ir.mask_of(self.starts[x])]
+        while True:
+            self._flags |= {x: ir.variable("mask", BOOL, x.shape) for x in more}
+            following, ys = step(self._masked(self.states), self._masked(self.slices))
+            self.ends = dict(zip(self.states, following, strict=True))
+            unflagged = (x for x in self.moving if x not in self._flags)
+            if not (more := [x for x in unflagged if ir.mask_of(self.ends[x])]):
+                break
+        self._discarding = {x for x in self.moving if ir.mask_of(self.ends[x])}
+        self._masked_ys = [place for place, y in enumerate(ys) if ir.mask_of(y)]
+        self.stacked = [*ys, *(ir.whole_mask(ys[place]) for place in self._masked_ys)]
+        self.derivative_ys = len(ys)
+        self.starts |= {flag: ir.whole_mask(self.starts[x]) for x, flag in self._flags.items()}
+        carried = (x for x in self.moving if x in self._flags)
+        self.ends |= {self._flags[x]: ir.whole_mask(self.ends[x]) for x in carried}
+        self._axes = self._narrow_masks(shared)
 
-        def kept_step(now: list[Node], row: list[Node]) -> Results:
+    def _masked(self, variables: list[Node]) -> list[Node]:
+        return [ir.WITH_MASK(x, self._flags[x]) if x in self._flags else x for x in variables]
+
+    def _narrow_masks(self, shared: int) -> dict[Node, Axes]:
+        """Take from each mask the axes along which it is the same at every step."""
+        flags = list(self._flags.values())
+        axes = {x: {*range(shared), *_varying(self.starts[x], x)} for x in flags}
+        while True:
+            kept = {x: tuple(sorted(axes[x])) for x in flags}
+            new = {x: ir.variable("mask", BOOL, tuple(x.shape[a] for a in kept[x])) for x in flags}
+            wide = {x: ir.broadcast(new[x], x.shape, kept[x]) for x in flags}
+            found = ir.substitute([*self.ends.values(), *self.stacked], wide)
+            ends = dict(zip(self.ends, found, strict=False))
+            wider = {x: axes[x].union(_varying(ends[x], x)) for x in flags if x in ends}
+            if all(axes[x] == wider[x] for x in wider):
+                break
+            axes |= wider
+
+        def narrowed(x: Node, value: Node) -> tuple[Node, Node]:
+            if x not in new:
+                return x, value
+            steps = value.ndim - x.ndim
+            return new[x], ir.restrict(value, [*range(steps), *(a + steps for a in kept[x])])
+
+        self.starts = dict(narrowed(*pair) for pair in self.starts.items())
+        self.ends, self.stacked = dict(narrowed(*pair) for pair in ends.items()), found[len(ends) :]
+        self._flags = {x: new[flag] for x, flag in self._flags.items()}
+        return {new[x]: kept[x] for x in flags}
+
+    def run(
+        self, spec: LoopSpec, bind: Mapping[Node, Node], without: Sequence[Node], ys: Sequence[Node]
+    ) -> tuple[dict[Node, Node], list[Node]]:
+        """The last value of each carry, and these ys, from a loop without some variables."""
+        own = [x for x in self.ends if x not in without]
+        taken = [x for x in self.starts if x not in self.ends and x not in without]
+
+        def step(now: list[Node], row: list[Node]) -> tuple[list[Node], list[Node]]:
             values = dict(zip((*own, *taken), (*now, *row), strict=True))
-            found = ir.substitute([*(ends[x] for x in own), *results], values)
+            found = ir.substitute([*(self.ends[x] for x in own), *ys], values)
             return found[: len(own)], found[len(own) :]
 
-        first, sources = [starts[x] for x in own], [starts[x] for x in taken]
-        last, ys = ir.loop(spec, kept_step, first, sources, bind)
-        return dict(zip(own, last, strict=True)), dict(zip(results, ys, strict=True))
+        first, sources = [self.starts[x] for x in own], [self.starts[x] for x in taken]
+        last, stacks = ir.loop(spec, step, first, sources, bind)
+        return dict(zip(own, last, strict=True)), stacks
 
-    if is_forward and not any(x.op.is_singular(x) for x in ir.with_bodies([original])):
-        # The slopes of this scan are finite wherever its values are. Its tangents need no selects,
-        # so its masks matter only to what comes after it.
-        ended, stacked_up = ir.loop(spec, step, initial, given, bind)
-        last = dict(zip(states, ended, strict=True))
-        ys = dict(zip(stacked, stacked_up, strict=True))
-    else:
-        last, ys = last_masks, masks = run([], [*stacked, *stack_masks.values()])
-    if is_forward:  # to a transpose, every result of a loop with a linear operand counts as linear
-        last_masks, masks = run([*moving, *sliced], list(stack_masks.values()))
-    surely_steps = isinstance(spec.length, int) and spec.length > 0 and not spec.predicated
-    for x in moving:
-        if x in flags and (ir.mask_of(ends[x]) or not surely_steps):
-            last[x] = ir.WITH_MASK(last[x], last_masks[flags[x]])
-    ys |= {y: ir.WITH_MASK(ys[y], masks[mask]) for y, mask in stack_masks.items()}
-    return [last[x] for x in states], [ys[y] for y in stacked]
+    def with_masks(
+        self, spec: LoopSpec, last: Mapping[Node, Node], stacks: Sequence[Node]
+    ) -> tuple[list[Node], list[Node]]:
+        """The step's own results, from the loop's, among which the masks are."""
+        surely_steps = isinstance(spec.length, int) and spec.length > 0 and not spec.predicated
+        carries, ys = [last[x] for x in self.states], list(stacks[: self.derivative_ys])
+        for place, x in enumerate(self.states):
+            if (flag := self._flags.get(x)) and (x in self._discarding or not surely_steps):
+                mask = ir.broadcast(last[flag], x.shape, self._axes[flag])
+                carries[place] = ir.WITH_MASK(last[x], mask)
+        for place, mask in zip(self._masked_ys, stacks[self.derivative_ys :], strict=True):
+            ys[place] = ir.WITH_MASK(ys[place], mask)
+        return carries, ys
+
+
+def _varying(value: Node, like: Node) -> list[int]:
+    """The axes of `like` along which the value, or each slice of it, may vary."""
+    steps = value.ndim - like.ndim
+    return [axis - steps for axis in ir.unbroadcast(value)[1] if axis >= steps]

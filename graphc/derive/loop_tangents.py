@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from graphc import ir
 from graphc.derive.downstream import Downstream, downstream_of_body
-from graphc.derive.loop_masks import Inputs, derivative_loop
+from graphc.derive.loop_masks import Inputs, MaskedStep
 from graphc.ir import LoopBody, Node
 
 
@@ -12,7 +12,9 @@ def loop_tangent(
     node: Node, directions: ir.MaybeNodes, around: Downstream, tangents: Callable[..., list[Node]]
 ) -> Node:
     body, spec = node.params
-    ir.check_nesting(body.depth + (spec.undoes <= 1))  # now, since each level multiplies the work
+    ir.check_nesting(
+        body.depth + (not spec.over_segments)
+    )  # now, since each level multiplies the work
     variables, outputs = body.opened()
     later = downstream_of_body(node, variables, outputs, around)
 
@@ -35,9 +37,29 @@ def loop_tangent(
 
     groups = Inputs(initial, [given[i] for i in carries]), Inputs(sliced, [given[i] for i in xs])
     bind = dict(zip(body.split(variables)[2], constants, strict=True))
-    last, ys = derivative_loop(node, spec, step, *groups, bind, is_forward=True)
+    if around.is_transposed:
+        last, ys = ir.loop(spec, step, groups[0].every, groups[1].every, bind)
+    else:
+        last, ys = _with_masks(node, step, *groups, bind)
     found = dict(zip(carries, last[body.carries :], strict=True))
     return ir.PACK(*(found.get(i) or ir.zeros_like(x) for i, x in enumerate(initial)), *ys)
+
+
+def _with_masks(
+    original: Node, step: ir.Step, carries: Inputs, xs: Inputs, bind: dict[Node, Node]
+) -> tuple[list[Node], list[Node]]:
+    spec = original.params.spec
+    masked = MaskedStep(step, carries, xs, original.operands[0].ndim if spec.predicated else 0)
+    if any(x.op.is_singular(x) for x in ir.with_bodies([original])):
+        values, stacks = masked.run(spec, bind, [], masked.stacked[: masked.derivative_ys])
+    else:
+        # The slopes of this loop are finite wherever its values are. Its tangents need no selects,
+        # so its masks matter only to what comes after it.
+        ended, stacks = ir.loop(spec, step, carries.every, xs.every, bind)
+        values = dict(zip(masked.states, ended, strict=True))
+    # To a transpose, every result of a loop with a linear operand counts as linear.
+    flags, masks = masked.run(spec, bind, masked.derivatives, masked.stacked[len(stacks) :])
+    return masked.with_masks(spec, values | flags, [*stacks, *masks])
 
 
 def positions_by_role(body: LoopBody) -> tuple[list[int], list[int], list[int]]:

@@ -1,18 +1,25 @@
 """Reverse mode: forward mode for unknown directions, and then the transpose of the linear graph
 that results (Radul et al. 2023)."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from graphc import ir
 from graphc.derive.calls import call_transpose
+from graphc.derive.downstream import Downstream
 from graphc.derive.forward import tangents
 from graphc.derive.loop_adjoints import loop_transpose
+from graphc.derive.switches import switch_transpose
 from graphc.ir import Node
 
 Shares = dict[int, Node]  # the cotangent of each linear operand, by position
 # The rule of a primitive with a body is this pass on that body, so it is given `transpose`.
-_RULES: dict[object, Callable[..., Shares]] = {ir.LOOP: loop_transpose, ir.CALL: call_transpose}
+_RULES: dict[object, Callable[..., Shares]] = {
+    ir.LOOP: loop_transpose,
+    ir.CALL: call_transpose,
+    ir.SWITCH: switch_transpose,
+}
 
 
 @ir.as_a_pass()
@@ -24,22 +31,33 @@ def adjoints(
     if any(map(ir.is_derivative, order)):
         ir.check_size(ir.REVERSE_GROWTH * len(order))  # refuse it before building it
     directions = {x: ir.variable_like(x, "direction") for x in variables}
-    return transpose(tangents(outputs, directions), seeds, [directions[x] for x in variables])
+    linear = tangents(outputs, directions, Downstream(is_transposed=True))
+    return transpose(linear, seeds, [directions[x] for x in variables])
 
 
 @ir.as_a_pass()
 def transpose(
-    outputs: Sequence[Node], seeds: Sequence[Node], sources: Sequence[Node]
+    outputs: Sequence[Node], seeds: Sequence[Node], sources: Sequence[Node], in_loop: bool = False
 ) -> list[Node]:
-    """The cotangent of each source, of which the outputs are linear functions."""
+    """The cotangent of each source, of which the outputs are linear functions.
+
+    In a loop, a share that touches little of its cotangent is added to it as an update. A body that
+    has such shares is therefore handed the cotangent so far, and gives it back with them.
+    """
+    add = _add_in_place if in_loop else ir.add_terms
     order = ir.dependents(outputs, sources)
     linear = {*order, *sources}
     shares: dict[Node, list[Node]] = defaultdict(list)
     members: dict[Node, dict[int, Node]] = defaultdict(dict)  # those of a tuple go back together
+
+    def so_far(x: Node) -> Node | None:
+        has_dense = in_loop and not all(map(ir.patches_of, shares[x]))
+        return add(shares.pop(x)) if has_dense else None
+
     for output, seed in zip(outputs, seeds, strict=True):
         shares[output].append(seed)
-    for node in reversed(order):
-        cotangent = ir.add_terms(shares.pop(node, []))
+    for node in _bodies_last(order) if in_loop else reversed(order):
+        cotangent = add(shares.pop(node, []))
         if node in members:
             zeros = (ir.full(0, dtype, shape) for dtype, shape in node.members)
             cotangent = ir.PACK(*(members[node].get(i, zero) for i, zero in enumerate(zeros)))
@@ -49,9 +67,15 @@ def transpose(
             members[node.operands[0]][node.params.position] = cotangent
             continue
         positions = [i for i, operand in enumerate(node.operands) if operand in linear]
-        for position, share in _shares(node, cotangent, positions).items():
+        if rule := _RULES.get(node.op):
+            given = {i: y for i, y in enumerate(ir.results(cotangent)) if not ir.is_zero(y)}
+            inner = functools.partial(transpose, in_loop=in_loop or node.op is ir.LOOP)
+            own = rule(node, given, positions, inner, so_far)
+        else:
+            own = _shares(node, cotangent, positions)
+        for position, share in own.items():
             shares[node.operands[position]].append(ir.inherit_origin(share, node))
-    found = [ir.add_terms(shares[x]) or ir.zeros_like(x) for x in sources]
+    found = [add(shares[x]) or ir.zeros_like(x) for x in sources]
     ir.check_pass("transposition", sources, found)
     return found
 
@@ -59,7 +83,30 @@ def transpose(
 def _shares(node: Node, cotangent: Node, positions: list[int]) -> Shares:
     if node.op is ir.BROADCAST:  # not in its record, since `reductions.py` imports `layout.py`
         return {0: ir.SUM(cotangent, ir.other_axes(node.ndim, node.params.to_axes))}
-    if rule := _RULES.get(node.op):
-        given = {i: y for i, y in enumerate(ir.results(cotangent)) if not ir.is_zero(y)}
-        return rule(node, given, positions, transpose)
     return node.op.cotangents(node, cotangent, positions)
+
+
+def _bodies_last(order: list[Node]) -> Iterator[Node]:
+    """Readers first, and each body as late as can be, when the most cotangents exist so far."""
+    readers, waiting = Counter(x for node in order for x in node.operands), list[Node]()
+    inside, ready = set(order), [node for node in order if not readers[node]]
+    while ready or waiting:
+        if ready and ready[-1].op.body(ready[-1]):
+            waiting.append(ready.pop())
+            continue
+        waiting.sort(key=lambda node: len(node.op.reuses(node)))
+        yield (node := (ready or waiting).pop())
+        for x in node.operands:
+            readers[x] -= 1
+            ready += [x] * (x in inside and not readers[x])
+
+
+def _add_in_place(terms: list[Node]) -> Node | None:
+    patches = {term: ir.patches_of(term) for term in terms if not ir.is_zero(term)}
+    total = ir.add_terms(term for term in terms if not patches.get(term))
+    if total is None or ir.is_zero(total):
+        return ir.add_terms(terms)
+    for term in terms:
+        for patch in patches.get(term) or ():
+            total = ir.inherit_origin(patch.on(total), term)
+    return total

@@ -20,14 +20,17 @@ def saturated_nodes(order: Sequence[Node], later: Collection[Node]) -> set[Node]
     saturated, divisors = set(later), set[Node]()
     for node in reversed(order):
         if node in divisors:  # only where it plainly grows, or every quotient would pay
-            if _grows(node) or (node.op is ir.MULTIPLY and len(set(node.operands)) == 1):
+            source = node.operands[0] if node.op is ir.RESULT else node
+            if any(_grows(x) or _is_square(x) for x in ir.with_bodies([source])):
                 saturated.add(node)
             elif _passes_elements(node):
                 divisors.update(node.operands)
         if _saturates(node) or (node in saturated and _passes_elements(node)):
             saturated.update(node.operands)
-        elif node.op is ir.DIVIDE or _is_reciprocal_power(node):
+        elif _divides(node):
             divisors.add(node.operands[node.op is ir.DIVIDE])
+        elif node.op.body(node) and any(map(_divides, ir.with_bodies([node]))):
+            divisors.update(node.operands)
     return saturated
 
 
@@ -80,7 +83,13 @@ def _saturates(node: Node) -> bool:
     return any(x.op.saturates(x) for x in ir.with_bodies([node]))
 
 
-def _is_reciprocal_power(node: Node) -> bool:
+def _is_square(node: Node) -> bool:
+    return node.op is ir.MULTIPLY and len(set(node.operands)) == 1
+
+
+def _divides(node: Node) -> bool:
+    if node.op is ir.DIVIDE:
+        return True
     if node.op is ir.POWER:
         return bool((ir.uniform_value(node.operands[1]) or 0) < 0)
     return node.op is ir.INTEGER_POWER and node.params.k < 0

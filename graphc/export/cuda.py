@@ -26,6 +26,7 @@ from graphc_runtime.cuda.plan import (
     MOST_BYTES_FOR_BLOCKS,
     USUAL_RESIDENT_BLOCKS,
     WAVES,
+    Choose,
     Invoke,
     Item,
     Launch,
@@ -97,7 +98,7 @@ def _functions(interface: Interface, waits: bool) -> list[Function]:
     stream = Parameter("struct CUstream_st *", "stream")
     measure = f"{name}_workspace_bytes({', '.join(size.name for size in sizes)})"
     waiting = (
-        "It waits for the stream on the way, to check indices or to see where a loop ends."
+        "It waits for the stream on the way, to check indices or to see which way to go."
         if waits
         else "It does not wait for the stream."
     )
@@ -124,7 +125,8 @@ def _functions(interface: Interface, waits: bool) -> list[Function]:
 
 def _reads_flags(order: Sequence[Item]) -> bool:
     repeats = (item for item in order if isinstance(item, Repeat))
-    return any(repeat.flags is not None or _reads_flags(repeat.body) for repeat in repeats)
+    may_stop = any(repeat.flags is not None or _reads_flags(repeat.body) for repeat in repeats)
+    return may_stop or any(isinstance(item, Choose) for item in order)
 
 
 def _run_function(program: Program, plan: Plan, sizes: Sizes, constants: list[str]) -> str:
@@ -153,6 +155,15 @@ def _walk(order: Sequence[Item], plan: Plan, sizes: Sizes, depth: int) -> list[s
             for position, pointer in enumerate(item.pointers, item.first):
                 lines.append(f"call->arrays[{position}] = {_address(pointer, sizes, depth)};")
             lines.append(f"graphc_function_{item.function}();")
+            continue
+        if isinstance(item, Choose):
+            lines.append(f"switch (queue.index({_address(item.number, sizes, depth)})) {{")
+            for number, case in enumerate(item.cases):
+                lines += [
+                    f"case {number}:",
+                    *indented([*_walk(case, plan, sizes, depth), "break;"]),
+                ]
+            lines.append("}")
             continue
         step, count = f"step{depth}", sizes(item.flag_count)
         conditions = ["!queue.is_broken"]

@@ -10,7 +10,9 @@ from graphc.functions.decorators import writable
 from graphc.functions.elementwise import maximum, negative, where
 from graphc.functions.indexing import take
 from graphc.functions.shapes import broadcast_to
-from graphc.tracing.assignment import assign
+from graphc.tracing import Array
+from graphc.tracing.assignment import add, assign
+from graphc.tracing.at import ufunc_join
 from graphc.tracing.operands import to_axis
 from graphc.tracing.registry import FUNCTIONS, find
 from graphc_runtime.errors import ArgumentError
@@ -24,10 +26,8 @@ _IDEMPOTENT = {"maximum", "minimum", "fmax", "fmin"}
 
 def _apply(method: str, ufunc: np.ufunc, /, *inputs: Any, **kwargs: Any) -> Any:
     name = ufunc.__name__
-    if method == "at" and name in ("add", "subtract"):
-        array, key, values = inputs
-        values = values if name == "add" else negative(values)
-        return assign(writable(array, f"{name}.at"), key, values, adds=True)
+    if method == "at":
+        return _at(ufunc, *inputs)
     out = kwargs.pop("out", (None,))[0]
     mask = kwargs.pop("where", True) if method == "__call__" else True
     if out is not None:
@@ -46,6 +46,16 @@ def _apply(method: str, ufunc: np.ufunc, /, *inputs: Any, **kwargs: Any) -> Any:
         a, b = inputs
         return find(name)(asarray(a)[(..., *[None] * np.ndim(b))], b, **kwargs)
     return find(name if method == "__call__" else f"{name}.{method}")(*inputs, **kwargs)
+
+
+def _at(ufunc: np.ufunc, array: Any, key: Any, values: Any = None) -> None:
+    name = ufunc.__name__
+    target, join = writable(array, f"{name}.at"), ufunc_join(name, Array)
+    if ufunc.nin != 2:
+        find(f"{name}.at")  # which says that there is none
+    if name in ("add", "subtract"):
+        join, values = add, values if name == "add" else negative(values)
+    assign(target, key, values, join, f"{name}.at")
 
 
 def _cumulative_extremum(name: str, array: Any, axis: int = 0) -> Any:

@@ -16,7 +16,7 @@ from graphc.ir.ops.arithmetic import (ACCUMULATE, ADD, COMBINATION, DIVIDE, MULA
     NEGATIVE, SUBTRACT, WeightedSum, add_terms, combine, divide, plus, scale, terms_of, times)
 from graphc.ir.ops.blockwise import Routine
 from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, parameters_for
-from graphc.ir.ops.call import CALL, inline, outlined
+from graphc.ir.ops.call import CALL, inline, outlined, outlined_like
 from graphc.ir.ops.cholesky import CHOLESKY
 from graphc.ir.ops.closed_forms import CLOSED_FORM, Derivatives, Orders
 from graphc.ir.ops.contraction import CONTRACTION, Factor, contract, label_sizes, masked_sides
@@ -34,10 +34,11 @@ from graphc.ir.ops.indexing import (GATHER, INDEX_CHECK, Indexing, SCATTER_ADD, 
     fail_if, gather, reorder, scatter_add)
 from graphc.ir.ops.layout import (BROADCAST, Layout, RESHAPE, TRANSPOSE, align, broadcast,
     is_repeated, move_axis, only_adds_or_drops_ones, reshape, restrict, transpose, unbroadcast)
-from graphc.ir.ops.leaves import (CONSTANT, FOLD_LIMIT, IOTA, SIZE, VARIABLE, constant, full,
+from graphc.ir.ops.leaves import (CONSTANT, FOLD_LIMIT, IOTA, SIZE, UNSET, VARIABLE, constant, full,
     full_like, iota, is_computable, is_zero, known_data, size_value, uniform_value, variable,
     variable_like, zeros_like)
-from graphc.ir.ops.loop import BUFFERED_LOOP, LOOP, LoopBody, LoopSpec, Step, loop, steps_of
+from graphc.ir.ops.loop import (BUFFERED_LOOP, LOOP, LoopBody, LoopSpec, Step, loop, steps_of,
+    unrolled_loop)
 from graphc.ir.ops.lu import SOLVE
 from graphc.ir.ops.masks import mask_of, whole_mask
 from graphc.ir.ops.matrices import (from_lower, identity_like, matrix_product, repeat_along,
@@ -51,13 +52,18 @@ from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, over_
 from graphc.ir.ops.recurrence import RECURRENCE, recurrence
 from graphc.ir.ops.reductions import ANY, Extremum, MAX, MIN, PRODUCT, Reduction, SUM
 from graphc.ir.ops.resting import AT_REST, UNKNOWN
+from graphc.ir.ops.reuse import (byte_count, changed_arrays, element_count, lineage, read_directly,
+    views_of)
 from graphc.ir.ops.slicing import (AlongAxis, CONCATENATE, PAD, SLICE, Window, concatenate, offsets,
     pad, pick, slice_axis, stack)
 from graphc.ir.ops.sorting import ARGSORT
 from graphc.ir.ops.special import ERF, ERFC, GAMMALN, LOG_NDTR, NDTR, POLYGAMMA, clamp
 from graphc.ir.ops.svd import SVD
+from graphc.ir.ops.switch import SWITCH, switch
 from graphc.ir.ops.triangular import Triangle, triangular
 from graphc.ir.ops.tuples import PACK, RESULT, in_place_of, results
+from graphc.ir.ops.updates import (Patch, Place, SPARSE, UPDATE, patches_of, undoable_updates,
+    undoing)
 from graphc.ir.origins import (Origins, copy_of_origins, current_origins, derived_from,
     inherit_origin, is_derivative, note_repeat, origin_of, set_origin, using_origins)
 from graphc.ir.passes import as_a_pass, side_table

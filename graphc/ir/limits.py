@@ -3,7 +3,7 @@
 from graphc_runtime.errors import LimitError
 
 MOST_AXES = 60  # NumPy allows 64, and evaluating a node may take a few more than it has
-MOST_NESTED = 8  # loops and branches
+MOST_NESTED = 8  # loops
 NODE_LIMIT = 200_000
 REVERSE_GROWTH = 4  # what reverse mode may multiply the nodes of a derivative by
 _TOO_LARGE = (
@@ -20,4 +20,4 @@ def check_size(nodes: float) -> None:
 
 def check_nesting(depth: int) -> None:
     if depth > MOST_NESTED:
-        raise LimitError(f"graph: loops and branches nest more than {MOST_NESTED} deep.")
+        raise LimitError(f"graph: loops nest more than {MOST_NESTED} deep.")

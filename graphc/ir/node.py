@@ -39,7 +39,7 @@ _fingerprint = repr
 
 @contextmanager
 def recording() -> Iterator[set[Node]]:
-    """Collect the nodes that are asked for meanwhile, whether or not they already exist."""
+    """Collect the nodes that are built meanwhile, whether or not they already exist."""
     made: set[Node] = set()
     token = _recordings.set((*_recordings.get(), made))
     try:
@@ -107,10 +107,12 @@ class Kind(Enum):
     COPY = auto()  # each operand is written to a part of it
     REDUCE = auto()
     SCATTER = auto()
+    UPDATE = auto()  # a copy of the first operand, part of which is then written
     RECURRENCE = auto()
     PRODUCT = auto()
     ROUTINE = auto()  # a template is called on whole rows or matrices
     LOOP = auto()
+    SWITCH = auto()
     CALL = auto()
     RESULT = auto()  # the computation of its tuple writes it
 
@@ -136,6 +138,7 @@ class Primitive:
     unsigned: Literal["wraps", "compares"] | None = None
     transparent = False  # it has its first operand's value, and leaves a finished graph
     drops_axes = False  # it has `without_axes`
+    prints = False  # so it stays in the loop in which it was written, and tracing never computes it
     folds = True  # to a constant, if its operands are small constants
     kind: Kind | None = None  # None if `expand` or `legalise` always replaces it
     strided_operands = 0  # so many first ones are read as a pointer and strides
@@ -163,8 +166,9 @@ class Primitive:
             node = self.simplify(candidate)
             if node is None and operands and self.folds:
                 node = operands[0].op.fold_reader(operands[0], candidate)
-            if node is None:
-                node = _interned[key] = candidate
+            if node is not None:
+                return node
+            node = _interned[key] = candidate
         for made in _recordings.get():
             made.add(node)
         return node
@@ -297,6 +301,10 @@ class Primitive:
     def legalise(self, node: Node) -> Node | None:
         """The same value in a form that kernels are good at, if this is not one."""
         return None
+
+    def reuses(self, node: Node) -> dict[int, int]:
+        """The results that it makes by changing an operand, each with that operand's position."""
+        return {}
 
     def is_view(self, node: Node) -> bool:
         """Whether it is only index arithmetic, which `operand_index` does."""

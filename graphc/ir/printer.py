@@ -15,6 +15,7 @@ from graphc.ir.ops.call import CALL
 from graphc.ir.ops.contraction import CONTRACTION
 from graphc.ir.ops.leaves import CONSTANT, VARIABLE, uniform_value
 from graphc.ir.ops.loop import LOOP, LoopSpec
+from graphc.ir.ops.switch import SWITCH
 from graphc.ir.ops.tuples import RESULT
 from graphc.ir.walk import topological
 
@@ -88,6 +89,9 @@ class _Printer:
             if node.op is LOOP:
                 yield f"{names[node]} = {printable(_heading(node.params.spec))}:", remark
                 yield from ((f"    {text}", note) for text, note in self._body(node, operands))
+            elif node.op is SWITCH:
+                yield f"{names[node]} = switch on {operands[0]}:", remark
+                yield from ((f"    {text}", note) for text, note in self._cases(node, operands))
             elif node.op is CALL:
                 yield from self._function(node)
                 call = f"{self._functions[node.params.body]}({_joined(operands)})"
@@ -110,6 +114,14 @@ class _Printer:
         self._uses[name] += 1
         return name if self._uses[name] == 1 else f"{name}#{self._uses[name]}"
 
+    def _cases(self, switch: Node, operands: list[str]) -> Iterator[tuple[str, str]]:
+        body = switch.params.body
+        for number, outputs in enumerate(body.split(body.outputs)):
+            names: Names = dict(zip(body.parameters, operands, strict=True))
+            yield f"case {number}:", ""
+            yield from ((f"    {text}", note) for text, note in self.block(outputs, names, switch))
+            yield f"    give {_joined([names[y] for y in outputs])}", ""
+
     def _body(self, loop: Node, operands: list[str]) -> Iterator[tuple[str, str]]:
         body, spec = loop.params
         carries, xs, constants = body.split(list(zip(body.parameters, operands, strict=True)))
@@ -128,8 +140,6 @@ class _Printer:
 
 
 def _heading(spec: LoopSpec) -> str:
-    if spec.is_branch:
-        return "branch"
     if spec.length is None:
         return "loop"
     steps = f"{'up to ' * spec.predicated}{spec.length} steps"

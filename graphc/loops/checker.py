@@ -33,6 +33,8 @@ def _check_items(items: list[program.Item], points: list[Point], seen: set[objec
     for item in items:
         if isinstance(item, Repeat):
             _check_items(item.body, _steps(item, points), seen)
+        elif isinstance(item, program.Choice):
+            _check_items([x for case in item.cases for x in case], points, seen)
         elif isinstance(item, Kernel):
             inside = _steps(item.repeat, points) if item.repeat else points
             for stage in item.all_stages:

@@ -4,7 +4,17 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from graphc.loops.program import Buffer, Invocation, Item, Kernel, Space, buffers, functions, items
+from graphc.loops.program import (
+    Buffer,
+    Choice,
+    Invocation,
+    Item,
+    Kernel,
+    Space,
+    buffers,
+    functions,
+    items,
+)
 from graphc_runtime.sizes import Size, product
 
 LINE = 64  # buffers start on cache lines, which also aligns every vector
@@ -45,9 +55,14 @@ def _touched(kernel: Kernel) -> list[Buffer]:
 
 
 def _used(item: Item, touched: Callable[[Kernel], list[Buffer]]) -> list[Buffer]:
-    if not isinstance(item, Invocation):
-        return touched(item) if isinstance(item, Kernel) else []
-    return [access.buffer for access in item.arguments]
+    match item:
+        case Kernel():
+            return touched(item)
+        case Invocation():
+            return [access.buffer for access in item.arguments]
+        case Choice():
+            return [item.number]
+    return []
 
 
 def _place(moments: Sequence[Sequence[Buffer]]) -> Size:

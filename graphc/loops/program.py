@@ -79,6 +79,7 @@ class Bound(NamedTuple):
     position: Size
     length: Size
     along_lanes: bool
+    is_rare: bool = False  # it holds only near the edges of a nest, where others fail
 
 
 class Access(NamedTuple):
@@ -162,8 +163,11 @@ class Assign(NamedTuple):
 
 
 class Store(NamedTuple):
+    """With `when`, it goes lane after lane, and leaves out those in which that is false."""
+
     access: Access
     value: Local
+    when: Local | None = None
 
 
 class AddTo(NamedTuple):
@@ -239,6 +243,7 @@ class Repeat(NamedTuple):
     flags: Access | None
     flag_count: Size
     body: list[Item]  # empty if the loop is inside a kernel
+    slots: tuple[Buffer, ...] = ()  # the carries that have two
 
 
 def counter(depth: int) -> Polynomial:
@@ -298,7 +303,14 @@ class Invocation(NamedTuple):
     arguments: list[Access]  # where each of its arrays starts
 
 
-Item: TypeAlias = Kernel | Repeat | Invocation
+class Choice(NamedTuple):
+    """A switch of the user's. `number` is an int64, which says which of the cases runs."""
+
+    number: Buffer
+    cases: list[list[Item]]
+
+
+Item: TypeAlias = Kernel | Repeat | Invocation | Choice
 
 
 @dataclass
@@ -324,11 +336,13 @@ class Program:
 
 
 def items(order: Iterable[Item], seen: set[Function] | None = None) -> Iterator[Item]:
-    """Every item, those inside loops included, and those of each function once."""
+    """Every item, those inside loops and choices included, and those of each function once."""
     seen = set() if seen is None else seen
     for item in order:
         if isinstance(item, Repeat):
             yield from items(item.body, seen)
+        elif isinstance(item, Choice):
+            yield from items((x for case in item.cases for x in case), seen)
         elif isinstance(item, Invocation) and item.function not in seen:
             seen.add(item.function)
             yield from items(item.function.body, seen)
@@ -379,7 +393,7 @@ def accesses(statement: Statement) -> list[Access]:
 def locals_read(statement: Statement) -> list[Local]:
     found = [access.shift for access in accesses(statement) if access.shift]
     if isinstance(statement, Store | AddTo):
-        found.append(statement.value)
+        found += filter(None, (statement.value, getattr(statement, "when", None)))
     elif isinstance(statement, Let | Assign):
         if isinstance(statement.expression, Operation):
             found += statement.expression.operands

@@ -146,6 +146,10 @@ def _order(
                 title = f"In each of {counted(count, 'call')} of {item.function.name}, from here on"
                 yield from _nested(title, list(_order(item.function.body, kernels, most)))
             continue
+        if isinstance(item, program.Choice):
+            for number, case in enumerate(item.cases):
+                yield from _nested(f"In case {number}", list(_order(case, kernels, most)))
+            continue
         if isinstance(item, program.Repeat):
             yield from _nested(_repeat(item), list(_order(item.body, kernels, most)))
             continue
@@ -163,8 +167,6 @@ def _order(
 def _repeat(repeat: program.Repeat) -> str:
     if repeat.length is None:
         return "While the condition holds"
-    if repeat.flags and repeat.length == 1:
-        return "If the condition holds"
     return f"For {'up to ' * bool(repeat.flags)}{counted(repeat.length, 'step')}"
 
 

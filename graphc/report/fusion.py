@@ -13,7 +13,7 @@ from graphc.schedule.fusion import FEWEST_ROWS, Edge, stays_in_row
 from graphc.schedule.regions import Region
 from graphc_runtime.sizes import Size
 
-_LOOPS = (Kind.LOOP, Kind.CALL)
+_LOOPS = (Kind.LOOP, Kind.SWITCH, Kind.CALL)
 _SMALL = f"has no axis of {FEWEST_ROWS} or more"
 
 
@@ -55,7 +55,7 @@ class Reasons:
     def loop(self, node: Node) -> str:
         if node.op is ir.CALL:
             return self._at(f"the calls of {ir.printable(node.params.name)}", node)
-        return self._at(f"the {'branch' if node.params.spec.is_branch else 'loop'}", node)
+        return self._at(f"the {'branch' if node.op is ir.SWITCH else 'loop'}", node)
 
     def _is_fused(self, edge: Edge) -> bool:
         return stays_in_row(edge) and self._isolated.isdisjoint((edge.writer, edge.reader))
@@ -97,8 +97,10 @@ class Reasons:
 
     def _need(self, edge: Edge) -> str:
         """What the reader needs that a tile of the writer's cannot give, as a predicate."""
-        writer, reader, read = edge
+        writer, reader, read, old = edge
         what = self._computation(writer)
+        if old:
+            return f"changes in place an array that {what} must have read first."
         if writer in self._isolated:
             return f"needs {what}, which runs by itself."
         for comp in (writer, reader):

@@ -106,7 +106,7 @@ def _runs(summary: KernelSummary) -> str:
     where = ", in ".join(reversed(summary.loops))
     if (innermost := summary.region.enclosing[-1]).op is ir.CALL:
         return f"once for each of {where}; figures are for one"
-    if innermost.params.spec.is_branch:
+    if innermost.op is ir.SWITCH:
         return f"only when it takes {where}"
     whole = "each tile runs all of" if is_tiled(summary.kernel) else "once, for all of"
     how = whole if summary.kernel.repeat else "once for each step of"

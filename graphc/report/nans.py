@@ -21,6 +21,7 @@ from graphc_runtime.signature import Signature
 Index = tuple[int, ...]
 Test = Callable[[Any], Any]  # np.isnan or np.isinf
 Origins = Mapping[Node, Origin | None]
+_CONTROL = ir.LOOP, ir.SWITCH
 
 
 class NanChecker:
@@ -64,10 +65,7 @@ class NanChecker:
             found.append(_Finding((), text, [], None))
         first = min(found, key=lambda finding: finding.time)
         lines = [f"{first.text}, which reaches {_element(name, index)}.", *first.notes]
-        lines += [
-            "in a branch of `cond`" if spec.is_branch else f"in step {step} of a loop"
-            for spec, step in first.steps
-        ]
+        lines += first.places
         return NaNError("\n  ".join(lines), first.origin)
 
 
@@ -83,7 +81,7 @@ class _Finding(NamedTuple):
     text: str
     notes: list[str]
     origin: Origin | None
-    steps: tuple[tuple[ir.LoopSpec, int], ...] = ()  # of the loops around it, from the inside
+    places: tuple[str, ...] = ()  # in the loops and branches around it, from the inside
 
 
 class _Run:
@@ -107,10 +105,11 @@ class _Run:
         of_loops: dict[Node, dict[int, _Lead]] = defaultdict(dict)
         for node in reversed(self.order):
             if node in of_loops:
-                sources = self._through_loop(node, of_loops[node], found)
+                through = self._through_loop if node.op is ir.LOOP else self._through_switch
+                sources = through(node, of_loops[node], found)
             elif node not in leads or node in self.given:
                 continue
-            elif node.op is ir.RESULT and node.operands[0].op is ir.LOOP:
+            elif node.op is ir.RESULT and node.operands[0].op in _CONTROL:
                 of_loops[node.operands[0]][node.params.position] = leads[node]
                 continue
             else:
@@ -183,8 +182,21 @@ class _Run:
                 else:
                     row = (step,) if place < body.carries + body.xs else ()
                     sources.append((loop.operands[place], lead._replace(index=row + lead.index)))
-            found += [_within(finding, loop, turn, step, outputs) for finding in inner]
+            places = _step_of(loop, step, given, outputs)
+            found += [_within(finding, loop, turn, places) for finding in inner]
         return sources + [(loop.operands[place], lead) for place, lead in carried.items()]
+
+    def _through_switch(
+        self, switch: Node, results: dict[int, _Lead], found: list[_Finding]
+    ) -> list[tuple[Node, _Lead]]:
+        body, values = switch.params.body, [self.values[x] for x in switch.operands]
+        outputs, inner = body.split(body.outputs)[values[0]], list[_Finding]()
+        given = dict(zip(body.parameters, values, strict=True))
+        run = _Run(outputs, given, self.sizes, body.origins)
+        taken = run.follow([(outputs[i], lead) for i, lead in results.items()], inner)
+        place = "in a branch of `cond`" if body.count == 2 else f"in branch {values[0]} of `switch`"
+        found += [_within(finding, switch, 0, [place]) for finding in inner]
+        return [(switch.operands[x.params.position], lead) for x, lead in taken.items()]
 
     def _line(self, node: Node, reader: Origin | None) -> Origin | None:
         """Lines that compute the same value share a node. This is the one that `reader` used."""
@@ -224,7 +236,7 @@ class _Run:
         """The operation that made an infinite operand of an elementwise one, if it has such."""
         found, element = None, (node, index)
         if isinstance(node.op, ir.Elementwise):
-            while not any(x.op is ir.LOOP for x in element[0].operands):
+            while not any(x.op in _CONTROL for x in element[0].operands):
                 source = next(self._sources(*element, np.isinf), None)
                 if source is None:
                     return found if element[0].operands else None
@@ -244,16 +256,17 @@ class _Run:
         return f"{node.op.name}({' '.join(', '.join(texts).split())})"
 
 
-def _within(finding: _Finding, loop: Node, turn: int, step: int, outputs: list[Data]) -> _Finding:
-    """A finding in a step of a loop, whose number is that of the user's loop."""
-    spec, steps = loop.params.spec, finding.steps
-    if spec.undoes and len(outputs) > 1:
-        step = int(outputs[1].max())
-    if spec.undoes > 1 and steps:  # a segment, which an endless loop reaches from the start
-        inner, count = steps[-1]
-        steps, step = steps[:-1], count + (step if inner.length or inner.undoes else 0)
-    time = (finding.time[0], loop.serial, turn, *finding.time[1:])
-    return finding._replace(time=time, steps=(*steps, (spec, step)))
+def _step_of(loop: Node, step: int, given: dict[Node, Data], outputs: list[Data]) -> list[str]:
+    """Which step of the user's loop this is."""
+    body, spec = loop.params
+    if spec.numbered and len(outputs) > 1:
+        step = int(np.minimum(given[body.parameters[1]], outputs[1]).max())
+    return [] if spec.over_segments else [f"in step {step} of a loop"]
+
+
+def _within(finding: _Finding, control: Node, turn: int, places: list[str]) -> _Finding:
+    time = (finding.time[0], control.serial, turn, *finding.time[1:])
+    return finding._replace(time=time, places=(*finding.places, *places))
 
 
 def _element(name: str, index: Any) -> str:

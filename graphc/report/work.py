@@ -53,6 +53,7 @@ def operations(region: Region) -> list[Operation]:
             Kind.PRODUCT: 2 * comp.terms,
             Kind.REDUCE: 1,
             Kind.SCATTER: comp.terms,
+            Kind.UPDATE: int(getattr(comp.node.params, "adds", False)),
             Kind.RECURRENCE: 2,
         }.get(comp.kind, 0)
         op = comp.node.op

@@ -1,7 +1,7 @@
 """Buffer assignment: the names of nodes, and the buffers of those that outlive a kernel."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from graphc import ir
@@ -31,7 +31,8 @@ class BufferAssignment:
             whole = self.outside[argument]
             name = f"{whole.name}_{start}"
             self._buffers[node] = replace(whole, name=name, shape=node.shape, start=start)
-        self.cut = {argument for argument, _ in slices.values()}
+        self._given = set(self._buffers)
+        self.whole = {argument for argument, _ in slices.values()}  # never taken row by row
         self._names = {node: buffer.name for node, buffer in self._buffers.items()}
 
     def name(self, node: Node) -> str:
@@ -54,6 +55,15 @@ class BufferAssignment:
         """Give the inputs and the outputs of a body the buffers that it is run on."""
         for node, buffer in zip(nodes, buffers, strict=True):
             self._buffers[node], self._names[node] = buffer, buffer.name
+        self._given.update(nodes)
+
+    def share(self, homes: Mapping[Node, Node]) -> None:
+        """Give one buffer to the nodes that have one home: that of any which has one already."""
+        chosen = {home: self._buffers[x] for x, home in homes.items() if x in self._given}
+        for node, home in homes.items():
+            buffer = chosen.get(home) or self.buffer(home)
+            self._buffers[node], self._names[node] = buffer, buffer.name
+            self.whole.update([node] if node in self.outside else [])
 
     def site(self, check: Node) -> int:
         """The number of a run-time check. Its line stays out of the source, which is cached."""
@@ -73,7 +83,7 @@ def row_by_row(groups: list[list[Computation]], buffers: BufferAssignment) -> se
     """The arguments, and the results that only one kernel touches, that every computation takes
     along their first axis."""
     kernels: dict[Node, set[int]] = defaultdict(set)
-    whole = set(buffers.cut)
+    whole = set(buffers.whole)
     for number, comps in enumerate(groups):
         for comp in comps:
             whole.update(comp.written if comp.node.members else ())

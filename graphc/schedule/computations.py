@@ -7,6 +7,7 @@ memory.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -60,6 +61,9 @@ class Computation:
     terms: int = 1
     masked: set[int] = field(default_factory=set)  # the factors whose zeros cancel even NaN
     reads: list[Element] = field(default_factory=list)  # of stored arrays
+    changes: list[tuple[Node, Node]] = field(default_factory=list)  # copies, and their originals
+    # What must have used some memory before this overwrites it, and the element that each means.
+    after: list[tuple[Computation, Element, Element]] = field(default_factory=list)
     cost: int = 1  # at each point
     lane_bits: int = 32
     row: int | None = None  # the axis of the domain that its kernel tiles
@@ -97,6 +101,11 @@ class Expression(NamedTuple):
         return sum(node.op.cost_of(node) for node in self.operations)
 
 
+def own_copy(node: Node) -> Node:
+    """A node with the same value. It is not interned, so it has memory of its own."""
+    return Node(ir.CAST, (node,), ir.CAST.Params(node.dtype))
+
+
 def root(node: Node) -> Node:
     """The array whose memory a stored node has: a reshape shares its operand's."""
     while node.op is ir.RESHAPE and not views.is_view(node):
@@ -107,10 +116,12 @@ def root(node: Node) -> Node:
 class Computations:
     """Those that give `outputs`, in an order that works, and the nodes that are stored."""
 
-    def __init__(self, outputs: Sequence[Node], budget: FusionBudget) -> None:
+    def __init__(
+        self, outputs: Sequence[Node], budget: FusionBudget, in_memory: Sequence[Node] = ()
+    ) -> None:
         self.budget = budget.recompute_cost
         order = ir.topological(outputs)
-        self.stored = self._choose_stored(order, outputs)
+        self.stored = self._choose_stored(order, [*outputs, *in_memory])
         needed, found = set(outputs), []
         for node in reversed(order):
             if node in needed and node.op.kind is Kind.RESULT:
@@ -125,12 +136,17 @@ class Computations:
     def _choose_stored(self, order: list[Node], outputs: Sequence[Node]) -> set[Node]:
         stored = {*outputs, *(x for node in order for x in _needed_in_memory(node))}
         stored.update(node for node in order if node.op is ir.ACCUMULATE)
+        stored.update(_small_parts(order, outputs))
+        cropped = _only_cropped(order)
         inline: dict[Node, Expression] = {}
         for node in order:
             for operand in node.operands:
                 if operand in inline and _must_be_stored(node, inline[operand]):
                     del inline[operand]
-            expression = None if node in stored else _expression(node, inline, self.budget)
+            is_cropped = node in cropped
+            expression = (
+                None if node in stored else _expression(node, inline, self.budget, is_cropped)
+            )
             if expression is not None:
                 inline[node] = expression
         return {node for node in order if node not in inline}
@@ -145,6 +161,8 @@ class Computations:
                 target = _indexed(node, terms[0], terms[0].operands[0])
                 given = [each(x) for term in terms for x in term.operands]
                 return [Computation(kind, given[0].node.shape, target, given, len(terms))]
+            case Kind.UPDATE:
+                return [*self._copies(operands[0], whole), _update(node)]
             case Kind.REDUCE:
                 kept = ir.other_axes(operands[0].ndim, node.params.axes)
                 target = Element(node, tuple(map(Index, kept)))
@@ -154,8 +172,8 @@ class Computations:
             case Kind.ROUTINE:
                 domain = (operands[0] if node.members else node).shape
                 return [Computation(kind, domain, whole, _blocks(node))]
-            case Kind.LOOP:
-                return self._loop(node)
+            case Kind.LOOP | Kind.SWITCH:
+                return self._with_body(node)
             case Kind.CALL:
                 return [Computation(kind, (), whole, list(map(each, _needed_in_memory(node))))]
             case Kind.COPY if node.op is PLACE:
@@ -175,17 +193,27 @@ class Computations:
         masked = {i ^ (x.params.right < x.params.left) for x in terms for i in ir.masked_sides(x)}
         return Computation(Kind.PRODUCT, domain, each(node), operands, len(terms), masked)
 
-    def _loop(self, node: Node) -> list[Computation]:
-        """Fill the slots of each carry, which are a result of the loop, and then run it."""
-        slots = ir.results(node)[: node.params.body.carries]
-        self.stored.update(slots)
-        pairs = zip(node.operands, slots, strict=False)
-        fills = [fill for x, slot in pairs for fill in self._copies(x, each(slot))]
-        operands = list(map(each, (*slots, *node.operands[len(slots) :])))
-        return [*fills, Computation(Kind.LOOP, (), each(node), operands)]
+    def _with_body(self, node: Node) -> list[Computation]:
+        """Fill the results that it works on, and then run it."""
+        results, operands = ir.results(node), list(node.operands)
+        fills, comp = (
+            list[Computation](),
+            Computation(node.op.kind or Kind.LOOP, (), each(node), []),
+        )
+        for position, place in _filled(node).items():
+            x = operands[place]
+            operands[place] = result = results[position]
+            fills += self._copies(x, each(result))
+            if x.shape == node.params.body.parameters[place].shape:  # not slots
+                comp.changes.append((result, x))
+        self.stored.update(operands)
+        comp.operands = list(map(each, operands))
+        return [*fills, comp]
 
     def _copies(self, part: Node, place: Element) -> Iterator[Computation]:
         """Copy `part`, whose axes `place` counts along, straight from what it is joined from."""
+        if ir.unbroadcast(part)[0].op is ir.UNSET:
+            return
         if part.op is ir.CONCATENATE:
             for inner, start in zip(part.operands, ir.offsets(part), strict=True):
                 moved = _moved(place, part.params.axis, start, 1)
@@ -223,8 +251,9 @@ class Computations:
 def _needed_in_memory(node: Node) -> Sequence[Node]:
     """What the node reads through a pointer, so that it cannot be part of an expression."""
     match node.op.kind:
-        case Kind.LOOP:
-            return node.operands[node.params.body.carries :]
+        case Kind.LOOP | Kind.SWITCH:
+            filled = _filled(node).values()
+            return [x for place, x in enumerate(node.operands) if place not in filled]
         case Kind.CALL:
             return [views.contiguous_part(x)[0] for x in node.operands]
         case Kind.ROUTINE:
@@ -232,6 +261,29 @@ def _needed_in_memory(node: Node) -> Sequence[Node]:
     if root(node) is not node:
         return node.operands
     return list(map(_beneath_strides, node.operands[: node.op.strided_operands]))
+
+
+def _filled(node: Node) -> dict[int, int]:
+    """The results of a loop or a switch that start as an operand, each with its position."""
+    if node.op.kind is Kind.LOOP:
+        return {position: position for position in range(node.params.body.carries)}
+    return node.op.reuses(node)
+
+
+def _small_parts(order: list[Node], outputs: Sequence[Node]) -> list[Node]:
+    """Views of arrays that may be changed in place. Once copied, they do not stand in the way."""
+    if not (changed := ir.changed_arrays(order)):
+        return []
+    bases, read = ir.views_of(order, changed), ir.read_directly(order, outputs)
+    small = (x for x, y in bases.items() if ir.SPARSE * ir.element_count(x) <= ir.element_count(y))
+    return [x for x in small if x in read]
+
+
+def _only_cropped(order: list[Node]) -> set[Node]:
+    """The nodes that one slice alone reads. They are computed only where it reads them."""
+    readers = Counter(x for node in order for x in node.operands)
+    slices = (node for node in order if node.op is ir.SLICE and node.params.step == 1)
+    return {node.operands[0] for node in slices if readers[node.operands[0]] == 1}
 
 
 def is_given(node: Node) -> bool:
@@ -258,7 +310,9 @@ def parts(element: Element) -> list[Element]:
     return [element.of(operand) for operand in node.operands]
 
 
-def _expression(node: Node, inline: dict[Node, Expression], budget: int) -> Expression | None:
+def _expression(
+    node: Node, inline: dict[Node, Expression], budget: int, is_cropped: bool
+) -> Expression | None:
     """What the node costs each user, or None if it is better stored."""
     is_arithmetic = isinstance(node.op, ir.Elementwise) and not node.op.may_fail(node)
     if not node.operands:
@@ -274,6 +328,8 @@ def _expression(node: Node, inline: dict[Node, Expression], budget: int) -> Expr
         max(x.depth for x in below) + 1,
         (node.op is ir.PAD) + sum(x.pads for x in below),
     )
+    if is_cropped and expression.pads and expression.depth <= LONGEST_CHAIN:
+        return expression
     if is_arithmetic and expression.pads > RECOMPUTE_PADS:
         return None
     if is_arithmetic and any(map(is_long_concatenation, expression.sources)):
@@ -328,6 +384,20 @@ def _indexed(array: Node, indexing: Node, picked: Node) -> Element:
     shared, indices, own = indexing.params.shared, indexing.operands[1:], each(picked).at
     computed = (Index(~position) for position in range(len(indices)))
     return Element(array, (*own[:shared], *computed, *own[indices[0].ndim :]))
+
+
+def _update(node: Node) -> Computation:
+    """It reads its target, to come after the copy."""
+    (x, values, *per_pick), place = node.operands, node.params
+    at = {axis: Index(axis) for axis in range(place.shared)}
+    at |= {axis: Index(~position) for position, axis in enumerate(place.indexed)}
+    at |= {axis: Index(own) for own, axis in enumerate(place.rest(x.ndim), per_pick[0].ndim)}
+    at |= {w.axis: Index(at[w.axis].axis, w.step, w.start) for w in place.windows}
+    target = Element(node, tuple(at[axis] for axis in range(x.ndim)))
+    operands = list(map(each, (values, *per_pick)))
+    return Computation(
+        Kind.UPDATE, values.shape, target, operands, reads=[target], changes=[(node, x)]
+    )
 
 
 def _moved(place: Element, axis: int, start: Size, stride: int) -> Element:

@@ -24,9 +24,16 @@ KERNEL_COST = 5000  # C compilers take more than linear time in the length of a 
 
 
 class Edge(NamedTuple):
+    """If it has an `old` element, nothing passes along it: the reader overwrites that at `read`."""
+
     writer: Computation
     reader: Computation
     read: Element
+    old: Element | None = None
+
+    @property
+    def written(self) -> Element:
+        return self.old or self.writer.target
 
 
 def find_edges(comps: list[Computation]) -> list[Edge]:
@@ -35,6 +42,7 @@ def find_edges(comps: list[Computation]) -> list[Edge]:
     edges = []
     for comp in comps:
         edges += [Edge(w, comp, read) for read in comp.reads for w in writers[root(read.node)]]
+        edges += [Edge(other, comp, new, old) for other, old, new in comp.after]
         for node in comp.written:
             writers[node].append(comp)
     return edges
@@ -43,9 +51,10 @@ def find_edges(comps: list[Computation]) -> list[Edge]:
 def choose_rows(comps: list[Computation], edges: list[Edge]) -> None:
     """Give each computation the axis, among its own, that the most work has in common."""
     classes = UnionFind()
-    for writer, reader, read in edges:
+    for edge in edges:
+        writer, reader, read, _ = edge
         written = {
-            (writer.target.spans(axis, writer.domain), writer.domain[axis]): axis
+            (edge.written.spans(axis, writer.domain), writer.domain[axis]): axis
             for axis in _row_candidates(writer)
         }
         for axis in _row_candidates(reader):
@@ -65,30 +74,34 @@ def choose_rows(comps: list[Computation], edges: list[Edge]) -> None:
 
 
 def _row_candidates(comp: Computation) -> list[int]:
+    adds_in_place = comp.kind is Kind.UPDATE and comp.node.params.adds
     return [
         axis
         for axis, size in enumerate(comp.domain)
-        if (not isinstance(size, int) or size >= FEWEST_ROWS)
+        if not (adds_in_place and axis in comp.summed_axes)
+        and (not isinstance(size, int) or size >= FEWEST_ROWS)
         and not (comp.kind is Kind.RECURRENCE and axis == comp.node.params.axis)
     ]
 
 
 def stays_in_row(edge: Edge) -> bool:
     """Whether each row of the reader needs only the same row of the writer."""
-    writer, reader, read = edge
+    writer, reader, read, _ = edge
     if writer.row is None or reader.row is None:
         return writer.row is reader.row
-    place = writer.target.spans(writer.row, writer.domain)
+    place = edge.written.spans(writer.row, writer.domain)
     is_same_length = writer.domain[writer.row] == reader.domain[reader.row]
     return is_same_length and place is not None and place == read.spans(reader.row, reader.domain)
 
 
 def stays_in_register(edge: Edge) -> bool:
     """Whether each point of the reader needs only the same point of the writer."""
-    writer, reader, read = edge
+    writer, reader, read, old = edge
     return (
         writer.kind is Kind.MAP
+        and old is None
         and reader.kind not in (Kind.PRODUCT, Kind.RECURRENCE)
+        and not any(root(read.node) is root(original) for _, original in reader.changes)
         and (writer.domain, writer.row) == (reader.domain, reader.row)
         and read[:2] == writer.target[:2]
         and read.at == each(writer.node).at

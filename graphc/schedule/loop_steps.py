@@ -5,42 +5,47 @@ it comes to one kernel whose rows do not meet, each tile takes all its steps by 
 stays in one lane, or one GPU thread, from start to end.
 """
 
+from collections.abc import Mapping
+
 from graphc import ir
 from graphc.ir import Node
 from graphc.loops.program import counter, slot
-from graphc.schedule.computations import PLACE, Computation, root
+from graphc.schedule.computations import PLACE, Computation, own_copy, root
 from graphc.simplify import prepare
-from graphc.simplify.double_buffering import restored, storage_order
+from graphc.simplify.double_buffering import restored, slotted, storage_order
 from graphc_runtime.sizes import Size
 
 
 def prepared_body(loop: Node, depth: int) -> tuple[list[Node], list[Node]]:
-    """A variable for each operand of the loop, and a node that writes part of each result."""
+    """A variable for each operand of the loop, and a node that writes each result, or part."""
     body, spec = loop.params
     inputs = [ir.variable_like(x, "operand") for x in loop.operands]
-    slots, xs, constants = body.split(inputs)
-    orders = [storage_order(x) for x in body.parameters[: body.carries]]
+    carries, xs, constants = body.split(inputs)
+    orders = {i: storage_order(body.parameters[i]) for i in slotted(loop)}
+    for position, order in orders.items():
+        carries[position] = restored(ir.pick(carries[position], 0, slot(depth)), order)
     index = spec.length - 1 - counter(depth) if spec.reverse else counter(depth)
-    carries = [restored(ir.pick(x, 0, slot(depth)), o) for x, o in zip(slots, orders, strict=True)]
     values = body.at([*carries, *(ir.pick(x, 0, index) for x in xs), *constants])
-    values[: body.carries] = map(ir.transpose, values, orders)
-    places = [PLACE.Params(1 - slot(depth), 2)] * body.carries
-    places += [PLACE.Params(index, spec.length)] * (len(values) - body.carries)
-    pairs = zip(prepare(values, is_loop_body=True), places, strict=True)
-    return inputs, [Node(PLACE, (value,), place) for value, place in pairs]  # each its own
+    for position, order in orders.items():
+        values[position] = ir.transpose(values[position], order)
+    places = dict.fromkeys(orders, PLACE.Params(1 - slot(depth), 2))
+    places |= dict.fromkeys(range(body.carries, len(values)), PLACE.Params(index, spec.length))
+    return inputs, [
+        Node(PLACE, (value,), places[i]) if i in places else own_copy(value)  # each its own
+        for i, value in enumerate(prepare(values, is_loop_body=True))
+    ]
 
 
-def tiles_are_independent(comps: list[Computation], carries: list[tuple[Node, Node]]) -> bool:
-    """Whether a tile of this kernel needs only its own rows of the carries, each given as the node
-    that is read and the node that is written."""
+def tiles_are_independent(comps: list[Computation], homes: Mapping[Node, Node]) -> bool:
+    """Whether a tile of this kernel needs only its own rows of the arrays that steps overwrite.
+    Those that have one home are one array."""
     if comps[0].row is None:
         return True
-    number = {node: position for position, pair in enumerate(carries) for node in pair}
-    places: dict[int, set[Size | None]] = {}
+    places: dict[Node, set[Size | None]] = {}
     for comp in comps:
         if comp.row is None or comp.row in comp.summed_axes:
             return False
-        for element in (x for x in (comp.target, *comp.reads) if root(x.node) in number):
+        for element in (x for x in (comp.target, *comp.reads) if root(x.node) in homes):
             place = element.spans(comp.row, comp.domain)
-            places.setdefault(number[root(element.node)], set()).add(place)
+            places.setdefault(homes[root(element.node)], set()).add(place)
     return all(len(found) == 1 and None not in found for found in places.values())

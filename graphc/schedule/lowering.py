@@ -17,7 +17,8 @@ from graphc.schedule import fusion, loop_steps, views
 from graphc.schedule.argument_slices import slice_arguments
 from graphc.schedule.budget import COARSE, FusionBudget, choose_budget
 from graphc.schedule.buffers import BufferAssignment, row_by_row
-from graphc.schedule.computations import Computation, Computations
+from graphc.schedule.computations import PLACE, Computation, Computations, own_copy
+from graphc.schedule.in_place import InPlace
 from graphc.schedule.machines import Machine
 from graphc.schedule.regions import Region
 from graphc.schedule.stages.context import KernelContext
@@ -63,35 +64,41 @@ class _Block:
     budget: FusionBudget
     enclosing: tuple[Node, ...] = ()  # the loops and calls around it
     functions: dict[tuple[ir.Body, int], Function] = field(default_factory=dict)
+    kept: dict[Node, Node] = field(default_factory=dict)  # outputs that have an input's memory
 
     def __post_init__(self) -> None:
-        self.found = Computations(self.outputs, self.budget)
-        comps, machine = self.found.comps, self.machine
+        self.found = Computations(self.outputs, self.budget, [y.operands[0] for y in self.kept])
+        in_place = InPlace(self.found.comps, self.outputs, self.kept)
+        self.comps, self.homes = in_place.comps, in_place.homes
+        self.buffers.share(self.homes)
+        comps, machine = self.comps, self.machine
         self.edges = fusion.find_edges(comps)
         large = set(filter(machine.is_isolated, comps))
         if machine.tiling:
             fusion.choose_rows(comps, self.edges)
             for comp in large:
                 comp.row = machine.isolated_row(comp)
-        self.isolated = large | {comp for comp in comps if comp.kind in (Kind.LOOP, Kind.CALL)}
+        self.isolated = large | {comp for comp in comps if comp.node.op.body(comp.node)}
         self.groups = fusion.kernels(comps, self.edges, set(self.outputs), self.isolated)
 
     def build(self, depth: int, repeat: Repeat | None = None) -> list[Item]:
         number = {comp: count for count, comps in enumerate(self.groups) for comp in comps}
-        inner, live_out = defaultdict(list), set(self.outputs)
+        inner, live_out = defaultdict(list), {*self.outputs, *self.homes}
         for edge in self.edges:
             if number[edge.writer] == number[edge.reader]:
                 inner[number[edge.writer]].append(edge)
-            else:
+            elif not edge.old:
                 live_out.add(edge.writer.node)
-        writers = Counter(comp.node for comp in self.found.comps)
+        writers = Counter(comp.node for comp in self.comps)
         memory = self.buffers, self.found.stored, live_out
-        context = KernelContext(self.machine, self.budget, *memory, writers, repeat)
+        context = KernelContext(self.machine, self.budget, *memory, writers, {*self.homes}, repeat)
         region = Region(0, self.groups, self.edges, self.isolated, *memory, self.enclosing)
         order: list[Item] = []
         for count, comps in enumerate(self.groups):
             if comps[0].kind is Kind.LOOP:
                 order += self._loop(comps[0], depth)
+            elif comps[0].kind is Kind.SWITCH:
+                order.append(self._switch(comps[0], depth))
             elif comps[0].kind is Kind.CALL:
                 order.append(self._call(comps[0].node, depth))
             else:
@@ -99,8 +106,11 @@ class _Block:
                 order.append(replace(kernel, depth=depth, region=region._replace(number=count)))
         return order
 
-    def _inner(self, node: Node, outputs: list[Node], budget: FusionBudget) -> "_Block":
-        return replace(self, outputs=outputs, budget=budget, enclosing=(*self.enclosing, node))
+    def _inner(
+        self, node: Node, outputs: list[Node], budget: FusionBudget, kept: dict[Node, Node]
+    ) -> "_Block":
+        enclosing = *self.enclosing, node
+        return replace(self, outputs=outputs, budget=budget, enclosing=enclosing, kept=kept)
 
     def _loop(self, comp: Computation, depth: int) -> list[Item]:
         ir.check_nesting(depth + 1)
@@ -108,21 +118,42 @@ class _Block:
         inputs, outputs = loop_steps.prepared_body(loop, depth)
         outside = (*(x.node for x in comp.operands), *comp.written)
         buffers.assign((*inputs, *outputs), map(buffers.buffer, outside))
-        block = self._inner(loop, outputs, self.budget)
+        carries = dict(zip(outputs, inputs[: body.carries], strict=False))
+        kept = {y: x for y, x in carries.items() if y.op is not PLACE}
+        block = self._inner(loop, outputs, self.budget, kept)
 
         count = product(body.parameters[0].shape) if spec.predicated else 0
         start = program.slot(depth) * count
+        slots = tuple(buffers.buffer(y) for y in carries if y not in kept)
         flags = Access(buffers.buffer(outputs[0]), start) if spec.predicated else None
-        repeat = Repeat(depth, spec.length, flags, count, [])
-        carries = list(zip(inputs[: body.carries], outputs, strict=False))
+        repeat = Repeat(depth, spec.length, flags, count, [], slots)
+        if not block.groups:  # every carry stays as it is
+            return []
         comps, *others = block.groups
+        homes = block.homes | carries | {x: x for x in carries.values()}
         stops_by_row = flags is not None and comps[0].row is not None
         is_split = others or block.isolated or (stops_by_row and body.parameters[0].ndim != 1)
-        if is_split or not loop_steps.tiles_are_independent(comps, carries):
+        if is_split or not loop_steps.tiles_are_independent(comps, homes):
             return [repeat._replace(body=block.build(depth + 1))]
         if flags and stops_by_row:
             repeat = repeat._replace(flags=flags._replace(offset=start + FIRST), flag_count=ROWS)
         return block.build(depth, repeat)
+
+    def _switch(self, comp: Computation, depth: int) -> program.Choice:
+        switch, buffers, body = comp.node, self.buffers, comp.node.params.body
+        cases, arrays = [], [buffers.buffer(x.node) for x in comp.operands]
+        for branch in body.split(body.outputs):
+            body.claim()
+            inputs = [ir.variable_like(x, "operand") for x in switch.operands]
+            values = ir.substitute(branch, dict(zip(body.parameters, inputs, strict=True)))
+            values = prepare(values, is_loop_body=depth > 0)
+            outputs = _distinct_arrays(values, own=set(ir.dependents(values, inputs)))
+            kept = {own_copy(values[i]): inputs[place] for i, place in body.changed.items()}
+            for position, output in zip(body.changed, kept, strict=True):
+                outputs[position] = output
+            buffers.assign((*inputs, *outputs), (*arrays, *map(buffers.buffer, comp.written)))
+            cases.append(self._inner(switch, outputs, self.budget, kept).build(depth))
+        return program.Choice(arrays[0], cases)
 
     def _call(self, call: Node, depth: int) -> program.Invocation:
         if (key := (call.params.body, depth)) not in self.functions:
@@ -132,7 +163,7 @@ class _Block:
         return program.Invocation(self.functions[key], arguments)
 
     def _function(self, call: Node, depth: int) -> Function:
-        body, name = call.params
+        body, name, _ = call.params
         inputs, outputs = body.opened()
         budget, outputs = _budget(outputs, self.machine), prepare(outputs)
         outputs = _distinct_arrays(outputs, own=set(ir.dependents(outputs, inputs)))
@@ -142,7 +173,7 @@ class _Block:
             for place, (x, (role, space)) in enumerate(zip((*inputs, *outputs), roles, strict=True))
         ]
         self.buffers.assign((*inputs, *outputs), arrays)
-        return Function(name, arrays, depth, self._inner(call, outputs, budget).build(depth))
+        return Function(name, arrays, depth, self._inner(call, outputs, budget, {}).build(depth))
 
 
 def _budget(outputs: Sequence[Node], machine: Machine) -> FusionBudget:
@@ -150,14 +181,14 @@ def _budget(outputs: Sequence[Node], machine: Machine) -> FusionBudget:
 
 
 def _distinct_arrays(outputs: Sequence[Node], own: set[Node] | None = None) -> list[Node]:
-    """For each output, a node of its own that is computed straight into the result's memory. Any
-    but a body's `own` nodes may be computed outside it too."""
+    """For each output, a node of its own that is computed straight into the result's memory. In a
+    body, only the nodes in `own` will do, since others may be computed outside it too."""
     arrays: dict[Node, None] = {}
     for node in outputs:
         while node.op is ir.RESHAPE or ir.only_adds_or_drops_ones(node):
             node = node.operands[0]
         is_shared = node in arrays or (own is not None and node not in own)
         if is_shared or not node.operands or views.is_view(node):
-            node = Node(ir.CAST, (node,), ir.CAST.Params(node.dtype))  # not interned, so it stays
+            node = own_copy(node)
         arrays[node] = None
     return list(arrays)

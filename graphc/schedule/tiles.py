@@ -143,7 +143,11 @@ def wants_staging(element: Element, comp: Computation, widest: int) -> bool:
     # Booleans are transposed byte by byte, which only a mask over floats repays.
     masks_floats = comp.node.dtype.kind == "f" and any(x.node.dtype.kind == "f" for x in comp.reads)
     is_worth_it = masks_floats if node.dtype == BOOL else node.dtype not in CARRIERS
-    return is_narrow and is_worth_it and _row_axis(element, comp) == 0
+    # To pick a few elements of a long row does not repay copying it.
+    picks_few = any(index.axis is not None and index.axis < 0 for index in element.at) and (
+        ir.SPARSE * estimate(product(comp.domain)) <= ir.element_count(node)
+    )
+    return is_narrow and is_worth_it and not picks_few and _row_axis(element, comp) == 0
 
 
 def _row_axis(element: Element, comp: Computation) -> int | None:

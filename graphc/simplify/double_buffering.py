@@ -1,5 +1,5 @@
-"""Double buffering: each carry of a loop gets two slots, which steps read and write in turn, so
-that nothing is copied."""
+"""Double buffering: a carry of a loop gets two slots, which steps read and write in turn, so that
+nothing is copied. A carry that steps only update keeps its one array."""
 
 from graphc import ir
 from graphc.ir import Axes, Node
@@ -9,23 +9,31 @@ from graphc_runtime.sizes import estimate
 def double_buffer(node: Node) -> Node | None:
     if node.op is not ir.LOOP:
         return None
-    body, spec = node.params
-    orders = [storage_order(x) for x in node.operands[: body.carries]]
-    firsts = list(map(ir.transpose, node.operands, orders))
-    seconds = [ir.full_like(firsts[0], True), *firsts[1:]] if spec.predicated else firsts
-    slots = [ir.stack(pair, 0) for pair in zip(firsts, seconds, strict=True)]
-    loop = ir.BUFFERED_LOOP.apply([*slots, *node.operands[body.carries :]], node.params)
+    spec, operands = node.params.spec, list(node.operands)
+    orders = {i: storage_order(operands[i]) for i in slotted(node)}
+    for position, order in orders.items():
+        first = ir.transpose(operands[position], order)
+        second = ir.full_like(first, True) if spec.predicated and not position else first
+        operands[position] = ir.stack([first, second], 0)
+    loop = ir.BUFFERED_LOOP.apply(operands, node.params)
     results = ir.results(loop)
     last = (spec.length or 0) - 2 * ((spec.length or 0) // 2)
-    for position, both in enumerate(results[: body.carries]):
-        results[position] = restored(ir.pick(both, 0, last), orders[position])
+    for position, order in orders.items():
+        both = results[position]
+        results[position] = restored(ir.pick(both, 0, last), order)
         if spec.predicated:  # a slot whose predicate is false is final; the second starts as true
             flags = ir.RESULT(loop, position=0)
             goes_on = restored(ir.pick(flags, 0, 1 - last), orders[0])
-            other = restored(ir.pick(both, 0, 1 - last), orders[position])
+            other = restored(ir.pick(both, 0, 1 - last), order)
             goes_on = ir.broadcast(goes_on, other.shape, range(goes_on.ndim))
             results[position] = ir.SELECT(goes_on, results[position], other)
     return ir.PACK(*results)
+
+
+def slotted(loop: Node) -> list[int]:
+    """The positions of the carries that have two slots."""
+    body, spec = loop.params
+    return [i for i in range(body.carries) if i not in body.changed or (spec.predicated and not i)]
 
 
 def storage_order(x: Node) -> Axes:

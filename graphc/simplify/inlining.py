@@ -7,7 +7,7 @@ from enum import Enum, auto
 from graphc import ir
 from graphc.ir import Node
 from graphc.simplify.outlining import COMMON
-from graphc_runtime.sizes import estimate, product
+from graphc_runtime.sizes import estimate
 
 FEW_NODES = 1000  # inlined calls that come to no more take little time to compile
 STAGE_NODES = 10  # what a node counts for if it needs loops of its own
@@ -27,7 +27,7 @@ def inline_calls(outputs: list[Node], inlining: Inlining = Inlining.ALL) -> list
     while chosen := {
         body
         for body, (calls, varies) in _uses(outputs).items()
-        if inlining is Inlining.ALL or _pays(body, len(calls), varies, inlining is Inlining.FOR_GPU)
+        if inlining is Inlining.ALL or _pays(calls, varies, inlining is Inlining.FOR_GPU)
     }:
         outputs = ir.inline(outputs, chosen)
     return outputs
@@ -42,8 +42,10 @@ def hoist_invariants(outputs: list[Node]) -> list[Node]:
         varying = [x for x, each in zip(variables, varies, strict=True) if each]
         invariants = set(ir.topological(results)).difference(ir.dependents(results, varying))
         if any(x.op.kind in (ir.Kind.ROUTINE, ir.Kind.PRODUCT) for x in invariants):
-            name = calls[0].params.name
-            hoisted[body] = variables, ir.outlined(name, results, varying, is_finished=True)
+            hoisted[body] = (
+                variables,
+                ir.outlined_like(calls[0], results, varying, is_finished=True),
+            )
 
     def rule(call: Node) -> Node | None:
         if not (found := hoisted.get(call.op.body(call))):
@@ -69,12 +71,16 @@ def _varies(operands: Iterable[Node]) -> bool:
     return min(Counter(operands).values()) < COMMON
 
 
-def _pays(body: ir.Body, calls: int, varies: list[bool], for_gpu: bool) -> bool:
+def _pays(each: list[Node], varies: list[bool], for_gpu: bool) -> bool:
+    (body, _, is_checkpoint), calls = each[0].params, len(each)
+    if for_gpu and len(body.parameters) + len(body.outputs) > MOST_POINTERS:
+        return True
+    inner = [x for x in body.nodes if x.operands and not x.op.is_view(x)]
+    if is_checkpoint and ir.byte_count(inner) > CACHED_BYTES:
+        return False
     # Each call's share of a weight's gradient is such a result. Inlined, they are one product.
     varying = (x for x, each in zip(body.parameters, varies, strict=True) if each)
-    if _bytes(body.outputs) > SMALL_BYTES + 4 * _bytes(varying):
-        return True
-    if for_gpu and len(body.parameters) + len(body.outputs) > MOST_POINTERS:
+    if ir.byte_count(body.outputs) > SMALL_BYTES + 4 * ir.byte_count(varying):
         return True
     nodes = calls * sum(1 if x.op.kind is ir.Kind.MAP else STAGE_NODES for x in body.nodes)
     return calls == 1 or nodes <= FEW_NODES or (nodes <= MOST_NODES and _tiles_well(body, for_gpu))
@@ -84,15 +90,11 @@ def _tiles_well(body: ir.Body, for_gpu: bool) -> bool:
     """Whether it passes long arrays on row by row. Inlined, a tile then goes through all the calls
     while it is in cache, and a gradient keeps only that tile's history. On a GPU the calls become
     one launch, which pays for arrays of any length."""
-    largest = max(body.outputs, key=lambda y: estimate(product(y.shape)))
+    largest = max(body.outputs, key=ir.element_count)
     if not largest.ndim:
         return for_gpu and not any(x.ndim for x in body.parameters)
-    if _bytes([largest]) <= CACHED_BYTES and not for_gpu:
+    if ir.byte_count([largest]) <= CACHED_BYTES and not for_gpu:
         return False
     rows = max(largest.shape, key=estimate)
     sources = {x: x.shape.index(rows) for x in body.parameters if rows in x.shape}
     return largest in ir.row_axes(ir.dependents([largest], sources), sources)
-
-
-def _bytes(nodes: Iterable[Node]) -> int:
-    return sum(estimate(product(x.shape)) * x.dtype.itemsize for x in nodes)

@@ -7,12 +7,14 @@ from typing import Any
 
 from graphc import ir
 from graphc.ir import Node
-from graphc_runtime.dtypes import FLOAT64
+from graphc_runtime.dtypes import BOOL, FLOAT64
+from graphc_runtime.sizes import estimate
 
 MOST_PADS = 8  # a sum of more pads that do not overlap becomes a concatenation
 # A reader of a concatenation waits for every part. If it has more than this, a slice of it is taken
 # from the parts instead.
 MOST_PARTS = 32
+SHORTEST_BORDERED = 24  # along a shorter axis, most vectors are at an edge
 
 Interval = tuple[int, int]  # a start and a stop along one axis
 
@@ -29,9 +31,30 @@ def legalised(node: Node) -> Node | None:
         return legal
     if node.op is ir.SLICE and is_long_concatenation(operands[0]):
         return _from_parts(node)
+    if node.op is ir.CONCATENATE:
+        return _with_borders(node)
     if node.op is ir.COMBINATION and all(map(_is_narrowed_scatter, operands)):
         return ir.cast(node.op.apply([x.operands[0] for x in operands], node.params), node.dtype)
     return _side_by_side(node)
+
+
+def _with_borders(node: Node) -> Node | None:
+    """One long part between thin ones, as `pad` and `roll` give, is not copied. Each reader takes
+    it as a padded view, and the borders only where it comes to an edge."""
+    axis, size = node.params.axis, node.shape[node.params.axis]
+    parts = sorted(
+        zip(node.operands, ir.offsets(node), strict=True), key=lambda x: estimate(x[0].shape[axis])
+    )
+    *borders, (main, start) = parts
+    thickness = sum(estimate(x.shape[axis]) for x, _ in borders)
+    if len(borders) > 2 or estimate(size) < max(ir.SPARSE * thickness, SHORTEST_BORDERED):
+        return None
+    whole = ir.pad(main, axis, start, size)
+    for x, start in borders:
+        if ir.unbroadcast(x)[0] is not ir.constant(0, x.dtype):
+            is_there = ir.pad(ir.full(True, BOOL, x.shape), axis, start, size)
+            whole = ir.SELECT(is_there, ir.pad(x, axis, start, size), whole)
+    return whole
 
 
 def is_long_concatenation(node: Node) -> bool:

@@ -3,7 +3,7 @@
 The derivative of a loop carries the loop's own values again: beside their tangents, or to stack
 them for the way back. Interning cannot see that, because the bodies differ. Two carries are
 *congruent* if they are equal at every step. A loop whose carries all have congruent ones in another
-loop is fused into that one, and adds only its ys.
+loop is fused into that one, and adds only its ys. Switches on one index are joined likewise.
 """
 
 from collections import defaultdict
@@ -11,26 +11,35 @@ from collections.abc import Hashable, Sequence
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.simplify.finishing import merge_checks
+from graphc.simplify.pruning import prune_bodies
 
 Classes = dict[Node, list[int]]  # for each loop, a number for each carry; congruent ones share it
+
+
+_CONTROL = ir.LOOP, ir.SWITCH
 
 
 def fuse_loops(outputs: Sequence[Node]) -> list[Node]:
     """The same values, from as few loops as congruent carries allow."""
     order = ir.topological(outputs)
-    if sum(node.op is ir.LOOP for node in order) < 2:
+    if sum(node.op in _CONTROL for node in order) < 2:
         return list(outputs)
     # Loops that come after equally many others cannot depend on one another.
     depths: dict[Node, int] = {}
     groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in order:
-        depths[node] = max((depths[x] for x in node.operands), default=0) + (node.op is ir.LOOP)
-        is_repeating = node.op is ir.LOOP and not node.params.spec.is_branch
-        groups[(depths[node], node.params.spec) if is_repeating else node].append(node)
+        depths[node] = max((depths[x] for x in node.operands), default=0) + (node.op in _CONTROL)
+        if node.op is ir.SWITCH:
+            groups[depths[node], node.operands[0], node.params.body.count].append(node)
+        else:
+            groups[(depths[node], node.params.spec) if node.op is ir.LOOP else node].append(node)
     new: dict[Node, Node] = {}
-    for group in sorted(groups.values(), key=lambda x: (depths[x[0]], x[0].op is not ir.LOOP)):
+    for group in sorted(groups.values(), key=lambda x: (depths[x[0]], x[0].op not in _CONTROL)):
         rebuilt = [ir.rebuild(node, [new[x] for x in node.operands]) for node in group]
-        fused = _fused(list(dict.fromkeys(rebuilt))) if len(group) > 1 else {}
+        alike = [node for node in dict.fromkeys(rebuilt) if node.op is group[0].op]
+        join = _fused if group[0].op is ir.LOOP else _joined_switches
+        fused = join(alike) if len(alike) > 1 else {}
         new.update(zip(group, (fused.get(node, node) for node in rebuilt), strict=True))
     return [new[output] for output in outputs]
 
@@ -50,6 +59,25 @@ def _fused(loops: list[Node]) -> dict[Node, Node]:
     return fused
 
 
+def _joined_switches(switches: list[Node]) -> dict[Node, Node]:
+    stand_ins = _StandIns()
+    variables = {x: stand_ins.of(x, x) for node in switches for x in node.operands}
+    branches: list[list[Node]] = [[] for _ in range(switches[0].params.body.count)]
+    for node in switches:
+        body = node.params.body
+        own = body.split(body.at([variables[x] for x in node.operands]))
+        for branch, outputs in zip(branches, own, strict=True):
+            branch += outputs
+    columns = list(zip(*(fuse_loops(merge_checks(each)) for each in branches), strict=True))
+    distinct = list(dict.fromkeys(columns))
+    branches = list(map(list, zip(*distinct, strict=True)))
+    inside = ir.topological([y for each in branches for y in each])
+    bind = {variable: x for x, variable in variables.items()}
+    joined = ir.switch(switches[0].operands[0], branches, bind, inside, is_finished=True)
+    found = (ir.inherit_origin(joined[distinct.index(each)], switches[0]) for each in columns)
+    return {node: ir.PACK(*(next(found) for _ in node.members)) for node in switches}
+
+
 def _subsumes(leader: list[int], other: list[int], loop: Node) -> bool:
     stops_alike = not loop.params.spec.predicated or leader[0] == other[0]
     return bool(other) and stops_alike and set(other) <= set(leader)
@@ -63,7 +91,8 @@ class _StandIns:
 
     def of(self, key: Hashable, like: Node) -> Node:
         if key not in self._variables:
-            self._variables[key] = ir.variable_like(like, "parameter")
+            # With a name of its own, it has one place among the operands of a commutative node.
+            self._variables[key] = ir.variable_like(like, f"parameter{len(self._variables)}")
         return self._variables[key]
 
     def inputs(self, loop: Node) -> tuple[dict[Node, Node], dict[Node, Node]]:
@@ -91,11 +120,17 @@ def _congruence(loops: list[Node], stand_ins: _StandIns) -> Classes:
         if len(numbers) == count:
             return classes
         count = len(numbers)
+        following = []
         for loop, own in classes.items():
             carries = [
                 stand_ins.of((count, n), x) for n, x in zip(own, loop.operands, strict=False)
             ]
-            marks[loop] = list(zip(own, stand_ins.outputs(loop, carries), strict=False))
+            outputs = stand_ins.outputs(loop, carries)[: len(own)]
+            # An inner loop or a switch may give more in one body than in another.
+            has_inner = any(node.op in _CONTROL for node in loop.params.body.nodes)
+            following += [prune_bodies([y])[0] for y in outputs] if has_inner else outputs
+        merged = iter(merge_checks(following))  # each body has kept checks of its own
+        marks = {loop: [(number, next(merged)) for number in own] for loop, own in classes.items()}
 
 
 def _joined(group: list[Node], classes: Classes, stand_ins: _StandIns) -> list[Node]:
@@ -115,7 +150,8 @@ def _joined(group: list[Node], classes: Classes, stand_ins: _StandIns) -> list[N
             results[loop] = ir.substitute(outputs, given)
             ys = results[loop][len(own) :]
             y_places[loop] = [stacked.setdefault(y, len(stacked)) for y in ys]
-        return results[leader][: len(carries)], list(stacked)
+        merged = fuse_loops(merge_checks([*results[leader][: len(carries)], *stacked]))
+        return merged[: len(carries)], merged[len(carries) :]
 
     initial = leader.operands[: len(classes[leader])]
     last, ys = ir.loop(leader.params.spec, step, initial, list(xs), bind, is_finished=True)

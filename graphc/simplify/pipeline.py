@@ -11,8 +11,10 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.simplify import finishing, legalise, multiply_adds, narrow
 from graphc.simplify.double_buffering import double_buffer
+from graphc.simplify.forwarding import forward_stores
 from graphc.simplify.inlining import Inlining, hoist_invariants, inline_calls
 from graphc.simplify.loop_fusion import fuse_loops
+from graphc.simplify.predication import without_cheap_switch
 from graphc.simplify.pruning import prune_bodies
 from graphc.simplify.small_axes import unroll_small_axes
 from graphc_runtime.dtypes import Data
@@ -37,6 +39,8 @@ def finish(outputs: Sequence[Node], inlining: Inlining = Inlining.ALL) -> list[N
 
 def prepare(outputs: Sequence[Node], is_loop_body: bool = False) -> list[Node]:
     passes: dict[str, Pass] = {
+        "select cheap branches": _until_settled(without_cheap_switch) if is_loop_body else list,
+        "forward stores": forward_stores,
         "double-buffer carries": _at_each_node(double_buffer),
         "compute in carriers": _until_settled(narrow.in_carrier),
         "scalarise small matrices": _at_each_node(lambda x: x.op.scalarise(x)),

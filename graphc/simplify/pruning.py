@@ -1,4 +1,4 @@
-"""Dropping the results and operands of loops and calls that nothing needs, and finishing bodies."""
+"""Dropping the results and operands of bodies that nothing needs, and finishing those bodies."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,16 +14,19 @@ class _Needed(NamedTuple):
     """The part of a body that some of its results need, on fresh variables."""
 
     variables: list[Node]
-    outputs: dict[int, Node]  # finished, by position
+    positions: list[int]
+    outputs: list[Node]  # finished; of a switch, those of each branch in turn
     used: set[Node]
 
 
 @ir.as_a_pass()
-def prune_bodies(outputs: list[Node], finish: Finish) -> list[Node]:
+def prune_bodies(outputs: list[Node], finish: Finish | None = None) -> list[Node]:
     order, needed = ir.topological(outputs), set(outputs)
     wanted: dict[Node, set[int]] = defaultdict(set)
     parts: dict[Node, _Needed] = {}
-    known = ir.side_table("needed parts")  # nested derivatives hold one body many times over
+    # Nested derivatives hold one body many times over.
+    known = ir.side_table("finished parts" if finish else "needed parts")
+    finish = finish or (lambda inner: prune_bodies(list(inner)))
     for node in (node for node in reversed(order) if node in needed):
         if node.op is ir.RESULT:
             wanted[node.operands[0]].add(node.params.position)
@@ -38,9 +41,8 @@ def prune_bodies(outputs: list[Node], finish: Finish) -> list[Node]:
     for node in (node for node in order if parts and node in needed):
         operands = [new.get(operand, operand) for operand in node.operands]
         if node in parts:
-            pruned = _pruned_loop if node.op is ir.LOOP else _pruned_call
-            found = pruned(node, operands, parts[node])
-            by_position = dict(zip(parts[node].outputs, found, strict=True))
+            found = _PRUNED[node.op](node, operands, parts[node])
+            by_position = dict(zip(parts[node].positions, found, strict=True))
             new[node] = ir.PACK(*(by_position.get(i, found[0]) for i in range(len(node.members))))
         else:
             new[node] = ir.rebuild(node, operands)
@@ -51,9 +53,13 @@ def _needed(node: Node, wanted: set[int], finish: Finish) -> _Needed:
     variables, every = node.params.body.opened()
     if node.op is ir.CALL:
         finished = finish([every[position] for position in sorted(wanted)])
-        outputs = ir.outlined(node.params.name, finished, variables, is_finished=True)
+        outputs = ir.outlined_like(node, finished, variables, is_finished=True)
         used = set(ir.topological(outputs))
-        return _Needed(variables, dict(zip(sorted(wanted), outputs, strict=True)), used)
+        return _Needed(variables, sorted(wanted), outputs, used)
+    if node.op is ir.SWITCH:
+        branches = node.params.body.split(every)
+        outputs = [y for each in branches for y in finish([each[i] for i in sorted(wanted)])]
+        return _Needed(variables, sorted(wanted), outputs, {variables[0], *ir.topological(outputs)})
     carries, positions = variables[: node.params.body.carries], list[int]()
     while more := (wanted | ({0} if node.params.spec.predicated else set())).difference(positions):
         positions = sorted({*positions, *more})
@@ -61,12 +67,19 @@ def _needed(node: Node, wanted: set[int], finish: Finish) -> _Needed:
         used = set(ir.topological(outputs))
         wanted = {position for position, carry in enumerate(carries) if carry in used}
     used |= {carries[i] for i in positions if i < len(carries)}
-    return _Needed(variables, dict(zip(positions, outputs, strict=True)), used)
+    return _Needed(variables, positions, outputs, used)
 
 
 def _pruned_call(node: Node, operands: list[Node], part: _Needed) -> list[Node]:
     values = dict(zip(part.variables, operands, strict=True))
-    return [ir.inherit_origin(y, node) for y in ir.substitute([*part.outputs.values()], values)]
+    return [ir.inherit_origin(y, node) for y in ir.substitute(part.outputs, values)]
+
+
+def _pruned_switch(node: Node, operands: list[Node], part: _Needed) -> list[Node]:
+    bind = {x: value for x, value in zip(part.variables, operands, strict=True) if x in part.used}
+    branches = node.params.body.split(part.outputs)
+    found = ir.switch(operands[0], branches, bind, part.used - {*bind}, is_finished=True)
+    return [ir.inherit_origin(y, node) for y in found]
 
 
 def _pruned_loop(node: Node, operands: list[Node], part: _Needed) -> list[Node]:
@@ -76,10 +89,17 @@ def _pruned_loop(node: Node, operands: list[Node], part: _Needed) -> list[Node]:
 
     def step(states: list[Node], slices: list[Node]) -> tuple[list[Node], list[Node]]:
         values = dict(zip((*carries, *xs), (*states, *slices), strict=True)) | stand_ins
-        results = ir.substitute(list(part.outputs.values()), values)
+        results = ir.substitute(part.outputs, values)
         return results[: len(carries)], results[len(carries) :]
 
     bind = {stand_ins[x]: value for x, value in constants.items()}
     operands_by_role = list(carries.values()), list(xs.values())
     last, ys = ir.loop(node.params.spec, step, *operands_by_role, bind, is_finished=True)
     return [*last, *ys]
+
+
+_PRUNED: dict[ir.Primitive, Callable[[Node, list[Node], _Needed], list[Node]]] = {
+    ir.LOOP: _pruned_loop,
+    ir.CALL: _pruned_call,
+    ir.SWITCH: _pruned_switch,
+}

@@ -29,12 +29,17 @@ def unroll_small_axes(outputs: Sequence[Node], is_loop_body: bool) -> list[Node]
     order = ir.topological(outputs)
     limits = _family_sizes(order, is_loop_body)
     budget = max(STATEMENTS, _statements(order))
+    # Pieces of these would only be put together again, and the whole array copied at every step.
+    changed = ir.changed_arrays(order)
+    whole = ir.views_of(order, changed).keys() - ir.read_directly(order, outputs) if changed else ()
     for limit in sorted({1, *limits.values()}, reverse=True):
         axes = {
             node: tuple(
                 axis
                 for axis, size in enumerate(node.shape)
-                if not node.members and (size == 1 or limits.get((node, axis), math.inf) <= limit)
+                if not node.members
+                and node not in whole
+                and (size == 1 or limits.get((node, axis), math.inf) <= limit)
             )
             for node in order
         }

@@ -12,7 +12,8 @@ import sympy
 from graphc import ir, simplify
 from graphc.api.staging import to_tree
 from graphc.ir import Node
-from graphc_runtime.dtypes import BOOL, CARRIERS, is_integer
+from graphc.simplify.predication import as_selects
+from graphc_runtime.dtypes import BOOL, CARRIERS, INT64, is_integer
 from graphc_runtime.errors import ShapeError, UnsupportedError
 
 Function = Callable[..., Any]
@@ -112,14 +113,10 @@ def _plainer(node: Node) -> Node | None:
         return ir.PACK(*ir.rewrite(node.params.body.at(node.operands), _plainer))
     if node.op is ir.CLOSED_FORM:
         return _without_guards(node)
-    if node.op is ir.LOOP and node.params.spec.is_branch:
-        body, guard = node.params.body, node.operands[0]
-        outputs = ir.rewrite(body.at(node.operands), _plainer)
-        carries = [
-            ir.SELECT(ir.broadcast(guard, new.shape, range(guard.ndim)), new, old)
-            for new, old in zip(outputs[: body.carries], node.operands, strict=False)
-        ]
-        return ir.PACK(*carries, *(ir.stack([y], 0) for y in outputs[body.carries :]))
+    if node.op is ir.SWITCH:
+        return ir.PACK(*ir.rewrite(as_selects(node), _plainer))
+    if node.op is ir.UPDATE:
+        return _plain_update(node)
     is_masked = node.op is ir.CONTRACTION and node.params.factors
     return node.op.apply(node.operands, node.params._replace(factors=())) if is_masked else None
 
@@ -231,6 +228,15 @@ def _reduced(node: Node, op: ir.Reduction, x: Any) -> Any:
     for index in np.ndindex(result.shape):
         result[index] = join(*np.ravel(rows[index]))
     return result
+
+
+def _plain_update(node: Node) -> Node:
+    x, patch = node.operands[0], ir.Patch.of(node)
+    new = patch.spread(x.shape)
+    if node.params.adds:
+        return ir.ADD(x, new)
+    hits = patch.writing(ir.full(1, INT64, patch.values.shape)).spread(x.shape)
+    return ir.SELECT(ir.equals(hits, 0), x, new)
 
 
 def _generic(node: Node, operands: list[Any]) -> Any:

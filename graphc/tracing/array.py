@@ -1,4 +1,4 @@
-"""`Array`, the handle by which users hold a node, and what its `shape`, `at` and `flat` give.
+"""`Array`, the handle by which users hold a node, and what its `shape` and `flat` give.
 
 It joins a `Tracer` with indexing, assignment and Python's arithmetic. Operators, methods and
 NumPy's protocols only find the library's function of the same name.
@@ -6,12 +6,10 @@ NumPy's protocols only find the library's function of the same name.
 
 from __future__ import annotations
 
-import copy
 import importlib
 import numbers
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
@@ -20,6 +18,7 @@ import numpy as np
 from graphc import ir
 from graphc.ir import Node
 from graphc.tracing.assignment import assign, write_at
+from graphc.tracing.at import At
 from graphc.tracing.conditions import assume
 from graphc.tracing.context import is_tracing
 from graphc.tracing.indexing import gather, locate, view_at
@@ -125,8 +124,8 @@ class Array(Tracer):
 
     @property
     def at(self) -> Any:
-        """`x.at[key].set(value)` and `x.at[key].add(value)` give an updated copy."""
-        return At(self)
+        """`x.at[key].set(value)`, `.add(value)` and their kin give an updated copy."""
+        return At(self, Array)
 
     @property
     def flat(self) -> Any:
@@ -412,30 +411,6 @@ class _SizeComparison(Array):
 
 def user_size(size: Size) -> Any:
     return size if isinstance(size, int) else NamedSize(size)
-
-
-@dataclass(frozen=True, eq=False)
-class At:
-    """`x.at[key]`, whose methods give an updated copy and leave `x` alone."""
-
-    array: Array
-    key: Any = ...
-
-    def __getitem__(self, key: Any) -> At:
-        return At(self.array, key)
-
-    def set(self, value: Any) -> Array:
-        """With `value` at the key. Where an index repeats, its last value stays."""
-        return self._updated(value, adds=False)
-
-    def add(self, value: Any) -> Array:
-        """With `value` added at the key, once for each time that an index occurs."""
-        return self._updated(value, adds=True)
-
-    def _updated(self, value: Any, adds: bool) -> Array:
-        result = Array(self.array._node) if is_weak(self.array) else copy.copy(self.array)
-        assign(result, self.key, value, adds)
-        return result
 
 
 class Flat:

@@ -13,6 +13,8 @@ from graphc_runtime.errors import TracingError
 # How many traces enclose the running code.
 DEPTH: ContextVar[int] = ContextVar("depth", default=0)
 _COUNTED_EVERY = 2**14
+# Whether the running code is the step of a loop.
+IN_LOOP: ContextVar[bool] = ContextVar("in_loop", default=False)
 
 
 @dataclass

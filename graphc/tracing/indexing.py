@@ -4,7 +4,8 @@ Bounds on a named axis cannot be clamped while the graph is built. They are take
 it, and `ir` records that as an assumption to check at each call.
 """
 
-from typing import Any, NamedTuple, TypeVar
+import functools
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from graphc.ir import Node
 from graphc.tracing.conditions import is_collecting
 from graphc.tracing.operands import (
     broadcast_together,
+    expand,
     holds_array,
     move_axes,
     to_node,
@@ -27,6 +29,7 @@ from graphc_runtime.signature import index_error
 from graphc_runtime.sizes import Polynomial, Shape, Size
 
 T = TypeVar("T", bound=Tracer)
+Mode = Literal["raise", "clip", "drop"]  # what becomes of an index that is out of range
 
 
 class Key(NamedTuple):
@@ -36,6 +39,7 @@ class Key(NamedTuple):
     arrays: dict[int, Node]  # of one shape, and in range
     stays_in_place: bool  # whether the arrays' axes replace those they index, or go first
     mask: tuple[int, Node] | None  # one that is known only at run time, and its first axis
+    inside: Node  # of the arrays' shape: false where an index was out of range, and is dropped
 
     @property
     def first_axis(self) -> int:
@@ -100,15 +104,24 @@ def _axes_taken(entry: Any) -> int:
     return 0 if entry is None or entry is ... else entry.ndim if is_mask(entry) else 1
 
 
-def locate(shape: Shape, dtype: DType, key: Any, takes_traced_mask: bool = False) -> Key:
+def locate(
+    shape: Shape, dtype: DType, key: Any, takes_traced_mask: bool = False, mode: Mode = "raise"
+) -> Key:
     """What `key` means for an array of this type."""
     entries = [to_entry(x, takes_traced_mask) for x in (key if isinstance(key, tuple) else (key,))]
     spans: list[Span] = []
     picks: list[Span] = []
     arrays: dict[int, Node] = {}
     masks: list[tuple[int, Node]] = []
+    insides = [ir.full(True, BOOL, ())]
     axis = 0
     for entry in _without_ellipsis(entries, shape, dtype):
+        if (
+            mode != "raise"
+            and isinstance(entry, int | Polynomial)
+            and _may_miss(entry, shape[axis])
+        ):
+            entry = ir.size_value(entry)
         if entry is None:
             spans.append(Span(NEW))
         elif isinstance(entry, slice):
@@ -128,13 +141,20 @@ def locate(shape: Shape, dtype: DType, key: Any, takes_traced_mask: bool = False
             else:
                 lists = np.atleast_1d(entry).nonzero() if is_mask(entry) else [entry]
                 for indices, span in zip(lists, taken or [Span(NEW)], strict=True):
-                    arrays[len(spans)] = _checked(indices, span.length)
+                    if mode == "raise":
+                        arrays[len(spans)] = _checked(indices, span.length)
+                    else:
+                        arrays[len(spans)], inside = _clipped(indices, span.length)
+                        insides += [inside] * (mode == "drop")
                     spans.append(span)
         axis += _axes_taken(entry)
     if masks and len(masks) + len(arrays) > 1:
         raise _unknown_count(masks[0][1])
     selection, mask = Selection(tuple(spans), tuple(picks)), masks[0] if masks else None
-    return Key(selection, _of_one_shape(arrays), _are_adjacent(entries), mask)
+    arrays = _of_one_shape(arrays)
+    picked = next((x.shape for x in arrays.values()), ())
+    inside = functools.reduce(ir.AND, (expand(x, picked, "index") for x in insides))
+    return Key(selection, arrays, _are_adjacent(entries), mask, inside)
 
 
 def _without_ellipsis(entries: list[Any], shape: Shape, dtype: DType) -> list[Any]:
@@ -168,11 +188,14 @@ def view_at(kind: type[T], array: Tracer, key: Key) -> T:
     return view
 
 
-def gather(x: Node, key: Key) -> Node:
-    """What the key's arrays select from the node of that view."""
+def gather(x: Node, key: Key, filler: Node | None = None) -> Node:
+    """What the key's arrays select from the node of that view, with `filler` for those dropped."""
     indices = list(key.arrays.values())
     picked = ir.gather(move_axes(x, key.arrays, range(len(indices))), indices)
     first, count = key.first_axis, indices[0].ndim
+    if filler:
+        inside = ir.broadcast(key.inside, picked.shape, range(count))
+        picked = ir.SELECT(inside, picked, ir.broadcast(filler, picked.shape, ()))
     return move_axes(picked, range(count), range(first, first + count))
 
 
@@ -186,6 +209,20 @@ def _checked(indices: Node | Data, size: Size) -> Node:
     if indices.shape == (size,) and (indices == np.arange(size)).all():
         return ir.iota(size)  # which a gather recognises, as in x[arange(n), labels]
     return to_node(np.where(indices < 0, indices + size, indices), "index")
+
+
+def _may_miss(position: Size, size: Size) -> bool:
+    return not (isinstance(position, int) and isinstance(size, int) and -size <= position < size)
+
+
+def _clipped(indices: Node | Data, size: Size) -> tuple[Node, Node]:
+    """The nearest indices that are in range, and where they were so. Negative ones count back."""
+    given = to_node(indices, "index")
+    x = ir.cast(given, INT64)
+    zero, length = ir.zeros_like(x), ir.broadcast(ir.size_value(size), x.shape, ())
+    x = ir.SELECT(ir.LESS(x, zero), length if given.dtype.kind == "u" else ir.ADD(x, length), x)
+    clipped = ir.MAXIMUM(ir.MINIMUM(x, ir.plus(length, -1)), zero)
+    return clipped, ir.EQUAL(clipped, x)
 
 
 def _from_start(position: Size, size: Size) -> Size:

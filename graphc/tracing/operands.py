@@ -237,4 +237,4 @@ def _several(values: Any) -> Any:
 
 def is_known(x: Node) -> bool:
     """Whether `simplify.compute` gives the node's value while the graph is built."""
-    return ir.is_computable([x], set(ir.topological([x])) if IS_EAGER.get() else ())
+    return ir.is_computable([x], set(ir.topological([x])) if IS_EAGER.get() else None)

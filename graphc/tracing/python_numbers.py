@@ -50,8 +50,12 @@ def checked_integer(name: str, result: Node, operands: list[Node]) -> Node:
     is_plain_division = name == "floor_divide" and ir.uniform_value(operands[1]) not in (None, -1)
     if name not in _UNBOUNDED or is_plain_division:
         return checked
+    problem = f"{name}: a Python integer must fit in 64 bits here; make an operand a float"
+    if name in ("add", "subtract"):  # a sum has wrapped if its sign is that of neither term
+        total, a, b = (result, *operands) if name == "add" else (operands[0], result, operands[1])
+        signs = ir.AND(ir.XOR(total, a), ir.XOR(total, b))
+        return ir.fail_if(ir.LESS(signs, ir.zeros_like(signs)), result, problem)
     # A result that has wrapped is off by a multiple of 2**64, and one that has not by a rounding.
     wrapped, *floats = (ir.cast(x, FLOAT64) for x in (checked, *operands))
     error = ir.ABSOLUTE(ir.SUBTRACT(_UNBOUNDED[name](*floats), wrapped))
-    problem = f"{name}: a Python integer must fit in 64 bits here; make an operand a float"
     return ir.fail_if(ir.LESS(ir.full_like(error, 2.0**62), error), checked, problem)

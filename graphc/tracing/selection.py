@@ -108,5 +108,15 @@ class Selection(NamedTuple):
         # A scalar needs no pad, which would also take -0.0 for its own zeros.
         return ir.SELECT(mask, values if core.ndim else ir.broadcast(core, mask.shape, ()), source)
 
+    def lifted(self, patch: ir.Patch, shape: Shape) -> ir.Patch | None:
+        """A patch of the view, as one of a source of this shape."""
+        if 0 in self.shape or any(span.axis == NEW for span in self.spans):
+            return None
+        patch = patch.moved([span.axis for span in self.spans], len(shape))
+        for axis, start, length, step in self._by_axis():
+            if (start, length, step) != (0, shape[axis], 1):
+                patch = patch.within(ir.Window(axis, start, length, 1 if length == 1 else step))
+        return patch
+
     def _by_axis(self) -> list[Span]:
         return sorted(span for span in (*self.spans, *self.picks) if span.axis != NEW)

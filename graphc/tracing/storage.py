@@ -1,7 +1,9 @@
 """What an Array and its views share, and how it takes many small writes without copying.
 
 A write at fixed indices builds no array. It cuts the contents into a patchwork of nodes, which
-later reads and writes see through. The patches are concatenated when many are needed at once.
+later reads and writes see through. The pieces are concatenated when many are needed at once. In a
+loop that would copy the array at every step, so there a small write is an `update`, as one at a
+traced index always is.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.tracing.context import DEPTH
+from graphc.tracing.context import DEPTH, IN_LOOP
 from graphc.tracing.selection import Box, Selection
 from graphc_runtime.errors import UnsupportedError, user_line
 
@@ -30,6 +32,7 @@ class Patchwork(NamedTuple):
 
 
 Contents: TypeAlias = Node | Patchwork
+Change = Callable[[Node], Node | ir.Patch]  # of some elements: their new values, or a patch of them
 
 
 class Storage:
@@ -64,7 +67,7 @@ class Storage:
             self.contents = _patch(self.contents, box, block)
         return inner.read(block)
 
-    def update(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
+    def update(self, selection: Selection, change: Change, name: str) -> None:
         """Replace the selected elements by a function of them."""
         if self.may_alias:
             raise UnsupportedError(
@@ -78,9 +81,32 @@ class Storage:
             )
         box, inner = selection.boxed(self.shape)
         block = _join(_crop(self.contents, box))
-        block = inner.written(block, change(inner.read(block)))
-        self.contents = _patch(self.contents, box, ir.set_origin(block, user_line()))
+        old = inner.read(block)
+        new = change(old)
+        if patch := self._as_patch(selection, old, new):
+            patch = patch._replace(values=self._noted(patch.values))
+            self.contents = ir.set_origin(patch.on(_join(self.contents)), user_line())
+        else:
+            block = inner.written(block, self._noted(_applied(new, old)))
+            self.contents = _patch(self.contents, box, ir.set_origin(block, user_line()))
         self.version += 1
+
+    def _noted(self, values: Node) -> Node:
+        """What is stored for values that are written."""
+        return values
+
+    def _as_patch(self, selection: Selection, old: Node, new: Node | ir.Patch) -> ir.Patch | None:
+        """The write as an update of the whole storage, if it is to be one."""
+        if isinstance(new, ir.Patch):
+            return selection.lifted(new, self.shape)
+        x = self.contents
+        if not (IN_LOOP.get() and isinstance(x, Node)) or ir.uniform_value(x) is not None:
+            return None
+        adds = new.op is ir.ADD and old in new.operands
+        values = new.operands[new.operands[0] is old] if adds else new
+        patch = selection.lifted(ir.Patch.whole(values, adds), self.shape)
+        fits = patch and patch.is_small_in(self.shape) and len(ir.lineage(x)) <= MOST_PATCHES
+        return patch if fits else None
 
 
 class IndexedStorage(Storage):
@@ -100,9 +126,14 @@ class IndexedStorage(Storage):
     contents: Any = property(lambda self: self._get())
     version: Any = property(lambda self: self._owner.version)
 
-    def update(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
-        old = self._get()
-        self._set(selection.written(old, change(selection.read(old))))
+    def update(self, selection: Selection, change: Change, name: str) -> None:
+        whole = self._get()
+        old = selection.read(whole)
+        self._set(selection.written(whole, _applied(change(old), old)))
+
+
+def _applied(new: Node | ir.Patch, old: Node) -> Node:
+    return new.on(old) if isinstance(new, ir.Patch) else new
 
 
 def _count(contents: Contents) -> int:

@@ -5,7 +5,6 @@ Promotion, indexing and assignment need no more than this, so they lie between i
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, Self
 
 from graphc import ir
@@ -13,7 +12,7 @@ from graphc.ir import Node
 from graphc.tracing.conditions import assume
 from graphc.tracing.context import count_node
 from graphc.tracing.selection import Selection
-from graphc.tracing.storage import Storage
+from graphc.tracing.storage import Change, Storage
 from graphc_runtime.dtypes import DType, type_text
 from graphc_runtime.errors import user_line
 from graphc_runtime.sizes import Polynomial, Shape
@@ -58,7 +57,7 @@ class Tracer:
         view._latest = (base._storage.version, located(node)) if node else None
         return view
 
-    def _write(self, selection: Selection, change: Callable[[Node], Node], name: str) -> None:
+    def _write(self, selection: Selection, change: Change, name: str) -> None:
         self._storage.update(self._within_storage(selection), change, name)
 
     def _within_storage(self, selection: Selection) -> Selection:

@@ -13,7 +13,17 @@ import numpy as np
 
 from graphc_runtime import container, openblas, sizes
 from graphc_runtime.container import Attachments
-from graphc_runtime.cuda.plan import Clear, Invoke, Item, JoinLaunch, Launch, Plan, Pointer, Repeat
+from graphc_runtime.cuda.plan import (
+    Choose,
+    Clear,
+    Invoke,
+    Item,
+    JoinLaunch,
+    Launch,
+    Plan,
+    Pointer,
+    Repeat,
+)
 from graphc_runtime.descriptions import describe, structure_from
 from graphc_runtime.dtypes import CARRIERS, DTYPES, Data
 from graphc_runtime.errors import FormatError, Origin
@@ -251,12 +261,23 @@ def _launch(data: Any) -> Launch:
     )
 
 
+def _pointer_data(pointer: Pointer) -> Any:
+    return [pointer.array, *map(_size_data, pointer[1:])]
+
+
+def _pointer(data: Any) -> Pointer:
+    return Pointer(data[0], *map(_size, data[1:]))
+
+
 def _step_data(step: Item) -> Any:
     if isinstance(step, int):
         return step
     if isinstance(step, Invoke):
-        pointers = [[x.array, *map(_size_data, x[1:])] for x in step.pointers]
+        pointers = list(map(_pointer_data, step.pointers))
         return {"function": step.function, "first": step.first, "pointers": pointers}
+    if isinstance(step, Choose):
+        cases = [list(map(_step_data, case)) for case in step.cases]
+        return {"number": _pointer_data(step.number), "cases": cases}
     counts = step.length, step.flags, step.flag_count
     return [*map(_size_data, counts), list(map(_step_data, step.body))]
 
@@ -264,8 +285,9 @@ def _step_data(step: Item) -> Any:
 def _step(data: Any) -> Item:
     if isinstance(data, int):
         return data
+    if "cases" in data:
+        return Choose(_pointer(data["number"]), tuple(tuple(map(_step, x)) for x in data["cases"]))
     if isinstance(data, dict):
-        pointers = tuple(Pointer(x, *map(_size, counts)) for x, *counts in data["pointers"])
-        return Invoke(data["function"], data["first"], pointers)
+        return Invoke(data["function"], data["first"], tuple(map(_pointer, data["pointers"])))
     length, flags, flag_count, body = data
     return Repeat(_size(length), _size(flags), _size(flag_count), tuple(map(_step, body)))

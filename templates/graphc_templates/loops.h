@@ -14,7 +14,7 @@
         __VA_ARGS__ \
     }
 
-/* The body is compiled twice: for where all that it reads is `inside`, and for the edges. */
+/* The body is compiled twice: for the `inside`, where no read needs a test, and for the edges. */
 #define FOR_INNER_VECTORS(i, start, stop, width, inside, ...) \
     for (int64_t i = start; i < (stop); i += width) { \
         for (const int lanes = width, at_edge = 0; i + lanes <= (stop) && inside; i += lanes) \
@@ -25,6 +25,10 @@
 
 INLINE int fits(int64_t position, int lanes, int64_t length) {
     return position >= 0 && position + lanes <= length;
+}
+
+INLINE int misses(int64_t position, int lanes, int64_t length) {
+    return position >= length || position + lanes <= 0;
 }
 
 /* The lanes that lie within some arrays. Away from their edges, nothing needs to be tested. */
@@ -48,6 +52,11 @@ INLINE Span if_within(Span span, int64_t position, int64_t length) {
     return !span.at_edge || fits(position, 1, length) ? span : (Span){0, 0, 1};
 }
 
+/* For an array that is met only at the edges. */
+INLINE Span rarely(Span span) {
+    return span.at_edge ? span : (Span){0, 0, 1};
+}
+
 #define LANE_NUMBER(lane, unused) lane
 
 INLINE $I lane_numbers_$I(void) {
@@ -67,6 +76,6 @@ INLINE $V live_$V($V x, int lanes, $T filler) {
 /* `x` with zero in the lanes outside the span. */
 INLINE $V inside_$V($V x, Span span) {
     if (!span.at_edge) return x;
-    int first = (int)least(span.first, $LANES), end = (int)-least(-span.end, 0);
+    $S first = ($S)least(span.first, $LANES), end = ($S)-least(-span.end, 0);
     return ($V)(($M)x & ($M)(lane_numbers_$M() >= first) & ($M)(lane_numbers_$M() < end));
 }

@@ -54,26 +54,46 @@ ROUTINE $V load_edge_$V(const $T *array, int64_t offset, int64_t stride, int64_t
     return x;
 }
 
-INLINE $V load_inside_$V(const $T *array, int64_t offset, int64_t stride, Span span) {
-    if (span.at_edge) return load_edge_$V(array, offset, stride, span.first, span.end);
-    if (stride == 1) return load_$V(array + offset, (int)span.end);
-    return load_strided_$V(array + offset, stride, (int)span.end);
+/* Whether a whole vector lies in an array. At the end of a row it may run on into the next. */
+INLINE int is_whole(int64_t count, int64_t offset, int64_t stride, int lanes) {
+    return __builtin_expect(stride == 1 && fits(offset, lanes, count), 1);
+}
+
+INLINE $V load_inside_$V(const $T *array, int64_t count, int64_t offset, int64_t stride, Span span) {
+    if (!span.at_edge && stride == 1) return load_$V(array + offset, (int)span.end);
+    if (!span.at_edge) return load_strided_$V(array + offset, stride, (int)span.end);
+    if (__builtin_constant_p(span.end) && span.end == 0) return ($V){0};
+    if (is_whole(count, offset, stride, $LANES)) return inside_$V(load_$V(array + offset, $LANES), span);
+    return load_edge_$V(array, offset, stride, span.first, span.end);
 }
 
 typedef uint8_t flags_$I __attribute__((vector_size($LANES), aligned(1), may_alias));
+
+typedef char sixteen_bytes __attribute__((vector_size(16)));
 
 /* Each lane tests its own byte of a word, which is quicker than moving single bytes to lanes. */
 #define WORD_OF_LANE(lane, words) words[lane / 4]
 
 #define BYTE_OF_LANE(lane, unused) (int32_t)(255u << lane % 4 * 8)
 
+#define SPREAD_BYTES_i32v __builtin_ia32_pmovzxbd256
+
+#define SPREAD_BYTES_i64v __builtin_ia32_pmovzxbq256
+
 /* Booleans are bytes in memory and masks in registers. */
 INLINE $I load_flags_$I(const uint8_t *from, int64_t stride, int lanes) {
     $I x = {0};
     if (stride == 1 && lanes == $LANES) {
+#if X86_BITS == 256
+        typedef int64_t two_words __attribute__((vector_size(16)));
+        int64_t bytes = 0;
+        memcpy(&bytes, from, $LANES);
+        return ($I)(($I)SPREAD_BYTES_$I((sixteen_bytes)(two_words){bytes, 0}) > 0);
+#else
         int32_t words[($LANES + 3) / 4] = {0};
         memcpy(words, from, $LANES);
         x = ($I){EACH_$LANES(WORD_OF_LANE, words)} & ($I){EACH_$LANES(BYTE_OF_LANE, 0)};
+#endif
     } else {
         for (int lane = 0; lane < lanes; lane++) x[lane] = from[lane * stride];
     }
@@ -81,15 +101,33 @@ INLINE $I load_flags_$I(const uint8_t *from, int64_t stride, int lanes) {
 }
 
 INLINE void store_flags_$I(uint8_t *to, int64_t stride, int lanes, $I mask) {
-    if (stride == 1 && lanes == $LANES) *(flags_$I *)to = __builtin_convertvector(mask & 1, flags_$I);
-    else for (int lane = 0; lane < lanes; lane++) to[lane * stride] = mask[lane] & 1;
+    if (stride != 1 || lanes != $LANES) {
+        for (int lane = 0; lane < lanes; lane++) to[lane * stride] = mask[lane] & 1;
+        return;
+    }
+#if X86_BITS == 256 /* GCC 12's own conversion takes the lanes one by one */
+    /* A bit for each lane is copied to every byte, and each byte keeps its own. */
+    uint64_t bits = sizeof($T) == 4 ? __builtin_ia32_movmskps256((f32v)mask)
+                                    : __builtin_ia32_movmskpd256((f64v)mask);
+    uint64_t own = bits * 0x0101010101010101u & 0x8040201008040201u;
+    uint64_t bytes = (own + 0x7f7f7f7f7f7f7f7fu) >> 7 & 0x0101010101010101u;
+    memcpy(to, &bytes, $LANES);
+#else
+    *(flags_$I *)to = __builtin_convertvector(mask & 1, flags_$I);
+#endif
 }
 
-INLINE $I load_inside_flags_$I(const uint8_t *array, int64_t offset, int64_t stride, Span span) {
-    if (!span.at_edge) return load_flags_$I(array + offset, stride, (int)span.end);
+ROUTINE $I load_edge_flags_$I(const uint8_t *array, int64_t offset, int64_t stride, int64_t first, int64_t end) {
     $I x = {0};
-    for (int64_t lane = span.first; lane < span.end; lane++) x[lane] = array[offset + lane * stride];
+    for (int64_t lane = first; lane < end; lane++) x[lane] = array[offset + lane * stride];
     return ($I)(x != 0);
+}
+
+INLINE $I load_inside_flags_$I(const uint8_t *array, int64_t count, int64_t offset, int64_t stride, Span span) {
+    if (!span.at_edge) return load_flags_$I(array + offset, stride, (int)span.end);
+    if (__builtin_constant_p(span.end) && span.end == 0) return ($I){0};
+    if (is_whole(count, offset, stride, $LANES)) return inside_$I(load_flags_$I(array + offset, 1, $LANES), span);
+    return load_edge_flags_$I(array, offset, stride, span.first, span.end);
 }
 
 #define GATHER_LANE(lane, from, stride, shift, lanes) \
@@ -97,6 +135,22 @@ INLINE $I load_inside_flags_$I(const uint8_t *array, int64_t offset, int64_t str
 
 INLINE $V gather_$V(const $T *from, int64_t stride, i64v shift, int lanes) {
     return ($V){EACH_LANES64(GATHER_LANE, from, stride, shift, lanes)};
+}
+
+INLINE i64v gather_flags_i64v(const uint8_t *from, int64_t stride, i64v shift, int lanes) {
+    return (i64v)((i64v){EACH_LANES64(GATHER_LANE, from, stride, shift, lanes)} != 0);
+}
+
+#define SCATTER(to, stride, shift, lanes, when, x) \
+    _Pragma("GCC unroll 8") for (int lane = 0; lane < LANES64; lane++) \
+        if (lane < lanes && when[lane]) to[lane * stride + shift[lane]] = x[lane]
+
+INLINE void scatter_$V($T *to, int64_t stride, i64v shift, int lanes, i64v when, $V x) {
+    SCATTER(to, stride, shift, lanes, when, x);
+}
+
+INLINE void scatter_flags_i64v(uint8_t *to, int64_t stride, i64v shift, int lanes, i64v when, i64v x) {
+    SCATTER(to, stride, shift, lanes, when, x) & 1;
 }
 
 /* Lane after lane, since several may have the same index. */

@@ -73,8 +73,9 @@ INLINE void store_strided_$N($T *to, int64_t stride, int lanes, i32v x) {
 
 #define store_$N(to, lanes, x) store_strided_$N(to, 1, lanes, x)
 
-INLINE i32v load_inside_$N(const $T *array, int64_t offset, int64_t stride, Span span) {
+INLINE i32v load_inside_$N(const $T *array, int64_t count, int64_t offset, int64_t stride, Span span) {
     if (!span.at_edge) return load_strided_$N(array + offset, stride, (int)span.end);
+    if (is_whole(count, offset, stride, LANES32)) return inside_i32v(load_$N(array + offset, LANES32), span);
     i32v x = {0};
     for (int64_t lane = span.first; lane < span.end; lane++) x[lane] = array[offset + lane * stride];
     return x;
@@ -82,4 +83,8 @@ INLINE i32v load_inside_$N(const $T *array, int64_t offset, int64_t stride, Span
 
 INLINE i32v gather_$N(const $T *from, int64_t stride, i64v shift, int lanes) {
     return (i32v){EACH_LANES64(GATHER_LANE, from, stride, shift, lanes)};
+}
+
+INLINE void scatter_$N($T *to, int64_t stride, i64v shift, int lanes, i64v when, i32v x) {
+    SCATTER(to, stride, shift, lanes, when, x);
 }

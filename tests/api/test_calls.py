@@ -54,10 +54,10 @@ def test_a_step_is_lowered_once():
 def test_a_step_is_derived_once(monkeypatch):
     visits, tangent_of = [], forward.tangent_of
     monkeypatch.setattr(forward, "tangent_of", lambda x, *a: visits.append(x) or tangent_of(x, *a))
-    rules, derived = [], calls._derived
+    rules, derived = [], calls.derived
     monkeypatch.setattr(
         calls,
-        "_derived",
+        "derived",
         lambda key, rule, *a: derived(key, lambda *b: rules.append(key[0]) or rule(*b), *a),
     )
     x, f = sample(50), repeated(gc.jit(advance))
@@ -290,3 +290,40 @@ def test_it_is_saved_pickled_and_searched_for_a_nan(tmp_path):
         same(twin(x), np.sqrt([250.0]))
     with pytest.raises(gc.NaNError, match="sqrt"):
         gc.jit(f, "numpy", find_nan=True)(x / 2)
+
+
+def test_a_tangent_keeps_its_own_mask_through_a_call():
+    step = gc.jit(lambda x: np.sin(x[np.array([2, 0, 2])]))
+
+    def f(z):
+        return repeated(step, 40)(np.sqrt(z[:3])).sum() + z[3]
+
+    curvature = gc.hessian(f)(np.array([1.0, 2, 0, 1]))
+    curvature[2, 2] = 0  # the only one that the infinite slope of the root reaches
+    same(curvature, np.zeros((4, 4)))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize("inside", ["exp", "quotient", "scan"])
+def test_a_logistic_that_a_body_cuts_in_two_levels_off(inside, mode):
+    exp, quotient = np.exp, lambda e: 1 / (1 + e)
+    if inside == "scan":
+        exp = lambda v: gc.scan(lambda c, _: (np.exp(c), None), v, length=1)[0]  # noqa: E731
+    exp, quotient = (
+        gc.jit(f) if name == inside else f for name, f in [("exp", exp), ("quotient", quotient)]
+    )
+
+    def f(x):
+        return sum(quotient(exp(x + k)).sum() for k in range(40))
+
+    want = -(1 / (2 + 2 * np.cosh(1 + np.arange(40)))).sum()
+    same(gc.grad(f, mode=mode)(np.array([1.0, 800.0])), [want, 0])
+
+
+def test_one_result_that_levels_off_leaves_the_others_alone():
+    step = gc.jit(lambda v: (np.exp(v), np.sin(v)))
+
+    def f(v):
+        return sum(a + np.tanh(b) for a, b in (step(v + k) for k in range(40)))
+
+    assert gc.grad(f)(800.0) == np.inf

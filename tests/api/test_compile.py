@@ -85,7 +85,7 @@ def test_the_namespace_holds_no_internals():
     own = {"adjoint", "constant", "tangent", "variable", "Array", "Compiled", "tree_map", "nn"}
     own |= {"jit", "grad", "value_and_grad", "jvp", "vjp", "jacobian", "hessian", "vmap"}
     own |= {"stop_gradient", "DeviceArray", "to_device", "hvp", "laplacian", "taylor"}
-    own |= {"scan", "cond", "while_loop", "debug_print"}
+    own |= {"scan", "cond", "while_loop", "fori_loop", "switch", "checkpoint", "debug_print"}
     own |= {"special", "custom_jvp", "from_sympy", "to_sympy"}
     own |= {"Components", "ravel_tree", "optim"}
     others = {name for name in gc.__all__ if not (hasattr(np, name) or name.endswith("Error"))}

@@ -15,6 +15,8 @@ from random_graphs.programs import Input, Program
 from random_graphs.runs import check, check_seed, draw, named
 
 NUMPY = named("numpy")
+MAKERS = {"cofactors": "linalg.det", "integer_power": "power", "unset": "while_loop"}
+MAKERS |= dict.fromkeys(["symmetric", "with_trace"], "layer_hessian")
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -29,7 +31,7 @@ def test_the_programs_reach_every_primitive():
     for program in (program for seed in range(30) for program in draw(seed, 100)):
         # To save time, only those that use something new are derived.
         used = set(re.findall(r"xp\.[\w.]+|[-~^&|%<>=!*/]+", program.body))
-        wanted = ("xp.linalg.det" if op is ir.COFACTORS else f"xp.{op.name}" for op in missing)
+        wanted = (f"xp.{MAKERS.get(op.name, op.name)}" for op in missing)
         if words >= used and used.isdisjoint(wanted):
             continue
         words |= used

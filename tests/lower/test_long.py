@@ -133,9 +133,8 @@ def test_a_tall_tower_that_grows_slowly_is_built():
     [
         lambda f, x: gc.scan(lambda s, _: (f(s), None), x, length=2)[0],
         lambda f, x: gc.while_loop(lambda s: s < 3, lambda s: f(s) + 1, x),
-        lambda f, x: gc.cond(x > 0, f, np.cos, x),
     ],
-    ids=["scan", "while_loop", "cond"],
+    ids=["scan", "while_loop"],
 )
 def test_too_deep_a_nest_is_refused_before_it_is_derived(nest):
     def f(x, depth=9):

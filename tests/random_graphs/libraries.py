@@ -18,6 +18,14 @@ class Graphc:
         return x.at[key].add(values)
 
     @staticmethod
+    def get_at(x, axis, index, mode):
+        return x.at[(*[slice(None)] * axis, index)].get(mode=mode, fill_value=0.5)
+
+    @staticmethod
+    def update_at(x, axis, index, mode, method, values):
+        return getattr(x.at[(*[slice(None)] * axis, index)], method)(values, mode=mode)
+
+    @staticmethod
     def solve_lower(a, b):
         return gc.linalg.solve_triangular(a, b, lower=True)
 
@@ -96,6 +104,24 @@ class NumPy:
         return result
 
     @staticmethod
+    def get_at(x, axis, index, mode):
+        rows, places = np.moveaxis(x, axis, 0), np.atleast_1d(index)
+        outside = rows[-1] if mode == "clip" else np.full_like(rows[0], 0.5)
+        found = np.stack([rows[i] if i < len(rows) else outside for i in places], axis)
+        return found if np.ndim(index) else found.squeeze(axis)
+
+    @staticmethod
+    def update_at(x, axis, index, mode, method, values):
+        joins = {"set": lambda _, new: new, "max": np.maximum, "min": np.minimum}
+        result, join = np.array(x), joins.get(method) or getattr(np, method)
+        rows, values = np.moveaxis(result, axis, 0), np.asarray(values)
+        given = np.moveaxis(values, axis, 0) if np.ndim(index) else [values]
+        for i, new in zip(np.atleast_1d(index), given, strict=True):
+            if (i := min(i, len(rows) - 1) if mode == "clip" else i) < len(rows):
+                rows[i] = join(rows[i], new)
+        return result
+
+    @staticmethod
     def solve_lower(a, b):
         return np.linalg.solve(np.tril(a), b)
 
@@ -119,6 +145,18 @@ class NumPy:
     def cond(condition, if_true, if_false, x):
         return if_true(x) if condition else if_false(x)
 
+    checkpoint = called
+
+    @staticmethod
+    def switch(index, branches, *operands):
+        return branches[np.clip(index, 0, len(branches) - 1)](*operands)
+
+    @staticmethod
+    def fori_loop(lower, upper, step, state):
+        for i in range(lower, upper):
+            state = step(i, state)
+        return state
+
     @staticmethod
     def while_loop(goes_on, step, state):
         while goes_on(state):
@@ -126,7 +164,7 @@ class NumPy:
         return state
 
     @staticmethod
-    def scan(step, carry, rows, reverse):
+    def scan(step, carry, rows, reverse, unroll=1):
         if not len(rows):
             return carry, _none_like(step(carry, _example(rows))[1])
         results = []

@@ -10,6 +10,7 @@ import re
 from hypothesis import strategies
 
 from random_graphs.programs import ROWS, WIDTHS, Writer, actual
+from random_graphs.updates import updates
 
 # In these, u is from -1 to 1.
 SMOOTH = """tanh(x) sin(x) sigmoid(x) softplus(x) log_sigmoid(x) square(x) negative(x) cos(x)
@@ -386,6 +387,13 @@ def branch(w, x):
     return f"xp.cond({level} > -0.1, {_sometimes_called(w, first)}, {second}, {x})"
 
 
+def in_place(w, x):
+    if not _can_nest(w, 8) or not w.fits(8 * 600):
+        return None
+    w.bodies += 1
+    return updates(w, w.let(_mean(_real(w, x))))
+
+
 def _sometimes_called(w, function):
     return function if w.made % 3 else f"xp.called({function})"
 
@@ -400,8 +408,9 @@ def vmap(w, x):
 
 LAYOUT = [window, rearrange, join, pad, spread, gather, select, reduce, arithmetic, assign]
 NETWORK = [smooth, arithmetic, layer, layer, reduce, contract, inner_derivative, discard, window]
-CONTROL = [scan, while_loop, branch, vmap, vmap]
+CONTROL = [in_place, scan, while_loop, branch, vmap, vmap]
 OTHERS = [unary, unary, binary, cast, compare, along, scatter, linear_algebra, ramp, stop]
+UPDATES = [in_place, in_place, in_place, vmap, smooth]
 EVERYTHING = [*NETWORK, *LAYOUT, *OTHERS, *CONTROL]
 # Drawing from a few moves at a time makes long runs of related ones, which the passes rewrite.
 THEMES = [
@@ -411,10 +420,11 @@ THEMES = [
     [*OTHERS, arithmetic],
     [*CONTROL, *CONTROL, *EVERYTHING[::2]],
     [*LAYOUT, cast, cast, compare, along, scatter, contract],
+    UPDATES,
     [unary, unary, unary, binary, arithmetic, smooth, reduce],
     EVERYTHING,
 ]
-SLOW_TO_BUILD = (scan, while_loop, branch, linear_algebra, inner_derivative)
+SLOW_TO_BUILD = (in_place, scan, while_loop, branch, linear_algebra, inner_derivative)
 WANTED = [
     (),
     ("reverse",),
@@ -429,8 +439,8 @@ WANTED = [
 
 
 @strategies.composite
-def programs(draw, most_moves=MOST_MOVES, left_out=()):
-    w = Writer(draw, [[move for move in theme if move not in left_out] for theme in THEMES])
+def programs(draw, most_moves=MOST_MOVES, left_out=(), themes=THEMES):
+    w = Writer(draw, [[move for move in theme if move not in left_out] for theme in themes])
     wanted, seed = w.choose(WANTED), w.number(100)
     lengths = [[2, 3, 1, 4]] * 3 if w.sometimes(4) else [ROWS, WIDTHS, WIDTHS]
     shape = []

@@ -16,6 +16,7 @@ from hypothesis.internal.conjecture import engine, providers
 
 import graphc as gc
 from graphc.api import c_target
+from graphc.derive import checkpoints
 from graphc.loops import checker
 from graphc.schedule import lowering
 from graphc.schedule.budget import FINE, FINEST, FusionBudget
@@ -24,7 +25,7 @@ from graphc.simplify import inlining
 from graphc_runtime.toolchain import compiler
 from graphc_runtime.trees import flatten
 from random_graphs.comparison import Case, check_one_value
-from random_graphs.moves import MOST_MOVES, SLOW_TO_BUILD, programs
+from random_graphs.moves import MOST_MOVES, SLOW_TO_BUILD, THEMES, UPDATES, programs
 from standalone import run_standalone
 
 SANITISERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -36,6 +37,8 @@ class Setting(NamedTuple):
     target: str = "c"
     most_moves: int = MOST_MOVES
     left_out: tuple = ()  # moves
+    themes: list = THEMES
+    has_checkpoints: bool = False  # in every loop, with segments of two steps
     is_first_order: bool = False  # both modes, in place of the program's own derivatives
     has_many_readers: bool = False  # of each result, in place of the usual comparisons
     batch: int = 4  # programs in one compiled function
@@ -58,6 +61,8 @@ CHANGES = {
     "cuda": {"target": "cuda"},
     "short": {"most_moves": 3, "batch": 20},
     "plain": {"left_out": SLOW_TO_BUILD},
+    "updates": {"themes": [UPDATES], "most_moves": 2},
+    "checkpoints": {"has_checkpoints": True},
     "first-order": {"is_first_order": True},
     "one-value": {"has_many_readers": True},
     "untiled": {"machine": Cpu(tiling=False)},
@@ -94,7 +99,7 @@ def _explore(seed, count, setting, visit):
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(programs(setting.most_moves, setting.left_out))
+    @hypothesis.given(programs(setting.most_moves, setting.left_out, setting.themes))
     def holds_for(program):
         visit(program)
 
@@ -122,7 +127,7 @@ def _applied(setting):
         enter(mock.patch.dict(os.environ, CC=f"{setting.compiler} {setting.processor}"))
         enter(mock.patch.object(compiler, "FLAGS", flags))
         enter(mock.patch.object(compiler, "_recipe", _recipes(setting.level)))
-        enter(mock.patch.object(inlining, "_pays", lambda body, calls: False))
+        enter(mock.patch.object(inlining, "_pays", lambda *_: False))
         if setting.machine:
             target = functools.partial(c_target.CTarget, options=setting.machine)
             enter(mock.patch.object(c_target, "CTarget", target))
@@ -165,7 +170,9 @@ def _sizes(compiled, arguments):
 
 def check(batch, setting):
     """Check some programs, and give the number of them that needed each excuse."""
-    cases = [Case(program, setting.is_first_order) for program in batch]
+    tight = {"BUDGET": 0, "ASKED_BUDGET": 0, "FEWEST": 2} if setting.has_checkpoints else {}
+    with mock.patch.dict(vars(checkpoints), tight):
+        cases = [Case(program, setting.is_first_order) for program in batch]
     if setting.has_many_readers:
         with _applied(setting):
             check_one_value(cases, setting.target)

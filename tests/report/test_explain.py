@@ -28,7 +28,7 @@ def compiled(f, *shapes, target="cuda"):
 def kernels(function):
     """For each kernel, the text under each label."""
     regions = function.explain(full=True).partition("\n3. ")[2].partition("\n4. ")[0]
-    rows = r"(?m)^    (\S.{16}) (.*(?:\n {22}.*)*)"
+    rows = r"(?m)^    (\S.{16}\d*) (.*(?:\n {22}.*)*)"
     return [
         {label.strip(): " ".join(text.split()) for label, text in re.findall(rows, block)}
         for block in regions.split("\n  Kernel ")[1:]
@@ -158,7 +158,7 @@ def test_a_branch():
     function = compiled(choose, (100,))
     (exp,) = (x for x in kernels(function) if x["operations"] == "100 (exp 100)")
     assert exp["runs"] == f"only when it takes the branch at {place(choose, 1)}"
-    assert function.explain().count("If the condition holds:") == 2
+    assert function.explain().count("In case 0:") == function.explain().count("In case 1:") == 1
     assert all(x["lines"].count(place(choose, 1)) == 1 for x in kernels(function))
 
 

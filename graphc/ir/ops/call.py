@@ -17,6 +17,7 @@ class Call(WithBody):
     class Params(NamedTuple):
         body: Body
         name: str  # of the user's function
+        is_checkpoint: bool = False  # whether it stays a call if that saves memory
 
     kind = Kind.CALL
 
@@ -32,7 +33,11 @@ CALL = Call("call")
 
 
 def outlined(
-    name: str, outputs: Sequence[Node], variables: Collection[Node], is_finished: bool = False
+    name: str,
+    outputs: Sequence[Node],
+    variables: Collection[Node],
+    is_finished: bool = False,
+    is_checkpoint: bool = False,
 ) -> list[Node]:
     """The same values, with all that depends on the variables in one call. Substituting for them
     then makes another call of the same body."""
@@ -43,8 +48,20 @@ def outlined(
     if not cores:
         return outputs
     inputs = free_values(cores, [], inside)
-    call = CALL(*inputs, body=Body.of(inputs, cores), name=name)
+    call = CALL(*inputs, body=Body.of(inputs, cores), name=name, is_checkpoint=is_checkpoint)
     return substitute(outputs, dict(zip(cores, results(call), strict=True)))
+
+
+def outlined_like(
+    call: Node,
+    outputs: Sequence[Node],
+    variables: Collection[Node],
+    suffix: str = "",
+    is_finished: bool = False,
+) -> list[Node]:
+    """`outlined`, for what has been made of the body of a call."""
+    _, name, is_checkpoint = call.params
+    return outlined(name + suffix, outputs, variables, is_finished, is_checkpoint)
 
 
 def inlined(call: Node) -> Node:

@@ -7,6 +7,7 @@ from graphc.ir.grids import Grid, tabulated
 from graphc.ir.node import Labels, MaybeNodes, Node, Operands, Primitive, Sizes
 from graphc.ir.ops.layout import BROADCAST
 from graphc.ir.ops.leaves import is_zero, uniform_value, zeros_like
+from graphc.ir.ops.masks import mask_of
 from graphc.ir.types import Axes, Type, other_axes, shifted
 from graphc_runtime.dtypes import Data
 from graphc_runtime.sizes import Size
@@ -82,6 +83,10 @@ class WithMask(Hint):
     def simplify(self, node: Node) -> Node | None:
         is_trivial = uniform_value(node.operands[1]) or is_zero(node.operands[0])
         return node.operands[0] if is_trivial else None
+
+    def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
+        t = tangents[0]
+        return t if not t or mask_of(t) else self(t, node.operands[1])  # its own mask says more
 
     def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
         return self(*operands)

@@ -81,7 +81,7 @@ class Indexing(Primitive):
 
     def legalise(self, node: Node) -> Node | None:
         # A scatter adds in the order of its indices, which float32 could not do accurately.
-        wider = {BOOL: INT32} | ({FLOAT32: FLOAT64} if self is SCATTER_ADD else {})
+        wider = {BOOL: INT32, FLOAT32: FLOAT64} if self is SCATTER_ADD else {}
         values = cast(node.operands[0], wider.get(node.dtype, node.dtype))
         indices = map(_wide_index, node.operands[1:])
         return cast(self.apply([values, *indices], node.params), node.dtype)

@@ -110,6 +110,21 @@ class Iota(Literal):
         return np.arange(size_algebra.resolve(node.params.length, sizes))
 
 
+class Unset(Primitive):
+    """A number that is never read. An array of it takes no time to fill."""
+
+    class Params(NamedTuple):
+        dtype: DType
+
+    kind = Kind.MAP
+
+    def infer(self, operands: Operands, params: Any) -> Type:
+        return params.dtype, ()
+
+    def evaluate(self, node: Node, values: list[Data], sizes: Sizes) -> Any:
+        return 0
+
+
 class SizeValue(Primitive):
     class Params(NamedTuple):
         size: Size
@@ -137,6 +152,7 @@ VARIABLE = Variable("variable")
 CONSTANT = Constant("constant")
 SIZE = SizeValue("size")
 IOTA = Iota("iota")
+UNSET = Unset("unset")
 
 
 def variable(name: str, dtype: DType, shape: Shape, value: Data | None = None) -> Node:
@@ -201,10 +217,13 @@ def known_data(node: Node) -> Data | None:
     return values[0] if source is node else np.asarray(node.op.evaluate(node, values, {}))
 
 
-def is_computable(outputs: Sequence[Node], variables: Container[Node] = ()) -> bool:
-    """Whether the graph is free of named sizes, and of all variables but the given ones."""
+def is_computable(outputs: Sequence[Node], variables: Container[Node] | None = None) -> bool:
+    """Whether the graph is a constant. If `variables` are given, they have values, and the graph is
+    to be run now, prints and all."""
     return not any(
-        (node.op is VARIABLE and node not in variables) or node.op.named_sizes(node)
+        (node.op is VARIABLE and node not in (variables or ()))
+        or (node.op.prints and variables is None)
+        or node.op.named_sizes(node)
         for node in with_bodies(topological(outputs))
     )
 

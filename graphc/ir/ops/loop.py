@@ -1,12 +1,12 @@
-"""The one primitive behind scan, while_loop and cond.
+"""The one primitive behind scan and while_loop.
 
 A loop's operands are its carries, the `xs` that it takes one slice of at each step, and constants.
 It gives the last carries, then the `ys`: what else each step gave, stacked.
 
-If it is `predicated`, its first carry is boolean and it stops once that is false. A branch is a
-predicated loop of length 1. The predicate may be an array, for instances that stop at different
-steps: every carry then starts with its axes, and a step leaves a stopped instance as it is. A
-predicated loop takes no xs, and its ys after its last step mean nothing.
+If it is `predicated`, its first carry is boolean and it stops once that is false. The predicate may
+be an array, for instances that stop at different steps: every carry then starts with its axes, and
+a step leaves a stopped instance as it is. A predicated loop takes no xs, and its ys after its last
+step mean nothing.
 """
 
 import functools
@@ -20,8 +20,10 @@ import numpy as np
 from graphc.ir.evaluator import evaluator_of
 from graphc.ir.node import Kind, Node, Operands, Sizes
 from graphc.ir.ops.bodies import Body, WithBody, free_values, keep_masks_inside
-from graphc.ir.ops.layout import broadcast, is_repeated, restrict
+from graphc.ir.ops.layout import broadcast, is_repeated, reshape, restrict
 from graphc.ir.ops.leaves import full, variable, variable_like
+from graphc.ir.ops.reuse import lineage
+from graphc.ir.ops.slicing import concatenate, pick, slice_axis, stack
 from graphc.ir.ops.tuples import results
 from graphc.ir.types import TupleType, Type
 from graphc.ir.walk import dependents, substitute, with_bodies
@@ -38,13 +40,11 @@ class LoopSpec(NamedTuple):
     length: Size | None
     reverse: bool = False
     predicated: bool = False
-    # In the transpose of a predicated loop: how many of that loop's steps each step transposes.
-    # The second carry then counts those that remain. Reports and the limit on nesting read this.
-    undoes: int = 0
-
-    @property
-    def is_branch(self) -> bool:
-        return self.predicated and self.length == 1
+    checkpointed: bool = False  # whether the user has asked that its history be kept short
+    # A transpose that keeps checkpoints is a loop `over_segments`. The loops in that take the steps
+    # of one segment, and `number` them with their second carry. Reports read these.
+    over_segments: bool = False
+    numbered: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,9 +54,15 @@ class LoopBody(Body):
 
     @functools.cached_property
     def depth(self) -> int:
-        """How many of the user's loops and branches nest in it."""
+        """How many of the user's loops nest in it."""
         loops = (node.params for node in self.nodes if node.op is LOOP)
-        return max((body.depth + (spec.undoes <= 1) for body, spec in loops), default=0)
+        return max((body.depth + (not spec.over_segments) for body, spec in loops), default=0)
+
+    @functools.cached_property
+    def changed(self) -> dict[int, int]:
+        """The carries that a step only updates, each with its own position."""
+        pairs = enumerate(zip(self.parameters[: self.carries], self.outputs, strict=False))
+        return {i: i for i, (x, y) in pairs if x.ndim and lineage(y)[-1] is x}
 
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """What belongs to the carries, to the xs and to the constants."""
@@ -93,9 +99,13 @@ class Loop(WithBody):
     def is_singular(self, node: Node) -> bool:
         return bool(node.params.spec.predicated)
 
+    def reuses(self, node: Node) -> dict[int, int]:
+        changed: dict[int, int] = node.params.body.changed
+        return changed
+
 
 class BufferedLoop(Loop):
-    """A loop whose carries have two slots on a first axis: see `simplify/double_buffering.py`."""
+    """A loop whose carries may have two slots each: see `simplify/double_buffering.py`."""
 
     kind = Kind.LOOP
     is_listed = False
@@ -135,18 +145,18 @@ def loop(
     """The last carries and the ys. `step` is called once, and may use any other node.
 
     `bind` gives the values of variables that it uses in place of such nodes. What is the same at
-    every step is computed once, outside. But a branch's work may never be due, so it keeps all that
-    depends on those variables, and the nodes in `made`. Of those, another predicated loop keeps the
-    ones that can fail or never end.
+    every step is computed once, outside. But of the nodes in `made`, and those that depend on those
+    variables, a loop keeps the prints. A predicated one may take no step, so it keeps all that can
+    fail or never end.
     """
     carries, slices = [variable_like(x, "carry") for x in initial], list(map(_slice_of, xs))
     following, ys = step(list(carries), list(slices))
     outputs, bind = [*following, *ys], bind or {}
-    kept = {*dependents(outputs, bind), *made} if spec.predicated else set()
-    if not spec.is_branch:
-        kept = {node for node in kept if any(x.op.may_fail(x) for x in with_bodies([node]))}
-        if not kept:
-            outputs, bind = substitute(outputs, bind), {}
+    stays = (lambda x: x.op.may_fail(x)) if spec.predicated else (lambda x: x.op.prints)
+    kept = {*dependents(outputs, bind), *made}
+    kept = {x for x in kept if any(map(stays, with_bodies([x])))}
+    if not kept:
+        outputs, bind = substitute(outputs, bind), {}
     if spec.length == 0 or not outputs:
         return list(initial), [full(0, y.dtype, (spec.length or 0, *y.shape)) for y in ys]
     taken = {x: whole for x, whole in zip(slices, xs, strict=True) if not is_repeated(whole, 0)}
@@ -162,6 +172,31 @@ def loop(
     operands = *initial, *taken.values(), *substitute(constants, bind)
     found = results(LOOP(*operands, body=body, spec=spec))
     return found[: len(carries)], found[len(carries) :]
+
+
+def unrolled_loop(
+    spec: LoopSpec, step: Step, initial: Sequence[Node], xs: Sequence[Node], count: int
+) -> tuple[list[Node], list[Node]]:
+    """`loop`, for a scan that takes `count` steps at a time, and then any that are left."""
+    assert spec.length is not None
+    groups, left = spec.length // count, spec.length - spec.length // count * count
+
+    def steps(carries: list[Node], slices: list[Node]) -> tuple[list[Node], list[Node]]:
+        ys = {}
+        for k in reversed(range(count)) if spec.reverse else range(count):
+            following, ys[k] = step(carries, [pick(x, 0, k) for x in slices])
+            carries = list(following)
+        return carries, [stack(each, 0) for each in zip(*map(ys.get, range(count)), strict=True)]
+
+    first, second = (left, 0) if spec.reverse else (0, groups * count)
+    most = (slice_axis(x, 0, first, groups * count) for x in xs)
+    grouped = [reshape(x, (groups, count, *x.shape[1:])) for x in most]
+    last, stacks = loop(spec._replace(length=groups), steps, initial, grouped)
+    rest = [slice_axis(x, 0, second, left) for x in xs]
+    last, ends = loop(spec._replace(length=left), step, last, rest)
+    stacks = [reshape(y, (groups * count, *y.shape[2:])) for y in stacks]
+    pairs = zip(stacks, ends, strict=True)
+    return last, [concatenate(pair[::-1] if spec.reverse else pair, 0) for pair in pairs]
 
 
 def _slice_of(x: Node) -> Node:

@@ -26,6 +26,7 @@ class DebugPrint(Primitive):
 
     piecewise_linear = True
     unsigned = "wraps"
+    prints = True
     folds = False
 
     def infer(self, operands: Operands, params: Any) -> Type:

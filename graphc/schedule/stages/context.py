@@ -26,6 +26,7 @@ class KernelContext:
     stored: set[Node]
     live_out: set[Node]  # the nodes that outlive the kernel that writes them
     writers: Counter[Node]  # how many computations write each node
+    changed: set[Node]  # those whose buffers are changed in place
     repeat: program.Repeat | None = None  # the loop that each tile is to run
 
 

@@ -58,8 +58,8 @@ def _lifetimes(stages: list[list[Computation]], edges: list[Edge]) -> dict[Node,
     """The first and the last stage of each node that is read after the stage that writes it."""
     number = {comp: count for count, stage in enumerate(stages) for comp in stage}
     lifetimes: dict[Node, tuple[int, int]] = {}
-    for writer, reader, _ in edges:
-        if number[writer] != number[reader]:
+    for writer, reader, _, old in edges:
+        if number[writer] != number[reader] and not old:
             first, last = lifetimes.get(writer.node, (number[writer], number[reader]))
             lifetimes[writer.node] = min(first, number[writer]), max(last, number[reader])
     return lifetimes
@@ -93,7 +93,9 @@ def _staged(
 ) -> dict[Node, tuple[Element, Computation]]:
     """The arrays that are transposed on their way in or out, each with one of its uses."""
     widest, written = (context.machine.widest_staged, {comp.node for comp in comps})
+    written |= context.changed
     suited = [comp for comp in comps if wants_staging(comp.target, comp, widest)]
+    suited = [comp for comp in suited if comp.node not in context.changed]
     counts = Counter(comp.node for comp in suited)
     outward = {
         comp.node: (comp.target, comp)

@@ -52,7 +52,11 @@ class _Nest:
         self.lane_bits = max(comp.lane_bits for comp in comps)
         self.scanned = first.node.params.axis if first.kind is Kind.RECURRENCE else None
         axes = [axis for axis in range(len(first.domain)) if axis != self.scanned]
-        self.lane = min(reversed(axes), key=self._cost_of_lanes, default=None)
+        # Threads may add to one number together, but not set one boolean.
+        racing = filter(_sets_flags, comps) if builder.context.machine.has_atomics else ()
+        self.serial = {axis for comp in racing for axis in comp.summed_axes}
+        free = [axis for axis in reversed(axes) if axis not in self.serial]
+        self.lane = min(free, key=self._cost_of_lanes, default=None)
         self.outer = [axis for axis in axes if axis != self.lane]
         inner = self.lane if self.scanned is None else self.scanned
         self.values = Values(first, self.lane, inner, builder)
@@ -71,6 +75,7 @@ class _Nest:
             Kind.COPY: self._copy,
             Kind.REDUCE: self._reduce,
             Kind.SCATTER: self._scatter,
+            Kind.UPDATE: self._update,
             Kind.RECURRENCE: self._recurrence,
         }
         for comp in self.comps:
@@ -103,6 +108,7 @@ class _Nest:
     def _facts(self) -> NestFacts:
         # A scatter's additions are atomic wherever a task has several threads.
         summed = {a for comp in self.comps if comp.kind is Kind.REDUCE for a in comp.summed_axes}
+        summed |= self.serial
         return NestFacts(
             length=1 if self.lane is None else self.tiles.longest(self.first, self.lane),
             lane_bits=self.lane_bits,
@@ -118,7 +124,7 @@ class _Nest:
         if self.scanned is not None:
             body = self._scan(body)
         elif self.lane is None:
-            return _once([*self.values.invariant, *body])
+            body = _once([*self.values.invariant, *body])
         else:
             body = [*self.values.invariant, *self._lanes(body)]
         for axis in reversed(self.outer):
@@ -180,6 +186,19 @@ class _Nest:
             value, *indices = comp.operands[start : start + count]
             access = self.values.indexed(location, indices)
             self.values.body.append(AddTo(access, self.values.of(value)))
+
+    def _update(self, comp: Computation) -> None:
+        (value, active, *indices), values = comp.operands, self.values
+        location = self.tiles.locate(comp.target, comp)
+        access = values.indexed(location, indices) if indices else values.access(location)
+        if _sets_flags(comp):
+            values.body.append(Store(access, values.of(value), values.of(value)))
+        elif comp.node.params.adds:
+            values.body.append(AddTo(access, values.of(value)))
+        elif indices and (access.shift_varies or not ir.uniform_value(active.node)):
+            values.body.append(Store(access, values.of(value), values.of(active)))
+        else:
+            values.body.append(Store(access, values.of(value)))
 
     def _reduce(self, comp: Computation) -> None:
         value = self.values.of(comp.operands[0])
@@ -277,6 +296,11 @@ class _Nest:
 
 def _once(body: list[Statement]) -> list[Statement]:
     return [Loop(own("once"), 0, (1,), Role.ONCE, body)] if body else []
+
+
+def _sets_flags(comp: Computation) -> bool:
+    """Whether it adds booleans, at indices that may repeat."""
+    return comp.kind is Kind.UPDATE and comp.node.params.adds and comp.node.dtype.kind == "b"
 
 
 def _reduction(comp: Computation) -> ir.Reduction:

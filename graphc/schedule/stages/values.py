@@ -26,7 +26,7 @@ from graphc.schedule.stages.context import KernelBuilder
 from graphc.schedule.tiles import Location
 from graphc.schedule.views import Element
 from graphc_runtime.dtypes import INT64, DType
-from graphc_runtime.sizes import Polynomial, Size, names
+from graphc_runtime.sizes import Polynomial, Size, estimate, is_never_negative, names
 
 
 def loop_variable(comp: Computation, axis: int) -> Polynomial:
@@ -69,6 +69,8 @@ class Values:
         if node.op is ir.CONSTANT:
             value = node.params.data[()]
             return self._let(node.dtype, Literal(value), key=node)
+        if node.op is ir.UNSET:
+            return self._let(node.dtype, Literal(0), key=node)
         if node.op is ir.SIZE:
             return self._let(INT64, Position(node.params.size))
         if node.op is ir.IOTA:
@@ -132,10 +134,25 @@ class Values:
     def _padded(self, inner: Element) -> Local:
         value, bounds = self.of(inner), self._bounds([inner.guards[-1]])
         is_zero_outside = inner.node in self.stored and inner.node not in self.registers
-        return value if is_zero_outside else self._let(value.dtype, Inside(value, bounds))
+        return (
+            value
+            if is_zero_outside or not bounds
+            else self._let(value.dtype, Inside(value, bounds))
+        )
 
     def _bounds(self, guards: list[tuple[Index, Size]]) -> tuple[Bound, ...]:
-        return tuple(Bound(self._position(i), length, self._is_on_lanes(i)) for i, length in guards)
+        """Those of the guards that can fail."""
+        bounds = []
+        for index, length in guards:
+            count = 1 if index.axis is None else self.comp.domain[index.axis]
+            low, high = index.offset, index.offset + (count - 1) * index.step
+            low, high = (low, high) if index.step >= 0 else (high, low)
+            if not (is_never_negative(low) and is_never_negative(length - 1 - high)):
+                is_rare = 2 * estimate(length) < estimate(count)
+                bounds.append(
+                    Bound(self._position(index), length, self._is_on_lanes(index), is_rare)
+                )
+        return tuple(bounds)
 
     def _is_on_lanes(self, index: Index) -> bool:
         return index.axis is not None and index.axis == self.lane

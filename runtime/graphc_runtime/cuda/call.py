@@ -14,7 +14,7 @@ from graphc_runtime.cuda.arguments import Borrowed
 from graphc_runtime.cuda.array import DeviceArray, download, upload
 from graphc_runtime.cuda.kernels import Kernels, SizedLaunch, SizedPlan
 from graphc_runtime.cuda.memory import Block
-from graphc_runtime.cuda.plan import Invoke, Item, Pointer, Repeat
+from graphc_runtime.cuda.plan import Choose, Invoke, Item, Pointer, Repeat
 from graphc_runtime.dtypes import Data
 from graphc_runtime.sizes import Size
 
@@ -110,6 +110,10 @@ class Call:
                 for position, pointer in enumerate(item.pointers, item.first):
                     self._addresses[position] = self._address(pointer, step)
                 self._run_all(self._sized_plan.plan.functions[item.function], depth)
+            elif isinstance(item, Choose):
+                index = np.empty(1, np.int64)
+                download(self._device, index, self._address(item.number, step))
+                self._run_all(item.cases[index[0]], depth, step)
             else:
                 self._repeat(item, depth)
 

@@ -82,7 +82,14 @@ class Invoke(NamedTuple):
     pointers: tuple[Pointer, ...]
 
 
-Item: TypeAlias = int | Repeat | Invoke  # a number is a position among the launches
+class Choose(NamedTuple):
+    """Run the one of the cases that an int64 on the device names."""
+
+    number: Pointer
+    cases: tuple[tuple["Item", ...], ...]
+
+
+Item: TypeAlias = int | Repeat | Invoke | Choose  # a number is a position among the launches
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,8 @@ INLINE Span if_within(Span span, int64_t position, int64_t length) {
     return position >= 0 && position < length ? span : Span{0, 0};
 }
 
+#define rarely(span) span
+
 template <class V> INLINE V ramp(int64_t start, int64_t step) {
     V x;
     UNROLLED(i, sizeof(V) / 8) x[i] = start + i * step;

@@ -31,12 +31,12 @@ template <class T, int N> INLINE void store_vector(T *to, int lanes, Vector<T, N
 
 #define store_strided_$V store_lanes
 
-#define load_inside_$V load_span<$V>
+#define load_inside_$V(array, count, offset, stride, span) load_span<$V>(array, offset, stride, span)
 
 /* Booleans are bytes in memory and masks in registers. */
 #define load_flags_$I(from, stride, lanes) (load_strided_$I(from, stride, lanes) != 0)
 
-#define load_inside_flags_$I(array, offset, stride, span) (load_span<$I>(array, offset, stride, span) != 0)
+#define load_inside_flags_$I(array, count, offset, stride, span) (load_span<$I>(array, offset, stride, span) != 0)
 
 #define store_flags_$I(to, stride, lanes, mask) store_lanes(to, stride, lanes, (mask) & 1)
 
@@ -46,6 +46,19 @@ INLINE Vector<T, N> gather_$V(const T *from, Index stride, Vector<int64_t, N> sh
     UNROLLED(i, N) x[i] = i < lanes ? from[i * stride + shift[i]] : 0;
     return x;
 }
+
+#define gather_flags_i64v(from, stride, shift, lanes) \
+    each([](uint8_t a) -> int64_t { return -(a != 0); }, gather_i64v(from, stride, shift, lanes))
+
+template <class T, class U, int N>
+INLINE void scatter_lanes(T *to, Index stride, Vector<int64_t, N> shift, int lanes,
+                          Vector<int64_t, N> when, Vector<U, N> x) {
+    UNROLLED(i, N) if (i < lanes && when[i]) to[i * stride + shift[i]] = x[i];
+}
+
+#define scatter_$V scatter_lanes
+
+#define scatter_flags_i64v(to, stride, shift, lanes, when, x) scatter_lanes(to, stride, shift, lanes, when, (x) & 1)
 
 template <class T, int N>
 INLINE void scatter_add_$V(T *to, Index stride, Vector<int64_t, N> shift, int lanes, Vector<T, N> x) {

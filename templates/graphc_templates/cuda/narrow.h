@@ -43,10 +43,12 @@ template <class T> INLINE T nearest_float16(T x) {
 
 #define load_$N(from, lanes) load_strided_$N(from, 1, lanes)
 
-#define load_inside_$N load_span<i32v>
+#define load_inside_$N load_inside_i32v
 
 #define store_strided_$N store_lanes
 
 #define store_$N(to, lanes, x) store_lanes(to, 1, lanes, x)
 
 #define gather_$N(from, stride, shift, lanes) each([]($T a) -> int32_t { return a; }, gather_i32v(from, stride, shift, lanes))
+
+#define scatter_$N scatter_lanes

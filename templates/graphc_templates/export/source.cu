@@ -83,6 +83,12 @@ struct graphc_queue {
         return false;
     }
 
+    /* The case that a switch takes, or -1 after an error. */
+    long long index(const char *place) {
+        long long number = 0;
+        return read(&number, place, sizeof number) ? number : -1;
+    }
+
     bool has_failed_check() {
         long long check = 0;
         return has_checks && read(&check, call.failure, sizeof check) && check != 0;

@@ -1,0 +1,128 @@
+"""Reverse mode through a loop whose history is too long to keep, or of a length that is not known.
+
+Its steps are cut into segments, and only one segment's residuals exist at a time. That segment is
+computed from a *checkpoint*, a copy of the states at its start. If there are more segments than
+room for checkpoints, they are spaced much as Griewank's binomial schedule would space them (1992).
+So memory is fixed when compiling, and a step is computed once or twice more for tens of segments,
+three times for hundreds, and four for thousands.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from graphc import ir
+from graphc.derive.segments import Span, count_steps, record, row, undo, with_row
+from graphc.derive.transposed_steps import Pair, Transposition
+from graphc.ir import LoopSpec, Node
+from graphc_runtime.dtypes import INT64
+from graphc_runtime.sizes import Size, estimate
+
+BUDGET = 256 << 20  # bytes of one loop's history
+ASKED_BUDGET = 64 << 10  # for a loop under `gc.checkpoint`
+# Where the number of steps is not known, and may well be small.
+SEGMENT_BYTES, SEGMENT_STEPS, CHECKPOINTS = 16 << 20, 1024, 32
+FEWEST = 8  # steps in a segment, and checkpoints
+
+_instances = ContextVar("instances", default=1)
+
+
+@contextmanager
+def for_instances(count: Size) -> Iterator[None]:
+    """What is derived meanwhile will be batched, so its histories are that many times as large."""
+    token = _instances.set(_instances.get() * max(1, estimate(count)))
+    try:
+        yield
+    finally:
+        _instances.reset(token)
+
+
+class Segments(NamedTuple):
+    length: int
+    checkpoints: int
+
+
+def choose_segments(parts: Transposition, spec: LoopSpec) -> Segments | None:
+    """None if the whole history is to be kept."""
+    nodes = [*parts.residuals.kept], parts.initial
+    kept, state = (max(1, ir.byte_count(each)) * _instances.get() for each in nodes)
+    if spec.length is not None:
+        budget = ASKED_BUDGET if spec.checkpointed else BUDGET
+        is_known = isinstance(spec.length, int) or spec.checkpointed
+        if spec.predicated or not is_known or estimate(spec.length) * kept <= budget:
+            return None
+    most_steps, most_checkpoints = (max(FEWEST, BUDGET // 2 // size) for size in (kept, state))
+    if not isinstance(spec.length, int):
+        # A segment is at least long enough to repay the copying of its checkpoint.
+        length = max(min(SEGMENT_STEPS, SEGMENT_BYTES // kept), 4 * FEWEST, 4 * state // kept)
+        return Segments(min(length, most_steps), min(CHECKPOINTS, most_checkpoints))
+    length = min(math.isqrt(spec.length * state // kept) + 1, most_steps)
+    checkpoints = min(-(-spec.length // length), most_checkpoints)
+    saves_memory = length * kept + checkpoints * state < spec.length * kept and checkpoints > 1
+    return Segments(length, checkpoints) if saves_memory else None
+
+
+class _Schedule(NamedTuple):
+    """Which segment to compute next. The checkpoints are a stack, with the latest on `top`."""
+
+    goal: Node  # the segment to go back through next
+    top: Node
+    until: Node  # before this segment the top checkpoint is only on its way, and is not kept
+    segments: Node  # that each checkpoint starts
+
+    def after(self, segment: Node) -> tuple["_Schedule", Node]:
+        """The next schedule, and the place for the states that the segment ends with."""
+        one, is_due = ir.constant(1, INT64), ir.EQUAL(segment, self.goal)
+        is_kept = ir.AND(ir.LESS_EQUAL(self.until, segment), ir.NOT(is_due))
+        ahead = ir.SUBTRACT(self.goal, segment)
+        free = ir.SUBTRACT(ir.size_value(self.segments.shape[0] - 1), self.top)
+        share = ir.FLOOR_DIVIDE(ir.MULTIPLY(ahead, ir.full_like(one, 3)), ir.plus(free, 2))
+        stop = ir.ADD(segment, ir.SELECT(ir.LESS(free, ahead), share, one))
+        until = ir.keep(ir.NOT(is_due), ir.SELECT(is_kept, stop, self.until))
+        place, done = ir.ADD(self.top, ir.cast(is_kept, INT64)), ir.cast(is_due, INT64)
+        segments = with_row(self.segments, place, ir.ADD(segment, one))
+        return _Schedule(
+            ir.SUBTRACT(self.goal, done), ir.SUBTRACT(place, done), until, segments
+        ), place
+
+
+def with_checkpoints(parts: Transposition, spec: LoopSpec, segments: Segments) -> Pair:
+    """The totals before the first step, and the ys of the way back."""
+    steps = count_steps(parts, spec)[0] if spec.length is None else ir.size_value(spec.length)
+    length, zero = ir.constant(segments.length, INT64), ir.constant(0, INT64)
+    inner = LoopSpec(segments.length, predicated=True, numbered=not spec.over_segments)
+    counts = len(_Schedule._fields), len(parts.initial), len(parts.totals)
+
+    def step(carries: list[Node], _: list[Node]) -> Pair:
+        own, saved, totals, stacks = _split(carries[1:], counts)
+        now = _Schedule(*own)
+        segment = row(now.segments, now.top)
+        first = ir.MULTIPLY(segment, length)
+        span = Span(first, ir.MINIMUM(ir.ADD(first, length), steps), inner, spec.reverse)
+        after, history = record(parts, [row(x, now.top) for x in saved], span)
+        due = span._replace(end=ir.SELECT(ir.EQUAL(segment, now.goal), span.end, first))
+        totals, stacks = undo(parts, after, history, due, totals, stacks)
+        later, place = now.after(segment)
+        saved = [with_row(x, place, state) for x, state in zip(saved, after, strict=True)]
+        return [ir.LESS_EQUAL(zero, later.goal), *later, *saved, *totals, *stacks], []
+
+    last = ir.FLOOR_DIVIDE(ir.plus(steps, -1), length)
+    schedule = _Schedule(last, zero, zero, ir.full(0, INT64, (segments.checkpoints,)))
+    saved = [with_row(_unset(segments.checkpoints, x), zero, x) for x in parts.initial]
+    stacks = [_unset(spec.length or 0, y) for y in parts.back.stacked]
+    initial = [ir.LESS(zero, steps), *schedule, *saved, *parts.totals, *stacks]
+    outer = LoopSpec(None, predicated=True, over_segments=True)
+    *_, totals, stacks = _split(ir.loop(outer, step, initial)[0][1:], counts)
+    return totals, stacks
+
+
+def _unset(count: Size, like: Node) -> Node:
+    return ir.broadcast(ir.UNSET(dtype=like.dtype), (count, *like.shape), ())
+
+
+def _split(items: list[Node], counts: tuple[int, ...]) -> list[list[Node]]:
+    """Parts of these lengths, and what is left."""
+    starts = [sum(counts[:place]) for place in range(len(counts) + 1)]
+    return [items[start:stop] for start, stop in zip(starts, (*starts[1:], None), strict=True)]

@@ -1,0 +1,216 @@
+"""Programs that update arrays in loops. Each takes `xp`: graphc, or `Plain` for a reference."""
+
+import numpy as np
+
+import graphc as gc
+
+
+class Plain:
+    """graphc's control flow, in Python. On complex numbers it gives derivatives to rounding."""
+
+    arange = staticmethod(np.arange)
+
+    @staticmethod
+    def scan(f, carry, xs=None, length=None, reverse=False):
+        ys = []
+        for i in range(len(xs) if length is None else length)[:: -1 if reverse else 1]:
+            carry, y = f(gc.tree_map(np.copy, carry), None if xs is None else xs[i])
+            ys.insert(0 if reverse else len(ys), y)
+        return carry, np.array(ys)
+
+    @staticmethod
+    def while_loop(goes_on, f, carry):
+        while goes_on(carry):
+            carry = f(gc.tree_map(np.copy, carry))
+        return carry
+
+    @staticmethod
+    def fori_loop(lower, upper, f, carry):
+        for i in range(lower, upper):
+            carry = f(i, gc.tree_map(np.copy, carry))
+        return carry
+
+    @staticmethod
+    def switch(index, branches, *operands):
+        return branches[min(max(index, 0), len(branches) - 1)](*gc.tree_map(np.copy, operands))
+
+    @classmethod
+    def cond(cls, holds, yes, no, *operands):
+        return cls.switch(int(holds), [no, yes], *operands)
+
+
+def slope(program, a, direction):
+    return np.imag(program(Plain, a + 1e-30j * direction)) / 1e-30
+
+
+def curvature(program, a, first, second, step=1e-5):
+    return (slope(program, a + step * second, first) - slope(program, a - step * second, first)) / (
+        2 * step
+    )
+
+
+PROGRAMS = {}
+
+
+def program(f):
+    PROGRAMS[f.__name__] = f
+    return f
+
+
+@program
+def reads(xp, a):
+    return xp.scan(lambda s, i: (np.tanh(s) + a[i] * a[i - 1], None), a[0], xp.arange(len(a)))[0]
+
+
+@program
+def fills(xp, a):
+    def step(u, i):
+        u[i] = np.tanh(u[i - 1]) + a[i]
+        return u, None
+
+    return np.sum(xp.scan(step, 0 * a, xp.arange(len(a)))[0] ** 2)
+
+
+@program
+def swaps_and_reads_back(xp, a):
+    def step(i, u):
+        j = (7 * i + 3) % len(a)
+        u[i], u[j] = np.sin(u[j]), u[i] * a[j]
+        u[j - 1] += u[i] * u[j]
+        return u
+
+    return np.sum(np.sin(xp.fori_loop(0, len(a), step, a / 2)))
+
+
+@program
+def writes_fixed_entries(xp, a):
+    def step(u, x):
+        u[0] = np.sin(u[-1] + x)
+        u[-1] += u[0] * u[5]
+        u[3:5] = u[4:6] * x
+        return u, u[4]
+
+    u, ys = xp.scan(step, a / 2, a, reverse=True)
+    return np.sum(u**2) + np.sum(ys**2)
+
+
+@program
+def writes_columns_and_parts_of_rows(xp, a):
+    def step(i, u):
+        u[:, i] = np.sin(u[:, i - 1]) * a[i]
+        u[i % 4, 2:5] = u[0, i] * a[:3]
+        u[1:, 1:][i % 3, i - 1] *= a[0]
+        return u
+
+    return np.sum(xp.fori_loop(1, len(a), step, np.arange(1.0, 5)[:, None] * a) ** 2)
+
+
+@program
+def writes_repeated_indices(xp, a):
+    def step(i, u):
+        places = (i + np.array([0, 3, 3, 9]) * (i % 3)) % len(a)
+        u[places] = np.sin(u[places - 1] + a[:4])
+        np.add.at(u, places, u[places - 2] * a[i] / 4)
+        u[i // 2 + xp.arange(3)] = np.cos(u[i]) * a[:3]
+        return u
+
+    return np.sum(xp.fori_loop(0, len(a), step, a) ** 2)
+
+
+@program
+def branches(xp, a):
+    def flip(u, i):
+        u[i] = np.sin(u[i - 1] * u[i])
+        return u, u[i] * u[i - 2]
+
+    def dear(u, i):
+        u[i] = np.sum(np.sin(u[i] * a[:20])) / 20
+        return u, np.tanh(u[i] * a[i])
+
+    def step(u, i):
+        return xp.switch(i % 3, [flip, dear, lambda u, i: (u, u[i] ** 2)], u, i)
+
+    u, ys = xp.scan(step, a, xp.arange(len(a)))
+    return np.sum(u**2) + np.sum(ys)
+
+
+@program
+def accepts_or_rejects(xp, a):
+    def step(i, u):
+        def moved(u):
+            u[i] = u[i] * u[i - 1] + a[i]
+            return u
+
+        u = xp.cond(np.real(a[i]) > 0, moved, lambda u: u, u)
+        trial = u.copy()
+        trial[i - 2] = np.sin(u[i])
+        return np.where(np.real(a[i - 1]) > 0, trial, u)
+
+    return np.sum(xp.fori_loop(0, len(a), step, a) ** 2)
+
+
+@program
+def nested(xp, a):
+    def outer(i, u):
+        def inner(j, u):
+            u[i - j] = np.sin(u[i - j - 1]) * a[j] + u[i] / 2
+            return u
+
+        return xp.fori_loop(0, 3, inner, u)
+
+    return np.sum(xp.fori_loop(0, len(a), outer, a) ** 2)
+
+
+@program
+def until(xp, a):
+    def step(state):
+        i, t, u = state
+        u[i] = np.tanh(u[i - 1] + t) * a[i]
+        return i + 1, t + np.sin(u[i]) / 9, u
+
+    goes_on = lambda s: s[0] < len(a) - 3 * (np.real(a[0]) > 0)  # noqa: E731
+    return np.sum(xp.while_loop(goes_on, step, (0, a[1], a))[2] ** 2)
+
+
+SPARSE = list(PROGRAMS)  # in which a step touches a few entries
+
+
+@program
+def reads_all_and_writes_one(xp, a):
+    def step(i, u):
+        u[i] = np.tanh(np.mean(u * a))
+        u[i - 1] += np.mean(u * u)
+        return u
+
+    return np.sum(xp.fori_loop(0, len(a), step, a) ** 2)
+
+
+@program
+def keeps_the_old_array(xp, a):
+    def step(state, i):
+        u, old = state
+        new = u.copy()
+        new[i] = np.sin(old[i - 1] + u[i - 2])
+        return (new, u), np.sum((new - old) ** 2)
+
+    (u, old), ys = xp.scan(step, (a, a * a), xp.arange(len(a)))
+    return np.sum(u * old) + np.sum(ys)
+
+
+@program
+def leapfrog(xp, a):
+    def step(state, _):
+        old, u = state
+        return (u, 2 * u - old + 0.1 * (np.roll(u, 1) - u) * np.sin(a * old)), None
+
+    return np.sum(xp.scan(step, (a, a), length=6)[0][1] ** 2)
+
+
+@program
+def walls(xp, a):
+    def step(u, _):
+        new = u + 0.2 * a * (np.roll(u, 1) + np.roll(u, -1) - 2 * u)
+        new[0], new[-1] = 0.0, new[-2]
+        return new, None
+
+    return np.sum(xp.scan(step, np.sin(a), length=7)[0] ** 2)
