@@ -198,6 +198,17 @@ def keeps_the_old_array(xp, a):
 
 
 @program
+def swaps_arrays_in_a_branch(xp, a):
+    def step(i, state):
+        u, v = xp.cond(i % 3 == 0, lambda u, v: (v, u), lambda u, v: (u, v), *state)
+        v[i] = np.sin(u[i - 1])
+        return u, v
+
+    u, v = xp.fori_loop(0, 7, step, (np.tile(a, 4), np.tile(a * a, 4)))
+    return np.sum(u * u * v)
+
+
+@program
 def leapfrog(xp, a):
     def step(state, _):
         old, u = state

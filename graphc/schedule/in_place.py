@@ -9,8 +9,18 @@ from collections.abc import Mapping, Sequence
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.schedule.computations import Computation, root
+from graphc.schedule.computations import Computation, own_copy, root
 from graphc.schedule.views import Element, each
+
+
+def kept_outputs(values: Mapping[Node, Node]) -> dict[Node, Node]:
+    """For inputs of a body that it changes, from the last value of each: an output that writes that
+    to the input's memory, and the input. What lies in another's memory is first copied out of it."""
+    kept = {}
+    for x, y in values.items():
+        is_in_another = (first := ir.lineage(y)[-1]) in values and first is not x
+        kept[own_copy(own_copy(y) if is_in_another else y)] = x
+    return kept
 
 
 class InPlace:

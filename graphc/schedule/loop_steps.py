@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from graphc import ir
 from graphc.ir import Node
 from graphc.loops.program import counter, slot
-from graphc.schedule.computations import PLACE, Computation, own_copy, root
+from graphc.schedule.computations import PLACE, Computation, root
+from graphc.schedule.in_place import kept_outputs
 from graphc.simplify import prepare
 from graphc.simplify.double_buffering import restored, slotted, storage_order
 from graphc_runtime.sizes import Size
@@ -30,9 +31,11 @@ def prepared_body(loop: Node, depth: int) -> tuple[list[Node], list[Node]]:
         values[position] = ir.transpose(values[position], order)
     places = dict.fromkeys(orders, PLACE.Params(1 - slot(depth), 2))
     places |= dict.fromkeys(range(body.carries, len(values)), PLACE.Params(index, spec.length))
+    values = prepare(values, is_loop_body=True)
+    kept = iter(kept_outputs({inputs[i]: y for i, y in enumerate(values) if i not in places}))
     return inputs, [
-        Node(PLACE, (value,), places[i]) if i in places else own_copy(value)  # each its own
-        for i, value in enumerate(prepare(values, is_loop_body=True))
+        Node(PLACE, (y,), places[i]) if i in places else next(kept)  # each its own
+        for i, y in enumerate(values)
     ]
 
 

@@ -18,7 +18,7 @@ from graphc.schedule.argument_slices import slice_arguments
 from graphc.schedule.budget import COARSE, FusionBudget, choose_budget
 from graphc.schedule.buffers import BufferAssignment, row_by_row
 from graphc.schedule.computations import PLACE, Computation, Computations, own_copy
-from graphc.schedule.in_place import InPlace
+from graphc.schedule.in_place import InPlace, kept_outputs
 from graphc.schedule.machines import Machine
 from graphc.schedule.regions import Region
 from graphc.schedule.stages.context import KernelContext
@@ -148,7 +148,7 @@ class _Block:
             values = ir.substitute(branch, dict(zip(body.parameters, inputs, strict=True)))
             values = prepare(values, is_loop_body=depth > 0)
             outputs = _distinct_arrays(values, own=set(ir.dependents(values, inputs)))
-            kept = {own_copy(values[i]): inputs[place] for i, place in body.changed.items()}
+            kept = kept_outputs({inputs[place]: values[i] for i, place in body.changed.items()})
             for position, output in zip(body.changed, kept, strict=True):
                 outputs[position] = output
             buffers.assign((*inputs, *outputs), (*arrays, *map(buffers.buffer, comp.written)))
