@@ -91,6 +91,7 @@ def _needs(loops: program.Program) -> Needs:
         tuple(kernel.bytes_per_thread for kernel in loops.kernels),
         any(isinstance(each, program.RoutineCall) and each.symbols for each in every),
         any(map(_is_loop, program.items(loops.order))),
+        tuple(loops.histories),
     )
 
 

@@ -84,9 +84,11 @@ class CSource(Source):
         for x in carries:
             name, half = self.buffer(x), product(x.shape[1:])
             before.append(f"{scalar_type(x.dtype)} {name}[{x.count}];")
-            before.append(f"UNROLLED(i, {x.count}) {name}[i] = {grouped(self.start(x))}[i];")
+            before.append(f"UNROLLED(i, {half}) {name}[i] = {grouped(self.start(x))}[i];")
             advance.append(f"UNROLLED(i, {half}) {name}[i] = {name}[{half} + i];")
-            after.append(f"UNROLLED(i, {x.count}) {grouped(self.start(x))}[i] = {name}[i];")
+            after.append(
+                f"UNROLLED(i, {x.count}) {grouped(self.start(x))}[i] = {name}[i % {half}];"
+            )
         step = [*self.stages(kernel.stages)[1:], *advance]
         return [*before, *self.repeated(kernel.repeat, step, is_local=True), *after]
 

@@ -50,7 +50,9 @@ def launch_plan(loops: Program) -> Plan:
     order, streamable = tuple(map(item, loops.order)), _positions(list(loops.row_by_row))
     bodies = tuple(tuple(map(item, function.body)) for function in functions)
     memory = loops.temporary_bytes, streamable
-    return Plan(launches, order, loops.depth, *memory, bodies, loops.pointers)
+    return Plan(
+        launches, order, loops.depth, *memory, bodies, loops.pointers, tuple(loops.histories)
+    )
 
 
 class _CudaSource(Source):

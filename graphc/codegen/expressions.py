@@ -200,7 +200,7 @@ class Expressions:
         for position, length, along_lanes, _ in bounds:
             name = "lanes_within" if along_lanes else "if_within"
             span = f"{name}({span}, {self.position(position)}, {self.size(length)})"
-        return f"rarely({span})" if any(bound.is_rare for bound in bounds) else span
+        return f"rarely({span})" if any(bound.usual for bound in bounds) else span
 
     def _operation(self, operation: program.Operation, dtype: DType) -> str:
         op, operands, params = operation

@@ -1,13 +1,14 @@
 """The C of one stage's statements."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from graphc.codegen.expressions import Expressions, scalar_type
 from graphc.loops import program
 from graphc.loops.program import Access, Loop, Role, RoutineCall, Stage, Statement
 from graphc_runtime.dtypes import BOOL
+from graphc_runtime.sizes import Size, names, resolve
 
 LONGEST_INLINE = 48  # characters, up to which a value used once is written where it is used
 
@@ -112,6 +113,23 @@ class StagePrinter:
             header = f"for ({index} {i} = {start}; {i} < {stop}; {advance})"
         return [f"{header} {{", *indented(self._block(loop.body)), "}"]
 
+    def _interior(self, bounds: Iterable[program.Bound]) -> Iterator[str]:
+        """The conditions under which each read is as it usually is, less those implied."""
+        limits: dict[tuple[Size, str], list[int]] = defaultdict(list)
+        for position, length, along_lanes, usual in bounds:
+            below = f" + {self.c.width} <=" if along_lanes else " <"
+            sides: dict[int, list[tuple[Size, str]]] = {
+                0: [(0, " >="), (length, below)],
+                1: [(length, " >=")],
+                -1: [(0, below)],
+            }
+            for limit, relation in sides[usual]:
+                number = resolve(position - limit, dict.fromkeys(names(position - limit), 0))
+                limits[position - limit - number, relation].append(-number)
+        for (rest, relation), numbers in limits.items():
+            tightest = max(numbers) if relation == " >=" else min(numbers)
+            yield f"{self.size(rest)}{relation} {self.c.position(tightest)}"
+
     def _lanes(self, loop: Loop) -> list[str]:
         c = self.c
         header = (
@@ -123,11 +141,7 @@ class StagePrinter:
         body = indented(self._block(loop.body))
         c.lanes = c.at_edge = "1"
         if bounds:
-            inside = " && ".join(
-                f"{'misses' if is_rare else 'fits'}"
-                f"({c.position(start)}, {c.width if along_lanes else 1}, {self.size(length)})"
-                for start, length, along_lanes, is_rare in bounds
-            )
+            inside = " && ".join(self._interior(bounds))
             return [f"FOR_INNER_VECTORS({header}, {inside}, {{", *body, "})"]
         name = "FOR_VECTORS" if loop.role is Role.EXACT_LANES else "FOR_PADDED_VECTORS"
         return [f"{name}({header}, {{", *body, "})"]
@@ -135,4 +149,4 @@ class StagePrinter:
 
 def _deciding(bounds: list[program.Bound]) -> list[program.Bound]:
     """Those that say whether a read is as it usually is: wholly inside, or wholly outside."""
-    return [bound for bound in bounds if bound.is_rare][:1] or bounds
+    return [bound for bound in bounds if bound.usual][:1] or bounds

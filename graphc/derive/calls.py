@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from graphc import ir
 from graphc.derive.downstream import Downstream
+from graphc.derive.transposing import Transposing
 from graphc.ir import Node
 from graphc_runtime.sizes import Size
 
@@ -29,22 +30,20 @@ def call_tangent(node: Node, given: ir.MaybeNodes, around: Downstream, tangents:
 
 
 def call_transpose(
-    node: Node,
-    cotangents: Mapping[int, Node],
-    linear: list[int],
-    transpose: Transform,
-    so_far: Callable[[Node], Node | None],
+    node: Node, cotangents: Mapping[int, Node], linear: list[int], around: Transposing
 ) -> dict[int, Node]:
     body = node.params.body
     positions = list({node.operands[i]: i for i in linear}.values())  # one for each distinct node
 
     def rule(variables: list[Node], inputs: list[Node], seeds: ir.MaybeNodes) -> list[Node]:
         outputs = body.at(inputs)
-        shares = transpose([outputs[i] for i in cotangents], seeds, [inputs[i] for i in positions])
+        shares = around.transpose(
+            [outputs[i] for i in cotangents], seeds, [inputs[i] for i in positions]
+        )
         both = ir.outlined_like(node, [*shares, *map(ir.whole_mask, shares)], variables, "_adjoint")
         return list(map(ir.WITH_MASK, both[: len(shares)], both[len(shares) :]))
 
-    key = "transpose", node.params, tuple(cotangents), tuple(positions)
+    key = "transpose", node.params, around.key, tuple(cotangents), tuple(positions)
     shares = derived(key, rule, node.operands, list(cotangents.values()))
     return dict(zip(positions, shares, strict=True))
 

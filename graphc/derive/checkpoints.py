@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from graphc import ir
-from graphc.derive.segments import Span, count_steps, record, row, undo, with_row
+from graphc.derive.segments import Span, never_empty, record, row, undo, unset_rows, with_row
 from graphc.derive.transposed_steps import Pair, Transposition
 from graphc.ir import LoopSpec, Node
 from graphc_runtime.dtypes import INT64
@@ -24,6 +24,7 @@ BUDGET = 256 << 20  # bytes of one loop's history
 ASKED_BUDGET = 64 << 10  # for a loop under `gc.checkpoint`
 # Where the number of steps is not known, and may well be small.
 SEGMENT_BYTES, SEGMENT_STEPS, CHECKPOINTS = 16 << 20, 1024, 32
+SMALL_TAPE_BYTES = 256 << 10
 FEWEST = 8  # steps in a segment, and checkpoints
 
 _instances = ContextVar("instances", default=1)
@@ -42,6 +43,7 @@ def for_instances(count: Size) -> Iterator[None]:
 class Segments(NamedTuple):
     length: int
     checkpoints: int
+    tape: int = 0  # steps that are kept on the way forward, in case there are no more
 
 
 def choose_segments(parts: Transposition, spec: LoopSpec) -> Segments | None:
@@ -57,7 +59,13 @@ def choose_segments(parts: Transposition, spec: LoopSpec) -> Segments | None:
     if not isinstance(spec.length, int):
         # A segment is at least long enough to repay the copying of its checkpoint.
         length = max(min(SEGMENT_STEPS, SEGMENT_BYTES // kept), 4 * FEWEST, 4 * state // kept)
-        return Segments(min(length, most_steps), min(CHECKPOINTS, most_checkpoints))
+        length = min(length, most_steps)
+        # Each instance of a batch would write its own tape, far from the others'.
+        has_tape = spec.predicated and not spec.checkpointed and _instances.get() == 1
+        tape = (
+            max(length, SMALL_TAPE_BYTES // kept) if has_tape and not parts.initial[0].ndim else 0
+        )
+        return Segments(length, min(CHECKPOINTS, most_checkpoints), tape)
     length = min(math.isqrt(spec.length * state // kept) + 1, most_steps)
     checkpoints = min(-(-spec.length // length), most_checkpoints)
     saves_memory = length * kept + checkpoints * state < spec.length * kept and checkpoints > 1
@@ -88,11 +96,11 @@ class _Schedule(NamedTuple):
         ), place
 
 
-def with_checkpoints(parts: Transposition, spec: LoopSpec, segments: Segments) -> Pair:
-    """The totals before the first step, and the ys of the way back."""
-    steps = count_steps(parts, spec)[0] if spec.length is None else ir.size_value(spec.length)
+def with_checkpoints(parts: Transposition, spec: LoopSpec, segments: Segments, steps: Node) -> Pair:
+    """The totals before the first of so many steps, and the ys of the way back."""
     length, zero = ir.constant(segments.length, INT64), ir.constant(0, INT64)
     inner = LoopSpec(segments.length, predicated=True, numbered=not spec.over_segments)
+    last_slice = ir.plus(steps, -1) if spec.reverse else None
     counts = len(_Schedule._fields), len(parts.initial), len(parts.totals)
 
     def step(carries: list[Node], _: list[Node]) -> Pair:
@@ -100,7 +108,7 @@ def with_checkpoints(parts: Transposition, spec: LoopSpec, segments: Segments) -
         now = _Schedule(*own)
         segment = row(now.segments, now.top)
         first = ir.MULTIPLY(segment, length)
-        span = Span(first, ir.MINIMUM(ir.ADD(first, length), steps), inner, spec.reverse)
+        span = Span(first, ir.MINIMUM(ir.ADD(first, length), steps), inner, last_slice)
         after, history = record(parts, [row(x, now.top) for x in saved], span)
         due = span._replace(end=ir.SELECT(ir.EQUAL(segment, now.goal), span.end, first))
         totals, stacks = undo(parts, after, history, due, totals, stacks)
@@ -110,16 +118,12 @@ def with_checkpoints(parts: Transposition, spec: LoopSpec, segments: Segments) -
 
     last = ir.FLOOR_DIVIDE(ir.plus(steps, -1), length)
     schedule = _Schedule(last, zero, zero, ir.full(0, INT64, (segments.checkpoints,)))
-    saved = [with_row(_unset(segments.checkpoints, x), zero, x) for x in parts.initial]
-    stacks = [_unset(spec.length or 0, y) for y in parts.back.stacked]
+    saved = [with_row(unset_rows(segments.checkpoints, x), zero, x) for x in parts.initial]
+    stacks = [unset_rows(never_empty(spec.length or 0), y) for y in parts.back.stacked]
     initial = [ir.LESS(zero, steps), *schedule, *saved, *parts.totals, *stacks]
     outer = LoopSpec(None, predicated=True, over_segments=True)
     *_, totals, stacks = _split(ir.loop(outer, step, initial)[0][1:], counts)
-    return totals, stacks
-
-
-def _unset(count: Size, like: Node) -> Node:
-    return ir.broadcast(ir.UNSET(dtype=like.dtype), (count, *like.shape), ())
+    return totals, [ir.slice_axis(y, 0, 0, spec.length or 0) for y in stacks]
 
 
 def _split(items: list[Node], counts: tuple[int, ...]) -> list[list[Node]]:

@@ -1,28 +1,49 @@
 """The transpose of a loop. One loop goes forward and keeps each step's residuals, and another goes
 back through them. A long history is gone through a segment at a time: see `checkpoints.py`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from graphc import ir
-from graphc.derive.checkpoints import choose_segments, with_checkpoints
-from graphc.derive.segments import Span, count_steps, record, undo
-from graphc.derive.transposed_steps import Transpose, Transposition
+from graphc.derive.checkpoints import Segments, choose_segments, with_checkpoints
+from graphc.derive.segments import Span, count_steps, record, taped, undo
+from graphc.derive.speculation import speculated
+from graphc.derive.transposed_steps import Transposition
+from graphc.derive.transposing import Transposing
 from graphc.ir import LoopSpec, Node
+from graphc_runtime.dtypes import INT64
+
+COSTLY_MASK = 512  # elements, from which it pays to compile the way back without masks too
+SHORT_STEP = 400  # nodes, up to which it pays to compile it for a tape too
 
 
 def loop_transpose(
-    node: Node,
-    cotangents: Mapping[int, Node],
-    linear: list[int],
-    transpose: Transpose,
-    so_far: Callable[[Node], Node | None],
+    node: Node, cotangents: Mapping[int, Node], linear: list[int], around: Transposing
 ) -> dict[int, Node]:
     """The cotangents of the linear operands, by position, from those of some results."""
-    parts, spec = Transposition(node, cotangents, linear, transpose, so_far), node.params.spec
-    if segments := choose_segments(parts, spec):
-        totals, ys = with_checkpoints(parts, spec, segments)
+    parts, spec = Transposition(node, cotangents, linear, around), node.params.spec
+    if around.in_loop or parts.back.dense_mask_elements < COSTLY_MASK:
+        return _shares(parts, spec, linear, is_hot=not around.in_loop)
+    with ir.recording() as made:
+        careful = _shares(parts, spec, linear, is_hot=False)
+    with ir.recording() as due:
+        parts = Transposition(node, cotangents, linear, around._replace(carries_masks=False))
+        hoped = _shares(parts, spec, linear, is_hot=True)
+    found = speculated([*hoped.values()], [*careful.values()], made - due)
+    return dict(zip(careful, found, strict=True))
+
+
+def _shares(
+    parts: Transposition, spec: LoopSpec, linear: list[int], is_hot: bool
+) -> dict[int, Node]:
+    """If it `is_hot`, more code is worth a shorter run."""
+    segments = choose_segments(parts, spec)
+    if segments and segments.tape and is_hot and _is_short(parts):
+        totals, ys = _back_through_tape(parts, spec, segments), list[Node]()
+    elif segments:
+        steps = count_steps(parts, spec)[0] if spec.length is None else ir.size_value(spec.length)
+        totals, ys = with_checkpoints(parts, spec, segments, steps)
     elif spec.predicated:
-        totals, ys = _back_through_segment(parts, spec), list[Node]()
+        totals, ys = _back_through_segment(parts, spec), []
     else:
         totals, ys = _back_through_scan(parts, spec)
     last = dict(zip(parts.back.ends, totals, strict=True))
@@ -37,6 +58,27 @@ def _back_through_scan(parts: Transposition, spec: LoopSpec) -> tuple[list[Node]
     start = [*parts.totals, *parts.recovered(after)]
     last, ys = ir.loop(backward, parts.backward_step, start, xs, parts.bind)
     return last[: len(parts.totals)], ys
+
+
+def _is_short(parts: Transposition) -> bool:
+    nodes = list(ir.with_bodies(ir.topological(parts.residuals.outputs)))
+    return len(nodes) <= SHORT_STEP and not any(node.op is ir.LOOP for node in nodes)
+
+
+def _back_through_tape(parts: Transposition, spec: LoopSpec, segments: Segments) -> list[Node]:
+    """For a loop with no length. Only if it outruns its tape does it need checkpoints."""
+    count, after, history = taped(parts, spec, segments.tape)
+    span = Span(
+        ir.zeros_like(count), count, LoopSpec(segments.tape, predicated=True, numbered=True)
+    )
+    with ir.recording() as made:
+        short = undo(parts, after, history, span, parts.totals, [])[0]
+        long = with_checkpoints(parts, spec, segments, count)[0]
+    is_long = ir.IN_ANY_INSTANCE(ir.LESS(ir.full_like(count, segments.tape), count))
+    totals = ir.switch(ir.cast(is_long, INT64), [short, long], made=made)
+    # A further derivative need not have both ways, or a tape of the tape.
+    general = with_checkpoints(parts, spec, segments, count_steps(parts, spec)[0])[0]
+    return [ir.SURROGATE(x, y) if x.has_floats else x for x, y in zip(totals, general, strict=True)]
 
 
 def _back_through_segment(parts: Transposition, spec: LoopSpec) -> list[Node]:

@@ -7,9 +7,13 @@ mask goes through the loop as a boolean beside its derivative, and is put back o
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphc import ir
+import numpy as np
+
+from graphc import ir, simplify
 from graphc.ir import Axes, LoopSpec, Node
 from graphc_runtime.dtypes import BOOL
+
+MOST_COMPARED = 1 << 24  # elements of a mask, while compiling
 
 
 class Inputs(NamedTuple):
@@ -31,7 +35,10 @@ class MaskedStep:
     has the first `shared` axes, and those along which it may vary.
     """
 
-    def __init__(self, step: ir.Step, carries: Inputs, xs: Inputs, shared: int = 0) -> None:
+    def __init__(
+        self, step: ir.Step, carries: Inputs, xs: Inputs, bind: Mapping[Node, Node], shared: int = 0
+    ) -> None:
+        self._bind = bind
         initial, given = carries.every, xs.every
         self.states = [ir.variable_like(x, "carry") for x in initial]
         self.slices = [ir.variable("slice", x.dtype, x.shape[1:]) for x in given]
@@ -54,10 +61,42 @@ class MaskedStep:
         self.starts |= {flag: ir.whole_mask(self.starts[x]) for x, flag in self._flags.items()}
         carried = (x for x in self.moving if x in self._flags)
         self.ends |= {self._flags[x]: ir.whole_mask(self.ends[x]) for x in carried}
+        self._steady = self._drop_steady_masks()
         self._axes = self._narrow_masks(shared)
+
+    @property
+    def dense_mask_elements(self) -> int:
+        """How many each step computes, of the masks that its derivatives read."""
+        read = set(ir.topological([*map(self.ends.__getitem__, self.states), *self.stacked]))
+        flags = (x for x in self._flags.values() if x in read and x in self.ends)
+        return sum(ir.element_count(x) for x in flags if ir.lineage(self.ends[x])[-1] is not x)
 
     def _masked(self, variables: list[Node]) -> list[Node]:
         return [ir.WITH_MASK(x, self._flags[x]) if x in self._flags else x for x in variables]
+
+    def _drop_steady_masks(self) -> dict[Node, Node]:
+        """Those that are constants, and that a step leaves as they are, need not be carried. Gives
+        each by its derivative."""
+        carried = (flag for flag in self._flags.values() if flag in self.ends)
+        steady = {x: self.starts[x] for x in carried if ir.is_computable([self.starts[x]])}
+        while True:
+            ends = dict(
+                zip(
+                    steady,
+                    ir.substitute([self.ends[x] for x in steady], {**self._bind, **steady}),
+                    strict=True,
+                )
+            )
+            if not (moving := [x for x in steady if not _are_equal(ends[x], steady[x])]):
+                break
+            steady = {x: mask for x, mask in steady.items() if x not in moving}
+        ends = {x: y for x, y in self.ends.items() if x not in steady}
+        found = ir.substitute([*ends.values(), *self.stacked], steady)
+        self.ends, self.stacked = dict(zip(ends, found, strict=False)), found[len(ends) :]
+        self.starts = {x: y for x, y in self.starts.items() if x not in steady}
+        dropped = {x: steady[flag] for x, flag in self._flags.items() if flag in steady}
+        self._flags = {x: flag for x, flag in self._flags.items() if x not in dropped}
+        return dropped
 
     def _narrow_masks(self, shared: int) -> dict[Node, Axes]:
         """Take from each mask the axes along which it is the same at every step."""
@@ -86,7 +125,7 @@ class MaskedStep:
         return {new[x]: kept[x] for x in flags}
 
     def run(
-        self, spec: LoopSpec, bind: Mapping[Node, Node], without: Sequence[Node], ys: Sequence[Node]
+        self, spec: LoopSpec, without: Sequence[Node], ys: Sequence[Node]
     ) -> tuple[dict[Node, Node], list[Node]]:
         """The last value of each carry, and these ys, from a loop without some variables."""
         own = [x for x in self.ends if x not in without]
@@ -98,7 +137,7 @@ class MaskedStep:
             return found[: len(own)], found[len(own) :]
 
         first, sources = [self.starts[x] for x in own], [self.starts[x] for x in taken]
-        last, stacks = ir.loop(spec, step, first, sources, bind)
+        last, stacks = ir.loop(spec, step, first, sources, self._bind)
         return dict(zip(own, last, strict=True)), stacks
 
     def with_masks(
@@ -108,12 +147,22 @@ class MaskedStep:
         surely_steps = isinstance(spec.length, int) and spec.length > 0 and not spec.predicated
         carries, ys = [last[x] for x in self.states], list(stacks[: self.derivative_ys])
         for place, x in enumerate(self.states):
-            if (flag := self._flags.get(x)) and (x in self._discarding or not surely_steps):
+            if x in self._steady:
+                carries[place] = ir.WITH_MASK(last[x], self._steady[x])
+            elif (flag := self._flags.get(x)) and (x in self._discarding or not surely_steps):
                 mask = ir.broadcast(last[flag], x.shape, self._axes[flag])
                 carries[place] = ir.WITH_MASK(last[x], mask)
         for place, mask in zip(self._masked_ys, stacks[self.derivative_ys :], strict=True):
             ys[place] = ir.WITH_MASK(ys[place], mask)
         return carries, ys
+
+
+def _are_equal(a: Node, b: Node) -> bool:
+    """Whether they are known to be, now."""
+    if a is b or not ir.is_computable([a]) or ir.element_count(a) > MOST_COMPARED:
+        return a is b
+    first, second = simplify.compute([a, b])
+    return np.array_equal(first, second)
 
 
 def _varying(value: Node, like: Node) -> list[int]:

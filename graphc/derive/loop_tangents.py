@@ -49,16 +49,18 @@ def _with_masks(
     original: Node, step: ir.Step, carries: Inputs, xs: Inputs, bind: dict[Node, Node]
 ) -> tuple[list[Node], list[Node]]:
     spec = original.params.spec
-    masked = MaskedStep(step, carries, xs, original.operands[0].ndim if spec.predicated else 0)
+    masked = MaskedStep(
+        step, carries, xs, bind, original.operands[0].ndim if spec.predicated else 0
+    )
     if any(x.op.is_singular(x) for x in ir.with_bodies([original])):
-        values, stacks = masked.run(spec, bind, [], masked.stacked[: masked.derivative_ys])
+        values, stacks = masked.run(spec, [], masked.stacked[: masked.derivative_ys])
     else:
         # The slopes of this loop are finite wherever its values are. Its tangents need no selects,
         # so its masks matter only to what comes after it.
         ended, stacks = ir.loop(spec, step, carries.every, xs.every, bind)
         values = dict(zip(masked.states, ended, strict=True))
     # To a transpose, every result of a loop with a linear operand counts as linear.
-    flags, masks = masked.run(spec, bind, masked.derivatives, masked.stacked[len(stacks) :])
+    flags, masks = masked.run(spec, masked.derivatives, masked.stacked[len(stacks) :])
     return masked.with_masks(spec, values | flags, [*stacks, *masks])
 
 

@@ -11,8 +11,6 @@ from typing import NamedTuple
 from graphc import ir
 from graphc.ir import Node
 
-FEWEST_ELEMENTS = 64  # of an array that it pays to keep only a part of
-
 
 class Residuals(NamedTuple):
     outputs: list[Node]  # of the transposed step, in terms of the variables below
@@ -38,8 +36,8 @@ def small_reads(
     depend on the `others`."""
     order = ir.dependents(outputs, values)
     read = {*outputs, *(x for node in order for x in node.operands)}
-    largest = max((ir.element_count(x) for x in values if x in read), default=0)
-    if largest < FEWEST_ELEMENTS:
+    largest = max((ir.element_count(x) for x in values if x in read and ir.is_long(x)), default=0)
+    if not largest:
         return []
     late = set(ir.dependents(outputs, others))
     large = {x for x in values if ir.SPARSE * ir.element_count(x) > largest}
@@ -70,7 +68,7 @@ def _with_reads(
     new = {x: kept(x) for x in reads}
     used = set(ir.topological(ir.substitute(outputs, new)))
     needed = [x for x in following if x in used]
-    large = [x for x in needed if ir.element_count(x) >= FEWEST_ELEMENTS]
+    large = list(filter(ir.is_long, needed))
     later: dict[Node, Node] = {}
     for x in needed:
         heirs = [y for y in large if following[y] is x and y is not x]

@@ -1,7 +1,6 @@
 """Reverse mode: forward mode for unknown directions, and then the transpose of the linear graph
 that results (Radul et al. 2023)."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,6 +10,7 @@ from graphc.derive.downstream import Downstream
 from graphc.derive.forward import tangents
 from graphc.derive.loop_adjoints import loop_transpose
 from graphc.derive.switches import switch_transpose
+from graphc.derive.transposing import Transposing
 from graphc.ir import Node
 
 Shares = dict[int, Node]  # the cotangent of each linear operand, by position
@@ -37,7 +37,11 @@ def adjoints(
 
 @ir.as_a_pass()
 def transpose(
-    outputs: Sequence[Node], seeds: Sequence[Node], sources: Sequence[Node], in_loop: bool = False
+    outputs: Sequence[Node],
+    seeds: Sequence[Node],
+    sources: Sequence[Node],
+    in_loop: bool = False,
+    carries_masks: bool = True,
 ) -> list[Node]:
     """The cotangent of each source, of which the outputs are linear functions.
 
@@ -69,8 +73,8 @@ def transpose(
         positions = [i for i, operand in enumerate(node.operands) if operand in linear]
         if rule := _RULES.get(node.op):
             given = {i: y for i, y in enumerate(ir.results(cotangent)) if not ir.is_zero(y)}
-            inner = functools.partial(transpose, in_loop=in_loop or node.op is ir.LOOP)
-            own = rule(node, given, positions, inner, so_far)
+            around = Transposing(transpose, so_far, in_loop, carries_masks)
+            own = rule(node, given, positions, around)
         else:
             own = _shares(node, cotangent, positions)
         for position, share in own.items():
@@ -102,8 +106,12 @@ def _bodies_last(order: list[Node]) -> Iterator[Node]:
 
 
 def _add_in_place(terms: list[Node]) -> Node | None:
-    patches = {term: ir.patches_of(term) for term in terms if not ir.is_zero(term)}
-    total = ir.add_terms(term for term in terms if not patches.get(term))
+    patches = {term: found for term in terms if (found := ir.patches_of(term))}
+    total = ir.add_terms(term for term in terms if term not in patches)
+    if total and isinstance(total.op, ir.Elementwise | ir.Layout):
+        # All of it is computed anyway, and a part at a fixed place fuses with that.
+        patches = {term: found for term, found in patches.items() if any(x.indices for x in found)}
+        total = ir.add_terms(term for term in terms if term not in patches)
     if total is None or ir.is_zero(total):
         return ir.add_terms(terms)
     for term in terms:

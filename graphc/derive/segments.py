@@ -8,14 +8,14 @@ from graphc import ir
 from graphc.derive.transposed_steps import Pair, Transposition
 from graphc.ir import LoopSpec, Node
 from graphc_runtime.dtypes import BOOL, INT64
-from graphc_runtime.sizes import product
+from graphc_runtime.sizes import Size, product
 
 
 class Span(NamedTuple):
     first: Node
     end: Node
     spec: LoopSpec  # whose length is the most steps that there can be
-    reverse: bool = False  # whether step 0 takes the last slice of the xs
+    last: Node | None = None  # in a scan that runs backward, the slice of the xs that step 0 takes
 
 
 def count_steps(parts: Transposition, spec: LoopSpec) -> tuple[Node, list[Node], list[Node]]:
@@ -34,6 +34,23 @@ def count_steps(parts: Transposition, spec: LoopSpec) -> tuple[Node, list[Node],
         size = product(counts.shape)
         counts = ir.MAX(ir.pad(ir.reshape(counts, (size,)), 0, 0, size + 1), [0])
     return counts, after, history
+
+
+def taped(parts: Transposition, spec: LoopSpec, length: int) -> tuple[Node, list[Node], list[Node]]:
+    """`count_steps` for a loop with no length. Its history is whole if it ends within `length`."""
+
+    def step(carries: list[Node], _: list[Node]) -> Pair:
+        states, (count, *tapes) = _cut(carries, len(parts.initial))
+        following, kept = parts.forward_step(states, [])
+        tapes = [with_row(tape, count, y) for tape, y in zip(tapes, kept, strict=True)]
+        return [*following, ir.plus(count, 1), *tapes], []
+
+    initial = [*parts.initial, ir.constant(0, INT64)]
+    initial += [unset_rows(length, x) for x in parts.residuals.kept]
+    after, (count, *tapes) = _cut(
+        ir.loop(spec, step, initial, [], parts.bind)[0], len(parts.initial)
+    )
+    return count, after, tapes
 
 
 def record(parts: Transposition, states: Sequence[Node], span: Span) -> Pair:
@@ -66,12 +83,16 @@ def undo(
         rows = [_usable(row(x, ir.SUBTRACT(number, span.first)), span) for x in history]
         rows += [_slice(x, number, span) for x in (*parts.xs, *parts.seeds)]
         before, ys = parts.backward_step(now, rows)
-        filled = [with_row(x, _place(x, number, span), y) for x, y in zip(filled, ys, strict=True)]
+        filled = [with_row(x, _place(number, span), y) for x, y in zip(filled, ys, strict=True)]
         return [ir.LESS(span.first, number), number, *before, *filled], []
 
     initial = [ir.LESS(span.first, span.end), span.end, *own, *stacks]
     last, filled = _cut(ir.loop(span.spec, step, initial, [], parts.bind)[0][2:], len(own))
     return last[: len(totals)], filled
+
+
+def unset_rows(count: Size, like: Node) -> Node:
+    return ir.broadcast(ir.UNSET(dtype=like.dtype), (count, *like.shape), ())
 
 
 def row(stack: Node, index: Node) -> Node:
@@ -94,12 +115,17 @@ def _usable(residual: Node, span: Span) -> Node:
     return ir.keep(has_steps, residual) if residual.dtype.kind == "i" else residual
 
 
-def _place(stack: Node, number: Node, span: Span) -> Node:
-    return ir.SUBTRACT(ir.size_value(stack.shape[0] - 1), number) if span.reverse else number
+def _place(number: Node, span: Span) -> Node:
+    return ir.SUBTRACT(span.last, number) if span.last else number
 
 
 def _slice(stack: Node, number: Node, span: Span) -> Node:
-    return row(stack, _place(stack, number, span))
+    return row(ir.pad(stack, 0, 0, never_empty(stack.shape[0])), _place(number, span))
+
+
+def never_empty(length: Size) -> Size:
+    """An axis that is indexed must not be empty, even by a loop that takes no step."""
+    return length if isinstance(length, int) else length + 1
 
 
 def _cut(items: list[Node], count: int) -> Pair:

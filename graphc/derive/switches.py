@@ -1,11 +1,12 @@
 """The rules of switches. Each runs on every branch, and gives a switch on the same index."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from graphc import ir
 from graphc.derive.calls import Transform, derived
 from graphc.derive.downstream import Downstream
 from graphc.derive.residuals import small_reads
+from graphc.derive.transposing import Transposing
 from graphc.ir import Node
 from graphc.simplify.predication import as_selects
 from graphc_runtime.sizes import Size
@@ -30,28 +31,24 @@ def switch_tangent(
 
 
 def switch_transpose(
-    node: Node,
-    cotangents: Mapping[int, Node],
-    linear: list[int],
-    transpose: Transform,
-    so_far: Callable[[Node], Node | None],
+    node: Node, cotangents: Mapping[int, Node], linear: list[int], around: Transposing
 ) -> dict[int, Node]:
     body = node.params.body
     positions = list({node.operands[i]: i for i in linear}.values())  # one for each distinct node
-    totals = {i: total for i in positions if (total := so_far(node.operands[i]))}
+    totals = {i: total for i in positions if (total := around.so_far(node.operands[i]))}
 
     def rule(variables: list[Node], inputs: list[Node], seeds: ir.MaybeNodes) -> list[Node]:
         sources, branches = [inputs[i] for i in positions], []
         for outputs in body.split(body.at(inputs)):
             ends = [*(outputs[i] for i in cotangents), *(inputs[i] for i in totals)]
-            shares = transpose(ends, seeds, sources)
+            shares = around.transpose(ends, seeds, sources)
             branches.append([*shares, *map(ir.whole_mask, shares)])
         values = [x for x in dict.fromkeys(inputs) if x not in sources]
         others = [x for x in variables if x not in values]
         both = _reading_first(inputs[0], branches, values, others)
         return list(map(ir.WITH_MASK, both[: len(sources)], both[len(sources) :]))
 
-    key = "transpose", body, tuple(cotangents), tuple(positions), tuple(totals)
+    key = "transpose", body, around.key, tuple(cotangents), tuple(positions), tuple(totals)
     shares = derived(key, rule, node.operands, [*cotangents.values(), *totals.values()])
     return dict(zip(positions, shares, strict=True))
 

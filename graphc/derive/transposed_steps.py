@@ -1,16 +1,16 @@
 """The body of a loop, split for reverse mode: a step for the values, and one for the cotangents."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from graphc import ir
 from graphc.derive.loop_masks import Inputs, MaskedStep
 from graphc.derive.loop_tangents import positions_by_role, spread
 from graphc.derive.residuals import choose_residuals
+from graphc.derive.transposing import Transposing
 from graphc.ir import Node
 from graphc.simplify.loop_fusion import fuse_loops
 
 Pair = tuple[list[Node], list[Node]]
-Transpose = Callable[..., list[Node]]
 
 
 class Transposition:
@@ -22,12 +22,7 @@ class Transposition:
     """
 
     def __init__(
-        self,
-        node: Node,
-        cotangents: Mapping[int, Node],
-        linear: list[int],
-        transpose: Transpose,
-        so_far: Callable[[Node], Node | None],
+        self, node: Node, cotangents: Mapping[int, Node], linear: list[int], around: Transposing
     ) -> None:
         body, operands = node.params.body, node.operands
         variables, outputs = body.opened()
@@ -40,17 +35,24 @@ class Transposition:
         self.bind = {variables[i]: operands[i] for i in fixed}
         self._following = {variables[i]: outputs[i] for i in states}
         self._slices = [variables[i] for i in given]
+        inside = around._replace(in_loop=True)
         stacked = {i: c for i, c in cotangents.items() if i >= body.carries}
 
         def step(totals: list[Node], seeds: list[Node]) -> Pair:
             ends = [*(outputs[i] for i in carries), *(variables[i] for i in constants)]
             ends += [outputs[i] for i in stacked]
-            shares = transpose(ends, [*totals, *seeds], [variables[i] for i in self.positions])
+            shares = inside.transpose(
+                ends, [*totals, *seeds], [variables[i] for i in self.positions]
+            )
             return shares[: len(totals)], shares[len(totals) :]
 
         start = [cotangents.get(i) or ir.zeros_like(operands[i]) for i in carries]
-        start += [so_far(operands[i]) or ir.zeros_like(operands[i]) for i in constants]
-        self.back = back = MaskedStep(step, Inputs([], start), Inputs([], [*stacked.values()]))
+        start += [around.so_far(operands[i]) or ir.zeros_like(operands[i]) for i in constants]
+        totals, seeds = [
+            Inputs([], each) if around.carries_masks else Inputs(each)
+            for each in (start, [*stacked.values()])
+        ]
+        self.back = back = MaskedStep(step, totals, seeds, self.bind)
         self.totals = [back.starts[x] for x in back.ends]
         self._seeds = [x for x in back.starts if x not in back.ends]
         self.seeds = [back.starts[x] for x in self._seeds]

@@ -29,7 +29,7 @@ from graphc.ir.ops.functions import (ABSOLUTE, ARCCOS, ARCSIN, ARCTANH, CBRT, CE
     COSH, EXP, EXP2, EXPM1, FINITE_PART, FLOOR, FLOOR_DIVIDE, FMOD, LEFT_SHIFT, LOG, LOG10, LOG1P,
     LOG2, LOG_SIGMOID, MAXIMUM, MINIMUM, NORM_ROOT, RELU, REMAINDER, RIGHT_SHIFT, RINT, SIGMOID,
     SIGN, SIN, SINH, SOFTPLUS, SQRT, TAN, TANH, TRUNC)
-from graphc.ir.ops.hints import Hint, SYMMETRIC, WITH_MASK, WITH_TRACE
+from graphc.ir.ops.hints import Hint, IN_ANY_INSTANCE, SYMMETRIC, WITH_MASK, WITH_TRACE
 from graphc.ir.ops.indexing import (GATHER, INDEX_CHECK, Indexing, SCATTER_ADD, check_index, entry,
     fail_if, gather, reorder, scatter_add)
 from graphc.ir.ops.layout import (BROADCAST, Layout, RESHAPE, TRANSPOSE, align, broadcast,
@@ -52,8 +52,8 @@ from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, over_
 from graphc.ir.ops.recurrence import RECURRENCE, recurrence
 from graphc.ir.ops.reductions import ANY, Extremum, MAX, MIN, PRODUCT, Reduction, SUM
 from graphc.ir.ops.resting import AT_REST, UNKNOWN
-from graphc.ir.ops.reuse import (byte_count, changed_arrays, element_count, lineage, read_directly,
-    views_of)
+from graphc.ir.ops.reuse import (byte_count, changed_arrays, element_count, is_long, lineage,
+    read_directly, views_of)
 from graphc.ir.ops.slicing import (AlongAxis, CONCATENATE, PAD, SLICE, Window, concatenate, offsets,
     pad, pick, slice_axis, stack)
 from graphc.ir.ops.sorting import ARGSORT

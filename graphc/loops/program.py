@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphc.ir import Elementwise
 from graphc_runtime.dtypes import Data, DType
-from graphc_runtime.signature import CheckSite
+from graphc_runtime.signature import CheckSite, History
 from graphc_runtime.sizes import Polynomial, Shape, Size, named, product
 
 
@@ -79,7 +79,8 @@ class Bound(NamedTuple):
     position: Size
     length: Size
     along_lanes: bool
-    is_rare: bool = False  # it holds only near the edges of a nest, where others fail
+    # Where the position is in most of the nest: -1 before the range, 1 after it, or 0 in it.
+    usual: int = 0
 
 
 class Access(NamedTuple):
@@ -265,6 +266,7 @@ class Kernel:
     threads: int  # in one task
     granule: int = 1  # a task's rows are a multiple of this
     tasks: Size = 1  # how many are worth starting
+    work: Size = 0  # about how many operations it does, where the machine has counted them
     before: list[Stage] = field(default_factory=list)  # once in each task
     stages: list[Stage] = field(default_factory=list)  # for each tile
     joins: list[Join] = field(default_factory=list)
@@ -323,6 +325,7 @@ class Program:
     check_sites: list[CheckSite]
     row_by_row: set[Buffer]  # the arrays of which each tile touches only its own first indices
     pointers: int  # the places after `arrays`, at which a running function finds its own
+    histories: list[History]  # what each loop stacks, or keeps in place
     shares_stages: bool = False  # whether those that are alike are to be one function
     is_timed: bool = False  # on a CPU: one array more than `arrays` takes each kernel's time
 

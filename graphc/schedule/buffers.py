@@ -9,7 +9,7 @@ from graphc.ir import Node
 from graphc.loops.program import Buffer, Space
 from graphc.schedule.argument_slices import ArgumentSlice
 from graphc.schedule.computations import Computation, is_given, is_notable, root
-from graphc_runtime.signature import CheckSite, Signature
+from graphc_runtime.signature import CheckSite, History, Signature
 
 
 class BufferAssignment:
@@ -25,6 +25,7 @@ class BufferAssignment:
         self.arrays = [Buffer(*slot, space, place) for place, (slot, space) in enumerate(slots)]
         self.constants: list[Node] = []
         self.sites: list[CheckSite] = []
+        self.histories: list[History] = []
         self.outside = dict(zip((*inputs, *outputs), self.arrays, strict=True))
         self._buffers = dict(self.outside)
         for node, (argument, start) in slices.items():
@@ -64,6 +65,12 @@ class BufferAssignment:
             buffer = chosen.get(home) or self.buffer(home)
             self._buffers[node], self._names[node] = buffer, buffer.name
             self.whole.update([node] if node in self.outside else [])
+
+    def note_history(self, loop: Node) -> None:
+        """How much of the workspace its results take, for the error if there is no room."""
+        own = (x for x in map(self.buffer, ir.results(loop)) if x.space is Space.TEMPORARY)
+        if origin := ir.origin_of(loop):
+            self.histories.append(History(sum(x.count * x.dtype.itemsize for x in own), origin))
 
     def site(self, check: Node) -> int:
         """The number of a run-time check. Its line stays out of the source, which is cached."""

@@ -136,13 +136,17 @@ class Computations:
     def _choose_stored(self, order: list[Node], outputs: Sequence[Node]) -> set[Node]:
         stored = {*outputs, *(x for node in order for x in _needed_in_memory(node))}
         stored.update(node for node in order if node.op is ir.ACCUMULATE)
-        stored.update(_small_parts(order, outputs))
+        changed = ir.changed_arrays(order)
+        stored.update(_small_parts(order, outputs, changed) if changed else ())
         cropped = _only_cropped(order)
         inline: dict[Node, Expression] = {}
         for node in order:
             for operand in node.operands:
                 if operand in inline and _must_be_stored(node, inline[operand]):
                     del inline[operand]
+            if node not in stored and _is_row(node, changed):
+                inline[node] = Expression(sources=frozenset([node]))
+                continue
             is_cropped = node in cropped
             expression = (
                 None if node in stored else _expression(node, inline, self.budget, is_cropped)
@@ -158,7 +162,7 @@ class Computations:
             case Kind.PRODUCT:
                 return [self._product(node, terms)]
             case Kind.SCATTER:
-                target = _indexed(node, terms[0], terms[0].operands[0])
+                target = _indexed(node, terms[0], each(terms[0].operands[0]))
                 given = [each(x) for term in terms for x in term.operands]
                 return [Computation(kind, given[0].node.shape, target, given, len(terms))]
             case Kind.UPDATE:
@@ -270,13 +274,18 @@ def _filled(node: Node) -> dict[int, int]:
     return node.op.reuses(node)
 
 
-def _small_parts(order: list[Node], outputs: Sequence[Node]) -> list[Node]:
+def _small_parts(order: list[Node], outputs: Sequence[Node], changed: set[Node]) -> list[Node]:
     """Views of arrays that may be changed in place. Once copied, they do not stand in the way."""
-    if not (changed := ir.changed_arrays(order)):
-        return []
     bases, read = ir.views_of(order, changed), ir.read_directly(order, outputs)
     small = (x for x, y in bases.items() if ir.SPARSE * ir.element_count(x) <= ir.element_count(y))
     return [x for x in small if x in read]
+
+
+def _is_row(node: Node, changed: set[Node]) -> bool:
+    """Whether it is a long row that one index picks, and can be read where it lies."""
+    if node.op is not ir.GATHER or node.operands[1].ndim or not ir.is_long(node):
+        return False
+    return root(_beneath_strides(node.operands[0])) not in changed
 
 
 def _only_cropped(order: list[Node]) -> set[Node]:
@@ -304,7 +313,7 @@ def parts(element: Element) -> list[Element]:
     if node.op is ir.GATHER:
         source, *indices = node.operands
         picks = element.at[: indices[0].ndim]
-        return [_indexed(source, node, node), *(Element(index, picks) for index in indices)]
+        return [_indexed(source, node, element), *(Element(index, picks) for index in indices)]
     if views.is_view(node):
         return [views.through(element)]
     return [element.of(operand) for operand in node.operands]
@@ -379,9 +388,9 @@ def _blocks(node: Node) -> list[Element]:
     return blocks
 
 
-def _indexed(array: Node, indexing: Node, picked: Node) -> Element:
-    """The element of `array` that a gather or a scatter pairs with each element of `picked`."""
-    shared, indices, own = indexing.params.shared, indexing.operands[1:], each(picked).at
+def _indexed(array: Node, indexing: Node, picked: Element) -> Element:
+    """The element of `array` that a gather or a scatter pairs with `picked`."""
+    shared, indices, own = indexing.params.shared, indexing.operands[1:], picked.at
     computed = (Index(~position) for position in range(len(indices)))
     return Element(array, (*own[:shared], *computed, *own[indices[0].ndim :]))
 

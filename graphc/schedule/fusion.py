@@ -17,7 +17,7 @@ from graphc.ir import Kind, Node
 from graphc.schedule.computations import Computation, root
 from graphc.schedule.views import Element, each
 from graphc.simplify.union_find import UnionFind
-from graphc_runtime.sizes import estimate
+from graphc_runtime.sizes import Shape, estimate
 
 FEWEST_ROWS = 16
 KERNEL_COST = 5000  # C compilers take more than linear time in the length of a function
@@ -68,9 +68,26 @@ def choose_rows(comps: list[Computation], edges: list[Edge]) -> None:
             length = math.sqrt(min(estimate(comp.domain[axis]), 256))
             score = estimate(comp.work) * length * (0.6 if axis else 1)
             scores[classes.find((comp, axis))] += score
+    # A stencil over several axes passes little by rows of either, so its tiles had best be dense.
+    grids = {comp.domain for comp in comps if _shifted_axes(comp) > {len(comp.domain) - 1}}
     for comp in comps:
         ranked = {axis: scores[classes.find((comp, axis))] for axis in _row_candidates(comp)}
+        if len(ranked) > 1 and _is_near(comp.domain, grids):
+            ranked.pop(len(comp.domain) - 1, None)
         comp.row = max(ranked, key=ranked.__getitem__, default=None)
+
+
+def _shifted_axes(comp: Computation) -> set[int | None]:
+    return {x.axis for read in comp.reads for x in read.at if x.axis is not None and x.offset != 0}
+
+
+def _is_near(domain: Shape, grids: set[Shape]) -> bool:
+    """Whether it is one of the grids, but for a border."""
+    return any(
+        len(grid) == len(domain)
+        and all(abs(estimate(a - b)) <= FEWEST_ROWS for a, b in zip(grid, domain, strict=True))
+        for grid in grids
+    )
 
 
 def _row_candidates(comp: Computation) -> list[int]:
@@ -97,9 +114,12 @@ def stays_in_row(edge: Edge) -> bool:
 def stays_in_register(edge: Edge) -> bool:
     """Whether each point of the reader needs only the same point of the writer."""
     writer, reader, read, old = edge
+    if old:  # each point overwrites only what it has itself read
+        is_own = old.at == read.at == each(reader.node).at and old.node.shape == reader.domain
+        is_alike = (writer.kind, writer.domain, writer.row) == (Kind.MAP, reader.domain, reader.row)
+        return is_own and is_alike and reader.kind is Kind.MAP
     return (
         writer.kind is Kind.MAP
-        and old is None
         and reader.kind not in (Kind.PRODUCT, Kind.RECURRENCE)
         and not any(root(read.node) is root(original) for _, original in reader.changes)
         and (writer.domain, writer.row) == (reader.domain, reader.row)

@@ -14,8 +14,8 @@ from graphc.schedule.views import Element, each
 
 
 def kept_outputs(values: Mapping[Node, Node]) -> dict[Node, Node]:
-    """For inputs of a body that it changes, from the last value of each: an output that writes that
-    to the input's memory, and the input. What lies in another's memory is first copied out of it."""
+    """From the last value of each input that a body changes: an output that writes that to the
+    input's memory, and the input. What lies in another's memory is first copied out of it."""
     kept = {}
     for x, y in values.items():
         is_in_another = (first := ir.lineage(y)[-1]) in values and first is not x

@@ -14,7 +14,9 @@ from graphc.schedule.computations import PLACE, Computation, root
 from graphc.schedule.in_place import kept_outputs
 from graphc.simplify import prepare
 from graphc.simplify.double_buffering import restored, slotted, storage_order
-from graphc_runtime.sizes import Size
+from graphc_runtime.sizes import Size, estimate, product
+
+SMALL_STEP = 2048  # elements in each computation
 
 
 def prepared_body(loop: Node, depth: int) -> tuple[list[Node], list[Node]]:
@@ -39,7 +41,21 @@ def prepared_body(loop: Node, depth: int) -> tuple[list[Node], list[Node]]:
     ]
 
 
-def tiles_are_independent(comps: list[Computation], homes: Mapping[Node, Node]) -> bool:
+def is_small(comps: list[Computation], isolated: set[Computation]) -> bool:
+    """Whether a step would gain less from tiles and threads than it loses between its kernels."""
+    return all(estimate(product(comp.domain)) <= SMALL_STEP for comp in set(comps) - isolated)
+
+
+def runs_in_one_kernel(
+    groups: list[list[Computation]], homes: Mapping[Node, Node], predicate: Node | None
+) -> bool:
+    """Whether each tile can take all its steps, and tell by itself when to stop."""
+    comps, *others = groups
+    can_stop = predicate is None or comps[0].row is None or predicate.ndim == 1
+    return not others and can_stop and _tiles_are_independent(comps, homes)
+
+
+def _tiles_are_independent(comps: list[Computation], homes: Mapping[Node, Node]) -> bool:
     """Whether a tile of this kernel needs only its own rows of the arrays that steps overwrite.
     Those that have one home are one array."""
     if comps[0].row is None:

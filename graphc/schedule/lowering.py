@@ -47,6 +47,7 @@ def lower(
         check_sites=buffers.sites,
         row_by_row=row_by_row(block.groups, buffers),
         pointers=plan_pointers(order, len(buffers.arrays)),
+        histories=buffers.histories,
         shares_stages=budget.is_shared,
     )
     if ir.is_checking():
@@ -71,15 +72,23 @@ class _Block:
         in_place = InPlace(self.found.comps, self.outputs, self.kept)
         self.comps, self.homes = in_place.comps, in_place.homes
         self.buffers.share(self.homes)
-        comps, machine = self.comps, self.machine
-        self.edges = fusion.find_edges(comps)
-        large = set(filter(machine.is_isolated, comps))
-        if machine.tiling:
-            fusion.choose_rows(comps, self.edges)
+        self.edges = fusion.find_edges(self.comps)
+        large = set(filter(self.machine.is_isolated, self.comps))
+        if self.machine.tiling:
+            fusion.choose_rows(self.comps, self.edges)
             for comp in large:
-                comp.row = machine.isolated_row(comp)
-        self.isolated = large | {comp for comp in comps if comp.node.op.body(comp.node)}
-        self.groups = fusion.kernels(comps, self.edges, set(self.outputs), self.isolated)
+                comp.row = self.machine.isolated_row(comp)
+        self.isolated = large | {comp for comp in self.comps if comp.node.op.body(comp.node)}
+        self._fuse()
+
+    def _fuse(self) -> None:
+        self.groups = fusion.kernels(self.comps, self.edges, set(self.outputs), self.isolated)
+
+    def untile(self) -> None:
+        """Without rows, only what is isolated keeps its computations out of one kernel."""
+        for comp in set(self.comps) - self.isolated:
+            comp.row = None
+        self._fuse()
 
     def build(self, depth: int, repeat: Repeat | None = None) -> list[Item]:
         number = {comp: count for count, comps in enumerate(self.groups) for comp in comps}
@@ -118,6 +127,7 @@ class _Block:
         inputs, outputs = loop_steps.prepared_body(loop, depth)
         outside = (*(x.node for x in comp.operands), *comp.written)
         buffers.assign((*inputs, *outputs), map(buffers.buffer, outside))
+        buffers.note_history(loop)
         carries = dict(zip(outputs, inputs[: body.carries], strict=False))
         kept = {y: x for y, x in carries.items() if y.op is not PLACE}
         block = self._inner(loop, outputs, self.budget, kept)
@@ -129,13 +139,17 @@ class _Block:
         repeat = Repeat(depth, spec.length, flags, count, [], slots)
         if not block.groups:  # every carry stays as it is
             return []
-        comps, *others = block.groups
         homes = block.homes | carries | {x: x for x in carries.values()}
-        stops_by_row = flags is not None and comps[0].row is not None
-        is_split = others or block.isolated or (stops_by_row and body.parameters[0].ndim != 1)
-        if is_split or not loop_steps.tiles_are_independent(comps, homes):
-            return [repeat._replace(body=block.build(depth + 1))]
-        if flags and stops_by_row:
+        predicate = body.parameters[0] if flags else None
+        is_split = not loop_steps.runs_in_one_kernel(block.groups, homes, predicate)
+        if is_split and loop_steps.is_small(block.comps, block.isolated):
+            block.untile()
+            is_split = len(block.groups) > 1
+        if is_split or block.isolated:
+            step = block.build(depth + 1)
+            self.machine.finish_step([item for item in step if isinstance(item, program.Kernel)])
+            return [repeat._replace(body=step)]
+        if flags and block.comps[0].row is not None:
             repeat = repeat._replace(flags=flags._replace(offset=start + FIRST), flag_count=ROWS)
         return block.build(depth, repeat)
 

@@ -1,5 +1,7 @@
 """Double buffering: a carry of a loop gets two slots, which steps read and write in turn, so that
-nothing is copied. A carry that steps only update keeps its one array."""
+nothing is copied. A carry that steps only update, or add to, keeps its one array."""
+
+from collections import Counter
 
 from graphc import ir
 from graphc.ir import Axes, Node
@@ -33,7 +35,17 @@ def double_buffer(node: Node) -> Node | None:
 def slotted(loop: Node) -> list[int]:
     """The positions of the carries that have two slots."""
     body, spec = loop.params
-    return [i for i in range(body.carries) if i not in body.changed or (spec.predicated and not i)]
+    readers = Counter(
+        [*body.outputs, *(x for y in ir.topological(body.outputs) for x in y.operands)]
+    )
+
+    def only_accumulates(x: Node, y: Node) -> bool:
+        is_wide = ir.is_long(x) and min(map(estimate, x.shape)) > 16  # so it is never unrolled
+        return is_wide and readers[x] == 1 and x in y.operands and isinstance(y.op, ir.Elementwise)
+
+    pairs = enumerate(zip(body.parameters[: body.carries], body.outputs, strict=False))
+    single = {i for i, pair in pairs if i in body.changed or only_accumulates(*pair)}
+    return [i for i in range(body.carries) if i not in single or (spec.predicated and not i)]
 
 
 def storage_order(x: Node) -> Axes:

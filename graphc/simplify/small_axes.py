@@ -43,7 +43,8 @@ def unroll_small_axes(outputs: Sequence[Node], is_loop_body: bool) -> list[Node]
             )
             for node in order
         }
-        if limit == 1 or _pieces(order, axes) <= ATTEMPT:
+        carried = _pieces(list(outputs), axes) if is_loop_body else 0  # none of which folds away
+        if limit == 1 or (_pieces(order, axes) <= ATTEMPT and 3 * carried <= budget):
             unrolled = unroll(order, outputs, axes)
             if limit == 1 or _statements(ir.topological(unrolled)) <= budget:
                 break
@@ -79,6 +80,7 @@ def _family_sizes(order: list[Node], is_loop_body: bool) -> dict[Axis, int]:
     routines = (node for node in order if node.op.kind is ir.Kind.ROUTINE)
     blocks = (x for node in routines for x in (*node.operands, *ir.results(node)))
     worthwhile -= {families.find((x, axis)) for x in blocks for axis in range(x.ndim)}
+    worthwhile -= set(map(families.find, _grid_axes(order)))
     return {x: longest[families.find(x)] for x in sizes if families.find(x) in worthwhile}
 
 
@@ -96,6 +98,17 @@ def _picked_apart(node: Node) -> list[Axis]:
         return [(x, node.params.axis) for x in (node, *node.operands)]
     is_mask = node.op is ir.IOTA or (node.op is ir.CONSTANT and node.dtype == BOOL)
     return [(node, axis) for axis in range(node.ndim)] if is_mask else []
+
+
+def _grid_axes(order: list[Node]) -> list[Axis]:
+    """If the graph is a stencil over several axes, those. Each row would get a nest of its own."""
+    shifted = []
+    for node in order:
+        if node.op in (ir.SLICE, ir.PAD) and node.params.step == 1:
+            axis = node.params.axis
+            part, whole = sorted(estimate(x.shape[axis]) for x in (node, *node.operands))
+            shifted += [(node, axis)] * (part > 2 * SHORT and whole - part <= SHORT)
+    return shifted if len({axis - node.ndim for node, axis in shifted}) > 1 else []
 
 
 def _pieces(order: list[Node], axes: dict[Node, Axes]) -> int:

@@ -20,8 +20,6 @@ from graphc_runtime.dtypes import BOOL, INT32
 from graphc_runtime.errors import DTypeError, ShapeError, TracingError
 from graphc_runtime.sizes import Shape, product
 
-FEW_ELEMENTS = 64  # in an array for which a select, which fuses, is as cheap as an update
-
 Join = Callable[[Node, Node], Node]  # an element's new value, from its old one and that given
 
 
@@ -109,7 +107,7 @@ def _write_indexed(old: Node, key: Key, values: Node, join: Join) -> Node | Patc
         return _added(old, patch.writing(values, adds=True))
     if patch.is_single or are_distinct(patch, old.shape):
         patch = patch.writing(join(patch.read(old), values))
-        is_small = not picks and ir.element_count(old) <= FEW_ELEMENTS
+        is_small = not picks and not ir.is_long(old)
         return _selected(old, patch) if is_small else patch
     if join is not overwrite:
         return _one_by_one(old, patch, join)
@@ -117,11 +115,7 @@ def _write_indexed(old: Node, key: Key, values: Node, join: Join) -> Node | Patc
 
 
 def _added(old: Node, patch: Patch) -> Node | Patch:
-    if (
-        patch.is_small_in(old.shape)
-        and ir.element_count(old) > FEW_ELEMENTS
-        and not ir.is_zero(old)
-    ):
+    if patch.is_small_in(old.shape) and ir.is_long(old) and not ir.is_zero(old):
         return patch
     counted = patch.writing(ir.cast(patch.values, INT32)) if old.dtype == BOOL else patch
     total = ir.cast(counted.spread(old.shape), old.dtype)

@@ -13,7 +13,14 @@ from graphc_runtime import native, openblas
 from graphc_runtime.dtypes import Data, type_text
 from graphc_runtime.errors import OutOfMemoryError
 from graphc_runtime.fast_path import MISS, FastPath, make_fast_path
-from graphc_runtime.signature import CheckSite, Signature, Slot, index_error
+from graphc_runtime.signature import (
+    CheckSite,
+    History,
+    Signature,
+    Slot,
+    index_error,
+    workspace_error,
+)
 from graphc_runtime.sizes import Size, resolve
 
 MISMATCH, NO_MEMORY, INTERRUPTED = -1, -2, -3
@@ -30,6 +37,7 @@ class Needs:
     per_thread: tuple[Size, ...]
     uses_blas: bool
     has_loops: bool
+    histories: tuple[History, ...] = ()
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         private = max((resolve(size, sizes) for size in self.per_thread), default=0)
@@ -71,7 +79,7 @@ class Executable:
         )
         every, plan = (*views, *results), self._plan(sizes)
         status = self._call(_address(plan[0]), id(every))
-        if status and self._failed(status) is MISS:
+        if status and self._failed(sizes, status) is MISS:
             raise RuntimeError("graphc does not know how this Python or NumPy lays out its arrays.")
         return results
 
@@ -79,7 +87,7 @@ class Executable:
         """A function of a tuple of arguments that are laid out and sized as these were."""
         plan = self._plan(sizes)
         scope = {"run": self._call, "plan": _address(plan[0])}
-        scope |= {"failed": self._failed, "keep_alive": plan}
+        scope |= {"failed": functools.partial(self._failed, sizes), "keep_alive": plan}
         shapes = self._result_shapes(sizes)
         _keep_pages_of(8 * sum(map(math.prod, shapes)))
         return make_fast_path(self.signature, leaf_types, shapes, scope)
@@ -94,7 +102,7 @@ class Executable:
         """
         signature, workspace = self.signature, self.needs.workspace_bytes(sizes)
         if workspace > sys.maxsize // 2:
-            raise OutOfMemoryError(f"call: cannot allocate a workspace of {workspace:,} bytes.")
+            raise self._no_room(sizes)
         expected = [
             word
             for slot in signature.arguments
@@ -119,15 +127,20 @@ class Executable:
     def _entry(self) -> int:
         return self.library.address("graphc_run")
 
-    def _failed(self, status: int) -> Any:
+    def _failed(self, sizes: dict[str, int], status: int) -> Any:
         if status == MISMATCH:
             return MISS
         if status == INTERRUPTED:
             native.raise_interruption(self.bridge)
         if status == NO_MEMORY:
-            raise OutOfMemoryError("call: cannot allocate the workspace; stats gives its size.")
+            raise self._no_room(sizes)
         failure = self.bridge.function("graphc_failure", "const int64_t *", "void")()
         raise index_error(failure[0], failure[1], self.check_sites[status - 1])
+
+    def _no_room(self, sizes: dict[str, int]) -> OutOfMemoryError:
+        total = self.needs.workspace_bytes(sizes)
+        message = f"call: cannot allocate a workspace of {total:,} bytes."
+        return workspace_error(message, total, self.needs.histories, sizes)
 
 
 def _keep_pages_of(size: int) -> None:

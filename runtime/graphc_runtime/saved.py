@@ -29,7 +29,7 @@ from graphc_runtime.dtypes import CARRIERS, DTYPES, Data
 from graphc_runtime.errors import FormatError, Origin
 from graphc_runtime.executable import Needs
 from graphc_runtime.programs import CProgram, CudaProgram, Program
-from graphc_runtime.signature import Assumption, CheckSite, Signature, Slot
+from graphc_runtime.signature import Assumption, CheckSite, History, Signature, Slot
 from graphc_runtime.sizes import Polynomial, Size
 from graphc_runtime.toolchain.code import Binary, Code
 
@@ -47,18 +47,21 @@ def encode(
         else _cuda_data(program, attachments)
     )
     sites = [site or CheckSite(None) for site in program.check_sites]
+    histories = (program.needs if isinstance(program, CProgram) else program.plan).histories
     description = {
         **_signature_data(signature, quote_source),
         "nodes": nodes,
         "written": written,
         "checks": [[_origin_data(x.origin, quote_source), x.label_of] for x in sites],
         "problems": [x.problem for x in sites],
+        "histories": [[_size_data(x), _origin_data(at, quote_source)] for x, at in histories],
         "constants": [_constant_data(x, attachments) for x in program.constants],
         **own,
     }
     arrays: list[Any] = [*signature.arguments, *signature.results, *program.constants]
     is_narrow = any(x.dtype in CARRIERS for x in arrays)  # which readers of version 1 do not know
-    is_third = own.get("functions") or openblas.needs_longer_table(program.source)
+    has_new_steps = own.get("functions") or '"cases"' in json.dumps(own.get("order"))
+    is_third = has_new_steps or openblas.needs_longer_table(program.source)
     version = 3 if is_third else 2 if is_narrow else 1
     return container.pack(description, attachments, version)
 
@@ -85,6 +88,10 @@ def _piece(place: list[int], attached: memoryview) -> memoryview:
 def _sites(data: Any) -> list[CheckSite]:
     pairs = zip(data["checks"], data.get("problems", itertools.repeat("")), strict=False)
     return [CheckSite(_origin(origin), label_of, problem) for (origin, label_of), problem in pairs]
+
+
+def _histories(data: Any) -> tuple[History, ...]:
+    return tuple(History(_size(size), _origin(line)) for size, line in data.get("histories", ()))
 
 
 def _size_data(size: Size | None) -> Any:
@@ -192,7 +199,7 @@ def _c_program(common: tuple[Any, Any, Any], data: Any, attached: memoryview) ->
         return Code(str(_piece(each["source"], attached), "utf-8"), next(built, None), is_bridge)
 
     memory = _size(data["shared_bytes"]), tuple(map(_size, data["thread_bytes"]))
-    needs = Needs(*memory, uses_blas=data["uses_blas"], has_loops=data["has_loops"])
+    needs = Needs(*memory, data["uses_blas"], data["has_loops"], _histories(data))
     codes = code(data["program"], False), code(data["bridge"], True)
     return CProgram(*common, needs, data["kernels"], *codes)
 
@@ -221,6 +228,7 @@ def _cuda_program(common: tuple[Any, Any, Any], data: Any, attached: memoryview)
         depth=data["depth"],
         temporary_bytes=_size(data["temporary_bytes"]),
         streamable=frozenset(data["streamable"]),
+        histories=_histories(data),
         functions=tuple(tuple(map(_step, body)) for body in data.get("functions", ())),
         pointers=data.get("pointers", 0),
     )

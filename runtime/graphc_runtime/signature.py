@@ -61,6 +61,25 @@ class CheckSite(NamedTuple):
         return repr(self[1:])  # graphs are ordered by this, and their source must not show lines
 
 
+class History(NamedTuple):
+    """The bytes of a workspace that one of the user's loops fills."""
+
+    size: Size
+    origin: Origin | None
+
+
+def workspace_error(
+    message: str, total: int, histories: Sequence[History], sizes: Mapping[str, int]
+) -> OutOfMemoryError:
+    """It names the loop that takes the most, if that is a good part of the total."""
+    each = [(size_algebra.resolve(size, sizes), origin) for size, origin in histories]
+    size, origin = max(each, key=lambda pair: pair[0], default=(0, None))
+    if 8 * size < total:
+        return OutOfMemoryError(message)
+    advice = "If that is its history for a gradient, `gc.checkpoint` shortens it."
+    return OutOfMemoryError(f"{message} The loop below takes {size:,} bytes. {advice}", origin)
+
+
 class Slot(NamedTuple):
     """One array among the arguments or the results."""
 

@@ -92,6 +92,11 @@ ROUTINE void fail_check(Call *call, int check, int64_t index, int64_t size) {
 
 /* Indices counted from the start. One out of range fails the call, and becomes 0 meanwhile. */
 INLINE i64v checked_i64v(i64v index, int64_t low, int64_t size, int lanes, Call *call, int check) {
+    if (__builtin_constant_p(lanes) && lanes == 1) { /* an address is soonest made of scalars */
+        int64_t one = index[0];
+        if (__builtin_expect(one < low || one >= size, 0)) fail_check(call, check, one, size), one = 0;
+        return splat_i64v(one < 0 ? one + size : one);
+    }
     index = live_i64v(index, lanes, 0);
     i64v wrapped = index + ((i64v)(index < 0) & size);
     i64v outside = (i64v)(index < low) | (i64v)(index >= size);

@@ -27,10 +27,6 @@ INLINE int fits(int64_t position, int lanes, int64_t length) {
     return position >= 0 && position + lanes <= length;
 }
 
-INLINE int misses(int64_t position, int lanes, int64_t length) {
-    return position >= length || position + lanes <= 0;
-}
-
 /* The lanes that lie within some arrays. Away from their edges, nothing needs to be tested. */
 typedef struct {
     int64_t first, end;
@@ -73,9 +69,12 @@ INLINE $V live_$V($V x, int lanes, $T filler) {
     return select_$V(($M)(lane_numbers_$M() < lanes), x, splat_$V(filler));
 }
 
+INLINE $I mask_of_$I(Span span) {
+    $T first = ($T)least(span.first, $LANES), end = ($T)-least(-span.end, 0);
+    return ($I)(lane_numbers_$I() >= first) & ($I)(lane_numbers_$I() < end);
+}
+
 /* `x` with zero in the lanes outside the span. */
 INLINE $V inside_$V($V x, Span span) {
-    if (!span.at_edge) return x;
-    $S first = ($S)least(span.first, $LANES), end = ($S)-least(-span.end, 0);
-    return ($V)(($M)x & ($M)(lane_numbers_$M() >= first) & ($M)(lane_numbers_$M() < end));
+    return span.at_edge ? ($V)(($M)x & mask_of_$M(span)) : x;
 }

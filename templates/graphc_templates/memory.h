@@ -63,7 +63,17 @@ INLINE $V load_inside_$V(const $T *array, int64_t count, int64_t offset, int64_t
     if (!span.at_edge && stride == 1) return load_$V(array + offset, (int)span.end);
     if (!span.at_edge) return load_strided_$V(array + offset, stride, (int)span.end);
     if (__builtin_constant_p(span.end) && span.end == 0) return ($V){0};
+    /* A masked load touches only its own lanes, so the address need not be in the array. */
+    __attribute__((unused)) const void *from = (const void *)((uintptr_t)array + offset * sizeof($T));
+#if VECTOR_BYTES == 32 && defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
+    if (stride == 1) return ($V)__builtin_ia32_maskloadps256(from, (i32v)mask_of_$M(span));
+#elif X86_BITS == 512
+    i32v words = (i32v)mask_of_$M(span);
+    if (stride == 1)
+        return ($V)__builtin_ia32_loadups512_mask(from, (f32v){0}, __builtin_ia32_ptestmd512(words, words, -1));
+#else
     if (is_whole(count, offset, stride, $LANES)) return inside_$V(load_$V(array + offset, $LANES), span);
+#endif
     return load_edge_$V(array, offset, stride, span.first, span.end);
 }
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import graphc as gc
 from checks import sample
+from graphc import ir
 from graphc.loops import program
 from graphc.report.work import traffic
 from loop_programs import PROGRAMS, SPARSE, Plain, curvature, slope
@@ -85,7 +86,8 @@ def bytes_in_steps(f, *args):
 
     def is_whole(repeat):
         first = next(x for x in program.items(repeat.body) if isinstance(x, program.Kernel))
-        return not first.region.enclosing[repeat.depth].params.spec.over_segments
+        loops = [x for x in first.region.enclosing if x.op.kind is ir.Kind.LOOP]
+        return not loops[repeat.depth].params.spec.over_segments
 
     moved = sum(sum(traffic(kernel.region)) for kernel in repeated(loops.order, False))
     return moved, compiled.stats.workspace_bytes

@@ -170,7 +170,11 @@ def _sizes(compiled, arguments):
 
 def check(batch, setting):
     """Check some programs, and give the number of them that needed each excuse."""
-    tight = {"BUDGET": 0, "ASKED_BUDGET": 0, "FEWEST": 2} if setting.has_checkpoints else {}
+    tight = (
+        {"BUDGET": 0, "ASKED_BUDGET": 0, "FEWEST": 2, "SMALL_TAPE_BYTES": 0}
+        if setting.has_checkpoints
+        else {}
+    )
     with mock.patch.dict(vars(checkpoints), tight):
         cases = [Case(program, setting.is_first_order) for program in batch]
     if setting.has_many_readers:

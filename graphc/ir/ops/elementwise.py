@@ -177,8 +177,16 @@ def _absorbing(absorbs: bool) -> Callable[[Node, Node], Node | None]:
     return identity
 
 
-def _comparison(name: str, symbol: str, commutes: bool = False) -> Elementwise:
-    facts = {"spelling": f"{{0}} {symbol} {{1}}", "commutes": commutes}
+def _boolean_again(a: Node, b: Node) -> Node | None:
+    """Of a boolean that was made a number, whether it equals 1, or 0."""
+    for x, number in ((a, uniform_value(b)), (b, uniform_value(a))):
+        if x.op is CAST and x.operands[0].dtype == BOOL and number in (0, 1):
+            return x.operands[0] if number else NOT(x.operands[0])
+    return None
+
+
+def _comparison(name: str, symbol: str, commutes: bool = False, **facts: Any) -> Elementwise:
+    facts |= {"spelling": f"{{0}} {symbol} {{1}}", "commutes": commutes}
     facts["unsigned"] = "wraps" if commutes else "compares"
     return Elementwise(name, getattr(np, name), 2, kinds="if", result=BOOL, **facts)
 
@@ -192,7 +200,7 @@ CAST = Cast("cast", lambda x, dtype: x.astype(dtype), kinds="bif")
 SELECT = Select("select", np.where, 3, kinds="bif")
 LESS = _comparison("less", "<")
 LESS_EQUAL = _comparison("less_equal", "<=")
-EQUAL = _comparison("equal", "==", commutes=True)
+EQUAL = _comparison("equal", "==", commutes=True, identity=_boolean_again)
 NOT_EQUAL = _comparison("not_equal", "!=", commutes=True)
 AND = _bitwise("bitwise_and", "&", identity=_absorbing(False))
 OR = _bitwise("bitwise_or", "|", identity=_absorbing(True))

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from graphc.ir.grids import Grid, tabulated
 from graphc.ir.node import Labels, MaybeNodes, Node, Operands, Primitive, Sizes
-from graphc.ir.ops.layout import BROADCAST
+from graphc.ir.ops.layout import BROADCAST, broadcast
 from graphc.ir.ops.leaves import is_zero, uniform_value, zeros_like
 from graphc.ir.ops.masks import mask_of
+from graphc.ir.ops.reductions import ANY
 from graphc.ir.types import Axes, Type, other_axes, shifted
 from graphc_runtime.dtypes import Data
 from graphc_runtime.sizes import Size
@@ -95,6 +96,15 @@ class WithMask(Hint):
         return node.operands[1]
 
 
+class InAnyInstance(Hint):
+    """A condition that may be taken as true more often than it is. In a batch it is true for all
+    instances if it is for one, so that they do not part ways."""
+
+    def batch(self, node: Node, operands: list[Node], size: Size) -> Node:
+        return broadcast(self(ANY(operands[0], [0])), (size,), ())
+
+
+IN_ANY_INSTANCE = InAnyInstance("in_any_instance")
 SYMMETRIC = Symmetric("symmetric")
 WITH_TRACE = WithTrace("with_trace")
 WITH_MASK = WithMask("with_mask")

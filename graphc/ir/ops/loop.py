@@ -22,7 +22,7 @@ from graphc.ir.node import Kind, Node, Operands, Sizes
 from graphc.ir.ops.bodies import Body, WithBody, free_values, keep_masks_inside
 from graphc.ir.ops.layout import broadcast, is_repeated, reshape, restrict
 from graphc.ir.ops.leaves import full, variable, variable_like
-from graphc.ir.ops.reuse import lineage
+from graphc.ir.ops.reuse import is_long, lineage
 from graphc.ir.ops.slicing import concatenate, pick, slice_axis, stack
 from graphc.ir.ops.tuples import results
 from graphc.ir.types import TupleType, Type
@@ -62,7 +62,7 @@ class LoopBody(Body):
     def changed(self) -> dict[int, int]:
         """The carries that a step only updates, each with its own position."""
         pairs = enumerate(zip(self.parameters[: self.carries], self.outputs, strict=False))
-        return {i: i for i, (x, y) in pairs if x.ndim and lineage(y)[-1] is x}
+        return {i: i for i, (x, y) in pairs if is_long(x) and lineage(y)[-1] is x}
 
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """What belongs to the carries, to the xs and to the constants."""

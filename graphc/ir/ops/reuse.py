@@ -9,6 +9,8 @@ from graphc.ir.ops.slicing import SLICE
 from graphc.ir.ops.tuples import RESULT, results
 from graphc_runtime.sizes import estimate, product
 
+FEW_ELEMENTS = 64  # in an array that is as soon made anew, in registers, as changed in place
+
 
 def element_count(x: Node) -> int:
     """About how many it has."""
@@ -17,6 +19,10 @@ def element_count(x: Node) -> int:
 
 def byte_count(nodes: Iterable[Node]) -> int:
     return sum(element_count(x) * x.dtype.itemsize for x in nodes)
+
+
+def is_long(x: Node) -> bool:
+    return element_count(x) > FEW_ELEMENTS
 
 
 def changed_from(x: Node) -> Node | None:

@@ -16,7 +16,7 @@ from graphc.ir.node import Kind, Node, Operands, Sizes
 from graphc.ir.ops.bodies import Body, WithBody, free_values, keep_masks_inside
 from graphc.ir.ops.layout import BROADCAST, broadcast
 from graphc.ir.ops.leaves import uniform_value, variable_like
-from graphc.ir.ops.reuse import lineage
+from graphc.ir.ops.reuse import is_long, lineage
 from graphc.ir.ops.tuples import PACK, RESULT, results
 from graphc.ir.types import TupleType, Type
 from graphc.ir.walk import dependents, substitute
@@ -41,7 +41,7 @@ class Branches(Body):
         for outputs in self.split(self.outputs):
             for position, y in enumerate(outputs):
                 x = lineage(y)[-1]
-                if x.ndim and x in self.parameters and x.params.position not in found.values():
+                if is_long(x) and x in self.parameters and x.params.position not in found.values():
                     found.setdefault(position, x.params.position)
         return found
 

@@ -24,6 +24,8 @@ BLAS_SIDE = 192  # from about this size, a BLAS's packing of the operands is rep
 FIRST_LEVEL_BYTES = 24 * 1024
 LONGEST_RUN = 256  # of rows in a tile, and of elements that one register sums
 TASK_WORK = 300_000  # operations on 32-bit lanes that repay handing a task to another thread
+STEP_WORK = 50_000  # the same, within a loop
+CACHED_TASKS = 64  # so many such tasks no longer stay in their threads' caches
 
 
 @dataclass
@@ -90,13 +92,22 @@ class Cpu:
             work *= 100 if kernel.repeat.length is None else kernel.repeat.length
         private = [*(join.partial for join in kernel.joins), *packed]
         overhead: Size = sum(product(buffer.shape) for buffer in private) * 16
-        kernel.tasks = work // (TASK_WORK + overhead)
+        kernel.work, kernel.tasks = work, work // (TASK_WORK + overhead)
         # Where tasks are cheap, more of them even out the threads' loads.
         packs_again = has_products(comps) and self.is_isolated(comps[0])
         is_cheap = 200 * estimate(overhead) < estimate(work) and not packs_again
         kernel.tasks_per_thread = 4 if is_cheap and estimate(kernel.partial_bytes) < 2**18 else 1
         along_lanes = kernel.rows_last or any(s.row == s.node.ndim - 1 for s in comps)
         kernel.granule = VECTOR if along_lanes and kernel.tile % VECTOR == 0 else 1
+
+    def finish_step(self, kernels: list[Kernel]) -> None:
+        """The threads are awake all through a loop, so smaller tasks pay. But only if each thread
+        has the same rows in every kernel, and so keeps them in its own cache."""
+        plain = [k for k in kernels if k.rows is not None and not (k.joins or k.before or k.repeat)]
+        work: Size = sum(kernel.work for kernel in plain)
+        tasks = work // (STEP_WORK * len(plain)) if plain else 0
+        for kernel in plain if estimate(tasks) < CACHED_TASKS else ():
+            kernel.tasks, kernel.tasks_per_thread = tasks, 1
 
 
 def _rows_for_products(products: list[Computation]) -> int:

@@ -97,6 +97,9 @@ class Gpu:
         for stage in kernel.all_stages:
             stage.body[:] = _with_barriers(stage.body)
 
+    def finish_step(self, kernels: list[Kernel]) -> None:
+        pass
+
 
 def _power_of_two(limit: float) -> int:
     """The largest that is within the limit, or 1."""

@@ -66,6 +66,9 @@ class Machine(Protocol):
     def finish(self, kernel: Kernel, comps: list[Computation], packed: Sequence[Buffer]) -> None:
         """Share out a kernel whose stages and memory are planned."""
 
+    def finish_step(self, kernels: list[Kernel]) -> None:
+        """Share out again the kernels that each step of a loop runs."""
+
 
 def has_products(comps: list[Computation]) -> bool:
     return any(comp.kind is Kind.PRODUCT for comp in comps)

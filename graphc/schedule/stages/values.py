@@ -46,11 +46,13 @@ class Values:
         self.comp, self.lane, self.inner, self.tiles = (comp, lane, inner, builder.tiles)
         self.stored, self.check_site = builder.context.stored, builder.context.buffers.site
         self.numbers = builder.numbers
+        self.first: list[Statement] = []  # the integers that no loop of the nest changes
         self.invariant: list[Statement] = []
         self.body: list[Statement] = []
         self.registers: dict[Node, Local] = {}  # what the nest's own computations have computed
         self._known: dict[object, Local] = {}
         self._fixed: set[Local] = set()  # those that the innermost loop does not change
+        self._early: set[Local] = set()  # those in `first`
         self._varying: set[Local] = set()  # those that differ from lane to lane
 
     def of(self, element: Element) -> Local:
@@ -81,7 +83,8 @@ class Values:
             source = self.tiles.locate(views.in_memory(below[0], self.stored), self.comp)
             if not source.computed:  # of a broadcast, along which it gathers
                 return self.of(below[0])
-            return self._let(node.dtype, Load(self.indexed(source, below[1:])))
+            access = self.indexed(source, below[1:])._replace(bounds=self._own_bounds(element))
+            return self._let(node.dtype, Load(access))
         if node.op is ir.PAD:
             return self._padded(below[0])
         if views.is_view(node):
@@ -97,9 +100,9 @@ class Values:
 
     def load(self, element: Element) -> Local:
         access = self.access(self.tiles.locate(element, self.comp))
-        axes = {None, *(index.axis for index in element.at)}
-        guards = [guard for guard in element.guards if guard[0].axis in axes]
-        return self._let(element.node.dtype, Load(access._replace(bounds=self._bounds(guards))))
+        return self._let(
+            element.node.dtype, Load(access._replace(bounds=self._own_bounds(element)))
+        )
 
     def access(self, location: Location) -> Access:
         offset = location.offset
@@ -133,6 +136,8 @@ class Values:
 
     def _padded(self, inner: Element) -> Local:
         value, bounds = self.of(inner), self._bounds([inner.guards[-1]])
+        while inner.node not in self.stored and inner.node.op in (ir.SLICE, ir.PAD, ir.TRANSPOSE):
+            inner = views.through(inner)
         is_zero_outside = inner.node in self.stored and inner.node not in self.registers
         return (
             value
@@ -143,16 +148,20 @@ class Values:
     def _bounds(self, guards: list[tuple[Index, Size]]) -> tuple[Bound, ...]:
         """Those of the guards that can fail."""
         bounds = []
-        for index, length in guards:
+        for index, length in _merged(guards):
             count = 1 if index.axis is None else self.comp.domain[index.axis]
-            low, high = index.offset, index.offset + (count - 1) * index.step
-            low, high = (low, high) if index.step >= 0 else (high, low)
+            ends = index.offset, index.offset + (count - 1) * index.step
+            low, high = ends if index.step >= 0 else ends[::-1]
             if not (is_never_negative(low) and is_never_negative(length - 1 - high)):
                 is_rare = 2 * estimate(length) < estimate(count)
-                bounds.append(
-                    Bound(self._position(index), length, self._is_on_lanes(index), is_rare)
-                )
+                usual = is_rare * (1 if abs(estimate(low)) < abs(estimate(high)) else -1)
+                bounds.append(Bound(self._position(index), length, self._is_on_lanes(index), usual))
         return tuple(bounds)
+
+    def _own_bounds(self, element: Element) -> tuple[Bound, ...]:
+        """Those that keep a read of the element inside its array."""
+        axes = {None, *(index.axis for index in element.at)}
+        return self._bounds([guard for guard in element.guards if guard[0].axis in axes])
 
     def _is_on_lanes(self, index: Index) -> bool:
         return index.axis is not None and index.axis == self.lane
@@ -180,8 +189,26 @@ class Values:
         may_move = not isinstance(expression, Checked | Inside) and len(sizes) <= 1
         if may_move and not counts_along(self.inner) and self._fixed.issuperset(operands):
             self._fixed.add(local)
-        (self.invariant if local in self._fixed else self.body).append(Let(local, expression))
+        is_plain = dtype == INT64 and not (isinstance(expression, Load) and operands)
+        is_known = not any(map(counts_along, range(len(self.comp.domain))))
+        if local in self._fixed and is_plain and is_known and self._early.issuperset(operands):
+            self._early.add(local)
+        place = self.first if local in self._early else self.invariant
+        (place if local in self._fixed else self.body).append(Let(local, expression))
         return local
+
+
+def _merged(guards: list[tuple[Index, Size]]) -> list[tuple[Index, Size]]:
+    """The same conditions, with those on one axis as one where their sizes are fixed."""
+    merged: dict[object, tuple[Index, Size]] = {}
+    for index, length in guards:
+        is_fixed = isinstance(index.offset, int) and isinstance(length, int)
+        key = (index.axis, index.step) if is_fixed and index.axis is not None else (index, length)
+        other, room = merged.get(key, (index, length))
+        offset = min(index.offset, other.offset, key=estimate)
+        end = min(length - index.offset, room - other.offset, key=estimate)
+        merged[key] = index._replace(offset=offset), end + offset
+    return list(merged.values())
 
 
 def _dependencies(expression: Expression) -> tuple[list[Local], list[Size]]:

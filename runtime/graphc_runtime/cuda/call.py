@@ -16,6 +16,8 @@ from graphc_runtime.cuda.kernels import Kernels, SizedLaunch, SizedPlan
 from graphc_runtime.cuda.memory import Block
 from graphc_runtime.cuda.plan import Choose, Invoke, Item, Pointer, Repeat
 from graphc_runtime.dtypes import Data
+from graphc_runtime.errors import OutOfMemoryError
+from graphc_runtime.signature import History, workspace_error
 from graphc_runtime.sizes import Size
 
 _ALIGNMENT = 16  # of the widest access
@@ -48,7 +50,7 @@ class Call:
         self._sized_plan, self._sizes, self._streamed = sized_plan, sizes, streamed
         self._counters, self._resolve = [0] * sized_plan.plan.depth, sized_plan.resolve
         take = self._device.pool.take
-        self._workspace = take(sized_plan.workspace_bytes, "call: workspace")
+        self._workspace = self._take_workspace()
         self._failure = take(8 * _FAILURE_WORDS * has_checks, "call")
         self._copies: dict[int, Block] = {}  # of the arrays that cannot be used where they are
         self._addresses = [self._place(position, x) for position, x in enumerate(operands)]
@@ -66,6 +68,14 @@ class Call:
         for position, block in self._copies.items():
             self._copy_out(self._operands[position], block.address)
         return None
+
+    def _take_workspace(self) -> Block:
+        total = self._sized_plan.workspace_bytes
+        try:
+            return self._device.pool.take(total, "call: workspace")
+        except OutOfMemoryError as error:
+            known = [History(self._resolve(x), line) for x, line in self._sized_plan.plan.histories]
+            raise workspace_error(error.message, total, known, {}) from None
 
     def _failed_check(self) -> list[int] | None:
         if not self._failure.address:

@@ -13,9 +13,10 @@ Every kernel takes one struct by value, all of whose fields are 8-byte words:
     steps[]     the step that each loop around the launch has reached, `Plan.depth` of them
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from graphc_runtime.signature import History
 from graphc_runtime.sizes import Size
 
 WAVES = 4  # of resident blocks, which evens out the end of a kernel
@@ -105,3 +106,4 @@ class Plan:
     streamable: frozenset[int]
     functions: tuple[tuple[Item, ...], ...] = ()  # each invokes only those before it
     pointers: int = 0
+    histories: tuple[History, ...] = field(default=(), compare=False)  # only errors read them
