@@ -79,7 +79,7 @@ def main():
     print(f"misfit {objective(start, observed)[0]:.3g} -> {fit.fun:.3g} in {fit.nfev} gradients")
     print(f"the lens is found to {error:.1%}; see wave_inversion.png")
     draw(found, observed)
-    assert error < 0.5
+    assert error < 0.2
 
 
 if __name__ == "__main__":

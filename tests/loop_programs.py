@@ -198,6 +198,18 @@ def keeps_the_old_array(xp, a):
 
 
 @program
+def needs_a_copy_halfway(xp, a):
+    def step(i, u):
+        u[i] = np.sin(u[i - 1])
+        v = u.copy()
+        v[i + 1] = 0.5
+        v[i + 2] += np.mean(u * v)
+        return v
+
+    return np.sum(xp.fori_loop(0, 5, step, a) ** 2)
+
+
+@program
 def swaps_arrays_in_a_branch(xp, a):
     def step(i, state):
         u, v = xp.cond(i % 3 == 0, lambda u, v: (v, u), lambda u, v: (u, v), *state)

@@ -86,7 +86,13 @@ def test_a_constant_is_printed_only_in_the_branch_taken(target, lines):
     assert lines() == ["up: 1", "down: 2"]
 
 
-def test_a_while_loop_prints_what_is_the_same_at_every_step(cpu_target, lines):
+def test_a_loop_prints_what_is_the_same_at_every_step(cpu_target, lines):
+    def counted(x):
+        return gc.fori_loop(0, 3, lambda _, c: c + gc.debug_print("x", x), 0.0)
+
+    assert gc.jit(counted, cpu_target)(1.0) == 3
+    assert lines() == ["x: 1"] * 3
+
     def f(x):
         return gc.while_loop(lambda c: c < 4, lambda c: c + gc.debug_print("x", x), 0.0)
 

@@ -76,7 +76,7 @@ class InPlace:
         place = next(read for read in comp.reads if read.node is array)
         comp.reads.append(place.of(original))
         comp.after += [(other, read, place.of(original)) for other, read in earlier]
-        self._readers[source].append((comp, place))
+        self._readers[source] = [*earlier, (comp, place)]
 
     def _put_before(self, earlier: list[Computation], comp: Computation) -> bool:
         """Reorder the computations so, unless one of the earlier ones needs `comp`."""
