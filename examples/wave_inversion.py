@@ -1,7 +1,7 @@
 """Find a slow lens in a medium from waves that crossed it: full-waveform inversion.
 
-Each shot is a leapfrog simulation of the wave equation. The gradient of the misfit goes back through
-every step of every shot, and L-BFGS follows it from a uniform medium.
+Each shot is a leapfrog simulation of the wave equation. The gradient of the misfit goes back
+through every step of every shot, and L-BFGS follows it from a uniform medium.
 """
 
 import argparse
