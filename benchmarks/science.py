@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from workloads import layers, mlp, normal, uniform, workload
+from workloads import FLUSHED, layers, mlp, normal, uniform, workload
 
 F32 = np.float32
 
@@ -471,3 +471,12 @@ def gaussian_basis(ad, edges=20_000, basis=50, width=64):
 
     args = normal(0, (basis, width), F32, 0.1), 0.8 + 4.2 * uniform(1, edges, F32)
     return args, {"plain": ad.value_and_grad(loss)}
+
+
+@workload
+def gaussian_basis_flushed(ad, **sizes):
+    """The same, where a library may take subnormals as zero, as XLA always does."""
+    return gaussian_basis(ad, **sizes)
+
+
+FLUSHED.add("gaussian_basis_flushed")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -30,18 +31,20 @@ class CTarget:
         inputs: list[Node],
         outputs: list[Node],
         signature: Signature,
+        flushes: bool = False,
         options: Cpu | None = None,
         is_loaded: bool = True,
     ) -> None:
         self.inputs, self.outputs, self._signature = inputs, outputs, signature
         self._program: program.Program | None = None
+        self._flushes = flushes
         self._options = options or Cpu(processor.cache_bytes())
         bridge = Code(_bridge_source(), is_bridge=True)
         # On a first use, the bridge is built while we lower.
         with bridge.loading() if is_loaded else contextlib.nullcontext():
             loops = self.program
-            self.source, self.kernels, needs = c_source(loops), len(loops.kernels), _needs(loops)
-            parts = signature, loops.constants, loops.check_sites, needs, self.kernels
+            self.source, self.kernels = c_source(loops, flushes), len(loops.kernels)
+            parts = signature, loops.constants, loops.check_sites, _needs(loops), self.kernels
             built = CProgram(*parts, Code(self.source), bridge)
             if is_loaded:
                 built.load()
@@ -61,11 +64,17 @@ class CTarget:
         return None
 
     def timer(self) -> Timer:
+        return self._timer(self._flushes)
+
+    def flushed_timer(self) -> Callable[[], Timer] | None:
+        return None if self._flushes else functools.partial(self._timer, True)
+
+    def _timer(self, flushes: bool) -> Timer:
         """It runs a second library, so that ordinary calls read no clock."""
         loops = replace(self.program, is_timed=True)
-        table = np.zeros((len(loops.kernels), 3))
+        table = np.zeros((len(loops.kernels), 4))
         parts = [*loops.constants, table], loops.check_sites, _needs(loops), len(table)
-        codes = Code(c_source(loops)), Code(_bridge_source(), is_bridge=True)
+        codes = Code(c_source(loops, flushes)), Code(_bridge_source(), is_bridge=True)
         built = CProgram(self._signature, *parts, *codes)
 
         def timed(arrays: list[Data], sizes: dict[str, int]) -> Data:

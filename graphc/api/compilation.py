@@ -11,7 +11,7 @@ from graphc import ir, simplify
 from graphc.api.inspection import Graph, Inspectable
 from graphc.api.primals import Primal, primal_of
 from graphc.api.staging import Tree, flatten_inputs, to_tree
-from graphc.api.targets import find_target
+from graphc.api.targets import Options, find_target
 from graphc.api.writes import Completion, Effects
 from graphc.ir import Node
 from graphc.simplify import Inlining
@@ -34,21 +34,20 @@ class Compiled(Inspectable):
         arguments: Sequence[tuple[str, Tree]],
         results: Tree,
         primal: Primal,
-        target: str,
-        find_nan: bool = False,
+        options: Options,
         finished: list[Node] | None = None,
     ) -> None:
-        build = find_target(target)
+        build = find_target(options.target)
         inputs = [node for _, tree in arguments for node in tree.nodes]
         outputs = closed(results.nodes, inputs)
         signature = _signature(arguments, Tree(outputs, results.structure))
-        outputs = finish_for(outputs, target, find_nan) if finished is None else finished
+        outputs = finish_for(outputs, options) if finished is None else finished
         order = ir.topological(outputs)
         origins = ir.copy_of_origins([*order, *primal.every_node()])
-        self._graph = Graph(inputs, outputs, origins, user_line(), target, primal)
+        self._graph = Graph(inputs, outputs, origins, user_line(), options, primal)
         with ir.using_origins(origins):
-            runner = build(inputs, outputs, signature)
-        if find_nan:
+            runner = build(inputs, outputs, signature, options.flush_subnormals)
+        if options.find_nan:
             from graphc.report.nans import NanChecker
 
             runner = NanChecker(runner, inputs, outputs, signature)
@@ -71,10 +70,9 @@ class Compiled(Inspectable):
         """
         from graphc.export import export
 
-        graph, is_cuda = self._graph, self._graph.target.startswith("cuda")
-        return export(
-            graph.inputs, graph.outputs, self._signature, is_cuda, folder, name, quote_source
-        )
+        graph, options = self._graph, self._graph.options
+        parts = graph.inputs, graph.outputs, self._signature, options.target.startswith("cuda")
+        return export(*parts, folder, name, quote_source, options.flush_subnormals)
 
 
 class Mutating(Compiled):
@@ -123,21 +121,28 @@ class Traced(NamedTuple):
     def inputs(self) -> list[Node]:
         return [node for _, tree in self.arguments for node in tree.nodes]
 
-    def compiled(self, target: str, find_nan: bool, finished: list[Node] | None = None) -> Compiled:
+    def compiled(self, options: Options, finished: list[Node] | None = None) -> Compiled:
         kind = Mutating if self.effects.written else Compiled
-        compiled = kind(self.arguments, self.results, self.primal, target, find_nan, finished)
+        compiled = kind(self.arguments, self.results, self.primal, options, finished)
         if isinstance(compiled, Mutating):
             compiled._effects, compiled._written = self.effects, self.effects.written
         return compiled
 
 
 def compile(
-    inputs: Sequence[Any], outputs: Any, target: str = "c", *, find_nan: bool = False
+    inputs: Sequence[Any],
+    outputs: Any,
+    target: str = "c",
+    *,
+    find_nan: bool = False,
+    flush_subnormals: bool = False,
 ) -> Compiled:
     """The function from `inputs`, each an input or a tree of them, to the tree `outputs`.
 
     With `find_nan`, a call whose result holds a NaN raises a NaNError that says where it was made.
+    With `flush_subnormals`, its arithmetic may take subnormal numbers as zero, which can be faster.
     """
+    options = Options(target, find_nan, flush_subnormals).checked()
     if not isinstance(inputs, list | tuple):
         raise ArgumentError(f"compile: expected a list of inputs, got {type(inputs).__name__}.")
     arguments = [_argument(entry, position) for position, entry in enumerate(inputs)]
@@ -146,7 +151,7 @@ def compile(
         twice = next(node for node in nodes if nodes.count(node) > 1)
         raise ArgumentError(f"compile: the input {twice.params.name} is listed twice.")
     results = to_tree(outputs, "compile: outputs")
-    return Compiled(arguments, results, primal_of(outputs), target, find_nan)
+    return Compiled(arguments, results, primal_of(outputs), options)
 
 
 def _argument(entry: Any, position: int) -> tuple[str, Tree]:
@@ -159,10 +164,10 @@ def _argument(entry: Any, position: int) -> tuple[str, Tree]:
     return nodes[0].params.name if structure.kind is None else name, Tree(nodes, structure)
 
 
-def finish_for(outputs: list[Node], target: str, find_nan: bool) -> list[Node]:
+def finish_for(outputs: list[Node], options: Options) -> list[Node]:
     """The search for a NaN follows no call."""
-    inlining = Inlining.FOR_GPU if target.startswith("cuda") else Inlining.FOR_CPU
-    return simplify.finish(outputs, Inlining.ALL if find_nan else inlining)
+    inlining = Inlining.FOR_GPU if options.target.startswith("cuda") else Inlining.FOR_CPU
+    return simplify.finish(outputs, Inlining.ALL if options.find_nan else inlining)
 
 
 def closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:

@@ -28,12 +28,13 @@ class CudaTarget:
         inputs: list[Node],
         outputs: list[Node],
         signature: Signature,
+        flushes: bool = False,
         device: int | None = None,
     ) -> None:
         self.inputs, self.outputs, self._signature = inputs, outputs, signature
         self._program: Program | None = None
         loops = self.program
-        self.source, self.plan = cuda_source(loops), launch_plan(loops)
+        self.source, self.plan = cuda_source(loops, flushes=flushes), launch_plan(loops)
         parts = signature, loops.constants, loops.check_sites
         self._built = built = CudaProgram(*parts, self.plan, self.source, device)
         self.bind, self.run, self.fast_path = built.bind, built.run, built.fast_path
@@ -56,6 +57,9 @@ class CudaTarget:
             return table
 
         return timed
+
+    def flushed_timer(self) -> None:
+        return None
 
     def device(self) -> Device:
         architecture = self._built.architecture()

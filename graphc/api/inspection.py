@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphc import ir
 from graphc.api.primals import Primal
 from graphc.api.target_protocol import Target
+from graphc.api.targets import Options
 from graphc.ir import Node
 from graphc_runtime.errors import ArgumentError, OptionError, Origin
 from graphc_runtime.files import replacing
@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 
 
 class Graph(NamedTuple):
-    """What was compiled, and for which target."""
+    """What was compiled, and how."""
 
     inputs: list[Node]
     outputs: list[Node]
     origins: ir.Origins  # its own table, to which lowering and reports add
     caller: Origin | None
-    target: str
+    options: Options
     primal: Primal
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -38,11 +38,11 @@ class Graph(NamedTuple):
             if any(x.op is ir.CUSTOM_RULE for x in ir.with_bodies(ir.topological(nodes))):
                 nodes = []
             origins = dict(ir.copy_of_origins(ir.topological([*self.outputs, *nodes])))
-        return _graph, (self.inputs, self.outputs, origins, self.caller, self.target, nodes)
+        return _graph, (self.inputs, self.outputs, origins, self.caller, self.options, nodes)
 
 
-def _graph(inputs: Any, outputs: Any, origins: Any, caller: Any, target: str, nodes: Any) -> Graph:
-    return Graph(inputs, outputs, ir.Origins(origins), caller, target, Primal(tuple(nodes)))
+def _graph(inputs: Any, outputs: Any, origins: Any, caller: Any, options: Any, nodes: Any) -> Graph:
+    return Graph(inputs, outputs, ir.Origins(origins), caller, options, Primal(tuple(nodes)))
 
 
 class Inspectable(Function):
@@ -67,8 +67,8 @@ class Inspectable(Function):
             raise OptionError(f"profile: expected 1 or more calls, got {calls!r}.")
         arrays, sizes = self._target.bind(self._signature.leaves(arguments))
         with self._subject() as subject:
-            timed_call = functools.partial(self._target.timer(), arrays, sizes)
-            return profile(subject, sizes, timed_call, calls)
+            timers = self._target.timer(), self._target.flushed_timer()
+            return profile(subject, *timers, arrays, sizes, calls)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page: a picture of the graph, beside each kernel's facts and source."""
@@ -91,10 +91,11 @@ class Inspectable(Function):
     def _subject(self) -> Iterator[Subject]:
         from graphc.report.subject import Subject
 
-        inputs, outputs, origins, caller, name, primal = self._graph
+        inputs, outputs, origins, caller, options, primal = self._graph
         with ir.using_origins(origins):
             program, source = self._target.program, self._target.source
             written = primal.graph() or outputs
+            graphs = inputs, written, outputs
             yield Subject(
-                self._signature, inputs, written, outputs, origins, caller, name, program, source
+                self._signature, *graphs, origins, caller, options.target, program, source
             )

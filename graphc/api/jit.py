@@ -17,7 +17,7 @@ from graphc.api.compilation import Compiled, Mutating, Traced
 from graphc.api.primals import primal_of
 from graphc.api.reuse import MOST_FORMS, Build, Builds
 from graphc.api.staging import Function, Tree, to_tree, wraps
-from graphc.api.targets import find_target
+from graphc.api.targets import Options
 from graphc.api.writes import Completion, Effects, Functionalization
 from graphc.tracing import Array, is_weak, to_node
 from graphc.tracing.conditions import collecting, declare
@@ -47,6 +47,7 @@ def jit(
     static_argnames: str | Iterable[str] = (),
     *,
     find_nan: bool = False,
+    flush_subnormals: bool = False,
 ) -> "Jitted":
     """`f`, compiled when it is first called with each set of shapes and dtypes.
 
@@ -55,11 +56,13 @@ def jit(
 
     Static arguments reach `f` as they are, and each new value of one compiles it again.
     With `find_nan`, a call whose result holds a NaN raises a NaNError that says where it was made.
+    With `flush_subnormals`, its arithmetic may take subnormal numbers as zero, which can be faster.
+    Called inside another trace, it is part of that function, whose target and options apply.
     """
-    find_target(target)
+    options = Options(target, find_nan, flush_subnormals).checked()
     numbers = [static_argnums] if isinstance(static_argnums, int) else static_argnums
     names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
-    jitted = Jitted(f, target, [*numbers, *names], find_nan)
+    jitted = Jitted(f, options, [*numbers, *names])
     wraps(f, "jit")(jitted)
     return jitted
 
@@ -109,15 +112,15 @@ class Jitted:
 
     _read_in_a_trace = ("_f",)
 
-    def __init__(self, f: Function, target: str, static: Sequence[Place], find_nan: bool) -> None:
-        self._f, self._target, self._find_nan = f, target, find_nan
+    def __init__(self, f: Function, options: Options, static: Sequence[Place]) -> None:
+        self._f, self._options = f, options
         parameters = _parameters(f)
         self._parameters = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._static = {alias for place in static for alias in _aliases(place, parameters)}
         self._start()
 
     def _start(self) -> None:
-        self._builds = Builds(self._target, self._find_nan)
+        self._builds = Builds(self._options)
         self._versions: dict[object, list[_Version]] = {}
         # One for each process: a fork copies a lock, but not the thread that would release it.
         self._locks: dict[int, threading.RLock] = {}
@@ -185,7 +188,7 @@ class Jitted:
                 traced = self._trace(args, kwargs)
             for node in traced.inputs:
                 declare(node, conditions)
-            return traced.compiled(self._target, self._find_nan)
+            return traced.compiled(self._options)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])

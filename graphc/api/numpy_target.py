@@ -26,9 +26,11 @@ class NumPyTarget:
 
     program = None
 
-    def __init__(self, inputs: list[Node], outputs: list[Node], signature: Signature) -> None:
+    def __init__(
+        self, inputs: list[Node], outputs: list[Node], signature: Signature, flushes: bool = False
+    ) -> None:
         self.inputs, self.outputs, self.bind = inputs, outputs, signature.bind
-        self._signature = signature
+        self._signature, self._flushes = signature, flushes
         self.kernels = sum(bool(node.operands) for node in ir.topological(outputs))
 
     @functools.cached_property
@@ -37,7 +39,8 @@ class NumPyTarget:
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
         try:
-            return ir.evaluate(self.outputs, dict(zip(self.inputs, arrays, strict=True)), sizes)
+            given = dict(zip(self.inputs, arrays, strict=True))
+            return ir.evaluate(self.outputs, given, sizes, self._flushes)
         except ValueError:  # NumPy's word for more than can be addressed, among other things
             for node in ir.topological(self.outputs):
                 if resolve(product(node.shape), sizes) * node.dtype.itemsize > sys.maxsize:
@@ -54,9 +57,13 @@ class NumPyTarget:
         """The runtime knows no graphs, so a file holds the same function as C."""
         from graphc.api.c_target import CTarget
 
-        return CTarget(self.inputs, self.outputs, self._signature, is_loaded=False).to_save()
+        parts = self.inputs, self.outputs, self._signature, self._flushes
+        return CTarget(*parts, is_loaded=False).to_save()
 
     def device(self) -> None:
+        return None
+
+    def flushed_timer(self) -> None:
         return None
 
     def timer(self) -> Timer:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from graphc import ir
 from graphc.api.compilation import Compiled, Traced, closed, finish_for
 from graphc.api.staging import Tree
+from graphc.api.targets import Options
 from graphc.ir import Node
 from graphc_runtime.dtypes import Data
 from graphc_runtime.trees import LEAF
@@ -31,8 +32,8 @@ class Build(NamedTuple):
 class Builds:
     """What one function has been compiled to."""
 
-    def __init__(self, target: str, find_nan: bool) -> None:
-        self._options = target, find_nan
+    def __init__(self, options: Options) -> None:
+        self._options = options
         self._by_form: dict[object, list[Compiled]] = {}
 
     def all(self) -> list[Build]:
@@ -61,8 +62,8 @@ class Builds:
         self, alike: list[Compiled], traced: Traced, is_retrace: bool
     ) -> tuple[Compiled, list[Node]]:
         if not alike:
-            return traced.compiled(*self._options), []
-        outputs = finish_for(closed(traced.results.nodes, traced.inputs), *self._options)
+            return traced.compiled(self._options), []
+        outputs = finish_for(closed(traced.results.nodes, traced.inputs), self._options)
         constants, outline = _outline(outputs)
         nearest: list[Node] | None = None
         for compiled in alike:
@@ -77,13 +78,13 @@ class Builds:
         hidden = [("captured", Tree([x], LEAF)) for x in variables]
         outputs = _replaced(outputs, dict(zip(moving, variables, strict=True)))
         traced = traced._replace(arguments=[*traced.arguments, *hidden])
-        return traced.compiled(*self._options, outputs), moving
+        return traced.compiled(self._options, outputs), moving
 
     def _can_move(self, constant: Node) -> bool:
         """A GPU keeps a constant, but is sent an argument at each call. A large one is not in the
         source, so nvcc's earlier work still serves."""
         shape: Any = constant.shape
-        return not self._options[0].startswith("cuda") or math.prod(shape) <= ir.FOLD_LIMIT
+        return not self._options.target.startswith("cuda") or math.prod(shape) <= ir.FOLD_LIMIT
 
 
 def _order(constant: Node) -> tuple[str, int]:

@@ -21,3 +21,9 @@ class Target(Runner, Protocol):
     def device(self) -> "Device | None": ...
 
     def timer(self) -> Timer: ...
+
+    def flushed_timer(self) -> Callable[[], Timer] | None:
+        """What builds one that flushes subnormals, if they may be costing time.
+
+        Then the third column of `timer` tells which kernels met some on the calling thread.
+        """

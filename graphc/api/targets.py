@@ -3,6 +3,9 @@
 import functools
 import re
 from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
 
 from graphc.api.numpy_target import NumPyTarget
 from graphc.api.target_protocol import Target
@@ -11,8 +14,27 @@ from graphc_runtime.errors import OptionError
 from graphc_runtime.signature import Signature
 
 
-def find_target(name: str) -> Callable[[list[Node], list[Node], Signature], Target]:
-    """The back end is imported here, so that `import graphc` does not wait for it."""
+class Options(NamedTuple):
+    """How to compile: what `jit` and `compile` both take."""
+
+    target: str
+    find_nan: bool = False
+    flush_subnormals: bool = False
+
+    def checked(self) -> "Options":
+        find_target(self.target)
+        if not isinstance(self.flush_subnormals, bool | np.bool_):
+            raise OptionError(
+                f"flush_subnormals: expected True or False, got {self.flush_subnormals!r}."
+            )
+        return self._replace(flush_subnormals=bool(self.flush_subnormals))
+
+
+def find_target(name: str) -> Callable[[list[Node], list[Node], Signature, bool], Target]:
+    """It takes inputs, outputs, their signature and whether to flush subnormals.
+
+    The back end is imported here, so that `import graphc` does not wait for it.
+    """
     if isinstance(name, str) and name == "numpy":
         return NumPyTarget
     if isinstance(name, str) and name == "c":

@@ -15,7 +15,7 @@ from graphc.api.compilation import Compiled, Mutating
 from graphc.api.graphs import input
 from graphc.api.jit import Jitted, jit
 from graphc.api.staging import Function, wraps
-from graphc.api.targets import find_target
+from graphc.api.targets import Options, find_target
 from graphc.chunks.plans import Plan
 from graphc.chunks.tasks import Chunks, is_dask
 from graphc.tracing import Array, is_weak
@@ -144,7 +144,9 @@ class _Chunked:
         plans = self._plans.setdefault(compiled, {})
         if chunked not in plans:
             graph, signature = compiled._graph, compiled._signature
-            plans[chunked] = Plan(self._name, graph, signature, chunked, self._target, self._maps)
+            asked = self._f._options if isinstance(self._f, Jitted) else graph.options
+            options = Options(self._target, flush_subnormals=asked.flush_subnormals)
+            plans[chunked] = Plan(self._name, graph, signature, chunked, options, self._maps)
         return plans[chunked]
 
     def _require_no_effects(self, mutating: Mutating, leaves: list[Any]) -> None:
@@ -195,8 +197,8 @@ class _Sum(_Chunked):
 
 def _own_target(f: Function) -> str:
     if isinstance(f, Compiled):
-        return f._graph.target
-    return f._target if isinstance(f, Jitted) else "c"
+        return f._graph.options.target
+    return f._options.target if isinstance(f, Jitted) else "c"
 
 
 def _dynamic(f: Function, arguments: tuple[Any, ...]) -> list[Any]:

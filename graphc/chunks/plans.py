@@ -12,6 +12,7 @@ import cloudpickle
 from graphc import ir, simplify
 from graphc.api.compilation import compile
 from graphc.api.inspection import Graph
+from graphc.api.targets import Options
 from graphc.chunks.cutting import BEFORE, CHUNK, Rows, cut
 from graphc.chunks.splitting import CrossChunkDependence, NeedsTotal, Part, Partitioner
 from graphc.ir import Node
@@ -65,10 +66,10 @@ class Plan:
         graph: Graph,
         signature: Signature,
         chunked: Collection[int],
-        target: str,
+        options: Options,
         has_rows: bool,
     ) -> None:
-        self._name, self._target = name, target
+        self._name, self._options = name, options
         self._sizes = [*signature.size_sources, CHUNK, BEFORE]
         inputs = [_input(x, i in chunked) for i, x in enumerate(graph.inputs)]
         totals: dict[Node, Part] = {}
@@ -136,8 +137,10 @@ class Plan:
         outputs = simplify.finish(outputs)  # a loop's whole results then no longer read its rows
         variables = [node for node in ir.topological(outputs) if node.op is ir.VARIABLE]
         sizes = [ir.variable(name, BOOL, (named(name), 0)) for name in self._sizes]
-        target = "numpy" if set(outputs) <= set(variables) else self._target  # nothing to build
-        compiled = compile([*map(Array, (*variables, *sizes))], [*map(Array, outputs)], target)
+        has_work = not set(outputs) <= set(variables)
+        options = self._options if has_work else Options("numpy")  # which builds nothing
+        inputs = [*map(Array, (*variables, *sizes))]
+        compiled = compile(inputs, [*map(Array, outputs)], **options._asdict())
         numbers = [self._numbers[x] for x in variables]
         return ChunkProgram(cloudpickle.dumps(compiled), numbers, self._sizes)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from graphc.api import graphs
 from graphc.api.compilation import Compiled
-from graphc.api.jit import jit
+from graphc.api.jit import Jitted, jit
 from graphc.api.transforms import hessian, jacobian
 from graphc.report.formatting import counted, some
 from graphc_runtime.dtypes import DTYPES
@@ -81,7 +81,9 @@ def compiled(options: argparse.Namespace) -> Compiled:
         with _reported(f"cannot compile {name}"):
             examples = [graphs.input("example", *each) for each in shapes]
             derivative = _derivative(f, options.order, position)
-            return jit(derivative, options.target or "c").compile(*examples)
+            flushes = isinstance(f, Jitted) and f._options.flush_subnormals
+            jitted = jit(derivative, options.target or "c", flush_subnormals=flushes)
+            return jitted.compile(*examples)
 
 
 def _module(file: str) -> types.ModuleType:

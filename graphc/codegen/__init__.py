@@ -7,5 +7,5 @@ from graphc.loops.program import Program
 
 
 @ir.as_a_pass()
-def c_source(loops: Program) -> str:
-    return (LongSource if loops.shares_stages else CSource)(loops).text()
+def c_source(loops: Program, flushes: bool = False) -> str:
+    return (LongSource if loops.shares_stages else CSource)(loops).text(flushes)

@@ -25,6 +25,8 @@ MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs mor
 MOST_IN_REGISTERS = 48  # numbers that a loop carries
 # Routines that get a function of their own for each set of fixed sizes.
 SPECIALISED = ("product", "dot_products", "copy_matrix")
+ENTRY = """/* Runs the program. Returns 0, or the number of the index check that failed. */
+int graphc_run(Call *call)"""
 
 
 class CSource(Source):
@@ -33,9 +35,10 @@ class CSource(Source):
         self.numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
         self.specialisations: dict[object, str] = {}
 
-    def text(self) -> str:
+    def text(self, flushes: bool) -> str:
         kernels = [self._kernel(kernel, n) for n, kernel in enumerate(self.program.kernels)]
-        functions = [*map(self._function, program.functions(self.program.order)), *self._entry()]
+        functions = list(map(self._function, program.functions(self.program.order)))
+        functions += self._flushing_entry() if flushes else self._entry(ENTRY)
         return self.assemble(list(self._switches()), [*self.helpers(), *kernels, *functions])
 
     def _switches(self) -> Iterator[str]:
@@ -120,9 +123,12 @@ class CSource(Source):
         self.specialisations.setdefault(key, _specialisation(name, general, call, fixed))
         return name, [x for name, x in call.arguments.items() if name not in fixed]
 
-    def _entry(self) -> list[str]:
-        note = "/* Runs the program. Returns 0, or the number of the index check that failed. */"
-        header, loops = f"{note}\nint graphc_run(Call *call)", self.program
+    def _flushing_entry(self) -> list[str]:
+        inner = self._entry("ROUTINE int graphc_flushed(Call *call)")
+        return [*inner, self.function(ENTRY, ["return run_flushed(graphc_flushed, call);"])]
+
+    def _entry(self, header: str) -> list[str]:
+        loops = self.program
         if not loops.pointers:
             return [self._runner(header, [], loops.order)]
         given, end = len(loops.arrays), len(loops.arrays) + loops.pointers

@@ -17,6 +17,7 @@ from graphc_runtime.cuda.plan import (
     Repeat,
 )
 from graphc_runtime.sizes import Size, names, substitute
+from graphc_runtime.toolchain.nvcc import ASKS_TO_FLUSH
 
 CUDA = Dialect(
     counter="Index", pointers="{{{1}}}", leader="threadIdx.x % GROUP == 0", has_atomics=True
@@ -26,8 +27,8 @@ _OPENING = ("const Call *call = &parameters;",)
 _OUTSIDE = (Space.ARGUMENT, Space.RESULT, Space.CONSTANT)
 
 
-def cuda_source(loops: Program, linkage: str = 'extern "C"') -> str:
-    return _CudaSource(loops, linkage).text()
+def cuda_source(loops: Program, linkage: str = 'extern "C"', flushes: bool = False) -> str:
+    return _CudaSource(loops, linkage).text(flushes)
 
 
 def launch_plan(loops: Program) -> Plan:
@@ -60,13 +61,13 @@ class _CudaSource(Source):
         super().__init__(loops, CUDA, "cuda")
         self.linkage = linkage
 
-    def text(self) -> str:
+    def text(self, flushes: bool) -> str:
         functions = []
         for number, kernel in enumerate(self.program.kernels):
             functions.append(self._kernel(kernel, number))
             if kernel.joins:
                 functions.append(self._join(kernel, number))
-        return self.assemble([self._call_type()], functions)
+        return self.assemble([*[ASKS_TO_FLUSH] * flushes, self._call_type()], functions)
 
     def _call_type(self) -> str:
         """The kernels' one parameter, and an index that is 64 bits wide only if it must be."""

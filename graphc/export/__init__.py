@@ -19,10 +19,11 @@ def export(
     folder: str | os.PathLike[str],
     name: str,
     quote_source: bool = False,
+    flushes: bool = False,
 ) -> list[Path]:
     """Write a finished graph's header, source and CMakeLists.txt, and give their paths."""
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"export: expected the path of a folder, got {type(folder).__name__}.")
     check_name(name, is_cuda)
-    files = (cuda if is_cuda else c).files(inputs, outputs, signature, name, quote_source)
+    files = (cuda if is_cuda else c).files(inputs, outputs, signature, name, quote_source, flushes)
     return folders.write(Path(folder), name, files)

@@ -32,6 +32,7 @@ def files(
     signature: Signature,
     name: str,
     quote_source: bool,
+    flushes: bool,
 ) -> dict[str, str]:
     program = lower(inputs, outputs, signature, Cpu(has_blas=False))
     interface = Interface(name, signature, STATUSES | OVERLAP, by_value=True)
@@ -42,7 +43,7 @@ def files(
     varying = [size for size in per_thread if not isinstance(size, int)]
     private = [own("threads") * most_fixed, *(own("threads") * size for size in varying)]
     functions = _functions(interface, list(constants))
-    text = c_source(program)
+    text = c_source(program, flushes)
     source = filled(
         "source.c",
         name=name,

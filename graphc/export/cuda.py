@@ -50,6 +50,7 @@ def files(
     signature: Signature,
     name: str,
     quote_source: bool,
+    flushes: bool,
 ) -> dict[str, str]:
     program = lower(inputs, outputs, signature, GPU)
     plan, has_checks = launch_plan(program), bool(program.check_sites)
@@ -63,7 +64,7 @@ def files(
     largest = [USUAL_RESIDENT_BLOCKS * x.bytes_per_block for x in private]
     reads_flags = any(map(_reads_flags, (plan.order, *plan.functions)))
     functions = _functions(interface, waits=has_checks or reads_flags)
-    text = cuda_source(program, linkage="static")
+    text = cuda_source(program, "static", flushes)
     source = filled(
         "source.cu",
         name=name,

@@ -6,6 +6,7 @@ from pathlib import Path
 from graphc.export.text import MARK, filled
 from graphc_runtime.errors import OptionError
 from graphc_runtime.files import replacing
+from graphc_runtime.toolchain import nvcc
 
 _LANGUAGES = {".c": "C", ".cu": "CUDA"}
 
@@ -23,7 +24,7 @@ def write(folder: Path, name: str, files: dict[str, str]) -> list[Path]:
     outdated = [x for x in earlier if x.stem == name and x not in texts]  # for the other target
     sources = {x for x in (*earlier, *texts) if x.suffix in _LANGUAGES}.difference(outdated)
     if not _is_foreign(folder / "CMakeLists.txt"):
-        texts[folder / "CMakeLists.txt"] = _cmake_lists(sorted(sources))
+        texts[folder / "CMakeLists.txt"] = _cmake_lists(sorted(sources), texts)
     with contextlib.ExitStack() as drafts:
         for path, text in texts.items():
             draft = drafts.enter_context(replacing(path))
@@ -34,11 +35,17 @@ def write(folder: Path, name: str, files: dict[str, str]) -> list[Path]:
     return list(texts)
 
 
-def _cmake_lists(sources: list[Path]) -> str:
+def _cmake_lists(sources: list[Path], drafts: dict[Path, str]) -> str:
+    def library(source: Path) -> str:
+        flags: tuple[str, ...] = ()
+        if source.suffix == ".cu":
+            flags = nvcc.flags_asked_by(drafts.get(source) or source.read_text("utf-8", "replace"))
+        return f"graphc_library({' '.join([source.stem, source.name, *flags])})"
+
     return filled(
         "CMakeLists.txt",
         languages=" ".join(sorted({_LANGUAGES[x.suffix] for x in sources})),
-        libraries="\n".join(f"graphc_library({x.stem} {x.name})" for x in sources),
+        libraries="\n".join(map(library, sources)),
     )
 
 

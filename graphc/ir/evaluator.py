@@ -1,6 +1,7 @@
 """The NumPy evaluator: the meaning of a graph, against which every other target is tested."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,24 @@ from graphc.ir.walk import topological
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OutOfMemoryError
 
+_FLUSHES = ContextVar("flushes", default=False)  # which the evaluators of bodies see too
 
-def evaluate(outputs: Sequence[Node], arguments: Mapping[Node, Data], sizes: Sizes) -> list[Data]:
-    """Fresh arrays with the values of a finished graph."""
+
+def evaluate(
+    outputs: Sequence[Node], arguments: Mapping[Node, Data], sizes: Sizes, flushes: bool = False
+) -> list[Data]:
+    """Fresh arrays with the values of a finished graph.
+
+    If it `flushes`, subnormals are zero in the operands and results of all but views.
+    """
+    token = _FLUSHES.set(flushes)
     try:
         with np.errstate(all="ignore"):
             return [np.array(x, order="C") for x in evaluator_of(outputs)(arguments, sizes)]
     except MemoryError as error:
         raise OutOfMemoryError(str(error)) from None
+    finally:
+        _FLUSHES.reset(token)
 
 
 def evaluator_of(outputs: Sequence[Node]) -> Callable[..., list[Data]]:
@@ -29,11 +40,15 @@ def evaluator_of(outputs: Sequence[Node]) -> Callable[..., list[Data]]:
     def run(
         arguments: Mapping[Node, Data], sizes: Sizes, after_each: Callable[[], None] | None = None
     ) -> list[Data]:
-        values = dict(arguments)
+        values, flushes = dict(arguments), _FLUSHES.get()
         for node in order:
             if node not in values:
-                value = node.op.evaluate(node, [values[x] for x in node.operands], sizes)
-                values[node] = _typed(value, node)
+                operands = [values[x] for x in node.operands]
+                if flushes and operands and not node.op.is_view(node):
+                    value = node.op.evaluate(node, _flushed(operands), sizes)
+                    values[node] = _flushed(_typed(value, node))
+                else:
+                    values[node] = _typed(node.op.evaluate(node, operands, sizes), node)
                 if after_each and node.operands:
                     after_each()
             for operand in node.operands:
@@ -42,6 +57,14 @@ def evaluator_of(outputs: Sequence[Node]) -> Callable[..., list[Data]]:
         return [values[output] for output in outputs]
 
     return run
+
+
+def _flushed(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_flushed, value))
+    if value.dtype not in (np.float32, np.float64):
+        return value
+    return np.where(abs(value) < np.finfo(value.dtype).tiny, value * 0, value)
 
 
 def _typed(value: Any, node: Node) -> Any:

@@ -1,20 +1,26 @@
 """`Compiled.profile`: the measured time of each kernel, and the table that it prints as."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc import ir
+from graphc.loops.program import Kernel, Repeat, items
 from graphc.report.formatting import counted, quantity, shortened
 from graphc.report.kernels import KernelSummary, summaries
 from graphc.report.lines import Line, Lines
 from graphc.report.subject import Subject
 from graphc.report.work import name_of
+from graphc_runtime import native
 from graphc_runtime.dtypes import Data
+from graphc_runtime.errors import GraphcError
 from graphc_runtime.sizes import resolve
 
 MOST_ROWS = 30
+NOTABLE_SLOWDOWN, LEAST_NOTABLE_SECONDS = 1.25, 1e-6  # less may be noise
+TimedCall = Callable[[list[Any], dict[str, int]], Data]
 
 
 class KernelTime(NamedTuple):
@@ -29,11 +35,23 @@ class KernelTime(NamedTuple):
     line: str  # of the user's lines in it, the one with the most arithmetic
 
 
-class Profile:
-    """`kernels` holds a `KernelTime` for each kernel, and `seconds` their total."""
+class Subnormals(NamedTuple):
+    """The kernels that read a subnormal number or underflowed, and all kernels' time if flushed."""
 
-    def __init__(self, kernels: Sequence[KernelTime], calls: int) -> None:
-        self.kernels, self.calls = tuple(kernels), calls
+    kernels: tuple[int, ...]
+    flushed_seconds: float | None  # None if flushing might change what the program does
+
+
+class Profile:
+    """`kernels` holds a `KernelTime` for each kernel, and `seconds` their total.
+
+    `subnormals` is None unless the processor met subnormal numbers that could have been flushed.
+    """
+
+    def __init__(
+        self, kernels: Sequence[KernelTime], calls: int, subnormals: Subnormals | None = None
+    ) -> None:
+        self.kernels, self.calls, self.subnormals = tuple(kernels), calls, subnormals
         self.seconds = sum(kernel.seconds for kernel in kernels)
 
     def __repr__(self) -> str:
@@ -46,7 +64,19 @@ class Profile:
             rest = quantity(self.seconds - sum(kernel.seconds for kernel in shown), "s")
             lines.append(f"and {counted(hidden, 'faster kernel')}, which take {rest}")
         total = f"{quantity(self.seconds, 's')} in {counted(len(self.kernels), 'kernel')}"
-        return "\n".join([*lines, f"{total}; each is the median of {counted(self.calls, 'call')}"])
+        lines.append(f"{total}; each is the median of {counted(self.calls, 'call')}")
+        return "\n".join([*lines, *self._advice()])
+
+    def _advice(self) -> Iterator[str]:
+        if self.subnormals is None:
+            return
+        numbers, seconds = self.subnormals
+        where = shortened(f"kernel{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}", 32)
+        if seconds is None:
+            yield f"Subnormal numbers occur in {where}; flush_subnormals=True may be faster."
+        elif self.seconds > NOTABLE_SLOWDOWN * seconds + LEAST_NOTABLE_SECONDS:
+            flushed = quantity(seconds, "s")
+            yield f"Subnormal numbers slow {where}: with flush_subnormals=True, it is {flushed}."
 
     def _row(self, kernel: KernelTime) -> list[str]:
         def rate(count: int | None, unit: str) -> str:
@@ -61,12 +91,37 @@ class Profile:
 
 
 def profile(
-    subject: Subject, sizes: dict[str, int], timed_call: Callable[[], Data], calls: int
+    subject: Subject,
+    timer: TimedCall,
+    flushed_timer: Callable[[], TimedCall] | None,
+    arrays: list[Any],
+    sizes: dict[str, int],
+    calls: int,
 ) -> Profile:
-    """`timed_call` gives a row for each kernel, which starts with its seconds and its runs."""
-    timed_call()  # the first pays for loading, and for pages that are new
-    table = np.median([timed_call() for _ in range(calls)], axis=0)
-    return Profile(list(_times(subject, sizes, table)), calls)
+    """A timer gives a row for each kernel: its seconds, its runs, and those that met subnormals."""
+
+    def medians(timed: TimedCall) -> Data:
+        timed(arrays, sizes)  # the first pays for loading, and for pages that are new
+        table: Data = np.median([timed(arrays, sizes) for _ in range(calls)], axis=0)
+        return table
+
+    times, subnormals = list(_times(subject, sizes, medians(timer))), None
+    if flushed_timer:
+        with native.without_pool():  # only the calling thread's flags are read
+            numbers = tuple(np.flatnonzero(timer(arrays, sizes)[:, 2]).tolist())
+        if numbers:
+            subnormals = Subnormals(numbers, None)
+        if numbers and not _may_never_end(subject):
+            with contextlib.suppress(GraphcError):  # an index may depend on a subnormal
+                subnormals = Subnormals(numbers, float(medians(flushed_timer())[:, 0].sum()))
+    return Profile(times, calls, subnormals)
+
+
+def _may_never_end(subject: Subject) -> bool:
+    """Doubling a subnormal until it reaches 1 would not, once it is flushed."""
+    assert subject.program
+    every = (x.repeat if isinstance(x, Kernel) else x for x in items(subject.program.order))
+    return any(isinstance(x, Repeat) and x.length is None for x in every)
 
 
 def _times(subject: Subject, sizes: dict[str, int], table: Data) -> Iterator[KernelTime]:

@@ -30,16 +30,22 @@ INLINE $F round_to_float16_$F($F x) {
     return flip_sign_$F(select_$F(rounded > 65504, splat_$F(INFINITY_$F), rounded), x);
 }
 
-/* The exponents' biases differ by 112. Scaling by that also turns subnormals into subnormals. */
+/* The exponents' biases differ by 112. A subnormal float16 gets a leading one, which is then taken
+ * away: no float32 on the way is subnormal, since that may be slow, or flushed. */
 INLINE f32v from_float16_bits(i32v bits) {
-    f32v size = (f32v)((bits & 0x7fff) << 13) * 0x1p112f;
+    i32v is_small = (bits & 0x7c00) == 0;
+    f32v size = (f32v)(((bits & 0x7fff) << 13) + (112 << 23) + (is_small & 1 << 23));
+    size -= (f32v)(is_small & 113 << 23);
     i32v beyond = (i32v)(size > 65504) & 0x7f800000;
     return (f32v)((i32v)size | beyond | (i32v)((u32v)(bits & 0x8000) << 16));
 }
 
 /* For a number that is a float16 already. */
 INLINE i32v to_float16_bits(f32v x) {
-    return ((i32v)(x * 0x1p-112f) >> 13 & 0x7fff) | ((i32v)x >> 16 & 0x8000);
+    f32v size = absolute_f32v(x);
+    i32v is_small = size < 0x1p-14f, led = (i32v)(size + (f32v)(is_small & 113 << 23));
+    i32v bits = ((led >> 13) - (112 << 10) - (is_small & 1 << 10)) & 0x7fff;
+    return bits | ((led > 0x7f7fffff) & 0x7c00) | ((i32v)x >> 16 & 0x8000);
 }
 
 typedef $T for_lanes32_$N __attribute__((vector_size(LANES32 * sizeof($T)), aligned(1), may_alias));

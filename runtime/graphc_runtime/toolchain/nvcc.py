@@ -15,6 +15,8 @@ from graphc_runtime.toolchain.build import (
 
 # No fast-math: nvcc's defaults keep subnormals, and round divisions and roots correctly.
 FLAGS = ("--cubin", "-std=c++17", "--fmad=false", "-Xptxas", "-v", "-w")
+# CUDA has no pragma for it. As a line of the source, this goes wherever the source does.
+ASKS_TO_FLUSH = "/* Build with --ftz=true, which flushes float32 subnormals to zero. */"
 ADVICE = "Install the CUDA toolkit and put its nvcc on PATH, or set NVCC to it."
 _SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")  # nvcc reads these itself
 
@@ -39,13 +41,18 @@ def build(source: str, architecture: str) -> Cubin:
     compiler, version = _nvcc(os.environ.get("NVCC", ""), os.environ.get("PATH", ""))
     for name in _SETTINGS:
         refuse_fast_math(name, os.environ.get(name, "").split())
-    command = (*compiler, *FLAGS, f"-arch={architecture}", "program.cu", "-o", "program.cubin")
+    flags = (*FLAGS, *flags_asked_by(source), f"-arch={architecture}")
+    command = (*compiler, *flags, "program.cu", "-o", "program.cubin")
     identity = "\0".join([version, *(os.environ.get(name, "") for name in _SETTINGS)])
     recipe = Recipe(command, "program.cu", "program.cubin", identity, ADVICE)
     with CachedBuild(source, recipe) as run:
         image, log = run.wait()
     parts = re.split(r"Compiling entry function '(\w+)'", log)
     return Cubin(image, dict(zip(parts[1::2], map(_usage, parts[2::2]), strict=True)))
+
+
+def flags_asked_by(source: str) -> tuple[str, ...]:
+    return ("--ftz=true",) if f"\n{ASKS_TO_FLUSH}\n" in source else ()
 
 
 @functools.cache

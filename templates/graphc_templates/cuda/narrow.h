@@ -27,16 +27,19 @@ template <class T> INLINE T nearest_float16(T x) {
 
 #define round_to_float16_$F(x) each([]($T a) { return nearest_float16(a); }, x)
 
-/* The exponents' biases differ by 112. Scaling by that also turns subnormals into subnormals. */
+/* The exponents' biases differ by 112. No float32 on the way is subnormal: it may be flushed. */
 #define from_float16_bits(x) each([](int32_t bits) { \
     int32_t moved = (bits & 0x7fff) << 13; \
-    float size = (bits & 0x7c00) == 0x7c00 ? __int_as_float(moved | 0x7f800000) : __int_as_float(moved) * 0x1p112f; \
+    float size = (bits & 0x7c00) == 0x7c00 ? __int_as_float(moved | 0x7f800000) \
+               : bits & 0x7c00 ? __int_as_float(moved + (112 << 23)) : (bits & 0x3ff) * 0x1p-24f; \
     return bits & 0x8000 ? -size : size; \
 }, x)
 
 /* For a number that is a float16 already. */
 #define to_float16_bits(x) each([](float a) { \
-    return (__float_as_int(a * 0x1p-112f) >> 13 & 0x7fff) | (__float_as_int(a) >> 16 & 0x8000); \
+    int32_t moved = (__float_as_int(a) & 0x7fffffff) >> 13; \
+    int32_t bits = fabsf(a) < 0x1p-14f ? (int32_t)(fabsf(a) * 0x1p24f) : fabsf(a) <= 65504 ? moved - (112 << 10) : moved & 0x7fff; \
+    return bits | (__float_as_int(a) >> 16 & 0x8000); \
 }, x)
 
 #define load_strided_$N(from, stride, lanes) load_span<i32v>(from, 0, stride, Span{0, lanes})
