@@ -13,7 +13,7 @@ from graphc.tracing.operands import holds_array, promote
 
 # fmt: off
 __all__ = [
-    "allclose", "array_equal", "isclose", "iscomplexobj", "isin", "isneginf", "isposinf",
+    "allclose", "array_equal", "isclose", "iscomplexobj", "isneginf", "isposinf",
     "isrealobj",
 ]
 # fmt: on
@@ -64,10 +64,3 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     if a.shape != b.shape:
         return asarray(False)[()]
     return ((a == b) | (isnan(a) & isnan(b) if equal_nan else False)).all()
-
-
-@from_operations
-def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
-    """Whether each element is among the others."""
-    found = (asarray(element)[..., None] == asarray(test_elements).ravel()).any(-1)
-    return ~found if invert else found

@@ -2,21 +2,25 @@
 
 from typing import Any
 
+import numpy as np
+
 from graphc import ir
 from graphc.functions import elementwise, reductions
 from graphc.functions.creation import arange, asarray, zeros_like
 from graphc.functions.decorators import from_operations
 from graphc.functions.elementwise import isnan, maximum, minimum
 from graphc.functions.shapes import concatenate, expand_dims
+from graphc.functions.sorting import sort
 from graphc.tracing.array import Array
-from graphc.tracing.operands import to_axis
+from graphc.tracing.operands import holds_array, to_axis
 from graphc_runtime.dtypes import INT64
 from graphc_runtime.errors import OptionError, ShapeError
 
-__all__ = ["argmax", "argmin", "count_nonzero", "searchsorted"]
+__all__ = ["argmax", "argmin", "count_nonzero", "isin", "searchsorted"]
 
 
 SHORT_TABLE = 16  # up to this length, comparing with every entry beats a binary search
+SEARCH_STEP, SORT_STEP = 8, 40  # what a step of each costs, in comparisons of one pair
 
 
 @from_operations
@@ -72,6 +76,39 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     count = zeros_like(v, INT64)
     for bit in reversed(range(32 if is_named else length.bit_length())):
         trial = count + 2**bit
-        entry = Array(ir.gather(table._node, [maximum(minimum(trial, length) - 1, 0)._node]))
+        entry = _entries(table, maximum(minimum(trial, length) - 1, 0))
         count = elementwise.where((trial <= length) & precedes(entry, v), trial, count)
     return count
+
+
+@from_operations
+def isin(
+    element: Any,
+    test_elements: Any,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: Any = None,
+) -> Any:
+    """Whether each element is among the others. `assume_unique` and `kind` change nothing."""
+    if kind not in (None, "sort", "table"):
+        raise OptionError(f"isin: expected the kind None, 'sort' or 'table', got {kind!r}.")
+    x, table = asarray(element), asarray(test_elements).ravel()
+    is_known = not holds_array(test_elements)
+    if _pays_to_search(x.size, table.size, 0 if is_known else SORT_STEP):
+        table = asarray(np.sort(test_elements, None)) if is_known else sort(table)
+        place, padded = searchsorted(table, x), concatenate([table, zeros_like(table, shape=1)])
+        found = (_entries(padded, place) == x) & (place < table.size)
+    else:
+        found = (x[..., None] == table).any(-1)
+    return ~found if invert else found
+
+
+def _entries(table: Any, places: Any) -> Any:
+    return Array(ir.gather(table._node, [places._node]))
+
+
+def _pays_to_search(elements: Any, entries: Any, sort_step: int) -> bool:
+    """Whether to sort and search costs less than to compare all pairs. A named size is large."""
+    n, m = (x if isinstance(x, int) else 2**20 for x in (elements, entries))
+    return n * m > (SEARCH_STEP * n + sort_step * m) * m.bit_length()
