@@ -85,12 +85,15 @@ class Guard:
     def lenient(self) -> Callable[[], bool]:
         """Made at its first use, when the C that reads witnesses has been loaded."""
         stored: list[_Fact] = []
+        of_arrays: list[_Fact] = []  # apart, since a script's globals change all the time
         rest: list[_Fact] = []
         for fact in self._facts:
-            (stored if fact.is_stored and has_witnesses(fact.values[0]) else rest).append(fact)
-        holders = {id(x.values[0]): x.values[0] for x in stored}
-        quick = witnessed(_conjunction(stored), holders.values())
-        return _conjunction([_Fact("{0}()", quick), *rest]) if rest else quick
+            is_quick = fact.is_stored and has_witnesses(fact.values[0])
+            is_array = is_quick and type(fact.values[0]) is np.ndarray
+            (of_arrays if is_array else stored if is_quick else rest).append(fact)
+        quick = [_witnessed(stored), *([_witnessed(of_arrays)] if of_arrays else [])]
+        tests = [*(_Fact("{0}()", test) for test in quick), *rest]
+        return _conjunction(tests) if len(tests) > 1 else quick[0]
 
 
 def trace_with_guard(
@@ -144,6 +147,11 @@ class _Fact:
 
 _NEVER = _Fact("False")
 _OWN: weakref.WeakValueDictionary[object, _Own] = weakref.WeakValueDictionary()
+
+
+def _witnessed(facts: list[_Fact]) -> Callable[[], bool]:
+    holders = {id(x.values[0]): x.values[0] for x in facts}
+    return witnessed(_conjunction(facts), holders.values())
 
 
 def _conjunction(facts: Iterable[_Fact]) -> Callable[[], bool]:
@@ -583,5 +591,5 @@ def _array_fact(value: Data) -> _Fact:
     """All guards of an array share the copy of it, or the pages."""
     fact = _ARRAY_FACTS.get(id(value))
     if fact is None or not fact.holds():
-        fact = _ARRAY_FACTS[id(value)] = _Fact(*memory.same_array(value))
+        fact = _ARRAY_FACTS[id(value)] = _Fact(*memory.same_array(value), is_stored=True)
     return fact

@@ -1,4 +1,4 @@
-"""Words of memory that must change before an entry or an attribute of a Python object can.
+"""Words of memory that must change before an entry, an attribute or a small array can.
 
 C compares a hundred of them in the time that Python takes to read three attributes. They only ever
 save time: where one has changed, or an object has none, Python makes the real test.
@@ -15,7 +15,10 @@ import types
 from collections.abc import Callable, Collection
 from typing import Any
 
+import numpy as np
+
 from graphc.api import memory
+from graphc_runtime.dtypes import Data
 from graphc_runtime.toolchain.code import bridge_address
 
 Test = Callable[[], bool]
@@ -30,14 +33,22 @@ _NO_ARGUMENTS = 4  # METH_NOARGS
 
 
 def has_witnesses(holder: Any) -> bool:
-    """Whether it is a dict, a short list, or has attributes that are found in the usual way."""
+    """Whether it is a dict, a short list or array, or has attributes found in the usual way."""
     kind = type(holder)
+    if kind is np.ndarray:
+        return len(_addresses(holder)) <= _LONGEST
     if kind in (dict, *_METACLASSES) or (kind is list and len(holder) <= _LONGEST):
         return True
     return type(kind) in _METACLASSES and all(
         "__getattribute__" not in vars(base) if is_heap_type(base) else base in _PLAIN
         for base in kind.__mro__
     )
+
+
+def _addresses(array: Data) -> range:
+    """Of the words that hold its elements. None of them reaches into another page."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    return range(low - low % 8, high if array.size else 0, 8)
 
 
 def is_heap_type(kind: type) -> bool:
@@ -104,6 +115,8 @@ class _Words:
             self.words[id(holder) + 16] = len(items)
             start = self._read(id(holder) + 24)
             self.words |= {start + 8 * i: id(x) for i, x in enumerate(items)}
+        elif kind is np.ndarray:
+            self._add_array(holder)
         elif kind is types.CellType:
             self._point(holder, holder.cell_contents)
         elif issubclass(kind, type):
@@ -121,6 +134,15 @@ class _Words:
             if kind.__dictoffset__:
                 self._point(holder, vars(holder))
                 self._add(vars(holder))
+
+    def _add_array(self, array: Data) -> None:
+        """The `ArrayFields` of bridge.c come first, so that C reads nothing that has been freed."""
+        fields = id(array) + object.__basicsize__
+        _, _, shape, strides, _, _ = (self._read(fields + 8 * i) for i in range(6))
+        lists = (start + 8 * axis for start in (shape, strides) for axis in range(array.ndim))
+        for address in (*lists, *_addresses(array)):
+            self._read(address)
+        self.kept.append(array.dtype)
 
     def _read(self, address: int) -> int:
         return self.words.setdefault(address, ctypes.c_size_t.from_address(address).value)

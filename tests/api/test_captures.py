@@ -206,6 +206,21 @@ def test_witnesses_spare_the_test_until_a_write():
     assert all(holds() for _ in range(1000)) and len(tests) < 200
 
 
+@pytest.mark.parametrize(
+    "change",
+    ["a[-1, -1] = 9", "a.shape = a.shape[::-1]", "a.dtype = np.uint16", "whole[1, 2] = 9"],
+)
+@pytest.mark.parametrize("view", ["whole", "whole[1:]", "whole[::-1, None, 2]"])
+def test_any_change_to_a_small_array_shows(view, change, with_and_without_c):
+    whole = -np.arange(15, dtype=np.int16).reshape(5, 3)
+    a = eval(view, {"whole": whole})
+    f = jit(lambda x: x[0] * a)
+    for _ in range(3):
+        assert_array_equal(f(X), a)
+    exec(change)
+    assert_array_equal(f(X), a)
+
+
 def test_the_fast_path_follows_too_but_a_compiled_function_does_not(target):
     weights, k = np.ones(3), 1.0
     f = gc.jit(lambda x: k * (weights @ x), target)
