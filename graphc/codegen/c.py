@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from graphc import ir
-from graphc.codegen.expressions import grouped, scalar_type
+from graphc.codegen.expressions import grouped, scalar_type, vector_type
 from graphc.codegen.source import Source, comment
 from graphc.codegen.statements import Dialect, indented
 from graphc.loops import program
@@ -18,6 +18,7 @@ from graphc.loops.program import (
     Stage,
     own,
 )
+from graphc_runtime.dtypes import FLOAT32, FLOAT64
 from graphc_runtime.sizes import Size, product
 
 C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
@@ -78,6 +79,14 @@ class CSource(Source):
             ]
         header = f"{self.summary(kernel)}\nKERNEL kernel_{number}(Call *call, Task task)"
         return self.function(header, body)
+
+    def tile(self, kernel: Kernel) -> list[str]:
+        clears = [
+            f"clear_padding_{vector_type(x.dtype)}"
+            f"({self.buffer(x)}, {self.size(x.count)}, {x.shape[-1]}, rows);"
+            for x in _with_unwritten_padding(kernel)
+        ]
+        return [*clears, *super().tile(kernel)]
 
     def _in_registers(self, kernel: Kernel, carries: Sequence[Buffer]) -> list[str]:
         """A loop on copies of its carries, whose slots do not take turns. The compiler can then
@@ -216,6 +225,17 @@ def _local_carries(kernel: Kernel) -> Sequence[Buffer]:
     count = sum(x.count for x in slots)
     is_few = isinstance(count, int) and count <= 2 * MOST_IN_REGISTERS
     return slots if is_few and all(x.count for x in slots) else ()
+
+
+def _with_unwritten_padding(kernel: Kernel) -> list[Buffer]:
+    """The floats in scratch that are read in whole vectors, but not written so."""
+    is_read_first: dict[Buffer, bool] = {}
+    for each in (x for stage in kernel.stages for x in program.statements(stage.body)):
+        is_fill = isinstance(each, RoutineCall) and each.routine.startswith("start_")
+        for access in program.accesses(each):
+            if (access.is_padded or is_fill) and access.buffer.dtype in (FLOAT32, FLOAT64):
+                is_read_first.setdefault(access.buffer, isinstance(each, program.Let))
+    return [buffer for buffer, is_so in is_read_first.items() if is_so]
 
 
 def _is_one_tile(kernel: Kernel) -> bool:

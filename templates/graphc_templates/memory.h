@@ -222,7 +222,15 @@ INLINE void copy_matrix_$V($T *restrict to, int64_t to_row, const $T *restrict f
     }
 }
 
-/* The same for booleans. */
+/* Zeros the 64 bytes of each line in which `length` ends. Loops over whole vectors compute on what
+ * lies past it, and old pointers or integers would be subnormal numbers, which are slow. */
+ROUTINE void clear_padding_$F($T *array, int64_t count, int64_t pitch, int64_t length) {
+    const int64_t group = 64 / sizeof($T);
+    if (length % group)
+        for (int64_t i = length - length % group; i < count; i += pitch) memset(array + i, 0, 64);
+}
+
+/* `copy_matrix` for booleans. */
 INLINE void copy_matrix_b8v(uint8_t *restrict to, int64_t to_row, const uint8_t *restrict from,
                             int64_t from_row, int64_t from_column, int64_t height, int64_t width) {
     for (int64_t i = 0; i < height; i++)

@@ -38,6 +38,12 @@ ROUTINE void masked_product_$F(int masked, int terms, int64_t m, int64_t n, int6
         }
 }
 
+/* What lies past the live lanes is cleared: it may be anything, and subnormals are slow. */
+INLINE $F load_padded_$F(const $T *from, int lanes) {
+    if (__builtin_constant_p(lanes) && lanes == $LANES) return load_$F(from, $LANES);
+    return ($F)(($M)load_$F(from, $LANES) & ($M)(lane_numbers_$M() < lanes));
+}
+
 /* Holds `block` rows by one or two vectors of c in registers. Rows past `height` repeat the last. */
 INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, int terms, int64_t k,
                              const $T **a, int64_t a_start, int64_t a_row, int64_t a_column,
@@ -51,7 +57,7 @@ INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, 
             UNROLLED(i, block) {
                 $T factor = left[least(i, height - 1) * a_row];
                 UNROLLED(v, vectors)
-                    sums[i][v] = muladd_$F(factor, load_$F(right + v * $LANES, $LANES), sums[i][v]);
+                    sums[i][v] = muladd_$F(factor, load_padded_$F(right + v * $LANES, lanes), sums[i][v]);
             }
     }
     if (masked) {
