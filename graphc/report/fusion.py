@@ -82,7 +82,7 @@ class Reasons:
             return f"{what} needs whole rows, so it has a kernel to itself."
         return (
             f"{what} needs whole matrices, so it has a kernel to itself. "
-            "Only small matrices of a fixed size are fused."
+            "Only those of a fixed size are fused, and larger ones only in a batch."
         )
 
     def _other_rows(self, first: Computation, second: Computation) -> str:

@@ -93,7 +93,7 @@ def _facts(summary: KernelSummary, is_gpu: bool) -> dict[str, str]:
     kinds = work.arithmetic(summary.operations)
     parts = some([f"{name} {amount(count)}" for name, count in kinds.items()], 4)
     table["operations"] = f"{amount(summary.arithmetic)} ({parts})" if kinds else "copies"
-    if (comp := summary.region.comps[0]).kind is Kind.ROUTINE:
+    if (comp := summary.region.comps[0]).kind is Kind.ROUTINE and comp in summary.region.isolated:
         count = f"about {amount(summary.arithmetic)}" if kinds else "not counted"
         what = ir.printable(f"{comp.node.op.name} of {comp.node.operands[-1].type}")
         table["operations"] = f"{count} ({what})"

@@ -75,13 +75,13 @@ def arithmetic(found: Iterable[Operation]) -> dict[str, Size]:
 
 def traffic(region: Region) -> tuple[Size, Size]:
     """The bytes read and written, if no element moves twice. Scratch, in cache, does not count."""
-    own = {comp.node for comp in region.comps}
+    own = {y for comp in region.comps for y in comp.written}
     reads = [(x, comp) for comp in region.comps for x in comp.reads if root(x.node) not in own]
     writes = [
-        (comp.target.of(y) if comp.node.members else comp.target, comp)
+        (target, comp)
         for comp in region.comps
-        for y in comp.written
-        if comp.node in region.live_out or comp.node.members
+        for target in comp.targets
+        if target.node in region.live_out or comp in region.isolated
     ]
     return _bytes(reads), _bytes(writes)
 

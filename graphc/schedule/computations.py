@@ -78,6 +78,11 @@ class Computation:
         return ir.results(self.node)
 
     @property
+    def targets(self) -> list[Element]:
+        """One for each array that it writes."""
+        return list(map(each, self.written)) if self.node.members else [self.target]
+
+    @property
     def work(self) -> Size:
         return product(self.domain) * self.cost
 

@@ -91,10 +91,12 @@ def _is_near(domain: Shape, grids: set[Shape]) -> bool:
 
 
 def _row_candidates(comp: Computation) -> list[int]:
+    op = comp.node.op
+    free = op.free_axes(comp.node) if isinstance(op, ir.Routine) else len(comp.domain)
     adds_in_place = comp.kind is Kind.UPDATE and comp.node.params.adds
     return [
         axis
-        for axis, size in enumerate(comp.domain)
+        for axis, size in enumerate(comp.domain[:free])
         if not (adds_in_place and axis in comp.summed_axes)
         and (not isinstance(size, int) or size >= FEWEST_ROWS)
         and not (comp.kind is Kind.RECURRENCE and axis == comp.node.params.axis)
@@ -120,7 +122,7 @@ def stays_in_register(edge: Edge) -> bool:
         return is_own and is_alike and reader.kind is Kind.MAP
     return (
         writer.kind is Kind.MAP
-        and reader.kind not in (Kind.PRODUCT, Kind.RECURRENCE)
+        and reader.kind not in (Kind.PRODUCT, Kind.RECURRENCE, Kind.ROUTINE)
         and not any(root(read.node) is root(original) for _, original in reader.changes)
         and (writer.domain, writer.row) == (reader.domain, reader.row)
         and read[:2] == writer.target[:2]
@@ -163,7 +165,7 @@ def stages(
     _postpone(levels, edges, fused, fixed)
 
     def key(comp: Computation) -> Hashable:
-        if comp.kind is Kind.RECURRENCE:
+        if comp.kind in (Kind.RECURRENCE, Kind.ROUTINE):
             return comp
         return Kind.PRODUCT if comp.kind is Kind.PRODUCT else (comp.domain, comp.row)
 

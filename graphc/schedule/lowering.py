@@ -17,7 +17,7 @@ from graphc.schedule import fusion, loop_steps, views
 from graphc.schedule.argument_slices import slice_arguments
 from graphc.schedule.budget import COARSE, FusionBudget, choose_budget
 from graphc.schedule.buffers import BufferAssignment, row_by_row
-from graphc.schedule.computations import PLACE, Computation, Computations, own_copy
+from graphc.schedule.computations import PLACE, Computation, Computations, own_copy, root
 from graphc.schedule.in_place import InPlace, kept_outputs
 from graphc.schedule.machines import Machine
 from graphc.schedule.regions import Region
@@ -97,8 +97,8 @@ class _Block:
             if number[edge.writer] == number[edge.reader]:
                 inner[number[edge.writer]].append(edge)
             elif not edge.old:
-                live_out.add(edge.writer.node)
-        writers = Counter(comp.node for comp in self.comps)
+                live_out.add(root(edge.read.node))
+        writers = Counter(y for comp in self.comps for y in comp.written)
         memory = self.buffers, self.found.stored, live_out
         context = KernelContext(self.machine, self.budget, *memory, writers, {*self.homes}, repeat)
         region = Region(0, self.groups, self.edges, self.isolated, *memory, self.enclosing)

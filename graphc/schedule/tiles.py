@@ -129,7 +129,7 @@ def puts_rows_last(comps: list[Computation]) -> bool:
         if comp.kind is Kind.PRODUCT and all(ir.Index(comp.row) in x.at for x in every):
             return False  # a matrix for each row
         if (others and comp.row != len(comp.domain) - 1) or comp.kind is Kind.PRODUCT:
-            width = max(1, estimate(others[-1])) * comp.node.dtype.itemsize
+            width = max(1, estimate(others[-1])) * comp.written[0].dtype.itemsize
             logarithm += estimate(comp.work) * math.log(width / WIDE_ROW_BYTES)
             weight += 1
     return not weight or logarithm < 0

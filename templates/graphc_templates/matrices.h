@@ -42,7 +42,7 @@ ROUTINE void lu_$F(Call *call, $T *factors, $S *order, $T *sign, const $T *a, in
 
 /* An eigenvector in each row, and the eigenvalues. */
 ROUTINE void eigh_$F(Call *call, $T *vectors, $T *values, const $T *a, $T *numbers, int64_t *indices,
-                     int64_t n) {
+                     int64_t n, int has_vectors) {
     enum { SYEVD = 5 };
     typedef void Syevd(const char *, const char *, int64_t *, $T *, int64_t *, $T *, $T *, int64_t *,
                        int64_t *, int64_t *, int64_t *, size_t, size_t);
@@ -50,8 +50,8 @@ ROUTINE void eigh_$F(Call *call, $T *vectors, $T *values, const $T *a, $T *numbe
     for (int64_t i = 0; i < n; i++)
         for (int64_t j = 0; j <= i; j++) failed |= !__builtin_isfinite(vectors[i * n + j] = a[i * n + j]);
     if (!failed)
-        ((Syevd *)FROM_BLAS(call, SYEVD, $T))("V", "U", &n, vectors, &n, values, numbers,
-                                              &number_count, indices, &index_count, &failed, 1, 1);
+        ((Syevd *)FROM_BLAS(call, SYEVD, $T))(has_vectors ? "V" : "N", "U", &n, vectors, &n, values,
+                                              numbers, &number_count, indices, &index_count, &failed, 1, 1);
     if (failed) fill_nan_$F(vectors, n * n), fill_nan_$F(values, n);
 }
 

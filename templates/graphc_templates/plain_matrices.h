@@ -160,8 +160,8 @@ INLINE int diagonalise_$F($T *vectors, $T *diagonal, $T *beside, int64_t n) {
 
 /* An eigenvector in each row, and the eigenvalues. */
 ROUTINE void plain_eigh_$F(Call *call, $T *vectors, $T *values, const $T *a, $T *numbers,
-                           int64_t *indices, int64_t n) {
-    (void)call, (void)indices;
+                           int64_t *indices, int64_t n, int has_vectors) {
+    (void)call, (void)indices, (void)has_vectors;
     $T *beside = numbers + n * n, scale = 0;
     int is_sound = 1;
     for (int64_t i = 0; i < n; i++)

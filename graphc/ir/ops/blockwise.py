@@ -7,7 +7,7 @@ operand and in every result.
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -81,12 +81,24 @@ class Blockwise(Primitive):
         return times(weight, value)
 
 
+class InLanes(NamedTuple):
+    """What a routine's template costs when each lane holds a matrix."""
+
+    operations: float  # on vectors, for each entry, over the matrix's side
+    # LAPACK draws level at this side, times the number of lanes that hold a matrix: at such sizes
+    # its time grows only as the square of the side.
+    reach: int
+
+
 class Routine(Blockwise):
     """For each block, compiled code calls the template that has the primitive's name:
 
         name_$F(call, results..., operands..., scratch..., arguments...)
 
     Every block is contiguous. If it has `symbols`, exported C calls `plain_name_$F` instead.
+    If it has `in_lanes`, a CPU may take as many fixed blocks at once as a vector has lanes:
+
+        lanes_name_$F(results..., operands..., work, pitch, arguments...)
     """
 
     kind = Kind.ROUTINE
@@ -94,10 +106,17 @@ class Routine(Blockwise):
     # Whether the rows of the second operand and of the result are vectors that tasks may share out.
     # The arguments `first` and `count` then say which.
     shares_vectors = False
+    in_lanes: InLanes | None = None
+    # For each result that a template can leave out, the argument that is 0 if nothing reads it.
+    optional_results: ClassVar[dict[int, str]] = {}
 
     def scratch(self, node: Node) -> dict[str, ArrayType]:
         """The arrays that the template works in."""
         return {}
+
+    def lane_work(self, node: Node) -> Size:
+        """How many vectors the template for lanes works in. With none, it takes no `work`."""
+        return 0
 
     def arguments(self, node: Node) -> dict[str, Size]:
         """The template's integer arguments: by default the length of a row, and the parameters."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphc.ir.node import MaybeNodes, Node, Operands, Sizes
 from graphc.ir.ops.arithmetic import DIVIDE, scale
-from graphc.ir.ops.blockwise import Routine, or_nan
+from graphc.ir.ops.blockwise import InLanes, Routine, or_nan
 from graphc.ir.ops.elementwise import AND, LESS, SELECT, UNLESS
 from graphc.ir.ops.functions import SQRT
 from graphc.ir.ops.hints import WITH_MASK
@@ -31,6 +31,7 @@ class Cholesky(Routine):
     """The lower factor, from the lower triangle. All NaN unless the matrix is positive definite."""
 
     symbols = ("potrf",)
+    in_lanes = InLanes(0.5, 24)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,) = operands

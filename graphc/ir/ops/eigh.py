@@ -7,7 +7,7 @@ The resolvent of one that repeats is NaN.
 
 import functools
 import itertools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from graphc.ir.ops.arithmetic import (
     scale,
     times,
 )
-from graphc.ir.ops.blockwise import Composite, Routine, or_nan
+from graphc.ir.ops.blockwise import Composite, InLanes, Routine, or_nan
 from graphc.ir.ops.elementwise import AND, LESS, NOT, SELECT, equals, keep
 from graphc.ir.ops.functions import ABSOLUTE, COPYSIGN, SQRT
 from graphc.ir.ops.layout import broadcast
@@ -39,6 +39,7 @@ from graphc.ir.ops.slicing import pad, stack
 from graphc.ir.ops.tuples import PACK, results
 from graphc.ir.types import ArrayType, TupleType, Type
 from graphc_runtime.dtypes import INT64, Data
+from graphc_runtime.sizes import Size
 
 # A gap is known only to a rounding error of the largest eigenvalue. One that has lost this share of
 # its digits counts as none, since dividing by it would give a finite number that means nothing.
@@ -51,6 +52,8 @@ class Eigh(Routine):
     """From the lower triangle: an eigenvector in each row, and the ascending eigenvalues."""
 
     symbols = ("syevd",)
+    in_lanes = InLanes(8, 24)
+    optional_results: ClassVar = {0: "has_vectors"}
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,) = operands
@@ -70,6 +73,13 @@ class Eigh(Routine):
     def scratch(self, node: Node) -> dict[str, ArrayType]:
         dtype, n = node.operands[0].dtype, node.operands[0].shape[-1]  # as LAPACK's syevd asks
         return {"numbers": (dtype, (2 * n * n + 6 * n + 1,)), "indices": (INT64, (5 * n + 3,))}
+
+    def lane_work(self, node: Node) -> Size:
+        n = node.operands[0].shape[-1]
+        return 2 * n * (n + 2)
+
+    def arguments(self, node: Node) -> dict[str, Size]:
+        return super().arguments(node) | {"has_vectors": 1}
 
     def scalarise(self, node: Node) -> Node | None:
         if node.operands[0].shape[-1] not in SWEEPS:

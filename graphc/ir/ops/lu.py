@@ -6,15 +6,15 @@ import numpy as np
 
 from graphc.ir.node import MaybeNodes, Node, Operands, Sizes
 from graphc.ir.ops.arithmetic import DIVIDE, NEGATIVE
-from graphc.ir.ops.blockwise import Composite, Routine
-from graphc.ir.ops.elementwise import LESS, SELECT, equals
+from graphc.ir.ops.blockwise import Composite, InLanes, Routine
+from graphc.ir.ops.elementwise import LESS, SELECT, cast, equals
 from graphc.ir.ops.functions import ABSOLUTE
-from graphc.ir.ops.indexing import reorder
-from graphc.ir.ops.leaves import full, full_like
+from graphc.ir.ops.indexing import reorder, scatter_add
+from graphc.ir.ops.layout import broadcast
+from graphc.ir.ops.leaves import full, full_like, iota
 from graphc.ir.ops.matrices import repeat_along, swap_last
 from graphc.ir.ops.scalarised import entries_of, is_small_matrix, less_products, matrix_of, swapped
 from graphc.ir.ops.slicing import pick, stack
-from graphc.ir.ops.sorting import ARGSORT
 from graphc.ir.ops.triangular import OnVectors, Triangle, triangular
 from graphc.ir.ops.tuples import PACK, results
 from graphc.ir.types import ArrayType, TupleType, Type
@@ -30,6 +30,7 @@ class Lu(Routine):
     """
 
     symbols = ("getrf",)
+    in_lanes = InLanes(1, 24)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,), batch = operands, operands[0].shape[:-2]
@@ -118,7 +119,9 @@ def _permuted(vectors: Node, order: Node, undo: bool) -> Node:
     """`vectors[..., order]`, or the vectors that this would make the given ones of."""
     last, n = vectors.ndim - 1, vectors.shape[-1]
     if not is_small_matrix(vectors):
-        order = ARGSORT(order) if undo else order
+        if undo:
+            numbers = broadcast(cast(iota(n), order.dtype), order.shape, [order.ndim - 1])
+            order = scatter_add(numbers, [order], order.ndim - 1, order.shape)
         return reorder(vectors, repeat_along(order, vectors.shape, -2))
     assert isinstance(n, int)
     order = repeat_along(order, vectors.shape, -2)

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc.ir.node import MaybeNodes, Node, Operands, Sizes
 from graphc.ir.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, combine, scale
-from graphc.ir.ops.blockwise import Routine
+from graphc.ir.ops.blockwise import InLanes, Routine
 from graphc.ir.ops.eigh import LOST_DIGITS
 from graphc.ir.ops.elementwise import AND, EQUAL, LESS, LESS_EQUAL, NOT, OR, SELECT, equals, keep
 from graphc.ir.ops.functions import ABSOLUTE, COPYSIGN, MAXIMUM, SQRT
@@ -57,6 +57,7 @@ class Qr(Routine):
         is_wide: bool = False  # which the sizes do not tell if they are named
 
     symbols = ("geqrf", "orgqr")
+    in_lanes = InLanes(3, 24)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,) = operands
@@ -98,6 +99,10 @@ class Qr(Routine):
         dtype, (m, n) = node.operands[0].dtype, node.operands[0].shape[-2:]
         work = self.arguments(node)["work_count"]
         return {"columns": (dtype, (n, m)), "weights": (dtype, (n,)), "work": (dtype, (work,))}
+
+    def lane_work(self, node: Node) -> Size:
+        m, n, count, _ = self.arguments(node).values()
+        return (n + count) * m + n
 
     def operations(self, node: Node) -> Size:
         (m, n), count, k = node.operands[0].shape[-2:], *(x[1][-2] for x in node.members)

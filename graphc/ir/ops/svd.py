@@ -20,7 +20,7 @@ from graphc.ir.ops.arithmetic import (
     scale,
     times,
 )
-from graphc.ir.ops.blockwise import Composite, Routine, or_nan
+from graphc.ir.ops.blockwise import Composite, InLanes, Routine, or_nan
 from graphc.ir.ops.eigh import inverse_gaps
 from graphc.ir.ops.elementwise import LESS, NOT, SELECT, keep
 from graphc.ir.ops.functions import COPYSIGN, SQRT
@@ -69,6 +69,7 @@ class Svd(Routine):
         has_vectors: bool = True  # or else their matrices have no rows
 
     symbols = ("gesdd",)
+    in_lanes = InLanes(30, 12)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,) = operands
@@ -110,6 +111,10 @@ class Svd(Routine):
         dtype, (m, n, count, work) = node.operands[0].dtype, self.arguments(node).values()
         numbers = {"columns": (dtype, (n, m)), "work": (dtype, (count * n + work,))}
         return {**numbers, "indices": (INT64, (8 * n,))}
+
+    def lane_work(self, node: Node) -> Size:
+        m, n, count, _ = self.arguments(node).values()
+        return (n + count) * m + n * (count + 2)
 
     def scalarise(self, node: Node) -> Node | None:
         (a,), (left, _, right) = node.operands, results(node)

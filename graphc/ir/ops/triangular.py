@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.ir.node import MaybeNodes, Node, Operands, Sizes
 from graphc.ir.ops.arithmetic import ADD, DIVIDE, MULTIPLY, add_terms, times
-from graphc.ir.ops.blockwise import Blockwise, Routine
+from graphc.ir.ops.blockwise import Blockwise, InLanes, Routine
 from graphc.ir.ops.elementwise import NOT, OR, equals, keep
 from graphc.ir.ops.layout import is_repeated, reshape, restrict, transpose, varying_axes
 from graphc.ir.ops.leaves import full_like
@@ -83,6 +83,7 @@ class Triangular(OnVectors, Routine):
     Params = Triangle
     symbols = ("trsm", "trmm")
     shares_vectors = True
+    in_lanes = InLanes(1, 16)
 
     def free_axes(self, node: Node) -> int:
         return node.ndim - (2 if node.params.part else 1)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphc import ir
 from graphc.ir import Kind
 from graphc.loops.program import Buffer, Kernel
 from graphc.schedule.computations import Computation
@@ -14,12 +15,14 @@ from graphc.schedule.machines.machine import (
     NestFacts,
     TileShape,
     has_products,
+    lane_axes,
     routine_row,
     rows_are_last_anyway,
     sides,
 )
 from graphc_runtime.sizes import Size, estimate, product
 
+VECTOR_BYTES = 32  # that schedules assume; the C compiler chooses the true width
 BLAS_SIDE = 192  # from about this size, a BLAS's packing of the operands is repaid
 FIRST_LEVEL_BYTES = 24 * 1024
 LONGEST_RUN = 256  # of rows in a tile, and of elements that one register sums
@@ -40,7 +43,7 @@ class Cpu:
     routine_tile = TileShape(256, 256)
 
     def lane_count(self, lane_bits: int) -> int:
-        return 256 // lane_bits
+        return 8 * VECTOR_BYTES // lane_bits
 
     @property
     def has_plain_routines(self) -> bool:
@@ -48,9 +51,31 @@ class Cpu:
 
     def is_isolated(self, comp: Computation) -> bool:
         if comp.kind is Kind.ROUTINE:
-            return True
+            return not self._suits_lanes(comp)
         lengths = sides(comp)
         return bool(lengths) and lengths[0] >= BLAS_SIDE and lengths[2] < 8 * lengths[1]
+
+    def _suits_lanes(self, comp: Computation) -> bool:
+        """Whether a routine takes less time with a matrix in each lane than one by one."""
+        node, op = comp.node, comp.node.op
+        assert isinstance(op, ir.Routine)
+        block = node.operands[0].shape[op.batch_axes(node) :]
+        if not op.in_lanes or not all(isinstance(size, int) and size > 0 for size in block):
+            return False
+        longest = max((estimate(comp.domain[axis]) for axis in lane_axes(comp)), default=1)
+        live = min(longest, self.lane_count(comp.lane_bits))
+        fits = estimate(product(block)) * VECTOR_BYTES <= self.cache_bytes
+        return fits and max(map(estimate, block)) <= op.in_lanes.reach * live
+
+    def _fewest_rows(self, comps: list[Computation]) -> int:
+        """That fill the widest vectors of the routines whose lanes run along the rows."""
+        routines = (comp for comp in comps if comp.kind is Kind.ROUTINE and comp.row is not None)
+        counts = (
+            VECTOR * 32 // comp.lane_bits
+            for comp in routines
+            if all(estimate(comp.domain[a]) < VECTOR // 2 for a in lane_axes(comp) if a != comp.row)
+        )
+        return max(counts, default=1)
 
     def isolated_row(self, comp: Computation) -> int | None:
         """Tasks share out the result, so that none needs partials."""
@@ -80,6 +105,7 @@ class Cpu:
             length = _rows_for_products([comp for comp in comps if comp.kind is Kind.PRODUCT])
         else:
             length = max(1, min(32, fits))
+        length += -length % self._fewest_rows(comps)
         return min(length, -(-rows // VECTOR) * VECTOR) if isinstance(rows, int) else length
 
     def lanes(self, nest: NestFacts, threads: int) -> Lanes:
@@ -87,7 +113,7 @@ class Cpu:
 
     def finish(self, kernel: Kernel, comps: list[Computation], packed: Sequence[Buffer]) -> None:
         """Decide how many tasks the rows are worth. Each pays for its own partials and copies."""
-        work: Size = sum(product(s.domain) * _time(s) * (s.lane_bits // 32) for s in comps)
+        work: Size = sum(product(s.domain) * self._time(s) * (s.lane_bits // 32) for s in comps)
         if kernel.repeat:
             work *= 100 if kernel.repeat.length is None else kernel.repeat.length
         private = [*(join.partial for join in kernel.joins), *packed]
@@ -99,6 +125,14 @@ class Cpu:
         kernel.tasks_per_thread = 4 if is_cheap and estimate(kernel.partial_bytes) < 2**18 else 1
         along_lanes = kernel.rows_last or any(s.row == s.node.ndim - 1 for s in comps)
         kernel.granule = VECTOR if along_lanes and kernel.tile % VECTOR == 0 else 1
+        if not self.is_isolated(comps[0]):
+            kernel.granule = max(kernel.granule, self._fewest_rows(comps))
+
+    def _time(self, comp: Computation) -> int:
+        """At each point of its domain."""
+        if isinstance(op := comp.node.op, ir.Routine) and op.in_lanes and self._suits_lanes(comp):
+            return int(op.in_lanes.operations * (estimate(comp.domain[-1]) + 8))
+        return comp.cost if comp.kind is Kind.PRODUCT else comp.cost + 2 * len(comp.reads)
 
     def finish_step(self, kernels: list[Kernel]) -> None:
         """The threads are awake all through a loop, so smaller tasks pay. But only if each thread
@@ -120,7 +154,3 @@ def _rows_for_products(products: list[Computation]) -> int:
     sharing = Counter(x.node for comp in products if comp.terms == 1 for x in comp.operands)
     vectors = max(1, math.prod(others)) * (2 if max(sharing.values(), default=0) > 4 else 1)
     return max(1, 48 // vectors, min(6, 192 // vectors))
-
-
-def _time(comp: Computation) -> int:
-    return comp.cost if comp.kind is Kind.PRODUCT else comp.cost + 2 * len(comp.reads)

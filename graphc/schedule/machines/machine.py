@@ -53,8 +53,8 @@ class Machine(Protocol):
         """Whether `plain_` templates stand in for those that call LAPACK."""
 
     def is_isolated(self, comp: Computation) -> bool:
-        """Whether a computation is a routine, or a product so large that it gets a kernel of its
-        own."""
+        """Whether a computation gets a kernel of its own: a large product, or a routine that is
+        not run in lanes."""
 
     def isolated_row(self, comp: Computation) -> int | None: ...
 
@@ -87,6 +87,13 @@ def routine_row(comp: Computation) -> int | None:
     if op.shares_vectors and max(batch.values(), default=0) < FEWEST_MATRICES:
         return len(batch)
     return max(batch, key=batch.__getitem__, default=None)
+
+
+def lane_axes(comp: Computation) -> range:
+    """Those along which a routine's lanes may run: the batch, and then any vectors."""
+    op = comp.node.op
+    assert isinstance(op, ir.Routine)
+    return range(op.batch_axes(comp.node) + op.shares_vectors)
 
 
 def rows_are_last_anyway(comps: list[Computation]) -> bool:

@@ -13,7 +13,7 @@ from graphc.schedule.machines.machine import TileShape
 from graphc.schedule.stages.context import KernelBuilder, KernelContext
 from graphc.schedule.stages.nests import nest
 from graphc.schedule.stages.products import products
-from graphc.schedule.stages.routines import routine_kernel
+from graphc.schedule.stages.routines import lane_routine, routine_kernel
 from graphc.schedule.tiles import Tiles, puts_rows_last, wants_staging
 from graphc.schedule.views import Element
 from graphc_runtime.dtypes import type_text
@@ -22,28 +22,28 @@ from graphc_runtime.sizes import Size, estimate, product
 
 def build_kernel(comps: list[Computation], edges: list[Edge], context: KernelContext) -> Kernel:
     """`edges` are those between the kernel's own computations."""
-    if comps[0].kind is Kind.ROUTINE:
+    if comps[0].kind is Kind.ROUTINE and context.machine.is_isolated(comps[0]):
         return routine_kernel(comps[0], context)
     stages = fusion.stages(comps, edges, context.live_out, context.budget.nest_cost)
     lifetimes = _lifetimes(stages, edges)
     rows, shape, rows_last = _tile(comps, lifetimes, context)
     tiles = Tiles(rows, shape, rows_last, context.buffers.buffer)
-    for comp in comps:
-        if comp.node in lifetimes and comp.node not in context.live_out:
-            tiles.keep_in_scratch(comp.target, comp, context.buffers.name(comp.node))
+    for target, comp in _targets(comps):
+        if target.node in lifetimes and target.node not in context.live_out:
+            tiles.keep_in_scratch(target, comp, context.buffers.name(target.node))
     staged = _staged(comps, context) if rows_last else {}
     for node, (element, comp) in staged.items():
         tiles.keep_in_scratch(element, comp, f"{context.buffers.name(node)}_tile")
-    outward = [node for node, (_, comp) in staged.items() if comp.node is node]
+    outward = [node for node, (_, comp) in staged.items() if node in comp.written]
     inward = [node for node in staged if node not in outward]
 
     kernel = Kernel(_describe_kernel(comps, context), rows, shape.length, rows_last, shape.threads)
-    needs_memory = {comp.node for comp in comps if comp.node in context.live_out} | set(lifetimes)
+    needs_memory = set(_live_out(comps, context)) | set(lifetimes)
     builder = KernelBuilder(kernel, tiles, context, needs_memory)
     if inward:
         kernel.stages.append(Stage("Transpose in", [tiles.staging(x, True) for x in inward]))
     for stage in stages:
-        build = products if stage[0].kind is Kind.PRODUCT else nest
+        build = {Kind.PRODUCT: products, Kind.ROUTINE: lane_routine}.get(stage[0].kind, nest)
         kernel.stages += build(stage, builder, _describe_stage(stage))
     if outward:
         kernel.stages.append(Stage("Transpose out", [tiles.staging(x, False) for x in outward]))
@@ -54,14 +54,23 @@ def build_kernel(comps: list[Computation], edges: list[Edge], context: KernelCon
     return kernel
 
 
+def _targets(comps: list[Computation]) -> list[tuple[Element, Computation]]:
+    return [(target, comp) for comp in comps for target in comp.targets]
+
+
+def _live_out(comps: list[Computation], context: KernelContext) -> list[Node]:
+    return [y for comp in comps for y in comp.written if y in context.live_out]
+
+
 def _lifetimes(stages: list[list[Computation]], edges: list[Edge]) -> dict[Node, tuple[int, int]]:
     """The first and the last stage of each node that is read after the stage that writes it."""
     number = {comp: count for count, stage in enumerate(stages) for comp in stage}
     lifetimes: dict[Node, tuple[int, int]] = {}
-    for writer, reader, _, old in edges:
+    for writer, reader, read, old in edges:
         if number[writer] != number[reader] and not old:
-            first, last = lifetimes.get(writer.node, (number[writer], number[reader]))
-            lifetimes[writer.node] = min(first, number[writer]), max(last, number[reader])
+            node = root(read.node)
+            first, last = lifetimes.get(node, (number[writer], number[reader]))
+            lifetimes[node] = min(first, number[writer]), max(last, number[reader])
     return lifetimes
 
 
@@ -92,15 +101,14 @@ def _staged(
     comps: list[Computation], context: KernelContext
 ) -> dict[Node, tuple[Element, Computation]]:
     """The arrays that are transposed on their way in or out, each with one of its uses."""
-    widest, written = (context.machine.widest_staged, {comp.node for comp in comps})
+    widest, written = (context.machine.widest_staged, {y for comp in comps for y in comp.written})
     written |= context.changed
-    suited = [comp for comp in comps if wants_staging(comp.target, comp, widest)]
-    suited = [comp for comp in suited if comp.node not in context.changed]
-    counts = Counter(comp.node for comp in suited)
+    suited = [(y, comp) for y, comp in _targets(comps) if wants_staging(y, comp, widest)]
+    counts = Counter(y.node for y, _ in suited if y.node not in context.changed)
     outward = {
-        comp.node: (comp.target, comp)
-        for comp in suited
-        if comp.node in context.live_out and counts[comp.node] == context.writers[comp.node]
+        y.node: (y, comp)
+        for y, comp in suited
+        if y.node in context.live_out and counts[y.node] == context.writers[y.node]
     }
     return outward | {
         root(read.node): (read, comp)
@@ -111,7 +119,7 @@ def _staged(
 
 
 def _describe_kernel(comps: list[Computation], context: KernelContext) -> str:
-    results = dict.fromkeys(comp.node for comp in comps if comp.node in context.live_out)
+    results = dict.fromkeys(_live_out(comps, context))
     return _some([f"{context.buffers.name(node)}: {node.type}" for node in results], 8)
 
 
@@ -121,7 +129,7 @@ def _describe_stage(comps: list[Computation]) -> str:
     what = "Products" if comps[0].kind is Kind.PRODUCT else "Elementwise"
     if comps[0].kind is not Kind.PRODUCT:
         what = ", ".join(dict.fromkeys(notable)).capitalize() or what
-    return f"{what} over {type_text(comps[0].node.dtype, comps[0].domain)}"
+    return f"{what} over {type_text(comps[0].written[0].dtype, comps[0].domain)}"
 
 
 def _some(items: list[str], most: int) -> str:

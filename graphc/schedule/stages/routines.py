@@ -1,6 +1,8 @@
-"""The kernel of a computation that calls a template on whole rows or matrices.
+"""Computations that call a template on whole rows or matrices.
 
-Tasks share out one axis of the batch, or else the vectors that a triangular matrix is applied to.
+With a matrix in each lane, a routine is a stage like any other. If it takes one block at a time, it
+has a kernel to itself. Its tasks then share out one axis of the batch, or else the vectors that a
+triangular matrix is applied to.
 """
 
 from graphc import ir
@@ -8,10 +10,14 @@ from graphc.loops import program
 from graphc.loops.memory import plan_kernel
 from graphc.loops.program import FIRST, ROWS, Access, Buffer, Kernel, Loop, Role, Space, own
 from graphc.schedule.computations import Computation
-from graphc.schedule.stages.context import KernelContext
+from graphc.schedule.machines.cpu import FIRST_LEVEL_BYTES
+from graphc.schedule.machines.machine import VECTOR, lane_axes
+from graphc.schedule.stages.context import KernelBuilder, KernelContext
 from graphc.schedule.stages.values import loop_variable
-from graphc.schedule.tiles import Tiles
+from graphc.schedule.tiles import Location, Tiles
 from graphc.schedule.views import ZERO, Element, each
+from graphc_runtime.dtypes import DType
+from graphc_runtime.sizes import Size, estimate, product
 
 FEWEST_VECTORS = 64  # in a task, to repay a BLAS's packing of the matrix
 
@@ -30,7 +36,7 @@ def routine_kernel(comp: Computation, context: KernelContext) -> Kernel:
         arguments[f"array{position}"] = Access(buffer, offset)
     for name, (dtype, sizes) in op.scratch(node).items():
         arguments[name] = Access(Buffer(name, dtype, sizes, Space.SCRATCH))
-    arguments |= op.arguments(node)
+    arguments |= _arguments(comp, context)
     if shares_vectors := comp.row == len(batch):
         arguments |= {"first": FIRST, "count": ROWS}
     name = f"plain_{op.name}" if op.symbols and context.machine.has_plain_routines else op.name
@@ -52,3 +58,134 @@ def routine_kernel(comp: Computation, context: KernelContext) -> Kernel:
 def _block_of(result: ir.Node, free: int) -> Element:
     """Where each block starts."""
     return Element(result, (*each(result).at[:free], *[ZERO] * (result.ndim - free)))
+
+
+def _arguments(comp: Computation, context: KernelContext) -> dict[str, Size]:
+    op = comp.node.op
+    assert isinstance(op, ir.Routine)
+    unread = (x for i, x in op.optional_results.items() if comp.written[i] not in context.stored)
+    return op.arguments(comp.node) | dict.fromkeys(unread, 0)
+
+
+def lane_routine(
+    comps: list[Computation], builder: KernelBuilder, description: str
+) -> list[program.Stage]:
+    (comp,) = comps
+    body = _LaneRoutine(comp, builder).loops()
+    return [program.Stage(f"{description}, in lanes", body, comp.lane_bits)]
+
+
+class _LaneRoutine:
+    """The template works on arrays whose entries are vectors, `pitch` numbers apart. Scratch that
+    has the rows last is such an array already. Any other is copied to one, or from it."""
+
+    def __init__(self, comp: Computation, builder: KernelBuilder) -> None:
+        assert isinstance(comp.node.op, ir.Routine)
+        self.comp, self.builder, self.tiles, self.op = comp, builder, builder.tiles, comp.node.op
+        self.batch = self.op.batch_axes(comp.node)
+        self.lane = max(lane_axes(comp), key=self._merit, default=None)
+        self.outer = [axis for axis in range(self.batch) if axis != self.lane]
+        self.start: Size = 0 if self.lane is None else loop_variable(comp, self.lane)
+        self.stop: Size = 1 if self.lane is None else self.tiles.extent(comp, self.lane)
+        is_along_tile = self.tiles.rows_last and self.lane == comp.row
+        # A large matrix stays in cache only if its entries are adjacent, for which 0 stands.
+        reach = self._entries(comp.node.operands[-1]) * self.tiles.pitch * comp.lane_bits // 8
+        self.pitch = self.tiles.pitch if is_along_tile and reach <= 2 * FIRST_LEVEL_BYTES else 0
+        self.once: list[program.Statement] = []  # for all the lanes' turns
+        self.before: list[program.Statement] = []
+        self.after: list[program.Statement] = []
+
+    def loops(self) -> list[program.Statement]:
+        call = self._call()
+        body = [*self.before, call, *self.after]
+        if self.lane is not None:
+            body = [Loop(loop_variable(self.comp, self.lane), 0, (self.stop,), Role.LANES, body)]
+        body = [*self.once, *body]
+        for axis in reversed(self.outer):
+            extent = self.tiles.extent(self.comp, axis)
+            body = [Loop(loop_variable(self.comp, axis), 0, (extent,), Role.SERIAL, body)]
+        return body
+
+    def _merit(self, axis: int) -> tuple[bool, float, bool, int]:
+        """Of running the lanes along an axis: they must if the tile cuts up the vectors, and
+        otherwise should be full, and need no copy."""
+        comp, length = self.comp, max(1, self.tiles.longest(self.comp, axis))
+        lanes = self.builder.context.machine.lane_count(comp.lane_bits)
+        is_row, is_vectors = axis == comp.row, axis == self.batch
+        is_forced = is_vectors and (is_row or not isinstance(comp.domain[axis], int))
+        return is_forced, length / (length + -length % lanes), is_row and self.tiles.rows_last, axis
+
+    def _call(self) -> program.RoutineCall:
+        comp, node = self.comp, self.comp.node
+        arrays = [self._result(target) for target in comp.targets]
+        arrays += map(self._operand, comp.operands, node.operands)
+        dtype = node.operands[0].dtype
+        if count := self.op.lane_work(node):
+            arrays.append(_vectors(f"{self.op.name}_work", dtype, count, 0))
+        arguments: dict[str, program.Argument] = {f"array{i}": x for i, x in enumerate(arrays)}
+        arguments |= {"pitch": self.pitch, **_arguments(comp, self.builder.context)}
+        if self.op.shares_vectors:
+            is_spread = self.lane == self.batch
+            first = self.start + (FIRST if self.lane == comp.row else 0)
+            arguments |= {"first": first, "count": 1} if is_spread else {}
+            arguments["spread"] = int(is_spread)
+        return program.RoutineCall(f"lanes_{self.op.name}", dtype, arguments)
+
+    def _operand(self, element: Element, whole: ir.Node) -> Access:
+        location = self.tiles.locate(element, self.comp)
+        if self._is_in_lanes(location):
+            return self._access(location)
+        is_matrix = self.op.shares_vectors and element is self.comp.operands[0]
+        count = estimate(product(whole.shape[self.batch :])) if is_matrix else self._entries(whole)
+        copy = _vectors(f"{location.buffer.name}_lanes", whole.dtype, count, self.pitch)
+        call = self._copy("to_lanes", copy, self._access(location), location, count)
+        (self.once if self._stride(location) == 0 else self.before).append(call)
+        return copy
+
+    def _result(self, target: Element) -> Access:
+        y, count = target.node, self._entries(target.node)
+        copy = _vectors(f"{self.builder.context.buffers.name(y)}_lanes", y.dtype, count, self.pitch)
+        if y not in self.builder.needs_memory:
+            return copy
+        location = self.tiles.locate(target, self.comp)
+        if self._is_in_lanes(location):
+            return self._access(location)
+        self.after.append(self._copy("from_lanes", self._access(location), copy, location, count))
+        return copy
+
+    def _entries(self, x: ir.Node) -> int:
+        """How many each lane has of a result, or of the last operand."""
+        return estimate(product(x.shape[self.batch + (self.lane == self.batch) :]))
+
+    def _has_rows_last(self, location: Location) -> bool:
+        return self.comp.row is not None and self.tiles.is_padded(
+            location, self.comp, self.comp.row
+        )
+
+    def _is_in_lanes(self, location: Location) -> bool:
+        return self.pitch > 0 and self._has_rows_last(location)
+
+    def _stride(self, location: Location) -> Size:
+        return 0 if self.lane is None else location.strides[self.lane]
+
+    def _access(self, location: Location) -> Access:
+        steps = (loop_variable(self.comp, axis) * location.strides[axis] for axis in self.outer)
+        offset = location.offset + sum(steps) + self.start * self._stride(location)
+        return Access(location.buffer, offset)
+
+    def _copy(
+        self, name: str, to: Access, source: Access, location: Location, count: int
+    ) -> program.RoutineCall:
+        stride = self._stride(location)
+        arguments: dict[str, program.Argument] = {"to": to, "from": source, "pitch": self.pitch}
+        arguments["step"] = self.tiles.pitch if self._has_rows_last(location) else 1
+        arguments |= {"stride": stride, "count": count}
+        arguments["live"] = 1 if stride == 0 else self.stop - self.start
+        return program.RoutineCall(name, to.buffer.dtype, arguments)
+
+
+def _vectors(name: str, dtype: DType, count: Size, pitch: int) -> Access:
+    """Scratch for so many entries, with room for the widest vectors."""
+    return Access(
+        Buffer(name, dtype, (count, pitch or 4 * VECTOR // dtype.itemsize), Space.SCRATCH)
+    )

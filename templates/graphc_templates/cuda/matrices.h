@@ -83,7 +83,7 @@ template <class T> INLINE bool jacobi_rotation(T *a, T *vectors, Index n, Index 
 
 /* An eigenvector in each row, and the eigenvalues. */
 template <class T>
-__device__ void eigh_block(T *sorted, T *values, const T *given, T *a, int64_t *, Index n) {
+__device__ void eigh_block(T *sorted, T *values, const T *given, T *a, int64_t *, Index n, int) {
     T *vectors = a + n * n;
     FOR_ELEMENTS(e, n * n) {
         Index i = e / n, j = e % n;
