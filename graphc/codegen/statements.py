@@ -71,6 +71,9 @@ class StagePrinter:
                 lines = self._block(statement.body)
                 guard = self.dialect.leader
                 return [f"if ({guard}) {{", *indented(lines), "}"] if guard else lines
+            case Loop(when=program.Local() as when):
+                test = f"if (any_{c.mask}({c.text[when]})) {{"
+                return [test, *indented(self._block(statement.body)), "}"]
             case Loop():
                 return self._lanes(statement)
 

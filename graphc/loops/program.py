@@ -195,6 +195,7 @@ class Role(Enum):
     SERIAL = auto()
     PARALLEL = auto()  # shared out among the groups of a task's threads
     ONCE = auto()  # one turn, by one thread of each group
+    IF_ANY = auto()  # one turn, if any lane of `when` is true
     LANES = auto()  # whole vectors, the last of which may run into padding
     EXACT_LANES = auto()  # nothing past the end, or outside an access's bounds, may be touched
 
@@ -208,6 +209,7 @@ class Loop(NamedTuple):
     role: Role
     body: list[Statement]
     step: int = 1
+    when: Local | None = None
 
 
 class Barrier(NamedTuple):
@@ -397,6 +399,8 @@ def locals_read(statement: Statement) -> list[Local]:
     found = [access.shift for access in accesses(statement) if access.shift]
     if isinstance(statement, Store | AddTo):
         found += filter(None, (statement.value, getattr(statement, "when", None)))
+    elif isinstance(statement, Loop) and statement.when:
+        found.append(statement.when)
     elif isinstance(statement, Let | Assign):
         if isinstance(statement.expression, Operation):
             found += statement.expression.operands

@@ -35,7 +35,7 @@ from graphc.ir.ops.layout import (
 from graphc.ir.ops.leaves import full_like, size_value, zeros_like
 from graphc.ir.ops.recurrence import recurrence
 from graphc.ir.types import Axes, Type, other_axes, renumbered, shifted
-from graphc_runtime.dtypes import INT32, Data, DType
+from graphc_runtime.dtypes import FLOAT64, INT32, INT64, Data, DType
 from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Shape, Size, product
 
@@ -67,6 +67,8 @@ class Reduction(Primitive):
         if all(x.shape[axis] == 1 for axis in axes):
             return reshape(x, node.shape)
         if self is ANY and len(axes) == 1 and axes[0] in identity_axes(x):
+            return full_like(node, True)
+        if self is ANY and _has_winner(x, axes):
             return full_like(node, True)
         if x.op is self:
             inner = other_axes(x.operands[0].ndim, x.params.axes)
@@ -147,10 +149,13 @@ class Extremum(Reduction):
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
         (x,), (t,) = node.operands, tangents
         assert t is not None
-        # Ties share equally. A NaN is the extremum of its row, so it is chosen too.
-        chosen = OR(EQUAL(x, _spread(node, node)), NOT_EQUAL(x, x))
-        count = SUM(cast(chosen, x.dtype), node.params.axes)
-        return divide(SUM(keep(chosen, t), node.params.axes), count)
+        # Ties share equally. Integers count them exactly, with no compensated sum.
+        chosen, axes = _winners(node), node.params.axes
+        length = product(x.shape[axis] for axis in axes)
+        is_short = isinstance(length, int) and length < 2**31
+        counter = INT64 if x.dtype == FLOAT64 else INT32 if is_short else x.dtype
+        count = cast(SUM(cast(chosen, counter), axes), x.dtype)
+        return divide(SUM(keep(chosen, t), axes), count)
 
     def assumptions(self, node: Node) -> Iterable[Assumption]:
         (x,) = node.operands
@@ -197,6 +202,21 @@ def _any_of_conjunction(node: Node) -> Node | None:
         fixed, x = x.operands if is_fixed[0] else x.operands[::-1]
         factors.append(restrict(fixed, other_axes(x.ndim, axes)))
     return functools.reduce(AND, factors[::-1], ANY(x, axes)) if factors else None
+
+
+def _winners(extremum: Node) -> Node:
+    """Where its operand attains it. A NaN is the extremum of its row, so it wins too."""
+    (x,) = extremum.operands
+    return OR(EQUAL(x, _spread(extremum, extremum)), NOT_EQUAL(x, x))
+
+
+def _has_winner(mask: Node, axes: Axes) -> bool:
+    """Whether it marks the winners along these axes, of which each row has one."""
+    tests = [x for x in mask.operands if mask.op is OR and x.op is EQUAL]
+    sides = (unbroadcast(side)[0] for test in tests for side in test.operands)
+    return any(
+        isinstance(x.op, Extremum) and x.params.axes == axes and _winners(x) is mask for x in sides
+    )
 
 
 def _spread(x: Node, reduction: Node) -> Node:

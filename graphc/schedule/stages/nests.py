@@ -33,6 +33,7 @@ from graphc.loops.program import (
 from graphc.schedule.computations import Computation
 from graphc.schedule.machines.machine import NestFacts
 from graphc.schedule.stages.context import KernelBuilder, fill, over_buffers, scratch_like
+from graphc.schedule.stages.skipping import skipping
 from graphc.schedule.stages.values import Values, loop_variable
 from graphc.schedule.views import Element, each
 
@@ -81,6 +82,7 @@ class _Nest:
         for comp in self.comps:
             builders[comp.kind](comp)
         body = [*self.before, *self.values.first, *self._loops(), *self.after]
+        body = skipping(body, self.comps, self.values, self.builder)
         stage = Stage(description, body, self.lane_bits, self.sharing.width, self.sharing.group)
         copies = (nest([copy], self.builder, "Store the total") for copy in self.copies)
         return [stage, *(stage for stages in copies for stage in stages)]

@@ -128,6 +128,11 @@ class Values:
     def apply(self, op: ir.Elementwise, *operands: Local) -> Local:
         return self._let(operands[0].dtype, Operation(op, operands))
 
+    def booleans(self) -> dict[Local, Node]:
+        """What each boolean local is an element of."""
+        known = [(x.node, local) for x, local in self._known.items() if isinstance(x, Element)]
+        return {x: node for node, x in (*known, *self.registers.items()) if x.dtype.kind == "b"}
+
     def fresh(self, dtype: DType) -> Local:
         """A local for the caller to define."""
         local = Local(next(self.numbers), dtype)
