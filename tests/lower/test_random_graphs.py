@@ -71,7 +71,7 @@ def test_builds_for_avx512(monkeypatch):
 )
 def test_wrong_c_is_caught(names, right, wrong, message, monkeypatch):
     for module in (c_target, c_export):
-        monkeypatch.setattr(module, "c_source", lambda x: c_source(x).replace(right, wrong))
+        monkeypatch.setattr(module, "c_source", lambda *x: c_source(*x).replace(right, wrong))
     with pytest.raises(AssertionError, match=message):
         check([TANH], named(f"{names}+unoptimised"))
 
