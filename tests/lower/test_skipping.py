@@ -106,3 +106,15 @@ def test_cheap_terms_behind_an_unknown_mask_are_not_tested():
 def test_every_row_is_known_to_have_a_winner():
     compiled = gc.jit(gc.grad(distortion), "numpy").compile(points(9, 5), points(8, 5))
     assert ir.ANY not in {node.op for node in ir.topological(compiled._graph.outputs)}
+
+
+@pytest.mark.parametrize("shape", [(300, 200), (9, 300, 64)])
+def test_a_whole_nest_is_skipped_before_its_sums_are_settled(shape):
+    def f(x, is_on):
+        return np.sum(np.where(is_on, x * x, 0), -2)
+
+    x = np.random.default_rng(0).random(shape)
+    compiled = gc.jit(f).compile(x, True)
+    assert skips(compiled)
+    for is_on in (True, False):
+        assert_allclose(compiled(x, is_on), f(x, is_on))

@@ -81,8 +81,8 @@ class _Nest:
         }
         for comp in self.comps:
             builders[comp.kind](comp)
-        body = [*self.before, *self.values.first, *self._loops(), *self.after]
-        body = skipping(body, self.comps, self.values, self.builder)
+        loops = [*self.values.first, *self._loops()]
+        body = [*self.before, *skipping(loops, self.comps, self.values, self.builder), *self.after]
         stage = Stage(description, body, self.lane_bits, self.sharing.width, self.sharing.group)
         copies = (nest([copy], self.builder, "Store the total") for copy in self.copies)
         return [stage, *(stage for stages in copies for stage in stages)]
