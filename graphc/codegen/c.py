@@ -25,7 +25,7 @@ C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
 MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
 MOST_IN_REGISTERS = 48  # numbers that a loop carries
 # Routines that get a function of their own for each set of fixed sizes.
-SPECIALISED = ("product", "dot_products", "copy_matrix")
+SPECIALISED = ("product", "dot_products", "copy_matrix", "lanes_triangular")
 ENTRY = """/* Runs the program. Returns 0, or the number of the index check that failed. */
 int graphc_run(Call *call)"""
 
@@ -232,9 +232,10 @@ def _with_unwritten_padding(kernel: Kernel) -> list[Buffer]:
     is_read_first: dict[Buffer, bool] = {}
     for each in (x for stage in kernel.stages for x in program.statements(stage.body)):
         is_fill = isinstance(each, RoutineCall) and each.routine.startswith("start_")
+        is_read = isinstance(each, program.Let | RoutineCall) and not is_fill
         for access in program.accesses(each):
             if (access.is_padded or is_fill) and access.buffer.dtype in (FLOAT32, FLOAT64):
-                is_read_first.setdefault(access.buffer, isinstance(each, program.Let))
+                is_read_first.setdefault(access.buffer, is_read)
     return [buffer for buffer, is_so in is_read_first.items() if is_so]
 
 

@@ -43,12 +43,18 @@ ROUTINE void from_lanes_$V($T *to, const $T *from, int64_t pitch, int64_t step, 
             for (int64_t i = 0; i < count; i++) to[lane * stride + i * step] = from[i * pitch + lane];
 }
 
-/* Takes from each of four sums the product of `x` with a row of `m`. Rows after the `last` repeat it. */
-INLINE void less_four_products_$F($F sums[4], const $F *x, int64_t x_step, const $F *m, int64_t next,
-                                  int64_t step, int64_t last, int64_t depth) {
-    for (int64_t p = 0; p < depth; p++, x += x_step, m += step) {
-        $F factor = *x;
-        UNROLLED(r, 4) sums[r] = muladd_$F(-factor, m[least(r, last) * next], sums[r]);
+/* Entry i of a matrix. If that is `shared` by all the lanes, its entries are single numbers. */
+INLINE $F entry_of_$F(const void *m, int64_t i, int64_t shared) {
+    return shared ? splat_$F(((const $T *)m)[i]) : ((const $F *)m)[i];
+}
+
+/* Takes from each of four sums the product of `x` with a row of `m`, whose first entry is `at`. Rows
+ * after the `last` repeat it. */
+INLINE void less_four_products_$F($F sums[4], const $F *x, int64_t x_step, const void *m, int64_t at,
+                                  int64_t next, int64_t step, int64_t shared, int64_t last, int64_t depth) {
+    for (int64_t p = 0; p < depth; p++, at += step) {
+        $F factor = x[p * x_step];
+        UNROLLED(r, 4) sums[r] = muladd_$F(-factor, entry_of_$F(m, at + least(r, last) * next, shared), sums[r]);
     }
 }
 
@@ -58,7 +64,7 @@ INLINE void less_product_$F($F *y, int64_t y_step, const $F *x, int64_t x_step, 
     for (int64_t last = count - 1; last >= 0; last -= 4, y += 4 * y_step, m += 4 * next) {
         $F sums[4];
         UNROLLED(r, 4) sums[r] = y[least(r, last) * y_step];
-        less_four_products_$F(sums, x, x_step, m, next, step, last, depth);
+        less_four_products_$F(sums, x, x_step, m, 0, next, step, 0, last, depth);
         UNROLLED(r, 4) y[least(r, last) * y_step] = sums[r];
     }
 }
@@ -80,9 +86,18 @@ ROUTINE void lanes_cholesky_$F($T *result, $T *operand, int64_t pitch, int64_t n
         for (int64_t i = 0; i < n * n; i++) factor[i * step] = nan_where_$F(~is_definite, factor[i * step]);
 }
 
-/* In each of `count` rows, and each lane, exchanges the first entry with the one `chosen`. */
-INLINE void exchange_$F(unaligned_$F *row, int64_t next, int64_t step, int64_t count, $M chosen) {
-    for (int64_t i = 0; i < count; i++, row += next) {
+/* In each of `count` rows, and each lane, exchanges the first entry with the one `chosen` among so
+ * many `others`. It goes through those, or through the lanes if they are fewer. */
+INLINE void exchange_$F(unaligned_$F *row, int64_t next, int64_t step, int64_t count, $M chosen,
+                        int64_t others) {
+    for (int64_t j = 1; others < $LANES && j <= others; j++) {
+        $M is_chosen = chosen == ($S)j;
+        for (int64_t i = 0; i < count; i++) {
+            $M first = ($M)row[i * next], other = ($M)row[i * next + j * step], change = (first ^ other) & is_chosen;
+            row[i * next] = ($F)(first ^ change), row[i * next + j * step] = ($F)(other ^ change);
+        }
+    }
+    for (int64_t i = 0; others >= $LANES && i < count; i++, row += next) {
         $F first = row[0], found = first;
         UNROLLED(lane, $LANES) {
             $M is_own = lane_numbers_$M() == lane;
@@ -110,8 +125,8 @@ ROUTINE void lanes_lu_$F($T *result, $S *order, $T *sign, $T *operand, int64_t p
             best = select_$M(size > largest, place += 1, best), largest = larger_$F(size, largest);
         }
         if (any_$M(best != 0)) {
-            exchange_$F(column, next, step, n, best);
-            exchange_$F((unaligned_$F *)order + k * step, 0, step, 1, best);
+            exchange_$F(column, next, step, n, best, n - k - 1);
+            exchange_$F((unaligned_$F *)order + k * step, 0, step, 1, best, n - k - 1);
             parity = flip_sign_$F(parity, ($F)(best != 0));
         }
         $F divisor = select_$F(*pivot == 0, splat_$F(1), *pivot);
@@ -121,54 +136,55 @@ ROUTINE void lanes_lu_$F($T *result, $S *order, $T *sign, $T *operand, int64_t p
     *($F *)sign = parity;
 }
 
-/* The next `last` + 1 entries, four at most, of x = L b or of L x = b, after `known` others. Each
- * pointer is to the first of those entries; that of L is on its diagonal. */
-INLINE void substitute_$F($F *x, const $F *b, int64_t along, const $F *l, int64_t next, int64_t step,
-                          int64_t known, int64_t last, int unit, int inverts) {
+/* The next `last` + 1 entries, four at most, of x = L b or of L x = b, after `known` others. The
+ * pointers are to the first of those entries, and `at` is its place on the diagonal of L. */
+INLINE void substitute_$F($F *x, const $F *b, int64_t along, const $T *l, int64_t at, int64_t next,
+                          int64_t step, int64_t shared, int64_t known, int64_t last, int unit, int inverts) {
     $F sums[4], found[4];
     UNROLLED(r, 4) found[r] = b[least(r, last) * along], sums[r] = inverts ? found[r] : splat_$F(0);
-    less_four_products_$F(sums, (inverts ? x : b) - known * along, along, l - known * step, next, step,
-                          last, known);
+    less_four_products_$F(sums, (inverts ? x : b) - known * along, along, l, at - known * step, next, step,
+                          shared, last, known);
     UNROLLED(r, 4) if (r <= last) {
-        UNROLLED(q, r) sums[r] = muladd_$F(-found[q], l[r * next + q * step], sums[r]);
-        $F diagonal = unit ? splat_$F(1) : l[r * (next + step)];
+        UNROLLED(q, r) sums[r] = muladd_$F(-found[q], entry_of_$F(l, at + r * next + q * step, shared), sums[r]);
+        $F diagonal = unit ? splat_$F(1) : entry_of_$F(l, at + r * (next + step), shared);
         if (inverts) x[r * along] = found[r] = unit ? sums[r] : sums[r] / diagonal;
         else x[r * along] = muladd_$F(diagonal, found[r], -sums[r]);
     }
 }
 
-/* Zeroes the entries of a row that are outside a part of a square. `place` is the row's number. */
-INLINE void copy_part_$F($F *to, const $F *from, int64_t step, int64_t n, $M place, int part) {
-    for (int64_t i = 0; i < n; i++, place -= 1)
-        to[i * step] = ($F)(($M)from[i * step] & (part < 0 ? place >= 0 : place <= 0));
+/* Copies `count` rows, with zeros outside a part of a square. `first` is the first row's number. */
+INLINE void copy_part_$F($F *to, const $F *from, int64_t step, int64_t n, $M first, int64_t count, int part) {
+    for (int64_t v = 0; v < count; v++, first += 1) {
+        $M ahead = first;
+        for (int64_t i = v * n; i < (v + 1) * n; i++, ahead -= 1)
+            to[i * step] = ($F)(($M)from[i * step] & (part < 0 ? ahead >= 0 : ahead <= 0));
+    }
 }
 
-/* Each lane's vectors are numbered from `first`, plus the lane's number if `spread` is 1. With
- * `part`, the work is done in place: so a product must take its rows last to first. */
-ROUTINE void lanes_triangular_$F($T *result, $T *matrix, $T *vectors, int64_t pitch, int64_t n,
-                                 int64_t first, int64_t count, int transposed, int lower, int unit,
-                                 int inverts, int part, int spread) {
-    const int64_t step = STEP_$F(pitch), along = lower != transposed ? step : -step;
-    const int64_t next = transposed ? along : n * along, beside = transposed ? n * along : along;
-    $F *x = ($F *)result, *a = ($F *)matrix, *b = ($F *)vectors;
-    $M is_singular = splat_$M(0), places = lane_numbers_$M() * spread + ($S)first;
-    for (int64_t i = 0; inverts && !unit && i < n; i++) is_singular |= a[i * (n + 1) * step] == 0;
-    for (int64_t v = 0; part && v < count; v++)
-        copy_part_$F(x + v * n * step, b + v * n * step, step, n, places + ($S)v, part);
-    /* Rows are the outer loop so that one vector's divisions overlap the next's. */
-    for (int64_t turn = 0; turn < n; turn += 4) {
-        int64_t done = inverts ? turn : (n - 1) / 4 * 4 - turn;
-        for (int64_t v = 0; v < count; v++) {
+/* Unless `shared` is 0, the lanes hold consecutive vectors and `a` is one matrix for them all, whose
+ * entries are that far apart. With `part` the work is in place, so a product starts from its end. */
+INLINE void lanes_triangular_$F($T *to, const $T *a, const $T *from, int64_t pitch, int64_t n,
+                                int64_t first, int64_t count, int transposed, int lower, int unit,
+                                int inverts, int part, int64_t shared) {
+    const int64_t step = STEP_$F(pitch), apart = shared ? shared : step, way = lower != transposed ? 1 : -1;
+    const int64_t next = way * apart * (transposed ? 1 : n), beside = way * apart * (transposed ? n : 1);
+    $F *x = ($F *)to;
+    const $F *b = part ? x : (const $F *)from;
+    $M is_singular = splat_$M(0), numbers = lane_numbers_$M() * (shared > 0) + ($S)first;
+    for (int64_t i = 0; inverts && !unit && i < n; i++)
+        is_singular |= entry_of_$F(a, i * (n + 1) * apart, shared) == 0;
+    if (part) copy_part_$F(x, (const $F *)from, step, n, numbers, count, part);
+    /* Vectors are the inner loop, so that the divisions of one overlap those of the next. */
+    for (int64_t turn = 0; turn < n; turn += 4)
+        for (int64_t v = 0, known = inverts ? turn : (n - 1) / 4 * 4 - turn; v < count; v++) {
             int64_t start = part > 0 ? first + v : 0;
-            int64_t length = (part < 0 ? least(n, first + v + 1 + spread * ($LANES - 1)) : n) - start;
-            int64_t i = along > 0 ? start + done : start + length - 1 - done, at = (v * n + i) * step;
-            if (done < length)
-                substitute_$F(x + at, (part ? x : b) + at, along, a + i * (n + 1) * step, next, beside,
-                              done, length - done - 1, unit, inverts);
+            int64_t end = part < 0 ? least(n, first + v + (shared ? $LANES : 1)) : n;
+            int64_t i = way > 0 ? start + known : end - 1 - known, at = (v * n + i) * step;
+            if (start + known < end)
+                substitute_$F(x + at, b + at, way * step, a, i * (n + 1) * apart, next, beside, shared, known,
+                              end - start - known - 1, unit, inverts);
         }
-    }
     if (any_$M(is_singular))
         for (int64_t i = 0; i < count * n; i++) x[i * step] = nan_where_$F(is_singular, x[i * step]);
-    for (int64_t v = 0; part && v < count; v++)
-        copy_part_$F(x + v * n * step, x + v * n * step, step, n, places + ($S)v, part);
+    if (part && (shared || any_$M(is_singular))) copy_part_$F(x, x, step, n, numbers, count, part);
 }

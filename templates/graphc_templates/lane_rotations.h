@@ -67,7 +67,7 @@ ROUTINE void reflect_rows_$F($F *x, int64_t next, int64_t count, const $F *v, $F
     for (int64_t last = count - 1; last >= 0; last -= 4, x += 4 * next) {
         $F sums[4], *rows[4], old[4];
         UNROLLED(r, 4) rows[r] = x + least(r, last) * next, sums[r] = -(old[r] = rows[r][0]);
-        less_four_products_$F(sums, v + 1, 1, x + 1, next, 1, last, length - 1);
+        less_four_products_$F(sums, v + 1, 1, x, 1, next, 1, 0, last, length - 1);
         UNROLLED(r, 4) sums[r] *= weight, rows[r][0] = old[r] + sums[r];
         for (int64_t i = 1; i < length; i++) {
             $F entry = v[i];

@@ -73,7 +73,10 @@ class Cpu:
         counts = (
             VECTOR * 32 // comp.lane_bits
             for comp in routines
-            if all(estimate(comp.domain[a]) < VECTOR // 2 for a in lane_axes(comp) if a != comp.row)
+            if all(
+                estimate(comp.domain[a]) < VECTOR // 2
+                for a in lane_axes(comp)[(comp.row or 0) + 1 :]
+            )
         )
         return max(counts, default=1)
 

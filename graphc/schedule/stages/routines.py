@@ -116,28 +116,29 @@ class _LaneRoutine:
         return is_forced, length / (length + -length % lanes), is_row and self.tiles.rows_last, axis
 
     def _call(self) -> program.RoutineCall:
-        comp, node = self.comp, self.comp.node
+        comp, node, op = self.comp, self.comp.node, self.op
+        sizes = {"pitch": self.pitch, **_arguments(comp, self.builder.context)}
         arrays = [self._result(target) for target in comp.targets]
-        arrays += map(self._operand, comp.operands, node.operands)
-        dtype = node.operands[0].dtype
-        if count := self.op.lane_work(node):
-            arrays.append(_vectors(f"{self.op.name}_work", dtype, count, 0))
-        arguments: dict[str, program.Argument] = {f"array{i}": x for i, x in enumerate(arrays)}
-        arguments |= {"pitch": self.pitch, **_arguments(comp, self.builder.context)}
-        if self.op.shares_vectors:
-            is_spread = self.lane == self.batch
+        operands = [self.tiles.locate(x, comp) for x in comp.operands]
+        if op.shares_vectors:
+            sizes["shared"] = 0
+        if self.lane == self.batch:  # the lanes hold vectors, and read one matrix where it lies
             first = self.start + (FIRST if self.lane == comp.row else 0)
-            arguments |= {"first": first, "count": 1} if is_spread else {}
-            arguments["spread"] = int(is_spread)
-        return program.RoutineCall(f"lanes_{self.op.name}", dtype, arguments)
+            sizes |= {"first": first, "count": 1, "shared": self._step(operands[0])}
+            arrays += [self._access(operands[0]), self._operand(operands[1], node.operands[1])]
+        else:
+            arrays += map(self._operand, operands, node.operands)
+        dtype = node.operands[0].dtype
+        if count := op.lane_work(node):
+            arrays.append(_vectors(f"{op.name}_work", dtype, count, 0))
+        named = {f"array{place}" if place else "to": x for place, x in enumerate(arrays)}
+        return program.RoutineCall(f"lanes_{op.name}", dtype, {**named, **sizes})
 
-    def _operand(self, element: Element, whole: ir.Node) -> Access:
-        location = self.tiles.locate(element, self.comp)
+    def _operand(self, location: Location, x: ir.Node) -> Access:
         if self._is_in_lanes(location):
-            return self._access(location)
-        is_matrix = self.op.shares_vectors and element is self.comp.operands[0]
-        count = estimate(product(whole.shape[self.batch :])) if is_matrix else self._entries(whole)
-        copy = _vectors(f"{location.buffer.name}_lanes", whole.dtype, count, self.pitch)
+            return self._access(location)._replace(is_padded=True)
+        count = self._entries(x)
+        copy = _vectors(f"{location.buffer.name}_lanes", x.dtype, count, self.pitch)
         call = self._copy("to_lanes", copy, self._access(location), location, count)
         (self.once if self._stride(location) == 0 else self.before).append(call)
         return copy
@@ -154,7 +155,7 @@ class _LaneRoutine:
         return copy
 
     def _entries(self, x: ir.Node) -> int:
-        """How many each lane has of a result, or of the last operand."""
+        """How many of them each lane has."""
         return estimate(product(x.shape[self.batch + (self.lane == self.batch) :]))
 
     def _has_rows_last(self, location: Location) -> bool:
@@ -165,7 +166,12 @@ class _LaneRoutine:
     def _is_in_lanes(self, location: Location) -> bool:
         return self.pitch > 0 and self._has_rows_last(location)
 
+    def _step(self, location: Location) -> int:
+        """From one entry of a block to the next."""
+        return self.tiles.pitch if self._has_rows_last(location) else 1
+
     def _stride(self, location: Location) -> Size:
+        """From one lane's block to the next's."""
         return 0 if self.lane is None else location.strides[self.lane]
 
     def _access(self, location: Location) -> Access:
@@ -178,8 +184,7 @@ class _LaneRoutine:
     ) -> program.RoutineCall:
         stride = self._stride(location)
         arguments: dict[str, program.Argument] = {"to": to, "from": source, "pitch": self.pitch}
-        arguments["step"] = self.tiles.pitch if self._has_rows_last(location) else 1
-        arguments |= {"stride": stride, "count": count}
+        arguments |= {"step": self._step(location), "stride": stride, "count": count}
         arguments["live"] = 1 if stride == 0 else self.stop - self.start
         return program.RoutineCall(name, to.buffer.dtype, arguments)
 
