@@ -109,7 +109,7 @@ def test_derivatives_to_third_order(name, mode):
 )
 def test_compiled_derivatives_to_third_order(target, first):
     """Of the sum of the cases, so that one program serves. The test above tells them apart."""
-    n = 7  # the smallest that goes to LAPACK, or to a block
+    n = 7  # the smallest that goes to a template
 
     def total(t, operands):
         return sum(score(name, gc.linalg, operands, np.expm1(t)) for name in CASES)

@@ -75,7 +75,7 @@ def check_failures(compiled, batch, n):
 
 
 def test_float32_through_lapack():
-    data = operands(2, 9, np.float32)
+    data = operands(2, 60, np.float32)
     compare(gc.jit(lambda *xs: results(gc.linalg, *xs))(*data), results(REFERENCE, *data), 2e-4)
 
 

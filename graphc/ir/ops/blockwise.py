@@ -85,9 +85,11 @@ class InLanes(NamedTuple):
     """What a routine's template costs when each lane holds a matrix."""
 
     operations: float  # on vectors, for each entry, over the matrix's side
-    # LAPACK draws level at this side, times the number of lanes that hold a matrix: at such sizes
-    # its time grows only as the square of the side.
-    reach: int
+    alone: int  # the side at which LAPACK draws level, if only one lane is used
+    together: int  # and if all are
+
+    def longest_side(self, used: int, lanes: int) -> float:
+        return self.alone + (self.together - self.alone) * (min(used, lanes) - 1) / (lanes - 1)
 
 
 class Routine(Blockwise):

@@ -31,7 +31,7 @@ class Cholesky(Routine):
     """The lower factor, from the lower triangle. All NaN unless the matrix is positive definite."""
 
     symbols = ("potrf",)
-    in_lanes = InLanes(0.5, 24)
+    in_lanes = InLanes(0.5, alone=18, together=112)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,) = operands

@@ -57,7 +57,7 @@ class Qr(Routine):
         is_wide: bool = False  # which the sizes do not tell if they are named
 
     symbols = ("geqrf", "orgqr")
-    in_lanes = InLanes(3, 24)
+    in_lanes = InLanes(3, alone=28, together=144)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,) = operands

@@ -69,7 +69,7 @@ class Svd(Routine):
         has_vectors: bool = True  # or else their matrices have no rows
 
     symbols = ("gesdd",)
-    in_lanes = InLanes(30, 12)
+    in_lanes = InLanes(30, alone=8, together=24)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,) = operands

@@ -83,7 +83,7 @@ class Triangular(OnVectors, Routine):
     Params = Triangle
     symbols = ("trsm", "trmm")
     shares_vectors = True
-    in_lanes = InLanes(1, 16)
+    in_lanes = InLanes(1, alone=48, together=48)
 
     def free_axes(self, node: Node) -> int:
         return node.ndim - (2 if node.params.part else 1)

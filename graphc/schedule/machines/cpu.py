@@ -22,7 +22,6 @@ from graphc.schedule.machines.machine import (
 )
 from graphc_runtime.sizes import Size, estimate, product
 
-VECTOR_BYTES = 32  # that schedules assume; the C compiler chooses the true width
 BLAS_SIDE = 192  # from about this size, a BLAS's packing of the operands is repaid
 FIRST_LEVEL_BYTES = 24 * 1024
 LONGEST_RUN = 256  # of rows in a tile, and of elements that one register sums
@@ -43,7 +42,7 @@ class Cpu:
     routine_tile = TileShape(256, 256)
 
     def lane_count(self, lane_bits: int) -> int:
-        return 8 * VECTOR_BYTES // lane_bits
+        return 256 // lane_bits
 
     @property
     def has_plain_routines(self) -> bool:
@@ -62,10 +61,9 @@ class Cpu:
         block = node.operands[0].shape[op.batch_axes(node) :]
         if not op.in_lanes or not all(isinstance(size, int) and size > 0 for size in block):
             return False
-        longest = max((estimate(comp.domain[axis]) for axis in lane_axes(comp)), default=1)
-        live = min(longest, self.lane_count(comp.lane_bits))
-        fits = estimate(product(block)) * VECTOR_BYTES <= self.cache_bytes
-        return fits and max(map(estimate, block)) <= op.in_lanes.reach * live
+        used = max((estimate(comp.domain[axis]) for axis in lane_axes(comp)), default=1)
+        longest = op.in_lanes.longest_side(used, self.lane_count(comp.lane_bits))
+        return max(map(estimate, block)) <= longest
 
     def _fewest_rows(self, comps: list[Computation]) -> int:
         """That fill the widest vectors of the routines whose lanes run along the rows."""
