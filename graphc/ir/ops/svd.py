@@ -69,7 +69,7 @@ class Svd(Routine):
         has_vectors: bool = True  # or else their matrices have no rows
 
     symbols = ("gesdd",)
-    in_lanes = InLanes(30, alone=8, together=24)
+    in_lanes = InLanes(12, alone=20, together=128)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,) = operands
@@ -114,7 +114,7 @@ class Svd(Routine):
 
     def lane_work(self, node: Node) -> Size:
         m, n, count, _ = self.arguments(node).values()
-        return (n + count) * m + n * (count + 2)
+        return (n + count) * (m + n) + 5 * n
 
     def scalarise(self, node: Node) -> Node | None:
         (a,), (left, _, right) = node.operands, results(node)
