@@ -150,6 +150,20 @@ def test_a_gradient_through_a_factorisation(batch):
     same(gc.jit(gc.grad(likelihood))(s, y), likelihood_slopes(s, y), atol=1e-12)
 
 
+@pytest.mark.parametrize("batch", [(), (21,)])
+def test_routines_in_a_loop_that_writes_to_their_results(batch):
+    def step(la, s):
+        factor = la.cholesky(s)
+        factor[..., 1, 0] = la.eigvalsh(s)[..., 0]
+        return la.inv(factor @ factor.mT) + s / 2
+
+    want = s = definite((*batch, 7, 7))
+    for _ in range(3):
+        want = step(np.linalg, want)
+    got = gc.jit(lambda s: gc.fori_loop(0, 3, lambda _, s: step(gc.linalg, s), s))(s)
+    same(got, want, atol=1e-12)
+
+
 def test_routines_share_a_kernel_with_their_arithmetic():
     def f(a, b):
         return gc.tanh(gc.linalg.solve(gc.exp(a), b)), gc.linalg.eigvalsh(a + 1) ** 2

@@ -30,7 +30,7 @@ class Lu(Routine):
     """
 
     symbols = ("getrf",)
-    in_lanes = InLanes(1, alone=14, together=112)
+    in_lanes = InLanes(1, alone=16, together=112)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,), batch = operands, operands[0].shape[:-2]

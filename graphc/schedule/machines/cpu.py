@@ -66,17 +66,22 @@ class Cpu:
         return max(map(estimate, block)) <= longest
 
     def _fewest_rows(self, comps: list[Computation]) -> int:
-        """That fill the widest vectors of the routines whose lanes run along the rows."""
-        routines = (comp for comp in comps if comp.kind is Kind.ROUTINE and comp.row is not None)
-        counts = (
-            VECTOR * 32 // comp.lane_bits
-            for comp in routines
-            if all(
-                estimate(comp.domain[a]) < VECTOR // 2
-                for a in lane_axes(comp)[(comp.row or 0) + 1 :]
-            )
-        )
-        return max(counts, default=1)
+        """That fill the widest vectors of the routines whose lanes have only the rows to run along.
+        If they are a small part of the work, idle lanes cost less than a long tile does."""
+        routines = [
+            comp
+            for comp in comps
+            if comp.kind is Kind.ROUTINE and comp.row is not None
+            if all(estimate(comp.domain[a]) < VECTOR // 2 for a in lane_axes(comp)[comp.row + 1 :])
+        ]
+        if not routines or 4 * VECTOR * estimate(self._work(routines)) < estimate(
+            self._work(comps)
+        ):
+            return 1
+        return VECTOR * 32 // min(comp.lane_bits for comp in routines)
+
+    def _work(self, comps: list[Computation]) -> Size:
+        return sum(product(s.domain) * self._time(s) * (s.lane_bits // 32) for s in comps)
 
     def isolated_row(self, comp: Computation) -> int | None:
         """Tasks share out the result, so that none needs partials."""
@@ -114,7 +119,7 @@ class Cpu:
 
     def finish(self, kernel: Kernel, comps: list[Computation], packed: Sequence[Buffer]) -> None:
         """Decide how many tasks the rows are worth. Each pays for its own partials and copies."""
-        work: Size = sum(product(s.domain) * self._time(s) * (s.lane_bits // 32) for s in comps)
+        work = self._work(comps)
         if kernel.repeat:
             work *= 100 if kernel.repeat.length is None else kernel.repeat.length
         private = [*(join.partial for join in kernel.joins), *packed]
