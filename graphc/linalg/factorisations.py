@@ -22,7 +22,8 @@ class SlogdetResult(NamedTuple):
 def cholesky(a: Any, /, *, upper: bool = False) -> Node:
     """The lower or the upper factor, for which only the same triangle of `a` is read."""
     matrix = square(a, "cholesky")
-    return ir.swap_last(ir.CHOLESKY(ir.swap_last(matrix))) if upper else ir.CHOLESKY(matrix)
+    (lower,) = factors(ir.CHOLESKY, ir.swap_last(matrix) if upper else matrix)
+    return ir.swap_last(lower) if upper else lower
 
 
 def cho_factor(

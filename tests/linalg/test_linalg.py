@@ -79,6 +79,12 @@ def test_float32_through_lapack():
     compare(gc.jit(lambda *xs: results(gc.linalg, *xs))(*data), results(REFERENCE, *data), 2e-4)
 
 
+def test_cholesky_of_float16(cpu_target):
+    s = definite((3, 3)).astype(np.float16)
+    want = np.linalg.cholesky(s.astype(float)).astype(np.float16)
+    same(gc.jit(gc.linalg.cholesky, cpu_target)(s), want, atol=1e-3)
+
+
 def test_numpy_dispatch_integers_and_empty_matrices():
     def f(a, empty):
         la = np.linalg
