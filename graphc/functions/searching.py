@@ -20,6 +20,7 @@ __all__ = ["argmax", "argmin", "count_nonzero", "isin", "searchsorted"]
 
 
 SHORT_TABLE = 16  # up to this length, comparing with every entry beats a binary search
+NAMED_STEPS = 32  # of a search in a table of a named size
 SEARCH_STEP, SORT_STEP = 8, 40  # what a step of each costs, in comparisons of one pair
 
 
@@ -74,7 +75,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     is_named = isinstance(length, Array)
     table = concatenate([table, zeros_like(table, shape=1)]) if is_named else table  # never empty
     count = zeros_like(v, INT64)
-    for bit in reversed(range(32 if is_named else length.bit_length())):
+    for bit in reversed(range(NAMED_STEPS if is_named else length.bit_length())):
         trial = count + 2**bit
         entry = _entries(table, maximum(minimum(trial, length) - 1, 0))
         count = elementwise.where((trial <= length) & precedes(entry, v), trial, count)
@@ -95,13 +96,25 @@ def isin(
         raise OptionError(f"isin: expected the kind None, 'sort' or 'table', got {kind!r}.")
     x, table = asarray(element), asarray(test_elements).ravel()
     is_known = not holds_array(test_elements)
-    if _pays_to_search(x.size, table.size, 0 if is_known else SORT_STEP):
-        table = asarray(np.sort(test_elements, None)) if is_known else sort(table)
-        place, padded = searchsorted(table, x), concatenate([table, zeros_like(table, shape=1)])
-        found = (_entries(padded, place) == x) & (place < table.size)
-    else:
-        found = (x[..., None] == table).any(-1)
+    if not _pays_to_search(x.size, table.size, 0 if is_known else SORT_STEP):
+        found = _by_pairs(x, table)
+    elif isinstance(table.size, int):
+        found = _by_search(x, asarray(np.sort(test_elements, None)) if is_known else sort(table))
+    else:  # each call chooses
+        is_long = asarray(table.size > SEARCH_STEP * NAMED_STEPS, INT64)._node
+        with ir.recording() as made:
+            ways = [_by_pairs(x, table)._node], [_by_search(x, sort(table))._node]
+        found = Array(ir.switch(is_long, ways, made=made)[0])
     return ~found if invert else found
+
+
+def _by_pairs(x: Any, table: Any) -> Any:
+    return (x[..., None] == table).any(-1)
+
+
+def _by_search(x: Any, table: Any) -> Any:
+    place, padded = searchsorted(table, x), concatenate([table, zeros_like(table, shape=1)])
+    return (_entries(padded, place) == x) & (place < table.size)
 
 
 def _entries(table: Any, places: Any) -> Any:

@@ -46,6 +46,16 @@ def test_named_sizes_may_be_zero(cpu_target):
         np.testing.assert_array_equal(f(a, b), np.isin(a, b))
 
 
+def test_a_table_of_a_named_size_is_sorted_only_if_it_is_long(cpu_target):
+    x, tables = gc.input("x", "n"), gc.input("tables", (2, "m"))
+    slopes = gc.vmap(gc.grad(lambda t: np.sum(np.isin(x, t) * x * t[0])))(tables)
+    f = gc.compile([x, tables], slopes[:, 0], cpu_target)
+    assert ir.ARGSORT not in {node.op for node in ir.topological(f._graph.outputs)}
+    for m in (3, 400):
+        given = np.arange(2.0 * m).reshape(2, m)
+        np.testing.assert_array_equal(f(np.arange(900.0), given), given.sum(1))
+
+
 def test_it_can_be_batched_and_differentiated_around(cpu_target):
     x, tables = np.arange(600.0), np.arange(1200.0).reshape(2, -1) / 2
     slopes = gc.vmap(gc.grad(lambda t: np.sum(np.isin(t, x) * t + np.isin(x, t))))
