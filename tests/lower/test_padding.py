@@ -12,7 +12,7 @@ import pytest
 
 import graphc as gc
 
-UNDERFLOW = {"x86_64": 0x10, "aarch64": 0x8, "arm64": 0x8}.get(platform.machine())
+UNDERFLOW = {"x86_64": 0x10, "aarch64": 0x8}.get(platform.machine())
 pytestmark = pytest.mark.skipif(not UNDERFLOW, reason="needs the processor's flag")
 
 
