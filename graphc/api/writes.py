@@ -101,7 +101,7 @@ class Functionalization:
         self._marks: dict[Node, Node] = {}
         with tracing():
             self._trace = current_trace()
-            self._earlier_calls = len(self._trace.calls)
+            self._earlier_calls, self._start = len(self._trace.calls), ir.next_serial()
             self.result = f(*map(self._passed, arguments, paths))
         self._written = list(filter(_is_written, self._copies))
         for each in self._written:
@@ -254,11 +254,12 @@ class Functionalization:
         return [new.get(x, x) for x in outputs], seen
 
     def outlined(self, tree: Any) -> Any:
-        """The tree, with a shared body for each jitted function that `f` called many times."""
-        if not (calls := self._trace.calls[self._earlier_calls :]):
-            return tree
+        """The tree, with a shared body for each jitted function that `f` called many times, and
+        one contraction for each convolution that it wrote out."""
         nodes = [x._node for x in _arrays_in(tree)]
-        new = dict(zip(nodes, simplify.outline(nodes, calls, self._trace.originals), strict=True))
+        calls = self._trace.calls[self._earlier_calls :]
+        shared = simplify.outline(nodes, calls, self._trace.originals) if calls else nodes
+        new = dict(zip(nodes, simplify.as_windows(shared, self._start), strict=True))
 
         def replaced(x: Any) -> Any:
             is_new = isinstance(x, Array) and new[x._node] is not x._node

@@ -99,7 +99,7 @@ class Expressions:
             case program.Load(access):
                 return self.load(access)
             case program.Inside(operand, bounds):
-                return f"inside_{vector}({self.text[operand]}, {self._span(bounds)})"
+                return f"inside_{vector}({self.text[operand]}, {self._span(bounds, self.lanes)})"
             case program.ActiveLanes(operand, filler):
                 return f"live_{vector}({self.text[operand]}, {self.lanes}, {number(filler, dtype)})"
             case program.Across(join, operand):
@@ -128,7 +128,7 @@ class Expressions:
         if access.bounds:
             array = f"{self.buffer(access.buffer)}, {self.size(access.buffer.count)}"
             place = f"{array}, {self._offset(access)}"
-            span = self._span(access.bounds)
+            span = self._span(access.bounds, self._count(access))
             return f"load_inside_{kind}({place}, {self.size(access.stride)}, {span})"
         if access.shift and access.shift_varies:
             return f"gather_{kind}({self._scattered(access)})"
@@ -195,8 +195,8 @@ class Expressions:
         shift = f"{grouped(self.text[access.shift])}[0]"
         return shift if access.offset == 0 else f"{offset} + {shift}"
 
-    def _span(self, bounds: tuple[Bound, ...]) -> str:
-        span = f"all_lanes({self.lanes}, {self.at_edge})"
+    def _span(self, bounds: tuple[Bound, ...], lanes: str) -> str:
+        span = f"all_lanes({lanes}, {self.at_edge})"
         for position, length, along_lanes, _ in bounds:
             name = "lanes_within" if along_lanes else "if_within"
             span = f"{name}({span}, {self.position(position)}, {self.size(length)})"

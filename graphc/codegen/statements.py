@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from graphc.codegen.expressions import Expressions, scalar_type
 from graphc.loops import program
-from graphc.loops.program import Access, Loop, Role, RoutineCall, Stage, Statement
+from graphc.loops.program import Access, Loop, Role, RoutineCall, Stage, Statement, Usual
 from graphc_runtime.dtypes import BOOL
-from graphc_runtime.sizes import Size, names, resolve
+from graphc_runtime.sizes import Size, estimate, names, resolve, substitute
 
 LONGEST_INLINE = 48  # characters, up to which a value used once is written where it is used
+
+MOST_UNROLLED = 100  # statements
 
 
 class Dialect(NamedTuple):
@@ -65,7 +67,7 @@ class StagePrinter:
                 return [f"{name}({', '.join(map(self._argument, arguments))});"]
             case program.Barrier():
                 return ["__syncthreads();"]
-            case Loop(role=Role.SERIAL | Role.PARALLEL):
+            case Loop(role=Role.SERIAL | Role.SHORT | Role.PARALLEL):
                 return self._counted(statement)
             case Loop(role=Role.ONCE):
                 lines = self._block(statement.body)
@@ -114,6 +116,7 @@ class StagePrinter:
         else:
             advance = f"{i}++" if loop.step == 1 else f"{i} += {loop.step}"
             header = f"for ({index} {i} = {start}; {i} < {stop}; {advance})"
+        header = f"UNROLL {header}" if _is_worth_unrolling(loop) else header
         return [f"{header} {{", *indented(self._block(loop.body)), "}"]
 
     def _interior(self, bounds: Iterable[program.Bound]) -> Iterator[str]:
@@ -121,12 +124,15 @@ class StagePrinter:
         limits: dict[tuple[Size, str], list[int]] = defaultdict(list)
         for position, length, along_lanes, usual in bounds:
             below = f" + {self.c.width} <=" if along_lanes else " <"
-            sides: dict[int, list[tuple[Size, str]]] = {
-                0: [(0, " >="), (length, below)],
-                1: [(length, " >=")],
-                -1: [(0, below)],
+            sides: dict[Usual, list[tuple[Size, str]]] = {
+                Usual.INSIDE: [(0, " >="), (length, below)],
+                Usual.AFTER: [(length, " >=")],
+                Usual.BEFORE: [(0, below)],
             }
-            for limit, relation in sides[usual]:
+            if usual is Usual.OUTSIDE:
+                at = self.size(position)
+                yield f"({at}{below} 0 || {at} >= {self.size(length)})"
+            for limit, relation in sides.get(usual, ()):
                 number = resolve(position - limit, dict.fromkeys(names(position - limit), 0))
                 limits[position - limit - number, relation].append(-number)
         for (rest, relation), numbers in limits.items():
@@ -138,16 +144,32 @@ class StagePrinter:
         header = (
             f"{self.size(loop.variable)}, {self.size(loop.start)}, {self._stop(loop)}, {c.width}"
         )
-        # Bounds that an inner loop changes cannot be settled here: its lanes are always checked.
-        bounds = dict.fromkeys(b for each in loop.body for b in _deciding(program.bounds_of(each)))
+        bounds = dict.fromkeys(_bounds_in(loop.body))
         c.lanes, c.at_edge = "lanes", "at_edge" if bounds else "1"
         body = indented(self._block(loop.body))
         c.lanes = c.at_edge = "1"
+        name = "FOR_" if loop.role is Role.EXACT_LANES else "FOR_PADDED_"
         if bounds:
-            inside = " && ".join(self._interior(bounds))
-            return [f"FOR_INNER_VECTORS({header}, {inside}, {{", *body, "})"]
-        name = "FOR_VECTORS" if loop.role is Role.EXACT_LANES else "FOR_PADDED_VECTORS"
-        return [f"{name}({header}, {{", *body, "})"]
+            header += f", {' && '.join(self._interior(bounds))}"
+        return [f"{name}{'INNER_' * bool(bounds)}VECTORS({header}, {{", *body, "})"]
+
+
+def _is_worth_unrolling(loop: Loop) -> bool:
+    turns = loop.stops[0] - loop.start
+    is_fixed = loop.role is Role.SHORT and len(loop.stops) == 1 and isinstance(turns, int)
+    return is_fixed and estimate(turns) * len(loop.body) <= MOST_UNROLLED
+
+
+def _bounds_in(body: list[Statement]) -> Iterator[program.Bound]:
+    """They are affine, so those of an inner loop hold throughout if they do at both its ends."""
+    for statement in body:
+        if not isinstance(statement, Loop):
+            yield from _deciding(program.bounds_of(statement))
+            continue
+        (name,) = names(statement.variable)
+        for bound in _bounds_in(statement.body):
+            for end in (statement.start, statement.stops[0] - 1):
+                yield bound._replace(position=substitute(bound.position, {name: end}))
 
 
 def _deciding(bounds: list[program.Bound]) -> list[program.Bound]:

@@ -1,13 +1,11 @@
 """Convolution and cross-correlation of vectors."""
 
-import functools
-import operator
 from typing import Any
 
+import numpy as np
+
 from graphc import ir
-from graphc.functions.creation import arange
 from graphc.functions.decorators import from_operations
-from graphc.functions.elementwise import clip
 from graphc.functions.manipulation import atleast_1d
 from graphc.functions.shapes import concatenate
 from graphc.tracing.array import Array
@@ -16,9 +14,6 @@ from graphc_runtime.errors import OptionError, ShapeError
 from graphc_runtime.sizes import estimate
 
 __all__ = ["convolve", "correlate"]
-
-
-SHORT_KERNEL = 16  # up to this length a convolution is a sum of shifted copies
 
 
 @from_operations
@@ -52,11 +47,9 @@ def _convolution(a: Any, v: Any, mode: str, name: str) -> Any:
         signal = concatenate([signal[:m], signal[m:]])  # so that each call checks the order
     ends = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}
     start, length = ends[mode]
-    # Products are padded or masked, never factors: an infinite one must not meet a zero.
-    if isinstance(m, int) and m <= SHORT_KERNEL:
-        total = signal._shape[0] + m - 1
-        terms = (Array(ir.pad((signal * kernel[j])._node, 0, j, total)) for j in range(m))
-        return functools.reduce(operator.add, (term[start : start + length] for term in terms))
-    places = arange(length)[:, None] + start - arange(m)
-    products = signal[clip(places, 0, n - 1)] * kernel
-    return products.sum(1, dtype=signal.dtype, where=(places >= 0) & (places < n))
+    # A contraction over padded windows would let an infinite factor meet a zero.
+    products, (n, m) = signal[:, None] * kernel, (signal._shape[0], kernel._shape[0])
+    is_flags = products.dtype == bool
+    terms = products.astype(np.int32) if is_flags else products
+    total = Array(ir.OVERLAP_ADD.apply([terms._node], ir.Sliding(0, n + m - 1, n, m)))
+    return (total > 0 if is_flags else total)[start : start + length]

@@ -27,6 +27,7 @@ from graphc.tracing.operands import (
     to_axis,
     to_node,
     to_shape,
+    to_size,
 )
 from graphc_runtime.dtypes import BOOL, INT64, is_integer
 from graphc_runtime.errors import IndexingError, OptionError, ShapeError
@@ -143,7 +144,7 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Node:
             count = x.shape[place] - width + 1
             if isinstance(count, int) and count < 1:
                 raise ShapeError(f"{name}: a window of {width} does not fit axis {place} of {x!r}.")
-            x = moveaxis(take(x, arange(count)[:, None] + arange(width), place), place + 1, -1)
+            x = moveaxis(Array(ir.windows(x._node, place, to_size(width, name))), place + 1, -1)
     return to_node(x, name)
 
 

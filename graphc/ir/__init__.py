@@ -13,7 +13,8 @@ from graphc.ir.limits import REVERSE_GROWTH, check_nesting, check_size
 from graphc.ir.node import (Kind, MIXED, MaybeNodes, Node, PRIMITIVES, Primitive, next_serial,
     recording)
 from graphc.ir.ops.arithmetic import (ACCUMULATE, ADD, COMBINATION, DIVIDE, MULADD, MULTIPLY,
-    NEGATIVE, SUBTRACT, WeightedSum, add_terms, combine, divide, plus, scale, terms_of, times)
+    NEGATIVE, SUBTRACT, WeightedSum, add_terms, combine, divide, plus, scale, split_weight,
+    terms_of, times)
 from graphc.ir.ops.blockwise import Routine
 from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, parameters_for
 from graphc.ir.ops.call import CALL, inline, outlined, outlined_like
@@ -64,10 +65,11 @@ from graphc.ir.ops.triangular import Triangle, triangular
 from graphc.ir.ops.tuples import PACK, RESULT, in_place_of, results
 from graphc.ir.ops.updates import (Patch, Place, SPARSE, UPDATE, patches_of, undoable_updates,
     undoing)
+from graphc.ir.ops.windows import OVERLAP_ADD, Sliding, WINDOWS, as_split, windows
 from graphc.ir.origins import (Origins, copy_of_origins, current_origins, derived_from,
     inherit_origin, is_derivative, note_repeat, origin_of, set_origin, using_origins)
 from graphc.ir.passes import as_a_pass, side_table
 from graphc.ir.printer import elided, listing, printable
-from graphc.ir.types import Axes, Index, Type, other_axes, with_size, without
+from graphc.ir.types import Axes, Index, Type, along, other_axes, with_size, without
 from graphc.ir.walk import (Current, Rewrite, assumptions, dependents, rebuild, rewrite,
     rewrite_fully, rewrite_in_order, substitute, topological, with_bodies)

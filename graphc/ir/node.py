@@ -314,6 +314,10 @@ class Primitive:
         """Where the element at `at` lies in the operand of a view."""
         raise self._lacks("operand_index")
 
+    def guarded_axes(self, node: Node) -> Axes:
+        """The axes of a view's operand that its index may leave. The view is zero there."""
+        return ()
+
     def cost_of(self, node: Node) -> int:
         """A rough count of the instructions for each element."""
         return 1

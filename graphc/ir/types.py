@@ -1,5 +1,6 @@
 """The types of nodes, and the arithmetic of their axes and indices."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,14 +26,48 @@ Type: TypeAlias = ArrayType | TupleType
 
 
 class Index(NamedTuple):
-    """`offset + step * i`, where i counts along one axis of a loop nest, or is 0 for None.
+    """An affine sum: `offset`, plus for each term the count along an axis of a loop nest times a
+    step. A negative axis stands for an index computed at run time: `~0` is the first, and so on."""
 
-    A negative axis stands for an index computed at run time: `~0` is the first, and so on.
-    """
-
-    axis: int | None
-    step: int = 1
+    terms: tuple[tuple[int, int], ...] = ()
     offset: Size = 0
+
+    @property
+    def axes(self) -> Axes:
+        return tuple(axis for axis, _ in self.terms)
+
+    @property
+    def is_computed(self) -> bool:
+        return any(axis < 0 for axis in self.axes)
+
+    def step(self, axis: int | None) -> int:
+        return sum(step for own, step in self.terms if own == axis)
+
+    def moved(self, step: int, start: Size = 0) -> "Index":
+        """`start + step * self`."""
+        terms = tuple((axis, own * step) for axis, own in self.terms)
+        return Index(terms, start + self.offset * step)
+
+    def plus(self, other: "Index") -> "Index":
+        axes = sorted({*self.axes, *other.axes})
+        steps = ((axis, self.step(axis) + other.step(axis)) for axis in axes)
+        return Index(tuple(term for term in steps if term[1]), self.offset + other.offset)
+
+    def within(self, at: Sequence["Index"]) -> "Index":
+        """The same sum, where each axis is counted by one of these."""
+        parts = (at[axis].moved(step) for axis, step in self.terms)
+        return functools.reduce(Index.plus, parts, Index((), self.offset))
+
+    def span(self, domain: Shape) -> tuple[Size, Size]:
+        """Its least value and its greatest."""
+        reaches = [((domain[axis] - 1) * step, step < 0) for axis, step in self.terms]
+        low, high = (sum(x for x, is_back in reaches if is_back is side) for side in (True, False))
+        return self.offset + low, self.offset + high
+
+
+def along(axis: int) -> Index:
+    """The count along one axis."""
+    return Index(((axis, 1),))
 
 
 def shifted(axes: Iterable[int]) -> Axes:

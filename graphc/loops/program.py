@@ -12,10 +12,11 @@ import functools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from graphc.ir import Elementwise
+from graphc.ir.costs import Decision
 from graphc_runtime.dtypes import Data, DType
 from graphc_runtime.signature import CheckSite, History
 from graphc_runtime.sizes import Polynomial, Shape, Size, named, product
@@ -73,14 +74,19 @@ class Local(NamedTuple):
     dtype: DType
 
 
+class Usual(IntEnum):
+    """Where a position is, in most of a nest, against a range."""
+
+    INSIDE, BEFORE, AFTER, OUTSIDE = range(4)
+
+
 class Bound(NamedTuple):
     """`0 <= position < length`, where the position may advance by one with each lane."""
 
     position: Size
     length: Size
     along_lanes: bool
-    # Where the position is in most of the nest: -1 before the range, 1 after it, or 0 in it.
-    usual: int = 0
+    usual: Usual = Usual.INSIDE
 
 
 class Access(NamedTuple):
@@ -193,6 +199,7 @@ class RoutineCall(NamedTuple):
 
 class Role(Enum):
     SERIAL = auto()
+    SHORT = auto()  # serial, with few enough turns that it may be unrolled
     PARALLEL = auto()  # shared out among the groups of a task's threads
     ONCE = auto()  # one turn, by one thread of each group
     IF_ANY = auto()  # one turn, if any lane of `when` is true
@@ -328,6 +335,7 @@ class Program:
     row_by_row: set[Buffer]  # the arrays of which each tile touches only its own first indices
     pointers: int  # the places after `arrays`, at which a running function finds its own
     histories: list[History]  # what each loop stacks, or keeps in place
+    decisions: list[Decision]  # for reports: what the cost model chose
     shares_stages: bool = False  # whether those that are alike are to be one function
     is_timed: bool = False  # on a CPU: one array more than `arrays` takes each kernel's time
 

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from graphc import ir
 from graphc.functions.decorators import from_operations
+from graphc.nn.convolution import conv, to_slides
 from graphc.nn.functions import checked_labels
 from graphc.tracing import to_node
 from graphc_runtime.dtypes import Data, DType, to_dtype, type_text
@@ -27,9 +29,7 @@ class Dense:
 
     def __post_init__(self) -> None:
         _check_counts(self, self.n_in, self.n_out)
-        if not (self.activation is None or callable(self.activation)):
-            got = f"got {self.activation!r}"
-            raise ArgumentError(f"{self}: expected an activation such as `gc.tanh`, {got}.")
+        _check_activation(self)
 
     def __repr__(self) -> str:
         name = getattr(self.activation, "__name__", self.activation)
@@ -44,6 +44,72 @@ class Dense:
         weight, bias = _parameters(self, params, weight=(self.n_in, self.n_out), bias=(self.n_out,))
         y = np.matmul(_features(self, x, self.n_in), weight) + bias
         return self.activation(y) if self.activation else y
+
+
+@dataclass(frozen=True, repr=False)
+class Conv:
+    """`activation(conv(x, weight) + bias)`. `window` has a size for each axis of space."""
+
+    n_in: int
+    n_out: int
+    window: tuple[int, ...]
+    activation: Callable[[Any], Any] | None = None
+    _: KW_ONLY
+    stride: Any = 1
+    padding: Any = "same"
+    dilation: Any = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.window, tuple | list) or not self.window:
+            raise ArgumentError(f"{self}: expected a window with a size for each axis, as (3, 3).")
+        object.__setattr__(self, "window", tuple(self.window))
+        _check_counts(self, self.n_in, self.n_out, *self.window)
+        _check_activation(self)
+        to_slides(repr(self), self.window, self.stride, self.padding, self.dilation)
+
+    def __repr__(self) -> str:
+        name = getattr(self.activation, "__name__", self.activation)
+        return f"Conv({self.n_in}, {self.n_out}, {self.window}{f', {name}' if name else ''})"
+
+    def init(self, rng: Any, dtype: Any = np.float64) -> dict[str, Data]:
+        """Glorot's uniform weights, drawn from a NumPy Generator, and a zero bias."""
+        weight = _glorot(self, rng, (*self.window, self.n_in, self.n_out), dtype)
+        return {"weight": weight, "bias": np.zeros(self.n_out, weight.dtype)}
+
+    def __call__(self, params: Any, x: Any) -> Any:
+        shape = *self.window, self.n_in, self.n_out
+        weight, bias = _parameters(self, params, weight=shape, bias=(self.n_out,))
+        x = _features(self, x, self.n_in)
+        y = conv(x, weight, self.stride, self.padding, self.dilation) + bias
+        return self.activation(y) if self.activation else y
+
+
+@dataclass(frozen=True, repr=False)
+class LayerNorm:
+    """The features, on the last axis, with mean 0 and variance 1; times `scale`, plus `bias`."""
+
+    features: int
+    eps: float = 1e-5
+
+    def __post_init__(self) -> None:
+        _check_counts(self, self.features)
+        if not (isinstance(self.eps, Real) and self.eps >= 0):
+            raise ArgumentError(f"{self}: expected a number of 0 or more as eps, got {self.eps!r}.")
+
+    def __repr__(self) -> str:
+        return f"LayerNorm({self.features})"
+
+    def init(self, rng: Any, dtype: Any = np.float64) -> dict[str, Data]:
+        """Ones and zeros. Nothing is drawn."""
+        ones = np.ones(self.features, _float_dtype(self, dtype))
+        return {"scale": ones, "bias": np.zeros_like(ones)}
+
+    def __call__(self, params: Any, x: Any) -> Any:
+        scale, bias = _parameters(self, params, scale=(self.features,), bias=(self.features,))
+        x = _features(self, x, self.features)
+        x = x - np.mean(x, -1, keepdims=True)
+        spread = np.sqrt(np.mean(x * x, -1, keepdims=True) + float(self.eps))
+        return x * (1 / spread) * scale + bias
 
 
 @dataclass(frozen=True, repr=False)
@@ -135,6 +201,12 @@ def _check_counts(layer: Any, *counts: Any) -> None:
         raise ShapeError(f"{layer}: expected sizes of 1 or more.")
 
 
+def _check_activation(layer: Any) -> None:
+    if not (layer.activation is None or callable(layer.activation)):
+        got = f"got {layer.activation!r}"
+        raise ArgumentError(f"{layer}: expected an activation such as `gc.tanh`, {got}.")
+
+
 def _generator(layer: Any, rng: Any) -> "np.random.Generator":
     if not (
         isinstance(rng, np.random.Generator) or (isinstance(rng, int | np.integer) and rng >= 0)
@@ -143,9 +215,13 @@ def _generator(layer: Any, rng: Any) -> "np.random.Generator":
     return np.random.default_rng(rng)
 
 
-def _glorot(layer: Any, rng: Any, shape: tuple[int, int], dtype: Any) -> Data:
+def _float_dtype(layer: Any, dtype: Any) -> DType:
     kind: DType = to_dtype(dtype, repr(layer))
     if kind.kind != "f":
         raise DTypeError(f"{layer}: expected float32 or float64 parameters, got {kind}.")
-    limit = math.sqrt(6 / sum(shape))
+    return kind
+
+
+def _glorot(layer: Any, rng: Any, shape: tuple[int, ...], dtype: Any) -> Data:
+    kind, limit = _float_dtype(layer, dtype), math.sqrt(6 / sum(shape[-2:]) / math.prod(shape[:-2]))
     return _generator(layer, rng).uniform(-limit, limit, shape).astype(kind)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphc import ir
+from graphc.ir import costs
 from graphc.loops import program
 from graphc.report.formatting import amount, counted, shortened, some
 from graphc.report.kernels import KernelSummary, facts, is_tiled, summaries
@@ -17,7 +18,7 @@ PROGRAM_MARK = "/* ---- The program ---- */"
 NO_KERNELS = "The 'numpy' target generates no code: it makes one NumPy call for each operation."
 WIDTH, SOURCE_LINES, EXAMPLE_SIZE = 100, 40, 1000
 # How much of each part is shown, unless all is asked for.
-MOST = {"listing": 24, "kernels": 8, "lines": 8, "stages": 9, "loops": 40}
+MOST = {"listing": 24, "kernels": 8, "lines": 8, "stages": 9, "loops": 40, "decisions": 6}
 
 
 def explain(subject: Subject, device: Device | None, full: bool) -> str:
@@ -31,6 +32,8 @@ def explain(subject: Subject, device: Device | None, full: bool) -> str:
         texts = _regions(subject, found, facts(subject, found, device), most)
         notes = [textwrap.fill(ir.printable(device.note), WIDTH)] if device else []
         sections[f"Regions: {overview(subject)}"] = "\n\n".join([*texts, *notes]).splitlines()
+        if reasons := list(_decisions(subject.program.decisions, most["decisions"])):
+            sections["What the cost model chose, by its estimates of vector operations"] = reasons
         outline = list(_order(subject.program.order, subject.program.kernels, most["stages"]))
         sections["Loops"] = ir.elided(list(map(ir.printable, outline)), most["loops"])
         helpers, own = (part.strip().splitlines() for part in split_source(subject.source))
@@ -131,6 +134,22 @@ def _kernel(summary: KernelSummary, table: dict[str, str], most_lines: int | Non
     )
     title = shortened(f"Kernel {summary.number}: {summary.description}", WIDTH - 2)
     return "\n".join([title, *labelled])
+
+
+def _decisions(decisions: list[costs.Decision], most: int | None) -> Iterator[str]:
+    """Those that saved the most come first."""
+
+    def text(name: str, found: costs.Estimate) -> str:
+        code = f", {counted(found.statements, 'statement')}" if found.statements else ""
+        return f"{name} ({amount(round(found.time))}{code})"
+
+    real = (x for x in decisions if x.options[0][1] != x.options[1][1])
+    ranked = sorted(real, key=lambda x: x.options[0][1].price - x.options[1][1].price)
+    for subject, (chosen, *others) in ranked[:most]:
+        line = f"{subject}: {text(*chosen)}, not {' or '.join(itertools.starmap(text, others))}"
+        yield from textwrap.wrap(ir.printable(line), WIDTH - 2, subsequent_indent="  ")
+    if hidden := len(ranked) - len(ranked[:most]):
+        yield f"and {hidden:,} more"
 
 
 def _order(

@@ -122,23 +122,23 @@ class Reasons:
                 "To fuse them, work on the parts and join the results."
             )
         axis = (
-            read.at[writer.target.at.index((writer.row, 1, 0))]
+            read.at[writer.target.at.index(ir.along(writer.row))]
             if read.node is writer.node
             else None
         )
-        if axis and axis.axis is not None and axis.axis < 0:
+        if axis and axis.is_computed:
             return (
                 f"picks rows of {what} by index, so it may need any of them. "
                 "To fuse them, index first and compute afterwards."
             )
-        if axis and axis.axis == reader.row:
+        if axis and reader.row in axis.axes:
             return (
                 f"reads a shifted or sliced part of {what}, so a tile would need rows of other "
                 "tiles. To fuse them, slice first and compute afterwards."
             )
         if axis is None:
             return f"reads {what} through a reshape that regroups its {rows}."
-        if axis.axis is None:
+        if not axis.terms:
             return f"uses one row of {what} for all of its own, so that row must be ready first."
         return (
             f"is tiled along another axis than {what}, so each of its tiles needs all {rows} of "

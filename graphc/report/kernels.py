@@ -133,7 +133,7 @@ def _row_axis(region: Region) -> str:
         (comp.node, axis)
         for comp in region.comps
         for axis, index in enumerate(comp.target.at)
-        if index.axis is not None and index.axis == comp.row
+        if comp.row in index.axes
     ]
     node, axis = max(places, key=lambda x: estimate(product(x[0].shape)), default=(None, 0))
     return ir.printable(f" (axis {axis} of {node.type})") if node and axis else ""

@@ -107,10 +107,10 @@ def _bytes(uses: list[tuple[Element, Computation]]) -> Size:
 def _part(element: Element, comp: Computation) -> tuple[Node, Hashable, Size]:
     """Which elements a computation touches, in a form that any computation would give them, and how
     many."""
-    node, axes = element.node, {index.axis for index in element.at if index.axis is not None}
+    node, axes = element.node, element.axes
     if comp.kind is Kind.ROUTINE or (comp.kind is Kind.SCATTER and element is comp.target):
         return node, "all", product(node.shape)
     if any(axis < 0 for axis in axes):  # gathered
         return node, (element, comp.domain), product(comp.domain)
-    ranges = tuple((x.axis is None or comp.domain[x.axis], *x[1:]) for x in element.at)
+    ranges = tuple((x.offset, *((comp.domain[a], step) for a, step in x.terms)) for x in element.at)
     return node, ranges, product(comp.domain[axis] for axis in axes)

@@ -64,8 +64,12 @@ class Computation:
     changes: list[tuple[Node, Node]] = field(default_factory=list)  # copies, and their originals
     # What must have used some memory before this overwrites it, and the element that each means.
     after: list[tuple[Computation, Element, Element]] = field(default_factory=list)
+    guards: set[Index] = field(default_factory=set)  # the indices that may leave their arrays
+    counted_axes: set[int] = field(default_factory=set)  # whose counts a guard or an iota needs
+    has_diagonal: bool = False  # a mask that is false in most vectors, which then skip its work
     cost: int = 1  # at each point
-    lane_bits: int = 32
+    lane_bits: int = 32  # of the widest value. The indices of gathers and scatters are apart.
+    picking_axes: set[int] = field(default_factory=set)  # along which those indices change
     row: int | None = None  # the axis of the domain that its kernel tiles
     level: int = 0  # the longest chain of kernels that it waits for
 
@@ -86,11 +90,13 @@ class Computation:
     def work(self) -> Size:
         return product(self.domain) * self.cost
 
+    def lane_bits_along(self, axis: int | None) -> int:
+        return 64 if axis is None or axis in self.picking_axes else self.lane_bits
+
     @property
     def summed_axes(self) -> ir.Axes:
         """The axes of the domain along which many points may meet in one element."""
-        kept = (index.axis for index in self.target.at if index.axis is not None)
-        return ir.other_axes(len(self.domain), kept)
+        return ir.other_axes(len(self.domain), self.target.axes)
 
 
 class Expression(NamedTuple):
@@ -143,7 +149,7 @@ class Computations:
         stored.update(node for node in order if node.op is ir.ACCUMULATE)
         changed = ir.changed_arrays(order)
         stored.update(_small_parts(order, outputs, changed) if changed else ())
-        cropped = _only_cropped(order)
+        cropped, once = _only_cropped(order), _read_once(order)
         inline: dict[Node, Expression] = {}
         for node in order:
             for operand in node.operands:
@@ -152,9 +158,9 @@ class Computations:
             if node not in stored and _is_row(node, changed):
                 inline[node] = Expression(sources=frozenset([node]))
                 continue
-            is_cropped = node in cropped
+            reading = node in cropped, node in once
             expression = (
-                None if node in stored else _expression(node, inline, self.budget, is_cropped)
+                None if node in stored else _expression(node, inline, self.budget, *reading)
             )
             if expression is not None:
                 inline[node] = expression
@@ -174,7 +180,7 @@ class Computations:
                 return [*self._copies(operands[0], whole), _update(node)]
             case Kind.REDUCE:
                 kept = ir.other_axes(operands[0].ndim, node.params.axes)
-                target = Element(node, tuple(map(Index, kept)))
+                target = Element(node, tuple(map(ir.along, kept)))
                 return [Computation(kind, operands[0].shape, target, [each(operands[0])])]
             case Kind.RECURRENCE:
                 return [Computation(kind, node.shape, whole, list(map(each, operands)))]
@@ -186,7 +192,7 @@ class Computations:
             case Kind.CALL:
                 return [Computation(kind, (), whole, list(map(each, _needed_in_memory(node))))]
             case Kind.COPY if node.op is PLACE:
-                at = Index(None, 0, node.params.position), *each(operands[0]).at
+                at = Index((), node.params.position), *each(operands[0]).at
                 return list(self._copies(operands[0], Element(node, at)))
             case Kind.COPY:
                 return list(self._copies(node, whole))
@@ -196,7 +202,9 @@ class Computations:
         return [Computation(kind, node.shape, whole, parts(whole))]
 
     def _product(self, node: Node, terms: Sequence[Node]) -> Computation:
-        elements = (Element(x, tuple(map(Index, at))) for term in terms for x, at in oriented(term))
+        elements = (
+            Element(x, tuple(map(ir.along, at))) for term in terms for x, at in oriented(term)
+        )
         operands = [views.in_memory(element, self.stored) for element in elements]
         domain = tuple(ir.label_sizes(terms[0]).values())
         masked = {i ^ (x.params.right < x.params.left) for x in terms for i in ir.masked_sides(x)}
@@ -231,30 +239,48 @@ class Computations:
                 yield from [_copy(inner, moved)] if is_chain else self._copies(inner, moved)
         elif part.op is ir.BROADCAST and ir.only_adds_or_drops_ones(part):
             kept = part.params.to_axes
-            index = tuple(
-                i._replace(axis=kept.index(i.axis)) if i.axis in kept else Index(None, 0, i.offset)
-                for i in place.at
-            )
-            yield from self._copies(part.operands[0], Element(place.node, index))
+            own = [ir.along(kept.index(a)) if a in kept else Index() for a in range(part.ndim)]
+            at = tuple(index.within(own) for index in place.at)
+            yield from self._copies(part.operands[0], Element(place.node, at))
         else:
             yield _copy(part, place)
 
     def _find_reads(self, comp: Computation) -> None:
-        pending, seen = list(comp.operands), set()
         comp.cost = comp.node.op.cost_of(comp.node) if comp.kind in _OWN_COST else comp.terms
         widest = max(y.dtype.itemsize for y in comp.written)
+        count = len(comp.operands) // comp.terms if comp.kind is Kind.SCATTER else 1
+        pending = [(x, place % count > 0) for place, x in enumerate(comp.operands)]
+        seen: set[tuple[Element, bool]] = set()
         while pending:
-            element = pending.pop()
-            if element not in seen:
-                seen.add(element)
+            element, is_index = use = pending.pop()
+            if use in seen:
+                continue
+            seen.add(use)
+            if is_index:
+                comp.picking_axes |= element.axes
+            else:
                 widest = max(widest, element.node.dtype.itemsize)
-                if element.node in self.stored:
-                    comp.reads.append(element)
-                else:
-                    op = element.node.op
-                    comp.cost += isinstance(op, ir.Elementwise) and op.cost_of(element.node)
-                    pending += parts(element)
+            if (element, not is_index) not in seen:
+                self._note(element, comp)
+            if element.node not in self.stored:
+                is_gather = element.node.op is ir.GATHER
+                pending += [
+                    (x, is_index or (is_gather and i > 0)) for i, x in enumerate(parts(element))
+                ]
         comp.lane_bits = 64 if widest == 8 else 32
+        comp.counted_axes.update(axis for index in comp.guards for axis in index.axes)
+
+    def _note(self, element: Element, comp: Computation) -> None:
+        node = element.node
+        comp.guards.update(index for index, _ in element.guards)
+        if node in self.stored:
+            comp.reads.append(element)
+            comp.guards.update(index for index, _ in element.own_guards)
+        elif node.op is ir.IOTA:
+            comp.counted_axes |= element.axes
+        elif isinstance(node.op, ir.Elementwise):
+            comp.has_diagonal |= bool(views.diagonal(element, self.stored, comp.domain))
+            comp.cost += node.op.cost_of(node)
 
 
 def _needed_in_memory(node: Node) -> Sequence[Node]:
@@ -300,6 +326,20 @@ def _only_cropped(order: list[Node]) -> set[Node]:
     return {node.operands[0] for node in slices if readers[node.operands[0]] == 1}
 
 
+def _read_once(order: list[Node]) -> set[Node]:
+    """The nodes that only one pad or overlap-add needs. That reads each element once, but from
+    elsewhere, so storing them would save no work."""
+    readers: dict[Node, Node | None] = {}  # the view that it is for
+    for node in reversed(order):
+        is_view = node.op.guarded_axes(node) and views.is_view(node)
+        view = (
+            node if is_view else readers.get(node) if isinstance(node.op, ir.Elementwise) else None
+        )
+        for x in node.operands:
+            readers[x] = view if readers.get(x, view) is view else None
+    return {node for node, view in readers.items() if view}
+
+
 def is_given(node: Node) -> bool:
     """Whether the node is an array that the call supplies."""
     return node.op is ir.VARIABLE or (node.op is ir.CONSTANT and node.ndim > 0)
@@ -325,7 +365,7 @@ def parts(element: Element) -> list[Element]:
 
 
 def _expression(
-    node: Node, inline: dict[Node, Expression], budget: int, is_cropped: bool
+    node: Node, inline: dict[Node, Expression], budget: int, is_cropped: bool, is_read_once: bool
 ) -> Expression | None:
     """What the node costs each user, or None if it is better stored."""
     is_arithmetic = isinstance(node.op, ir.Elementwise) and not node.op.may_fail(node)
@@ -340,9 +380,9 @@ def _expression(
         frozenset([node] if is_arithmetic else []).union(*(x.operations for x in below)),
         frozenset().union(*(x.sources for x in below)),
         max(x.depth for x in below) + 1,
-        (node.op is ir.PAD) + sum(x.pads for x in below),
+        len(node.op.guarded_axes(node)) + sum(x.pads for x in below),
     )
-    if is_cropped and expression.pads and expression.depth <= LONGEST_CHAIN:
+    if (is_read_once or (is_cropped and expression.pads)) and expression.depth <= LONGEST_CHAIN:
         return expression
     if is_arithmetic and expression.pads > RECOMPUTE_PADS:
         return None
@@ -358,6 +398,8 @@ def _must_be_stored(user: Node, operand: Expression) -> bool:
         # A boolean takes several operations to load, so a mask made of several is made only once.
         repeat_cost = 1 if user.dtype == BOOL else REPEAT_COST
         return is_worth_packing or (operand.cost > repeat_cost and bool(operand.sources))
+    if user.op is ir.WINDOWS:
+        return bool(operand.sources) and (operand.cost > 1 or operand.pads > 0)
     return user.op is ir.SLICE and user.params.step != 1 and operand.pads > 0
 
 
@@ -369,12 +411,12 @@ def _skips_elements(node: Node) -> bool:
     while views.is_view(element.node):
         element = views.through(element)
     pairs = zip(element.at, views.strides(element.node.shape), strict=True)
-    return any(index.axis == node.ndim - 1 and stride != 1 for index, stride in pairs)
+    return any(node.ndim - 1 in index.axes and stride != 1 for index, stride in pairs)
 
 
 def _beneath_strides(node: Node) -> Node:
     """The array that must be stored for `node` to be a pointer and strides."""
-    while views.is_view(node) and node.op is not ir.PAD:
+    while views.is_view(node) and not node.op.guarded_axes(node):
         node = node.operands[0]
     return node
 
@@ -388,7 +430,7 @@ def _blocks(node: Node) -> list[Element]:
         if not set(axes) >= set(range(batch, x.ndim)) or (not core.operands and not is_given(core)):
             core, axes = x, tuple(range(x.ndim))
         free = batch + (position > 0 and node.op.shares_vectors)
-        at = (Index(axis) if axis < free else views.ZERO for axis in axes)
+        at = (ir.along(axis) if axis < free else views.ZERO for axis in axes)
         blocks.append(Element(core, tuple(at)))
     return blocks
 
@@ -396,17 +438,17 @@ def _blocks(node: Node) -> list[Element]:
 def _indexed(array: Node, indexing: Node, picked: Element) -> Element:
     """The element of `array` that a gather or a scatter pairs with `picked`."""
     shared, indices, own = indexing.params.shared, indexing.operands[1:], picked.at
-    computed = (Index(~position) for position in range(len(indices)))
+    computed = (ir.along(~position) for position in range(len(indices)))
     return Element(array, (*own[:shared], *computed, *own[indices[0].ndim :]))
 
 
 def _update(node: Node) -> Computation:
     """It reads its target, to come after the copy."""
     (x, values, *per_pick), place = node.operands, node.params
-    at = {axis: Index(axis) for axis in range(place.shared)}
-    at |= {axis: Index(~position) for position, axis in enumerate(place.indexed)}
-    at |= {axis: Index(own) for own, axis in enumerate(place.rest(x.ndim), per_pick[0].ndim)}
-    at |= {w.axis: Index(at[w.axis].axis, w.step, w.start) for w in place.windows}
+    at = {axis: ir.along(axis) for axis in range(place.shared)}
+    at |= {axis: ir.along(~position) for position, axis in enumerate(place.indexed)}
+    at |= {axis: ir.along(own) for own, axis in enumerate(place.rest(x.ndim), per_pick[0].ndim)}
+    at |= {w.axis: at[w.axis].moved(w.step, w.start) for w in place.windows}
     target = Element(node, tuple(at[axis] for axis in range(x.ndim)))
     operands = list(map(each, (values, *per_pick)))
     return Computation(
@@ -415,7 +457,9 @@ def _update(node: Node) -> Computation:
 
 
 def _moved(place: Element, axis: int, start: Size, stride: int) -> Element:
-    index = (Index(axis, stride, i.offset + start) if i.axis == axis else i for i in place.at)
+    index = (
+        i.moved(stride)._replace(offset=i.offset + start) if axis in i.axes else i for i in place.at
+    )
     return Element(place.node, tuple(index))
 
 

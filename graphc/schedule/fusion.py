@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from graphc import ir
-from graphc.ir import Kind, Node
+from graphc.ir import Kind, Node, costs
 from graphc.schedule.computations import Computation, root
 from graphc.schedule.views import Element, each
 from graphc.simplify.union_find import UnionFind
@@ -77,8 +77,8 @@ def choose_rows(comps: list[Computation], edges: list[Edge]) -> None:
         comp.row = max(ranked, key=ranked.__getitem__, default=None)
 
 
-def _shifted_axes(comp: Computation) -> set[int | None]:
-    return {x.axis for read in comp.reads for x in read.at if x.axis is not None and x.offset != 0}
+def _shifted_axes(comp: Computation) -> set[int]:
+    return {axis for read in comp.reads for x in read.at if x.offset != 0 for axis in x.axes}
 
 
 def _is_near(domain: Shape, grids: set[Shape]) -> bool:
@@ -169,7 +169,7 @@ def stages(
             return comp
         return Kind.PRODUCT if comp.kind is Kind.PRODUCT else (comp.domain, comp.row)
 
-    groups = list(_grouped(levels, key, nest_cost))
+    groups = [part for group in _grouped(levels, key, nest_cost) for part in _by_width(group)]
     if not any(comp.kind is Kind.PRODUCT for comp in comps):
         return groups
     # Values go through scratch here anyway, and a processor overlaps short loops' turns best. So
@@ -182,6 +182,22 @@ def stages(
         [[s for s in group if s in early], [s for s in group if s not in early]] for group in groups
     )
     return [half for pair in pairs for half in pair if half]
+
+
+def _by_width(comps: list[Computation]) -> list[list[Computation]]:
+    """A nest with a 64-bit value has half the lanes. So the narrow work that comes before any such
+    value gets a nest of its own, if that repays passing its results through scratch."""
+    narrow: dict[Node, Computation] = {}
+    wide: dict[Node, Computation] = {}
+    for comp in comps:
+        is_narrow = comp.lane_bits_along(len(comp.domain) - 1) == 32 and comp.kind is Kind.MAP
+        follows = comp.after or any(root(read.node) in wide for read in comp.reads)
+        (narrow if is_narrow and not follows else wide)[comp.node] = comp
+    rest = [comp for comp in comps if comp.node not in narrow]
+    passed = {root(read.node) for comp in rest for read in comp.reads if root(read.node) in narrow}
+    pays = sum(comp.cost for comp in narrow.values()) > costs.NEST + 4 * len(passed)
+    is_mixed = any(comp.lane_bits == 64 for comp in rest)
+    return [list(narrow.values()), rest] if pays and is_mixed else [comps]
 
 
 def _is_costly(node: Node) -> bool:

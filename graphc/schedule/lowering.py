@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from graphc import ir
-from graphc.ir import Kind, Node
+from graphc.ir import Kind, Node, costs
 from graphc.loops import checker, program
 from graphc.loops.memory import plan_pointers, plan_temporaries
 from graphc.loops.program import FIRST, ROWS, Access, Buffer, Function, Item, Repeat, Space
@@ -21,6 +21,7 @@ from graphc.schedule.computations import PLACE, Computation, Computations, own_c
 from graphc.schedule.in_place import InPlace, kept_outputs
 from graphc.schedule.machines import Machine
 from graphc.schedule.regions import Region
+from graphc.schedule.rematerialisation import rematerialise
 from graphc.schedule.stages.context import KernelContext
 from graphc.schedule.stages.kernels import build_kernel
 from graphc.simplify import prepare
@@ -48,6 +49,7 @@ def lower(
         row_by_row=row_by_row(block.groups, buffers),
         pointers=plan_pointers(order, len(buffers.arrays)),
         histories=buffers.histories,
+        decisions=costs.decisions(),
         shares_stages=budget.is_shared,
     )
     if ir.is_checking():
@@ -72,17 +74,22 @@ class _Block:
         in_place = InPlace(self.found.comps, self.outputs, self.kept)
         self.comps, self.homes = in_place.comps, in_place.homes
         self.buffers.share(self.homes)
-        self.edges = fusion.find_edges(self.comps)
+        self.dependences = fusion.find_edges(self.comps)
         large = set(filter(self.machine.is_isolated, self.comps))
         if self.machine.tiling:
-            fusion.choose_rows(self.comps, self.edges)
+            fusion.choose_rows(self.comps, self.dependences)
             for comp in large:
                 comp.row = self.machine.isolated_row(comp)
         self.isolated = large | {comp for comp in self.comps if comp.node.op.body(comp.node)}
         self._fuse()
 
     def _fuse(self) -> None:
-        self.groups = fusion.kernels(self.comps, self.edges, set(self.outputs), self.isolated)
+        groups = fusion.kernels(self.comps, self.dependences, set(self.outputs), self.isolated)
+        ordered = (other.node for comp in self.comps for other, *_ in comp.after)
+        pinned = {*self.outputs, *self.homes, *ordered}
+        self.groups, self.edges = rematerialise(
+            groups, self.dependences, self.isolated, pinned, self.homes
+        )
 
     def untile(self) -> None:
         """Without rows, only what is isolated keeps its computations out of one kernel."""

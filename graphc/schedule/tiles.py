@@ -5,21 +5,20 @@ scratch arrays have the rows as their last axis, so that lanes run along the bat
 width; arguments and results are then transposed on their way in and out.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from graphc import ir
-from graphc.ir import Kind, Node
+from graphc.ir import Kind, Node, costs
 from graphc.loops.program import FIRST, ROWS, Access, Buffer, RoutineCall, Space
 from graphc.schedule import views
 from graphc.schedule.computations import Computation, root
-from graphc.schedule.machines.machine import TileShape
+from graphc.schedule.machines.machine import VECTOR, TileShape
 from graphc.schedule.views import Element
 from graphc_runtime.dtypes import BOOL, CARRIERS
 from graphc_runtime.sizes import Shape, Size, estimate, product
 
-WIDE_ROW_BYTES = 224  # from here on, a row's own elements fill vectors well
+TRANSPOSED = 1.29  # how much longer work takes with the rows last, for its trips through scratch
 
 
 class Location(NamedTuple):
@@ -74,10 +73,11 @@ class Tiles:
         strides: list[Size] = [0] * len(comp.domain)
         for index, stride in zip(element.at, array_strides, strict=True):
             offset += index.offset * stride
-            if index.axis is not None and index.axis < 0:
-                computed[~index.axis] = index.step * stride
-            elif index.axis is not None:
-                strides[index.axis] += index.step * stride
+            for axis, step in index.terms:
+                if axis < 0:
+                    computed[~axis] = step * stride
+                else:
+                    strides[axis] += step * stride
         if buffer is None and comp.row is not None:
             offset += FIRST * strides[comp.row]
         return Location(buffer or self.outer(root(element.node)), offset, strides, computed)
@@ -118,21 +118,51 @@ def copy_matrix(
     return RoutineCall("copy_matrix", to.buffer.dtype, {**arguments})
 
 
-def puts_rows_last(comps: list[Computation]) -> bool:
-    """Whether lanes should run along the rows, judging by the widths at which most work is done."""
-    logarithm = weight = 0.0
+def can_put_rows_last(comps: list[Computation]) -> bool:
     for comp in comps:
         others = [size for axis, size in enumerate(comp.domain) if axis != comp.row]
         if comp.row is None or not all(isinstance(size, int) for size in others):
             return False
         every = (comp.target, *comp.operands)
-        if comp.kind is Kind.PRODUCT and all(ir.Index(comp.row) in x.at for x in every):
+        if comp.kind is Kind.PRODUCT and all(ir.along(comp.row) in x.at for x in every):
             return False  # a matrix for each row
-        if (others and comp.row != len(comp.domain) - 1) or comp.kind is Kind.PRODUCT:
-            width = max(1, estimate(others[-1])) * comp.written[0].dtype.itemsize
-            logarithm += estimate(comp.work) * math.log(width / WIDE_ROW_BYTES)
-            weight += 1
-    return not weight or logarithm < 0
+    return True
+
+
+def layout_time(
+    comps: list[Computation], rows_last: bool, scratch_bytes: int, tile_bytes: int
+) -> float:
+    """Of a kernel that passes so many bytes through scratch, of which it holds a tile at a time."""
+    time = 2 * costs.moving(scratch_bytes, tile_bytes)
+    for comp in comps:
+        assert comp.row is not None
+        rows, points = estimate(comp.domain[comp.row]), estimate(product(comp.domain))
+        others = [estimate(size) for size in ir.without(comp.domain, [comp.row])]
+        size = max(4, comp.written[0].dtype.itemsize)
+        vectors = points * size / costs.VECTOR_BYTES
+        if comp.kind is not Kind.PRODUCT and (not others or comp.row == len(others)):
+            continue  # its lanes run along the rows either way
+        if rows_last:
+            # A lane for each row leaves fewer tasks, and takes a shifted or picked row apart.
+            picked = sum(_is_strided(x, comp) for x in (comp.target, *comp.reads))
+            time += (
+                vectors * comp.cost * TRANSPOSED * max(1, 2 * VECTOR / max(1, rows))
+                + points * picked
+            )
+        else:
+            last = max(ir.other_axes(len(comp.domain), [comp.row]))
+            has_edges = comp.has_diagonal or any(last in index.axes for index in comp.guards)
+            overhead = costs.RUN_BYTES + costs.EDGE_BYTES * has_edges
+            time += vectors * comp.cost * (1 + overhead / max(1, others[-1] * size))
+    return time
+
+
+def _is_strided(element: Element, comp: Computation) -> bool:
+    """Whether lanes along the rows would take it one by one, where those along a row would not."""
+    if not element.at or element.at[-1].is_computed or element.axes <= {comp.row}:
+        return False
+    is_shifted = comp.row in element.axes and _row_place(element, comp) is None
+    return is_shifted or any(index.is_computed for index in element.at)
 
 
 def wants_staging(element: Element, comp: Computation, widest: int) -> bool:
@@ -144,7 +174,7 @@ def wants_staging(element: Element, comp: Computation, widest: int) -> bool:
     masks_floats = comp.node.dtype.kind == "f" and any(x.node.dtype.kind == "f" for x in comp.reads)
     is_worth_it = masks_floats if node.dtype == BOOL else node.dtype not in CARRIERS
     # To pick a few elements of a long row does not repay copying it.
-    picks_few = any(index.axis is not None and index.axis < 0 for index in element.at) and (
+    picks_few = any(index.is_computed for index in element.at) and (
         ir.SPARSE * estimate(product(comp.domain)) <= ir.element_count(node)
     )
     return is_narrow and is_worth_it and not picks_few and _row_axis(element, comp) == 0
@@ -153,7 +183,7 @@ def wants_staging(element: Element, comp: Computation, widest: int) -> bool:
 def _row_axis(element: Element, comp: Computation) -> int | None:
     if comp.row is None or element.spans(comp.row, comp.domain) is None:
         return None
-    return element.at.index(ir.Index(comp.row))
+    return element.at.index(ir.along(comp.row))
 
 
 def _row_place(element: Element, comp: Computation) -> Size | None:

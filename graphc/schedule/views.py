@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.ir import Index, Node
-from graphc_runtime.sizes import Shape, Size, product
+from graphc_runtime.sizes import Shape, Size, estimate, product
 
-ZERO = Index(None, 0)
+ZERO = Index()
+RARE = 12  # from this length on, most vectors are off a diagonal
 
 
 class Element(NamedTuple):
@@ -20,18 +21,31 @@ class Element(NamedTuple):
     def of(self, node: Node) -> "Element":
         return Element(node, self.at, self.guards)
 
+    @property
+    def axes(self) -> set[int]:
+        """Those of the nest along which it changes."""
+        return {axis for index in self.at for axis in index.axes}
+
+    @property
+    def own_guards(self) -> list[tuple[Index, Size]]:
+        """Those that keep a read of it inside its array, and vary only where it does."""
+        own = [guard for guard in self.guards if self.axes.issuperset(guard[0].axes)]
+        others = {axis for guard in self.guards if guard not in own for axis in guard[0].axes}
+        sizes = zip(self.at, self.node.shape, strict=True)
+        return own + [(index, n) for index, n in sizes if not others.isdisjoint(index.axes)]
+
     def spans(self, axis: int, domain: Shape) -> Size | None:
         """If the loop's `axis` runs over one whole axis of the node, how many elements the axes
         before that one have. A reshape that keeps the axis keeps this number."""
         for place, index in enumerate(self.at):
-            if index == (axis, 1, 0) and self.node.shape[place] == domain[axis]:
+            if index == ir.along(axis) and self.node.shape[place] == domain[axis]:
                 return product(self.node.shape[:place])
         return None
 
 
 def each(node: Node) -> Element:
     """The node's element in a loop nest of its own shape."""
-    return Element(node, tuple(Index(axis) for axis in range(node.ndim)))
+    return Element(node, tuple(map(ir.along, range(node.ndim))))
 
 
 def is_view(node: Node) -> bool:
@@ -42,9 +56,29 @@ def through(element: Element) -> Element:
     """The element of a view's operand that this element of the view is."""
     node, at, guards = element
     (operand,), at = node.operands, node.op.operand_index(node, at)
-    if node.op is ir.PAD:
-        guards = (*guards, (at[node.params.axis], operand.shape[node.params.axis]))
-    return Element(operand, at, guards)
+    own = ((at[axis], operand.shape[axis]) for axis in node.op.guarded_axes(node))
+    return Element(operand, at, (*guards, *own))
+
+
+def diagonal(element: Element, stored: Container[Node], domain: Shape) -> Index | None:
+    """If it is a mask that is true only where two long axes of the nest agree, as that of a basis
+    is, the index that is zero just there."""
+    if element.node.op is not ir.EQUAL or element.node in stored:
+        return None
+    sides: list[Index] = []
+    for side in map(element.of, element.node.operands):
+        while (
+            side.node not in stored
+            and is_view(side.node)
+            and not side.node.op.guarded_axes(side.node)
+        ):
+            side = through(side)
+        sides += side.at if side.node.op is ir.IOTA else ()
+    index = sides[0].plus(sides[1].moved(-1)) if len(sides) == 2 else Index()
+    is_rare = len(index.terms) == 2 and all(
+        abs(step) == 1 and estimate(domain[a]) >= RARE for a, step in index.terms
+    )
+    return index if is_rare else None
 
 
 def in_memory(element: Element, stored: Container[Node]) -> Element:

@@ -3,10 +3,12 @@
 from graphc.simplify.inlining import Inlining, inline_calls
 from graphc.simplify.outlining import TracedCall, outline
 from graphc.simplify.pipeline import compute, finish, prepare, prune
+from graphc.simplify.shifted_slices import as_windows
 
 __all__ = [
     "Inlining",
     "TracedCall",
+    "as_windows",
     "compute",
     "finish",
     "inline_calls",

@@ -31,11 +31,29 @@ def legalised(node: Node) -> Node | None:
         return legal
     if node.op is ir.SLICE and is_long_concatenation(operands[0]):
         return _from_parts(node)
+    if node.op is ir.RESHAPE and operands[0].op.is_view(operands[0]):
+        return ir.as_split(node)  # a view too, where a reshape would need its operand stored
+    if node.op is ir.SUM:
+        return _on_diagonal(node)
     if node.op is ir.CONCATENATE:
         return _with_borders(node)
     if node.op is ir.COMBINATION and all(map(_is_narrowed_scatter, operands)):
         return ir.cast(node.op.apply([x.operands[0] for x in operands], node.params), node.dtype)
     return _side_by_side(node)
+
+
+def _on_diagonal(total: Node) -> Node | None:
+    """The sum over j of x[j] where i is j, as a basis gives it, is x[i]."""
+    (weight, terms), summed = ir.split_weight(total.operands[0]), total.params.axes
+    if terms.op is not ir.SELECT or not ir.is_zero(terms.operands[2]):
+        return None
+    pair, (x, axes) = ir.identity_axes(terms.operands[0]), ir.unbroadcast(terms.operands[1])
+    for i, j in (pair, pair[::-1]) if pair else ():
+        if summed == (j,) and i not in axes:
+            kept = ir.other_axes(terms.ndim, summed)
+            entry = ir.align(x, [i if axis == j else axis for axis in axes], kept, total.shape)
+            return ir.ADD(entry if weight == 1 else ir.times(weight, entry), ir.zeros_like(total))
+    return None
 
 
 def _with_borders(node: Node) -> Node | None:
@@ -125,6 +143,33 @@ def _disjoint_intervals(terms: Sequence[Node], axis: int) -> list[Interval]:
 def _is_narrowed_scatter(node: Node) -> bool:
     inner = node.operands[0] if node.op is ir.CAST else node
     return inner is not node and inner.op is ir.SCATTER_ADD and inner.dtype == FLOAT64
+
+
+def sum_before_contracting(outputs: list[Node]) -> list[Node]:
+    """A derivative's contraction that is only summed, over axes that one operand alone has."""
+    order = ir.topological(outputs)
+    uses = Counter([*outputs, *(operand for node in order for operand in node.operands)])
+
+    def summed(node: Node, new: Node, _: ir.Current) -> Node | None:
+        if node.op is not ir.SUM or new.op is not ir.SUM:
+            return None
+        old, (weight, x) = node.operands[0], ir.split_weight(new.operands[0])
+        is_alone = uses[old] == uses[ir.split_weight(old)[1]] == 1
+        if x.op is not ir.CONTRACTION or not (x.params.factors and is_alone):
+            return None
+        left, right, result, factors = x.params
+        lost = {result[axis] for axis in new.params.axes} & (set(left) ^ set(right))
+        pairs = zip(x.operands, (left, right), strict=True)
+        a, b = (ir.SUM(y, (own.index(i) for i in lost if i in own)) for y, own in pairs)
+        left, right, kept = ([i for i in own if i not in lost] for own in (left, right, result))
+        rest = (kept.index(result[axis]) for axis in new.params.axes if result[axis] in kept)
+        return (
+            ir.times(weight, ir.SUM(ir.contract(a, left, b, right, kept, factors), rest))
+            if lost
+            else None
+        )
+
+    return ir.rewrite_in_order(order, outputs, summed)
 
 
 def group_accumulations(outputs: list[Node]) -> list[Node]:

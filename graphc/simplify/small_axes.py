@@ -1,54 +1,104 @@
-"""Which small axes to unroll, within a budget on statements.
+"""Which small axes to unroll.
 
 Axes that operations tie to one another form a family, which is unrolled whole or not at all.
-Unrolling pays where an axis is too short to fill a vector, or where the graph picks it apart:
-slices and the zeros of a basis then cost nothing.
+Unrolling may pay where an axis is too short to fill a vector, or where the graph picks it apart:
+slices and the zeros of a basis then cost nothing. Families that meet in a node form a region, and
+the cost model weighs each region by itself, unrolled against rolled.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from graphc import ir
-from graphc.ir import Axes, Node
+from graphc.ir import Axes, Node, costs
 from graphc.simplify.union_find import UnionFind
 from graphc.simplify.unroll import unroll
-from graphc_runtime.dtypes import BOOL
+from graphc_runtime.dtypes import BOOL, Data
 from graphc_runtime.sizes import estimate
 
-SHORT = 4  # a shorter axis is always unrolled; one of this size, if the graph has a longer one
-LONGEST = 32  # that is unrolled if the graph picks it apart
-CALL_STATEMENTS = 12  # what a call of a template, or a loop nest, counts for
-STATEMENTS = 2500  # what may remain after folding: this bounds the C compiler's time
-ATTEMPT = 30_000  # what may be built before folding: this bounds our own
+SHORT = 4  # a shorter axis is always tried; one of this size, if the graph has a longer one
+LONGEST = 32  # that is tried if the graph picks it apart
+ATTEMPT = 30_000  # the nodes that a trial may build before they fold: this bounds our own time
 
 Axis = tuple[Node, int]
 
 
+@dataclass
+class _Region:
+    nodes: list[Node] = field(default_factory=list)
+    limits: list[int] = field(default_factory=list)  # on its families' sizes; the last is on trial
+    tried: dict[str, tuple[int, costs.Estimate]] = field(default_factory=dict)
+
+    def accepts(self, unrolled: list[Node]) -> bool:
+        """Whether the trial has beaten staying rolled. If not, the next limit is due."""
+        found, limit = costs.of_nodes(unrolled), self.limits[-1]
+        self.tried[f"unroll axes of up to {limit}"] = limit, found
+        if found.price >= self.tried["stay rolled"][1].price:
+            self.limits.pop()
+        return self.limits[-1] == limit
+
+
 def unroll_small_axes(outputs: Sequence[Node], is_loop_body: bool) -> list[Node]:
-    """The same values, with as many families unrolled as fit. Axes of size one always go."""
+    """The same values, with those families unrolled for which it pays, and no axes of size one."""
     order = ir.topological(outputs)
-    limits = _family_sizes(order, is_loop_body)
-    budget = max(STATEMENTS, _statements(order))
+    sizes = _family_sizes(order, is_loop_body)
     # Pieces of these would only be put together again, and the whole array copied at every step.
     changed = ir.changed_arrays(order)
     whole = ir.views_of(order, changed).keys() - ir.read_directly(order, outputs) if changed else ()
-    for limit in sorted({1, *limits.values()}, reverse=True):
-        axes = {
-            node: tuple(
-                axis
-                for axis, size in enumerate(node.shape)
-                if not node.members
-                and node not in whole
-                and (size == 1 or limits.get((node, axis), math.inf) <= limit)
-            )
-            for node in order
-        }
-        carried = _pieces(list(outputs), axes) if is_loop_body else 0  # none of which folds away
-        if limit == 1 or (_pieces(order, axes) <= ATTEMPT and 3 * carried <= budget):
-            unrolled = unroll(order, outputs, axes)
-            if limit == 1 or _statements(ir.topological(unrolled)) <= budget:
+    regions = _regions(order, sizes)
+
+    def axes_of(node: Node, limit: int) -> Axes:
+        lengths = () if node.members or node in whole else enumerate(node.shape)
+        return tuple(a for a, n in lengths if n == 1 or sizes.get((node, a), math.inf) <= limit)
+
+    for region in regions:
+        time, statements = costs.of_nodes(region.nodes)
+        region.tried["stay rolled"] = 1, costs.Estimate(time + costs.NEST, statements)
+        # What a step hands on does not fold away.
+        carried = [x for x in set(outputs).intersection(region.nodes) if is_loop_body]
+        while (limit := region.limits[-1]) > 1:
+            own = {x: axes_of(x, limit) for y in region.nodes for x in (y, *y.operands)}
+            if (
+                _pieces(region.nodes, own) <= ATTEMPT
+                and 3 * _pieces(carried, own) <= costs.STATEMENTS
+            ):
                 break
+            region.limits.pop()
+    while True:
+        limits = {node: region.limits[-1] for region in regions for node in region.nodes}
+        unrolled, sources = unroll(order, outputs, {x: axes_of(x, limits.get(x, 1)) for x in order})
+        made = defaultdict(list)
+        for node in ir.topological(unrolled) if regions else ():
+            made[sources.get(node, node)].append(node)
+        on_trial = (region for region in regions if region.limits[-1] > 1)
+        if all([x.accepts([new for old in x.nodes for new in made[old]]) for x in on_trial]):  # noqa: C419
+            break
+    for region in regions:
+        costs.cheapest(
+            f"Short axes around {max(region.nodes, key=ir.element_count).type}", region.tried
+        )
     return unrolled
+
+
+def _regions(order: list[Node], sizes: dict[Axis, int]) -> list[_Region]:
+    """Each has the nodes that have an axis of its families, and those that read them."""
+    own = {node for node, _ in sizes}
+    joined, regions = UnionFind(), defaultdict[Hashable, _Region](_Region)
+    touched = [node for node in order if node in own or not own.isdisjoint(node.operands)]
+    for node in touched:
+        for x in own.intersection(node.operands):
+            joined.join(x, node)
+    for node in touched:
+        regions[joined.find(node)].nodes.append(node)
+    for region in regions.values():
+        region.limits = sorted(
+            {1, *(sizes.get((x, a), 1) for x in region.nodes for a in range(x.ndim))}
+        )
+    return list(regions.values())
 
 
 def _family_sizes(order: list[Node], is_loop_body: bool) -> dict[Axis, int]:
@@ -80,7 +130,7 @@ def _family_sizes(order: list[Node], is_loop_body: bool) -> dict[Axis, int]:
     routines = (node for node in order if node.op.kind is ir.Kind.ROUTINE)
     blocks = (x for node in routines for x in (*node.operands, *ir.results(node)))
     worthwhile -= {families.find((x, axis)) for x in blocks for axis in range(x.ndim)}
-    worthwhile -= set(map(families.find, _grid_axes(order)))
+    worthwhile -= set(map(families.find, (*_grid_axes(order), *_convolved_axes(order))))
     return {x: longest[families.find(x)] for x in sizes if families.find(x) in worthwhile}
 
 
@@ -96,8 +146,15 @@ def _ties(node: Node) -> Iterator[list[Axis]]:
 def _picked_apart(node: Node) -> list[Axis]:
     if isinstance(node.op, ir.Layout) and isinstance(node.op, ir.AlongAxis):
         return [(x, node.params.axis) for x in (node, *node.operands)]
+    if node.op is ir.CONTRACTION:
+        sparse = (x for x in node.operands if x.op is ir.CONSTANT and _is_sparse(x.params.data))
+        return [(x, axis) for x in sparse for axis in range(x.ndim)]
     is_mask = node.op is ir.IOTA or (node.op is ir.CONSTANT and node.dtype == BOOL)
     return [(node, axis) for axis in range(node.ndim)] if is_mask else []
+
+
+def _is_sparse(data: Data) -> bool:
+    return bool(2 * np.count_nonzero(data) < data.size)
 
 
 def _grid_axes(order: list[Node]) -> list[Axis]:
@@ -109,6 +166,15 @@ def _grid_axes(order: list[Node]) -> list[Axis]:
             part, whole = sorted(estimate(x.shape[axis]) for x in (node, *node.operands))
             shifted += [(node, axis)] * (part > 2 * SHORT and whole - part <= SHORT)
     return shifted if len({axis - node.ndim for node, axis in shifted}) > 1 else []
+
+
+def _convolved_axes(order: list[Node]) -> list[Axis]:
+    """Those of windows that a product or an overlap-add takes whole."""
+    takers = (node for node in order if node.op is ir.CONTRACTION or node.op is ir.OVERLAP_ADD)
+    patches = (
+        x for y in takers for x in y.operands if ir.OVERLAP_ADD is y.op or x.op is ir.WINDOWS
+    )
+    return [(x, axis) for x in patches for axis in range(x.ndim)]
 
 
 def _pieces(order: list[Node], axes: dict[Node, Axes]) -> int:
@@ -123,17 +189,4 @@ def _pieces(order: list[Node], axes: dict[Node, Axes]) -> int:
         else:
             sizes = [node.shape[axis] for axis in axes[node]]
         total += math.prod(size for size in sizes if isinstance(size, int))
-    return total
-
-
-def _statements(order: list[Node]) -> int:
-    """About how much C the nodes come to."""
-    total = 0
-    for node in order:
-        if isinstance(node.op, ir.Elementwise):
-            total += min(node.op.cost, CALL_STATEMENTS) * max(1, len(node.operands) - 1)
-        elif node.op.kind is ir.Kind.COPY:
-            total += len(node.operands)
-        elif node.operands and not isinstance(node.op, ir.Layout):
-            total += CALL_STATEMENTS
     return total

@@ -14,19 +14,29 @@ from graphc.ir import Axes, Grid, Node
 from graphc_runtime.sizes import Shape
 
 
-def unroll(order: list[Node], outputs: Sequence[Node], axes: dict[Node, Axes]) -> list[Node]:
-    """The outputs, computed with the given axes of each node unrolled."""
+def unroll(
+    order: list[Node], outputs: Sequence[Node], axes: dict[Node, Axes]
+) -> tuple[list[Node], dict[Node, Node]]:
+    """The outputs, computed with the given axes of each node unrolled; and for each new node, the
+    old one that it was first made for."""
     grids: dict[Node, Grid] = {}
+    sources: dict[Node, Node] = {}
+    wholes, wanted = {}, set(outputs)
     for node in order:
-        operands = [grids[operand] for operand in node.operands]
-        if axes[node] or any(operand.axes for operand in operands):
-            grid = node.op.unroll(node, operands, axes[node]) or _passed(node, operands, axes[node])
-        else:
-            grid = _passed(node, operands, ())
-        grids[node] = _split(grid, axes[node], node.shape)
+        with ir.recording() as made:
+            grids[node] = _unrolled(node, [grids[x] for x in node.operands], axes[node])
+            if node in wanted:
+                wholes[node] = _whole(grids[node])
         for piece in grids[node].pieces.ravel():
             ir.inherit_origin(piece, node)
-    return [_whole(grids[output]) for output in outputs]
+        sources |= {x: node for x in made if x not in sources}
+    return [wholes[output] for output in outputs], sources
+
+
+def _unrolled(node: Node, operands: list[Grid], axes: Axes) -> Grid:
+    is_touched = axes or any(operand.axes for operand in operands)
+    grid = node.op.unroll(node, operands, axes) if is_touched else None
+    return _split(grid or _passed(node, operands, axes), axes, node.shape)
 
 
 def _passed(node: Node, operands: list[Grid], axes: Axes) -> Grid:

@@ -7,6 +7,8 @@
     if (i < (stop)) { const int lanes = (int)((stop) - i); __VA_ARGS__ } \
 }
 
+#define UNROLL _Pragma("GCC unroll 16")
+
 /* For arrays that are padded to whole vectors. */
 #define FOR_PADDED_VECTORS(i, start, stop, width, ...) \
     for (int64_t i = start; i < (stop); i += width) { \
@@ -22,6 +24,11 @@
         const int lanes = (int)least(width, (stop) - i), at_edge = 1; \
         if (lanes > 0) __VA_ARGS__ \
     }
+
+/* The same for padded arrays, where all lanes are at an edge or none is. */
+#define FOR_PADDED_INNER_VECTORS(i, start, stop, width, inside, ...) \
+    if (inside) { const int at_edge = 0; FOR_PADDED_VECTORS(i, start, stop, width, __VA_ARGS__) } \
+    else { const int at_edge = 1; FOR_PADDED_VECTORS(i, start, stop, width, __VA_ARGS__) }
 
 INLINE int fits(int64_t position, int lanes, int64_t length) {
     return position >= 0 && position + lanes <= length;

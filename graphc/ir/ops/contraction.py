@@ -186,11 +186,15 @@ class Contraction(Primitive):
             return contract(a, left, b, right, result, factors if is_masked else ())
 
         def piece(at: Axes) -> Node:
-            terms = []
+            terms, nulls = [], []
             for inner in itertools.product(*(range(sizes[label]) for label in summed)):
                 index = dict(zip((*kept, *summed), (*at, *inner), strict=True))
                 places = (tuple(index[label] for label in labels) for labels in unrolled)
-                terms.append(term(*(x.pieces[p] for x, p in zip(operands, places, strict=True))))
+                pair = [x.pieces[p] for x, p in zip(operands, places, strict=True)]
+                is_null = any(map(is_zero, pair))
+                terms.append(zero if is_null else term(*pair))
+                nulls.append(term(*pair) if is_null else zero)
+            terms += _shared_sums(nulls)
             is_real = node.dtype.kind == "f"
             return combine([(1.0, x) for x in terms]) if is_real else joined(ADD, terms)
 
@@ -281,6 +285,15 @@ def _product(a: Data, b: Data, masked: list[int]) -> Data:
         is_live = functools.reduce(np.logical_and, (factors[side] != 0 for side in masked))
         matrices[matrix, row] = np.where(is_live, factors[0] * factors[1], 0).sum(axis=0)
     return matrices
+
+
+def _shared_sums(terms: list[Node]) -> list[Node]:
+    """A few nodes that add up to terms with a zero factor, which count only if the other is not
+    finite. They are sums over aligned runs, so all entries of a result use the same ones."""
+    if len(terms) > 1:
+        parts = [*_shared_sums(terms[: len(terms) // 2]), *_shared_sums(terms[len(terms) // 2 :])]
+        return parts if any(map(is_zero, terms)) else [ADD(*parts)]
+    return [x for x in terms if not is_zero(x)]
 
 
 def _would_fold_to_nan(node: Node) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from graphc.ir.grids import Grid, tabulated
 from graphc.ir.node import Labels, MaybeNodes, Node, Operands, Primitive, Sizes
-from graphc.ir.ops.layout import BROADCAST, broadcast
+from graphc.ir.ops.layout import BROADCAST, TRANSPOSE, broadcast
 from graphc.ir.ops.leaves import is_zero, uniform_value, zeros_like
 from graphc.ir.ops.masks import mask_of
 from graphc.ir.ops.reductions import ANY
@@ -63,7 +63,9 @@ class Symmetric(Hint):
         return tabulated(node.shape, axes, lambda at: x.pieces[min(at, tuple(at[i] for i in swap))])
 
     def legalise(self, node: Node) -> Node | None:
-        return node.operands[0]
+        """Of the two ways round, the one that needs no transposing."""
+        (x,) = node.operands
+        return x.operands[0] if x.op is TRANSPOSE and x.params.axes == node.params.axes else x
 
 
 class WithTrace(Hint):

@@ -15,10 +15,10 @@ from graphc.ir.grids import Grid, tabulated
 from graphc.ir.node import Kind, Labels, MaybeNodes, Node, Operands, Primitive, Sizes
 from graphc.ir.ops.arithmetic import ADD, COMBINATION, joined
 from graphc.ir.ops.elementwise import CAST, LESS, OR, Elementwise, cast
-from graphc.ir.ops.layout import broadcast, restrict, unbroadcast, varying_axes
+from graphc.ir.ops.layout import broadcast, is_repeated, restrict, unbroadcast, varying_axes
 from graphc.ir.ops.leaves import IOTA, full, full_like, is_zero, uniform_value, zeros_like
 from graphc.ir.ops.slicing import PAD, pad, pick, stack
-from graphc.ir.types import Axes, Type, renumbered, without
+from graphc.ir.types import Axes, Type, other_axes, renumbered, without
 from graphc_runtime.dtypes import BOOL, CARRIERS, FLOAT32, FLOAT64, INT32, INT64, Data
 from graphc_runtime.errors import user_line
 from graphc_runtime.signature import Assumption, CheckSite, index_error
@@ -109,7 +109,7 @@ class Gather(Indexing):
             return gather(x, indices[1:], shared + 1) if is_whole_axis else None
         if shared and not set(range(shared)) & set(varying_axes([x])):
             return gather(restrict(x, range(shared, x.ndim)), indices, 0)
-        return None
+        return _on_one_copy(node, shared + len(indices))
 
     def evaluate(self, node: Node, values: list[Data], sizes: Sizes) -> Any:
         return values[0][_numpy_index(values[1:], node.params.shared)]
@@ -143,6 +143,9 @@ class ScatterAdd(Indexing):
         (values, *indices), (shape, shared) = operands, params
         assert values.shape == indices[0].shape + shape[shared + len(indices) :]
         return values.dtype, shape
+
+    def simplify(self, node: Node) -> Node | None:
+        return _on_one_copy(node, node.operands[1].ndim)
 
     def evaluate(self, node: Node, values: list[Data], sizes: Sizes) -> Any:
         wide = np.float64 if node.dtype.kind == "f" else node.dtype
@@ -227,6 +230,18 @@ def entry(x: Node, axis: int, index: int) -> Node:
     if 0 <= index - start < inner.shape[axis]:
         return pick(inner, axis, index - start)
     return full(0, x.dtype, without(x.shape, [axis]))
+
+
+def _on_one_copy(node: Node, rest: int) -> Node | None:
+    """If the first operand is repeated along some of its axes from `rest` on, so is the result."""
+    (x, *indices), params = node.operands, node.params
+    lost = [axis for axis in range(rest, x.ndim) if is_repeated(x, axis)]
+    if not lost or not all(isinstance(size, int) and size > 0 for size in x.shape[rest:]):
+        return None
+    own = [axis + node.ndim - x.ndim for axis in lost]
+    params = params._replace(shape=without(node.shape, own)) if node.op is SCATTER_ADD else params
+    core = node.op.apply([restrict(x, other_axes(x.ndim, lost)), *indices], params)
+    return broadcast(core, node.shape, other_axes(node.ndim, own))
 
 
 def _is_fixed_pad(x: Node, axis: int) -> bool:

@@ -172,7 +172,7 @@ class Reshape(Layout):
 
     def operand_index(self, node: Node, at: tuple[Index, ...]) -> tuple[Index, ...]:
         long = (at[axis] for axis in _long_axes(node.shape))
-        return tuple(Index(None, 0) if n == 1 else next(long) for n in node.operands[0].shape)
+        return tuple(Index() if n == 1 else next(long) for n in node.operands[0].shape)
 
 
 BROADCAST = Broadcast("broadcast")

@@ -135,6 +135,9 @@ class Pad(AlongAxis, Layout):
     def operand_index(self, node: Node, at: tuple[Index, ...]) -> tuple[Index, ...]:
         return _moved(at, node.params.axis, -node.params.start, 1)
 
+    def guarded_axes(self, node: Node) -> Axes:
+        return (node.params.axis,)
+
 
 class Concatenate(AlongAxis, Layout):
     class Params(NamedTuple):
@@ -250,5 +253,4 @@ def _always_fits(node: Node) -> bool:
 
 
 def _moved(at: tuple[Index, ...], axis: int, start: Size, step: int) -> tuple[Index, ...]:
-    index = Index(at[axis].axis, at[axis].step * step, start + at[axis].offset * step)
-    return (*at[:axis], index, *at[axis + 1 :])
+    return (*at[:axis], at[axis].moved(step, start), *at[axis + 1 :])

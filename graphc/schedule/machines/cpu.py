@@ -154,7 +154,11 @@ def _rows_for_products(products: list[Computation]) -> int:
     """Enough rows to spread the loading of a weight over. Where each row brings many vectors to
     it, such as one for each derivative, fewer will do."""
     heaviest = max(products, key=lambda comp: estimate(comp.work))
-    *others, _, _ = sorted(estimate(n) for a, n in enumerate(heaviest.domain) if a != heaviest.row)
+    arrays = heaviest.target, *heaviest.operands[:2]
+    weight = next((x for x in arrays if heaviest.row not in x.axes), heaviest.target)
+    others = [
+        estimate(n) for a, n in enumerate(heaviest.domain) if a not in (heaviest.row, *weight.axes)
+    ]
     if sides(heaviest)[0] >= BLAS_SIDE:
         return 96
     sharing = Counter(x.node for comp in products if comp.terms == 1 for x in comp.operands)

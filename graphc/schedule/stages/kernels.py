@@ -3,7 +3,8 @@
 import itertools
 from collections import Counter
 
-from graphc.ir import Kind, Node
+from graphc import ir
+from graphc.ir import Kind, Node, costs
 from graphc.loops.memory import plan_kernel
 from graphc.loops.program import Kernel, Stage
 from graphc.schedule import fusion
@@ -14,7 +15,7 @@ from graphc.schedule.stages.context import KernelBuilder, KernelContext
 from graphc.schedule.stages.nests import nest
 from graphc.schedule.stages.products import products
 from graphc.schedule.stages.routines import lane_routine, routine_kernel
-from graphc.schedule.tiles import Tiles, puts_rows_last, wants_staging
+from graphc.schedule.tiles import Tiles, can_put_rows_last, layout_time, wants_staging
 from graphc.schedule.views import Element
 from graphc_runtime.dtypes import type_text
 from graphc_runtime.sizes import Size, estimate, product
@@ -87,10 +88,23 @@ def _tile(
         change[start] += _row_bytes(node, rows)
         change[end + 1] -= _row_bytes(node, rows)
     peak = max(itertools.accumulate(change[moment] for moment in sorted(change)), default=0)
-    rows_last = puts_rows_last(comps) and not machine.is_isolated(first)
-    if rows_last:
-        peak += sum(_row_bytes(node, rows) for node in _staged(comps, context))
-    return rows, machine.tile_shape(comps, rows_last, peak), rows_last
+    passing = sum(ir.byte_count([node]) for node in lifetimes)
+
+    def option(rows_last: bool, row_bytes: int) -> tuple[tuple[TileShape, bool], costs.Estimate]:
+        shape = machine.tile_shape(comps, rows_last, row_bytes)
+        time = layout_time(comps, rows_last, passing, row_bytes * shape.length)
+        return (shape, rows_last), costs.Estimate(time)
+
+    if machine.is_isolated(first) or not can_put_rows_last(comps):
+        return rows, machine.tile_shape(comps, False, peak), False
+    staged = sum(_row_bytes(node, rows) for node in _staged(comps, context))
+    options = {
+        "a row in each lane": option(True, peak + staged),
+        "lanes within a row": option(False, peak),
+    }
+    return rows, *costs.cheapest(
+        f"The tile for {max(comps, key=lambda comp: estimate(comp.work)).node.type}", options
+    )
 
 
 def _row_bytes(node: Node, rows: Size) -> int:

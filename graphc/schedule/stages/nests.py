@@ -4,9 +4,7 @@ Sums stay about as accurate as pairwise ones: no accumulator takes more than `RU
 before it is added to another by a compensated sum.
 """
 
-import functools
 import math
-from collections import Counter
 
 from graphc import ir
 from graphc.ir import Kind
@@ -33,41 +31,35 @@ from graphc.loops.program import (
 from graphc.schedule.computations import Computation
 from graphc.schedule.machines.machine import NestFacts
 from graphc.schedule.stages.context import KernelBuilder, fill, over_buffers, scratch_like
+from graphc.schedule.stages.loop_order import LoopOrder, choose_order, sets_flags
 from graphc.schedule.stages.skipping import skipping
 from graphc.schedule.stages.values import Values, loop_variable
 from graphc.schedule.views import Element, each
 
 RUN = 64
-STRIDED = 6  # what a strided access costs, in vector operations
 
 
 def nest(comps: list[Computation], builder: KernelBuilder, description: str) -> list[Stage]:
-    return _Nest(comps, builder).stages(description)
+    return _Nest(choose_order(comps, builder), builder).stages(description)
 
 
 class _Nest:
-    def __init__(self, comps: list[Computation], builder: KernelBuilder) -> None:
-        self.comps, self.builder, self.tiles = comps, builder, builder.tiles
-        self.own = {comp.node for comp in comps}
-        self.first = first = comps[0]
-        self.lane_bits = max(comp.lane_bits for comp in comps)
-        self.scanned = first.node.params.axis if first.kind is Kind.RECURRENCE else None
-        axes = [axis for axis in range(len(first.domain)) if axis != self.scanned]
-        # Threads may add to one number together, but not set one boolean.
-        racing = filter(_sets_flags, comps) if builder.context.machine.has_atomics else ()
-        self.serial = {axis for comp in racing for axis in comp.summed_axes}
-        free = [axis for axis in reversed(axes) if axis not in self.serial]
-        self.lane = min(free, key=self._cost_of_lanes, default=None)
-        self.outer = [axis for axis in axes if axis != self.lane]
-        inner = self.lane if self.scanned is None else self.scanned
-        self.values = Values(first, self.lane, inner, builder)
+    def __init__(self, order: LoopOrder, builder: KernelBuilder) -> None:
+        self.order, self.builder, self.tiles = order, builder, builder.tiles
+        self.comps, self.lane, self.inner = order.comps, order.lane, order.inner
+        self.first = first = order.comps[0]
+        self.outer = [a for a in range(len(first.domain)) if a not in (self.lane, self.inner)]
+        self.values = Values(
+            first, self.lane, self.lane if self.inner is None else self.inner, builder
+        )
         self.sharing = builder.context.machine.lanes(self._facts(), builder.kernel.threads)
-        self.is_blocked = any(map(self._needs_blocks, comps))
+        self.is_blocked = any(map(self._needs_blocks, self.comps))
         self.before: list[Statement] = []  # the whole nest
         self.after: list[Statement] = []
         self.start: list[Statement] = []  # each run of the lanes' loop
         self.joined: list[Statement] = []
         self.end: list[Statement] = []
+        self.past_inner: list[Statement] = []  # each run of the loop inside that one
         self.copies: list[Computation] = []  # of totals that were formed in scratch
 
     def stages(self, description: str) -> list[Stage]:
@@ -83,39 +75,21 @@ class _Nest:
             builders[comp.kind](comp)
         loops = [*self.values.first, *self._loops()]
         body = [*self.before, *skipping(loops, self.comps, self.values, self.builder), *self.after]
-        stage = Stage(description, body, self.lane_bits, self.sharing.width, self.sharing.group)
+        stage = Stage(
+            description, body, self.order.lane_bits, self.sharing.width, self.sharing.group
+        )
         copies = (nest([copy], self.builder, "Store the total") for copy in self.copies)
         return [stage, *(stage for stages in copies for stage in stages)]
-
-    def _cost_of_lanes(self, axis: int) -> float:
-        """The time for each element, if lanes ran along this axis."""
-        operations = sum(comp.cost for comp in self.comps) + STRIDED * self._strided[axis]
-        reductions = sum(s.kind is Kind.REDUCE and axis in s.summed_axes for s in self.comps)
-        length = max(1, self.tiles.longest(self.first, axis))
-        vectors = math.ceil(length / self.builder.context.machine.lane_count(self.lane_bits))
-        return ((operations + 2) * (vectors + 0.25) + 8 * reductions) / length
-
-    @functools.cached_property
-    def _strided(self) -> Counter[int]:
-        """For each axis, how many of the nest's accesses are not contiguous along it."""
-        touched = {x: comp for comp in self.comps for x in comp.reads if x.node not in self.own}
-        touched |= {s.target: s for s in self.comps if s.node in self.builder.needs_memory}
-        return Counter(
-            axis
-            for location in map(self.tiles.locate, touched, touched.values())
-            for axis, stride in enumerate(location.strides)
-            if stride not in ((1,) if location.computed else (0, 1))
-        )
 
     def _facts(self) -> NestFacts:
         # A scatter's additions are atomic wherever a task has several threads.
         summed = {a for comp in self.comps if comp.kind is Kind.REDUCE for a in comp.summed_axes}
-        summed |= self.serial
+        summed |= self.order.serial
         return NestFacts(
             length=1 if self.lane is None else self.tiles.longest(self.first, self.lane),
-            lane_bits=self.lane_bits,
+            lane_bits=self.order.lane_bits,
             cost=sum(comp.cost for comp in self.comps),
-            is_contiguous=self.lane is not None and not self._strided[self.lane],
+            is_contiguous=self.order.is_contiguous,
             independent={
                 a: self.tiles.longest(self.first, a) for a in self.outer if a not in summed
             },
@@ -123,8 +97,8 @@ class _Nest:
 
     def _loops(self) -> list[Statement]:
         body = self.values.body
-        if self.scanned is not None:
-            body = self._scan(body)
+        if self.inner is not None:
+            body = self._with_inner(self.inner, body)
         elif self.lane is None:
             body = _once([*self.values.invariant, *body])
         else:
@@ -132,7 +106,8 @@ class _Nest:
         for axis in reversed(self.outer):
             extent = self.tiles.extent(self.first, axis)
             role = Role.PARALLEL if axis == self.sharing.spread else Role.SERIAL
-            body = [Loop(loop_variable(self.first, axis), 0, (extent,), role, body)]
+            if extent != 1 or role is Role.PARALLEL:
+                body = [Loop(loop_variable(self.first, axis), 0, (extent,), role, body)]
         return body
 
     def _lanes(self, body: list[Statement]) -> list[Statement]:
@@ -154,11 +129,21 @@ class _Nest:
         run = [*self.start, Loop(variable, block, (block + length, extent), role, body), *end]
         return [Loop(block, 0, (extent,), Role.SERIAL, run, length)]
 
-    def _scan(self, body: list[Statement]) -> list[Statement]:
-        axis, _, backward = self.first.node.params
+    def _with_inner(self, axis: int, body: list[Statement]) -> list[Statement]:
         variable, extent = loop_variable(self.first, axis), self.first.domain[axis]
-        loop = Loop(variable, 0, (extent,), Role.SERIAL, body, -1 if backward else 1)
-        return self._lanes([*self.values.invariant, loop])
+        block, turns = own("turns"), self.order.turns
+        loop = Loop(variable, 0, (extent,), Role.SERIAL, body)
+        if self.first.kind is Kind.RECURRENCE:
+            loop = loop._replace(step=-1 if self.first.node.params.backward else 1)
+        elif extent == turns:
+            loop = loop._replace(role=Role.SHORT)
+        else:
+            stops = (
+                (block + turns,) if extent // turns * turns == extent else (block + turns, extent)
+            )
+            loop = Loop(variable, block, stops, Role.SHORT, body)
+        lanes = self._lanes([*self.values.invariant, loop, *self.past_inner])
+        return lanes if loop.start == 0 else [Loop(block, 0, (extent,), Role.SERIAL, lanes, turns)]
 
     def _map(self, comp: Computation) -> None:
         value = self.values.registers[comp.node] = self.values.compute(comp.target)
@@ -193,7 +178,7 @@ class _Nest:
         (value, active, *indices), values = comp.operands, self.values
         location = self.tiles.locate(comp.target, comp)
         access = values.indexed(location, indices) if indices else values.access(location)
-        if _sets_flags(comp):
+        if sets_flags(comp):
             values.body.append(Store(access, values.of(value), values.of(value)))
         elif comp.node.params.adds:
             values.body.append(AddTo(access, values.of(value)))
@@ -208,9 +193,11 @@ class _Nest:
         if is_across:
             value = self._across_lanes(comp, value)
         code = self.end if is_across else self.values.body
+        if is_jammed := not is_across and self.inner in comp.summed_axes:
+            value, code = self._in_register(comp, value), self.past_inner
         additions = self._additions(comp)
-        if is_across and additions == 1 and comp.row not in comp.summed_axes:
-            code.append(Store(self._target(comp)._replace(is_single=True), value))
+        if (is_across or is_jammed) and additions == 1 and comp.row not in comp.summed_axes:
+            code.append(Store(self._target(comp)._replace(is_single=is_across), value))
             return
         total, error = self._totals(comp, additions, is_across)
         access = self._target(comp, total)._replace(is_single=is_across)
@@ -221,6 +208,13 @@ class _Nest:
             old, new = self.values.fresh(value.dtype), self.values.fresh(value.dtype)
             code += [Let(old, Load(access)), Let(new, Operation(join, (old, value)))]
             code.append(Store(access, new))
+
+    def _in_register(self, comp: Computation, value: Local) -> Local:
+        """Accumulate while the innermost loop runs."""
+        reduction, register = _reduction(comp), self.values.fresh(value.dtype)
+        self.values.invariant.append(Let(register, Literal(reduction.start(value.dtype)), True))
+        self.values.body.append(Assign(register, Operation(reduction.join, (register, value))))
+        return register
 
     def _across_lanes(self, comp: Computation, value: Local) -> Local:
         """Accumulate in a register while the lanes' loop runs; give the join of its lanes."""
@@ -266,10 +260,9 @@ class _Nest:
             name = self.builder.context.buffers.name(comp.node)
             buffer = self.tiles.keep_in_scratch(stand_in, comp, f"{name}_total")
             self.builder.context.stored.add(stand_in.node)
-            axes = [index.axis for index in comp.target.at]
             copy = Computation(Kind.COPY, comp.node.shape, each(comp.node), [each(stand_in.node)])
             copy.reads, copy.lane_bits = copy.operands, 8 * comp.node.dtype.itemsize
-            copy.row = None if comp.row is None else axes.index(comp.row)
+            copy.row = None if comp.row is None else comp.target.at.index(ir.along(comp.row))
             self.copies.append(copy)
         self.before.append(fill(buffer, _reduction(comp)))
         return buffer
@@ -284,6 +277,8 @@ class _Nest:
                 length = (
                     (length + self.sharing.run - 1) / self.sharing.run if self.is_blocked else 1
                 )
+            elif axis == self.inner:
+                length = -(-length // self.order.turns) if is_known else length
             count *= length
         return count
 
@@ -300,11 +295,6 @@ def _once(body: list[Statement]) -> list[Statement]:
     return [Loop(own("once"), 0, (1,), Role.ONCE, body)] if body else []
 
 
-def _sets_flags(comp: Computation) -> bool:
-    """Whether it adds booleans, at indices that may repeat."""
-    return comp.kind is Kind.UPDATE and comp.node.params.adds and comp.node.dtype.kind == "b"
-
-
 def _reduction(comp: Computation) -> ir.Reduction:
     return comp.node.op if isinstance(comp.node.op, ir.Reduction) else ir.SUM
 
@@ -314,7 +304,7 @@ def _is_rounded_sum(comp: Computation) -> bool:
 
 
 def _needs_exact_lanes(statement: Statement) -> bool:
-    return bool(program.bounds_of(statement)) or any(
+    return any(bound.along_lanes for bound in program.bounds_of(statement)) or any(
         not access.is_padded and (access.stride != 0 or access.shift is not None)
         for access in program.accesses(statement)
     )

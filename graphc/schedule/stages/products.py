@@ -7,7 +7,7 @@ the adjoint of a weight, lanes run along k. Axes that do not fit these three are
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
 from graphc.ir import other_axes
@@ -24,6 +24,7 @@ from graphc.loops.program import (
     Stage,
     Statement,
 )
+from graphc.schedule import views
 from graphc.schedule.computations import Computation
 from graphc.schedule.machines.cpu import BLAS_SIDE
 from graphc.schedule.machines.machine import VECTOR
@@ -41,6 +42,7 @@ from graphc_runtime.sizes import (
 )
 
 MANY_ROWS = 256  # enough to repay copying a weight into the order that the product reads best
+MOST_TERMS = 16  # each is two pointers in the source
 
 
 class Matrix(NamedTuple):
@@ -80,10 +82,7 @@ def products(comps: list[Computation], builder: KernelBuilder, description: str)
             calls.setdefault(key, (form, copies, []))[2].append(terms)
     body: list[Statement] = []
     for form, copies, outputs in calls.values():
-        code = [*copies, _call(form, outputs, builder)]
-        for variable, extent in reversed(form.loops):
-            code = [Loop(variable, 0, (extent,), Role.SERIAL, code)]
-        body += code
+        body += _within(form.loops, [*copies, _call(form, outputs, builder)])
     return [Stage(description, body)]
 
 
@@ -101,7 +100,7 @@ class _Product:
         self.is_partial = comp.row in comp.summed_axes
         partial = builder.partial(comp).partial if self.is_partial else None
         self.result = self.tiles.locate(comp.target, comp, partial)
-        own = [{index.axis for index in x.at} for x in comp.operands[:2]]
+        own = [x.axes for x in comp.operands[:2]]
         free = [axis for axis in range(comp.node.ndim) if (axis in own[0]) != (axis in own[1])]
         last = next(axis for axis in reversed(free) if self.result.strides[axis] == 1)
         b_side = int(last in own[1])
@@ -109,9 +108,27 @@ class _Product:
         self.a, self.b = locations[1 - b_side :: 2], locations[b_side::2]
         self.masked = sum(2 if side == b_side else 1 for side in comp.masked)
         self.m = self._side([x for x in free if x not in own[b_side]], [*self.a, self.result])
-        self.n = self._side([last], [])
+        columns = [axis for axis in free if axis in own[b_side]]
+        self.n = self._side(columns, [*self.b, self.result], last)
         self.k = self._side(list(comp.summed_axes), locations)
-        self.outer = other_axes(len(comp.domain), (*self.m.axes, *self.n.axes, *self.k.axes))
+        outer = other_axes(len(comp.domain), (*self.m.axes, *self.n.axes, *self.k.axes))
+        self.outer = [axis for axis in outer if not self._take_as_terms(axis)]
+
+    def _take_as_terms(self, axis: int) -> bool:
+        """A short sum around the call goes inside it, where the result stays in registers."""
+        count = self.comp.domain[axis]
+        is_short = isinstance(count, int) and 0 < count * len(self.a) <= MOST_TERMS
+        if axis not in self.comp.summed_axes or axis == self.comp.row or not is_short:
+            return False
+        self.a, self.b = (
+            [
+                x._replace(offset=x.offset + i * x.strides[axis])
+                for x in side
+                for i in range(estimate(count))
+            ]
+            for side in (self.a, self.b)
+        )
+        return True
 
     def calls(self) -> list[tuple[CallShape, list[Statement], list[Term]]]:
         """The calls that add up to the computation, each with the copies that must come before
@@ -137,8 +154,9 @@ class _Product:
             calls.insert(0, (zeros, [], [Term(c, c, c)]))
         return calls
 
-    def _side(self, axes: list[int], locations: list[Location]) -> Side:
-        """The longest of some axes, with those that continue it in all these arrays."""
+    def _side(self, axes: list[int], locations: list[Location], last: int | None = None) -> Side:
+        """The longest run of some axes that continue one another in all these arrays. It may have
+        to end with a `last` one."""
         comp, longest = (self.comp, functools.partial(self.tiles.longest, self.comp))
 
         def continues(outer: int, inner: int) -> bool:
@@ -147,12 +165,14 @@ class _Product:
                 x.strides[outer] == x.strides[inner] * size for x in locations
             )
 
-        run = [max(axes, key=longest)]
-        for axis in (*axes, *reversed(axes)):
-            if axis not in run and continues(run[-1], axis):
-                run.append(axis)
-            elif axis not in run and continues(axis, run[0]):
-                run.insert(0, axis)
+        def run_to(end: int) -> list[int]:
+            run = [end]
+            while more := [axis for axis in axes if axis not in run and continues(axis, run[0])]:
+                run.insert(0, more[0])
+            return run
+
+        runs = map(run_to, axes if last is None else [last])
+        run = max(runs, key=lambda run: math.prod(map(longest, run)))
         extent = product(self.tiles.extent(comp, axis) for axis in run)
         return Side(tuple(run), extent, math.prod(map(longest, run)))
 
@@ -201,39 +221,60 @@ class _PackedProduct(_Product):
     def _room(self, side: Side) -> Size:
         return substitute(side.extent, dict.fromkeys(names(ROWS), self.tiles.length))
 
+    def _is_fixed(self, b: Matrix) -> bool:
+        """Whether it is a weight, or one of several that the loops around the call go through. A
+        task can then copy them all before its first tile."""
+        loops = {name for axis in self.outer for name in names(loop_variable(self.comp, axis))}
+        is_whole = self.comp.row not in (*self.n.axes, *self.k.axes, *self._axes_of(b))
+        return is_whole and self.comp.row is not None and _is_weight(b, loops)
+
     def _is_reused(self, b: Matrix) -> bool:
-        is_fixed = _is_weight(b) and not self.outer and self.comp.row in self.m.axes
-        return is_fixed and estimate(product(self.comp.domain[a] for a in self.m.axes)) >= MANY_ROWS
+        others = (axis for axis in self.outer if axis not in self._axes_of(b))
+        uses = product(self.comp.domain[axis] for axis in (*self.m.axes, *others))
+        return self._is_fixed(b) and estimate(uses) >= MANY_ROWS
+
+    def _axes_of(self, b: Matrix) -> list[int]:
+        """The loops around the call that move it."""
+        moving = names(b.start.offset)
+        return [a for a in self.outer if not moving.isdisjoint(names(loop_variable(self.comp, a)))]
 
     def _needs_copy(self, b: Matrix) -> bool:
         """The product reads whole vectors of `b`, which only scratch has room for."""
         if b.start.buffer.space is Space.SCRATCH:
             return b.column != 1
-        widths = (self.comp.domain[self.n.axes[0]], self._room(self.n))
+        widths = (product(self.comp.domain[axis] for axis in self.n.axes), self._room(self.n))
         is_whole = all(isinstance(width, int) and width % VECTOR == 0 for width in widths)
-        return b.column != 1 or not is_whole or self._is_reused(b)
+        return b.column != 1 or not is_whole or (self._is_reused(b) and not self._axes_of(b))
 
     def _copy(self, b: Matrix, copies: list[Statement]) -> Matrix:
-        source, packed = b.start.buffer, self.builder.packed
+        source, packed, is_fixed = b.start.buffer, self.builder.packed, self._is_fixed(b)
         stride = (self._room(self.n) + VECTOR - 1) // VECTOR * VECTOR
         if isinstance(stride, int) and stride % 128 == 0:
             stride += VECTOR  # or its rows would all compete for a few sets of the cache
-        shape = self.k.extent, self.n.extent
-        is_fixed = _is_weight(b) and not self.outer and self.comp.row in self.m.axes
-        key = (b, shape) if is_fixed else object()
+        shape, loops = (self.k.extent, self.n.extent), self._loops(self._axes_of(b) * is_fixed)
+        room = (*(extent for _, extent in loops), self._room(self.k), stride)
+        start = sum(i * step for (i, _), step in zip(loops, views.strides(room), strict=False))
+        key = (b, shape, loops) if is_fixed else object()
         if key not in packed:
             name = f"{source.name}_{'packed' if b.column == 1 else 'transposed'}"
-            packed[key] = Buffer(name, source.dtype, (self._room(self.k), stride), Space.SCRATCH)
-            copy = copy_matrix(Access(packed[key]), stride, b.start, (b.row, b.column), shape)
-            (self.builder.setup if is_fixed else copies).append(copy)
-        return Matrix(Access(packed[key]), stride, 1)
+            packed[key] = Buffer(name, source.dtype, room, Space.SCRATCH)
+            to = Access(packed[key], start)
+            copy = copy_matrix(to, stride, b.start, (b.row, b.column), shape)
+            (self.builder.setup if is_fixed else copies).extend(_within(loops, [copy]))
+        return Matrix(Access(packed[key], start), stride, 1)
 
 
-def _is_weight(x: Matrix) -> bool:
+def _is_weight(x: Matrix, loops: Container[str] = ()) -> bool:
     """Whether a matrix is the same for every tile, and every step of a loop."""
     return x.start.buffer.space is not Space.SCRATCH and not any(
-        isinstance(name, OwnName) for name in names(x.start.offset)
+        isinstance(name, OwnName) and name not in loops for name in names(x.start.offset)
     )
+
+
+def _within(loops: Sequence[tuple[Polynomial, Size]], code: list[Statement]) -> list[Statement]:
+    for variable, extent in reversed(loops):
+        code = [Loop(variable, 0, (extent,), Role.SERIAL, code)]
+    return code
 
 
 def _call(form: CallShape, outputs: list[list[Term]], builder: KernelBuilder) -> RoutineCall:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from graphc import ir
 from graphc.ir import Index, Node
 from graphc.loops.program import (
@@ -18,6 +20,7 @@ from graphc.loops.program import (
     Operation,
     Position,
     Statement,
+    Usual,
     own,
 )
 from graphc.schedule import views
@@ -25,7 +28,7 @@ from graphc.schedule.computations import Computation, parts
 from graphc.schedule.stages.context import KernelBuilder
 from graphc.schedule.tiles import Location
 from graphc.schedule.views import Element
-from graphc_runtime.dtypes import INT64, DType
+from graphc_runtime.dtypes import BOOL, INT64, DType
 from graphc_runtime.sizes import Polynomial, Size, estimate, is_never_negative, names
 
 
@@ -37,7 +40,7 @@ class Values:
     """Builds the body of the innermost loop, and before it what that loop does not change.
 
     `computation` is any computation of the nest: they all have one domain. `inner` is the innermost
-    loop's axis and `lane` that of the lanes, which differ only in a recurrence.
+    loop's axis and `lane` that of the lanes, which differ if a loop runs inside theirs.
     """
 
     def __init__(
@@ -77,18 +80,23 @@ class Values:
             return self._let(INT64, Position(node.params.size))
         if node.op is ir.IOTA:
             (index,) = element.at
-            stride = index.step if self._is_on_lanes(index) else 0
-            return self._let(INT64, Position(self._position(index), stride))
+            return self._let(INT64, Position(self._position(index), index.step(self.lane)))
         if node.op is ir.GATHER:
             source = self.tiles.locate(views.in_memory(below[0], self.stored), self.comp)
             if not source.computed:  # of a broadcast, along which it gathers
                 return self.of(below[0])
-            access = self.indexed(source, below[1:])._replace(bounds=self._own_bounds(element))
+            access = self.indexed(source, below[1:])._replace(
+                bounds=self._bounds(element.own_guards)
+            )
             return self._let(node.dtype, Load(access))
-        if node.op is ir.PAD:
-            return self._padded(below[0])
+        if guarded := node.op.guarded_axes(node):
+            return self._padded(below[0], len(guarded))
         if views.is_view(node):
             return self.of(below[0])
+        if gap := views.diagonal(element, self.stored, self.comp.domain):
+            position = self._position(gap.moved(gap.step(self.lane) or 1))
+            bound = Bound(position, 1, self.lane in gap.axes, Usual.OUTSIDE)
+            return self._let(BOOL, Inside(self._let(BOOL, Literal(True)), (bound,)))
         operands = tuple(map(self.of, below))
         if node.op is ir.INDEX_CHECK:
             size, counts_back = node.params.size, not node.params.site.label_of
@@ -101,14 +109,14 @@ class Values:
     def load(self, element: Element) -> Local:
         access = self.access(self.tiles.locate(element, self.comp))
         return self._let(
-            element.node.dtype, Load(access._replace(bounds=self._own_bounds(element)))
+            element.node.dtype, Load(access._replace(bounds=self._bounds(element.own_guards)))
         )
 
     def access(self, location: Location) -> Access:
         offset = location.offset
         for axis, stride in enumerate(location.strides):
             if stride != 0:
-                offset += loop_variable(self.comp, axis) * stride
+                offset += self._count(axis) * stride
         if self.lane is None:
             return Access(location.buffer, offset, is_single=True)
         is_padded = self.tiles.is_padded(location, self.comp, self.lane)
@@ -139,8 +147,9 @@ class Values:
         self._varying.add(local)
         return local
 
-    def _padded(self, inner: Element) -> Local:
-        value, bounds = self.of(inner), self._bounds([inner.guards[-1]])
+    def _padded(self, inner: Element, count: int) -> Local:
+        """Zero outside its last few guards."""
+        value, bounds = self.of(inner), self._bounds(inner.guards[-count:])
         while inner.node not in self.stored and inner.node.op in (ir.SLICE, ir.PAD, ir.TRANSPOSE):
             inner = views.through(inner)
         is_zero_outside = inner.node in self.stored and inner.node not in self.registers
@@ -150,32 +159,27 @@ class Values:
             else self._let(value.dtype, Inside(value, bounds))
         )
 
-    def _bounds(self, guards: list[tuple[Index, Size]]) -> tuple[Bound, ...]:
+    def _bounds(self, guards: Sequence[tuple[Index, Size]]) -> tuple[Bound, ...]:
         """Those of the guards that can fail."""
         bounds = []
         for index, length in _merged(guards):
-            count = 1 if index.axis is None else self.comp.domain[index.axis]
-            ends = index.offset, index.offset + (count - 1) * index.step
-            low, high = ends if index.step >= 0 else ends[::-1]
+            low, high = index.span(self.comp.domain)
             if not (is_never_negative(low) and is_never_negative(length - 1 - high)):
-                is_rare = 2 * estimate(length) < estimate(count)
-                usual = is_rare * (1 if abs(estimate(low)) < abs(estimate(high)) else -1)
-                bounds.append(Bound(self._position(index), length, self._is_on_lanes(index), usual))
+                is_rare = 2 * estimate(length) < estimate(high - low + 1)
+                side = Usual.AFTER if abs(estimate(low)) < abs(estimate(high)) else Usual.BEFORE
+                usual = side if is_rare else Usual.INSIDE
+                bounds.append(Bound(self._position(index), length, self.lane in index.axes, usual))
         return tuple(bounds)
 
-    def _own_bounds(self, element: Element) -> tuple[Bound, ...]:
-        """Those that keep a read of the element inside its array."""
-        axes = {None, *(index.axis for index in element.at)}
-        return self._bounds([guard for guard in element.guards if guard[0].axis in axes])
-
-    def _is_on_lanes(self, index: Index) -> bool:
-        return index.axis is not None and index.axis == self.lane
+    def _count(self, axis: int) -> Size:
+        """An axis of one turn has no loop."""
+        return 0 if self.tiles.extent(self.comp, axis) == 1 else loop_variable(self.comp, axis)
 
     def _position(self, index: Index) -> Size:
-        if index.axis is None:
-            return index.offset
-        count = loop_variable(self.comp, index.axis) + (FIRST if index.axis == self.comp.row else 0)
-        return index.offset + count * index.step
+        def count(axis: int) -> Size:
+            return self._count(axis) + (FIRST if axis == self.comp.row else 0)
+
+        return index.offset + sum(count(axis) * step for axis, step in index.terms)
 
     def _let(self, dtype: DType, expression: Expression, key: object = None) -> Local:
         key = key or (dtype, type(expression), expression)
@@ -203,12 +207,12 @@ class Values:
         return local
 
 
-def _merged(guards: list[tuple[Index, Size]]) -> list[tuple[Index, Size]]:
-    """The same conditions, with those on one axis as one where their sizes are fixed."""
+def _merged(guards: Sequence[tuple[Index, Size]]) -> list[tuple[Index, Size]]:
+    """The same conditions, with those on one sum as one where their sizes are fixed."""
     merged: dict[object, tuple[Index, Size]] = {}
     for index, length in guards:
         is_fixed = isinstance(index.offset, int) and isinstance(length, int)
-        key = (index.axis, index.step) if is_fixed and index.axis is not None else (index, length)
+        key = index.terms if is_fixed and index.terms else (index, length)
         other, room = merged.get(key, (index, length))
         offset = min(index.offset, other.offset, key=estimate)
         end = min(length - index.offset, room - other.offset, key=estimate)

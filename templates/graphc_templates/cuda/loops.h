@@ -35,6 +35,8 @@ INLINE int64_t block_number() {
 #define FOR_INNER_VECTORS(i, start, stop, width, inside, ...) \
     FOR_VECTORS(i, start, stop, width, __VA_ARGS__)
 
+#define FOR_PADDED_INNER_VECTORS FOR_INNER_VECTORS
+
 #define FOR_ELEMENTS(i, count) for (Index i = threadIdx.x; i < (count); i += blockDim.x)
 
 /* Whether a loop takes another step. The whole block asks, and gets one answer. */

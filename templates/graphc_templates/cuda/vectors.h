@@ -5,6 +5,8 @@
 #define INLINE __device__ __forceinline__
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
+#define UNROLL _Pragma("unroll")
+
 template <class T, int N> struct alignas(sizeof(T) * N) Vector {
     typedef T Lane;
     T lane[N];
