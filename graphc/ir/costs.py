@@ -18,7 +18,7 @@ from graphc_runtime.sizes import Shape, estimate
 
 T = TypeVar("T")
 
-VECTOR_BYTES = 32
+VECTOR_BYTES = 32  # that schedules assume; the C compiler chooses the true width
 STRIDED = 6  # an access whose lanes are not neighbours in memory
 ACROSS = 8  # joining the lanes of a vector
 NEST = 12  # starting a loop nest or calling a template: its operations, and also its statements

@@ -41,7 +41,7 @@ def rematerialise(
         for edge in find_edges(list(numbers))
         if numbers[edge.writer] == numbers[edge.reader]
         or edge.old
-        or plan.is_read_whole(edge.writer.node)
+        or plan.is_read_whole(root(edge.read.node))
     ]
 
 
@@ -56,7 +56,7 @@ class _Plan:
     ) -> None:
         self.groups, self.isolated, self.changed, self.pinned = groups, isolated, changed, pinned
         self.numbers = {comp: number for number, comps in enumerate(groups) for comp in comps}
-        self.writers = {comp.node: comp for comp in self.numbers}
+        self.writers = {y: comp for comp in self.numbers for y in comp.written}
         self.copies: list[Copies] = [{} for _ in groups]
         # For each array that passes between kernels, who reads it in each of the later ones.
         self.passed: dict[Node, dict[int, list[tuple[Computation, Element]]]] = {}
@@ -67,12 +67,7 @@ class _Plan:
         self.footprint = ir.byte_count(self.passed)
 
     def is_read_whole(self, node: Node) -> bool:
-        return (
-            node in self.passed
-            or node in self.pinned
-            or node not in self.writers
-            or bool(node.members)
-        )
+        return node in self.passed or node in self.pinned or node not in self.writers
 
     def consider(self, node: Node) -> None:
         added: dict[int, Copies] = defaultdict(dict)
@@ -137,7 +132,7 @@ class _Plan:
         """With its copies, and without what now only other kernels need."""
         kept, needed = [], set[Node]()
         for comp in reversed([*self.copies[number].values(), *self.groups[number]]):
-            if comp.node in needed or self.is_read_whole(comp.node):
+            if any(y in needed or self.is_read_whole(y) for y in comp.written):
                 kept.append(comp)
                 needed.update(root(read.node) for read in comp.reads)
         return kept[::-1]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.ir import Kind, Node
+from graphc.ir import Kind, Node, costs
 from graphc.loops import program
 from graphc.loops.program import (
     ROWS,
@@ -38,7 +38,7 @@ from graphc_runtime.dtypes import BOOL, DType
 from graphc_runtime.sizes import Size, estimate, names, product, substitute
 
 # In operations on vectors.
-TEST, MISPREDICTION, ACROSS, COMPENSATION = 2, 48, 8, 8
+TEST, MISPREDICTION, COMPENSATION = 2, 48, 8
 LEAST_SAVING = 0.2
 MOST_MASKS = 4  # that are tried for one block
 _LANES = Role.LANES, Role.EXACT_LANES
@@ -245,7 +245,7 @@ class _Skipper:
                 case Let(_, Operation(op)) | Assign(_, Operation(op)):
                     total += op.cost
                 case Let(_, Across()):
-                    total += ACROSS
+                    total += costs.ACROSS
                 case Let(_, Load(access)):
                     total += self.lanes if access.shift_varies else 1
         return total
