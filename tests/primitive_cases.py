@@ -4,6 +4,7 @@ Elementwise rows get a NumPy or SciPy function and an mpmath one. The others get
 a NumPy function that also runs on arrays of mpmath numbers.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -163,6 +164,23 @@ def _padded(x):
     return result
 
 
+def _windows(x):
+    return np.stack([x[:, 2 * i : 2 * i + 7 : 3] for i in range(2)], 1)
+
+
+def _overlapped(stride, dilation, x):
+    result = np.zeros((9, 2), x.dtype)
+    for i, j in np.ndindex(x.shape[:2]):
+        result[i * stride + j * dilation] += x[i, j]
+    return result
+
+
+def _overlap_add(stride, dilation):
+    how = ir.Sliding(0, 9, 2, 3, stride, dilation)
+    build = functools.partial(ir.OVERLAP_ADD, **how._asdict())
+    return Case(build, functools.partial(_overlapped, stride, dilation), [(2, 3, 2)], "if")
+
+
 def _scattered(x):
     result = np.zeros((5, 2), x.dtype)
     np.add.at(result, INDICES, x)
@@ -274,6 +292,8 @@ CASES = {
     "slice": [Case(lambda x: ir.slice_axis(x, 1, 4, 2, -3), lambda x: x[:, 4::-3], [(2, 5)]),
               Case(lambda x: ir.slice_axis(x, 0, 1, 2), lambda x: x[1:3], [(4, 2)])],
     "pad": [Case(lambda x: ir.pad(x, 1, 6, 8, -2), _padded, [(2, 3)])],
+    "windows": [Case(lambda x: ir.windows(x, 1, 3, 2, 3), _windows, [(2, 10)])],
+    "overlap_add": [_overlap_add(1, 1), _overlap_add(2, 1), _overlap_add(1, 3), _overlap_add(2, 3)],
     "concatenate": [Case(lambda a, b: ir.concatenate([a, b, a], 1),
                          lambda a, b: np.concatenate([a, b, a], 1), [(2, 1), (2, 3)])],
     "symmetric": [Case(lambda x: ir.SYMMETRIC(_plus_transpose(x), axes=(1, 0)),

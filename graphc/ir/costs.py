@@ -91,8 +91,10 @@ def _of_node(node: Node) -> Estimate:
         return Estimate(own * op.cost * count, min(op.cost, NEST) * count)
     given = sum(_vectors(x.shape, x) for x in node.operands)
     if op is BROADCAST:  # its readers are in another nest than its operand
-        is_apart = node.operands[0].operands and node.operands[0].ndim and 1 not in node.shape
-        return Estimate(given + own + NEST if is_apart else 0)
+        (x,) = node.operands
+        while x.op.is_view(x):
+            (x,) = x.operands
+        return Estimate(given + own + NEST if x.operands and x.ndim and 1 not in node.shape else 0)
     if op.kind is Kind.COPY:
         return Estimate(2 * given, len(node.operands))
     if isinstance(op, Layout):
@@ -101,7 +103,7 @@ def _of_node(node: Node) -> Estimate:
         batch, rows, columns, _ = label_groups(node)
         terms = _vectors(tuple(label_sizes(node).values()), node)
         is_call = rows and columns and not batch
-        return Estimate(own + given + (terms + 3 * NEST if is_call else 3 * terms + NEST), NEST)
+        return Estimate(2 * own + given + (terms + 3 * NEST if is_call else 3 * terms + NEST), NEST)
     if op is GATHER or op.kind is Kind.SCATTER:
         picked = node if op is GATHER else node.operands[0]
         row = picked.shape[node.operands[1].ndim :]

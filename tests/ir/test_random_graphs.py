@@ -16,6 +16,7 @@ from random_graphs.runs import check, check_seed, draw, named
 
 NUMPY = named("numpy")
 MAKERS = {"cofactors": "linalg.det", "integer_power": "power", "unset": "while_loop"}
+MAKERS |= {"windows": "conv", "overlap_add": "conv"}
 MAKERS |= dict.fromkeys(["symmetric", "with_trace"], "layer_hessian")
 
 

@@ -3,12 +3,15 @@
 import numpy as np
 from scipy import special
 
+import convolutions
 import graphc as gc
 from graphc import ir
 
 
 class Graphc:
     """graphc's namespace, and a few functions that use its own rules and transforms."""
+
+    shifted = staticmethod(convolutions.shifted)
 
     def __getattr__(self, name):
         return getattr(gc, name, None) or getattr(gc.nn, name, None) or getattr(gc.special, name)
@@ -120,6 +123,10 @@ class NumPy:
             if (i := min(i, len(rows) - 1) if mode == "clip" else i) < len(rows):
                 rows[i] = join(rows[i], new)
         return result
+
+    conv = shifted = staticmethod(convolutions.shifted)
+    max_pool = staticmethod(convolutions.max_pool)
+    avg_pool = staticmethod(convolutions.avg_pool)
 
     @staticmethod
     def solve_lower(a, b):

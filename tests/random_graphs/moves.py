@@ -140,6 +140,28 @@ def layer(w, x):
     return _layer(w, _real(w, x)) if x.ndim else None
 
 
+def convolve(w, x):
+    """Along all axes but the last, which holds the channels."""
+    if not x.size or not 0 < x.ndim < 4 or not all(isinstance(size, int) for size in x.shape):
+        return None
+    x = _real(w, x)
+    if x.ndim == 1:
+        taps, mode = w.choose([1, 2, 3, 17, 40]), w.choose(["full", "same", "valid"])
+        return (
+            f"xp.convolve({x}, {w.input((taps,))}, '{mode}') / {taps}"
+            if w.fits(x.size * taps)
+            else None
+        )
+    taps, stride = [w.choose([1, 2, 3]) for _ in x.shape[1:]], w.choose([1, 1, 2, 3])
+    dilation, channels = w.choose([1, 1, 2]), w.choose([1, 3, 8, 20])
+    if not w.fits(math.prod(size + 4 for size in x.shape) * math.prod(taps) * channels // 8):
+        return None
+    if w.sometimes(4):
+        return f"xp.{w.choose(['max', 'avg'])}_pool({x}[None], {taps}, {stride}, 'same')[0]"
+    weight, name = w.input((*taps, x.shape[-1], channels)), w.choose(["conv", "shifted"])
+    return f"xp.{name}({x}[None], {weight}, {stride}, 'same', {dilation})[0] / {x.shape[-1] + 4}"
+
+
 def contract(w, x):
     if not x.ndim:
         return None
@@ -411,7 +433,8 @@ NETWORK = [smooth, arithmetic, layer, layer, reduce, contract, inner_derivative,
 CONTROL = [in_place, scan, while_loop, branch, vmap, vmap]
 OTHERS = [unary, unary, binary, cast, compare, along, scatter, linear_algebra, ramp, stop]
 UPDATES = [in_place, in_place, in_place, vmap, smooth]
-EVERYTHING = [*NETWORK, *LAYOUT, *OTHERS, *CONTROL]
+CONVOLUTIONS = [convolve, convolve, convolve, smooth, discard, window, pad, rearrange, vmap]
+EVERYTHING = [convolve, *NETWORK, *LAYOUT, *OTHERS, *CONTROL]
 # Drawing from a few moves at a time makes long runs of related ones, which the passes rewrite.
 THEMES = [
     EVERYTHING,
@@ -421,6 +444,7 @@ THEMES = [
     [*CONTROL, *CONTROL, *EVERYTHING[::2]],
     [*LAYOUT, cast, cast, compare, along, scatter, contract],
     UPDATES,
+    CONVOLUTIONS,
     [unary, unary, unary, binary, arithmetic, smooth, reduce],
     EVERYTHING,
 ]

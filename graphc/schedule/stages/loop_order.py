@@ -98,12 +98,13 @@ def _jammed(
     across = any(comp.kind is Kind.REDUCE and comp not in sums for comp in comps)
     lengths = {axis: builder.tiles.longest(comps[0], axis) for axis in counts}
     axis = max(counts, key=lambda a: (counts[a] * (1 - 1 / max(1, lengths[a])), a), default=None)
-    if (
-        across
-        or any(comp.has_diagonal for comp in comps)
-        or lane is None
-        or axis is None
-        or lengths[axis] < 2
+    if across or lane is None or axis is None or lengths[axis] < 2:
+        return None, 0
+    # A diagonal, or a mask that is one for a long run of lanes, saves more by skipping that run.
+    masks = (x.axes for comp in comps for x in comp.reads if x.node.dtype.kind == "b")
+    is_long = builder.tiles.longest(comps[0], lane) > 4 * MOST_JAMMED and lane != comps[0].row
+    if any(comp.has_diagonal for comp in comps) or (
+        is_long and any(axis in x and lane not in x for x in masks)
     ):
         return None, 0
     length = lengths[axis]
