@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from graphc.ir.node import Kind, Node
+from graphc.ir.ops.arithmetic import COMBINATION, MULTIPLY
 from graphc.ir.ops.contraction import label_groups, label_sizes
 from graphc.ir.ops.elementwise import Elementwise
 from graphc.ir.ops.indexing import GATHER
@@ -88,7 +89,8 @@ def _of_node(node: Node) -> Estimate:
         return Estimate(0)
     if isinstance(op, Elementwise):
         count = max(1, len(node.operands) - 1)
-        return Estimate(own * op.cost * count, min(op.cost, NEST) * count)
+        fused = sum(x.op is MULTIPLY for x in node.operands) if op is COMBINATION else 0
+        return Estimate(own * op.cost * max(0, count - fused), min(op.cost, NEST) * count)
     given = sum(_vectors(x.shape, x) for x in node.operands)
     if op is BROADCAST:  # its readers are in another nest than its operand
         (x,) = node.operands

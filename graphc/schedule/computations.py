@@ -248,7 +248,8 @@ class Computations:
     def _find_reads(self, comp: Computation) -> None:
         comp.cost = comp.node.op.cost_of(comp.node) if comp.kind in _OWN_COST else comp.terms
         widest = max(y.dtype.itemsize for y in comp.written)
-        count = len(comp.operands) // comp.terms if comp.kind is Kind.SCATTER else 1
+        picks = comp.kind is Kind.SCATTER or comp.node.op is ir.GATHER
+        count = len(comp.operands) // comp.terms if picks else 1
         pending = [(x, place % count > 0) for place, x in enumerate(comp.operands)]
         seen: set[tuple[Element, bool]] = set()
         while pending:

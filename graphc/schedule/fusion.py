@@ -7,6 +7,7 @@ algorithm: an edge that cannot be fused puts its reader a level later, and compu
 and one key go together.
 """
 
+import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -61,20 +62,36 @@ def choose_rows(comps: list[Computation], edges: list[Edge]) -> None:
             place = read.spans(axis, reader.domain), reader.domain[axis]
             if place[0] is not None and place in written:
                 classes.join((writer, written[place]), (reader, axis))
-    scores: dict[Hashable, float] = defaultdict(float)
-    for comp in comps:
-        for axis in _row_candidates(comp):
-            # Length counts until there is enough to share out. Leading axes make contiguous tiles.
-            length = math.sqrt(min(estimate(comp.domain[axis]), 256))
-            score = estimate(comp.work) * length * (0.6 if axis else 1)
-            scores[classes.find((comp, axis))] += score
     # A stencil over several axes passes little by rows of either, so its tiles had best be dense.
     grids = {comp.domain for comp in comps if _shifted_axes(comp) > {len(comp.domain) - 1}}
+    members: dict[Hashable, list[tuple[Computation, int]]] = defaultdict(list)
     for comp in comps:
-        ranked = {axis: scores[classes.find((comp, axis))] for axis in _row_candidates(comp)}
-        if len(ranked) > 1 and _is_near(comp.domain, grids):
-            ranked.pop(len(comp.domain) - 1, None)
-        comp.row = max(ranked, key=ranked.__getitem__, default=None)
+        comp.row, axes = None, _row_candidates(comp)
+        is_grid = len(axes) > 1 and _is_near(comp.domain, grids)
+        for axis in axes:
+            if not (is_grid and axis == len(comp.domain) - 1):
+                members[classes.find((comp, axis))].append((comp, axis))
+    # The class with the most work goes first. That work then no longer counts for any other.
+    queue = [(-_score(each), number, each) for number, each in enumerate(members.values())]
+    heapq.heapify(queue)
+    while queue:
+        _, number, each = heapq.heappop(queue)
+        left = [(comp, axis) for comp, axis in each if comp.row is None]
+        if len(left) < len(each):
+            heapq.heappush(queue, (-_score(left), number, left))
+        else:
+            for comp, axis in reversed(left):
+                comp.row = axis
+
+
+def _score(members: list[tuple[Computation, int]]) -> float:
+    """Length counts until there is enough to share out. Leading axes make contiguous tiles."""
+    return sum(
+        estimate(comp.work)
+        * math.sqrt(min(estimate(comp.domain[axis]), 256))
+        * (0.6 if axis else 1)
+        for comp, axis in members
+    )
 
 
 def _shifted_axes(comp: Computation) -> set[int]:

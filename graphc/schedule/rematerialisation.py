@@ -140,4 +140,4 @@ class _Plan:
 
 def _operations(comp: Computation) -> float:
     vectors = estimate(product(comp.domain)) * comp.lane_bits / 8 / costs.VECTOR_BYTES
-    return vectors * (comp.cost + len(comp.reads))
+    return vectors * (comp.cost + sum(len(comp.domain) - 1 in read.axes for read in comp.reads))

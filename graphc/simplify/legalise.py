@@ -145,33 +145,6 @@ def _is_narrowed_scatter(node: Node) -> bool:
     return inner is not node and inner.op is ir.SCATTER_ADD and inner.dtype == FLOAT64
 
 
-def sum_before_contracting(outputs: list[Node]) -> list[Node]:
-    """A derivative's contraction that is only summed, over axes that one operand alone has."""
-    order = ir.topological(outputs)
-    uses = Counter([*outputs, *(operand for node in order for operand in node.operands)])
-
-    def summed(node: Node, new: Node, _: ir.Current) -> Node | None:
-        if node.op is not ir.SUM or new.op is not ir.SUM:
-            return None
-        old, (weight, x) = node.operands[0], ir.split_weight(new.operands[0])
-        is_alone = uses[old] == uses[ir.split_weight(old)[1]] == 1
-        if x.op is not ir.CONTRACTION or not (x.params.factors and is_alone):
-            return None
-        left, right, result, factors = x.params
-        lost = {result[axis] for axis in new.params.axes} & (set(left) ^ set(right))
-        pairs = zip(x.operands, (left, right), strict=True)
-        a, b = (ir.SUM(y, (own.index(i) for i in lost if i in own)) for y, own in pairs)
-        left, right, kept = ([i for i in own if i not in lost] for own in (left, right, result))
-        rest = (kept.index(result[axis]) for axis in new.params.axes if result[axis] in kept)
-        return (
-            ir.times(weight, ir.SUM(ir.contract(a, left, b, right, kept, factors), rest))
-            if lost
-            else None
-        )
-
-    return ir.rewrite_in_order(order, outputs, summed)
-
-
 def group_accumulations(outputs: list[Node]) -> list[Node]:
     """Find the sums of contractions, or of scatters, that can accumulate into one array.
 

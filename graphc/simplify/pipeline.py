@@ -17,6 +17,7 @@ from graphc.simplify.loop_fusion import fuse_loops
 from graphc.simplify.predication import without_cheap_switch
 from graphc.simplify.pruning import prune_bodies
 from graphc.simplify.small_axes import unroll_small_axes
+from graphc.simplify.summing import sum_before_contracting
 from graphc_runtime.dtypes import Data
 
 Pass = Callable[[list[Node]], list[Node]]
@@ -41,7 +42,7 @@ def prepare(outputs: Sequence[Node], is_loop_body: bool = False) -> list[Node]:
     passes: dict[str, Pass] = {
         "select cheap branches": _until_settled(without_cheap_switch) if is_loop_body else list,
         "forward stores": forward_stores,
-        "sum before contracting": legalise.sum_before_contracting,
+        "sum before contracting": sum_before_contracting,
         "double-buffer carries": _at_each_node(double_buffer),
         "compute in carriers": _until_settled(narrow.in_carrier),
         "scalarise small matrices": _at_each_node(lambda x: x.op.scalarise(x)),

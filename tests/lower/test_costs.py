@@ -87,7 +87,8 @@ def test_a_derivative_is_summed_before_it_is_contracted():
     w, x, shift = sample((40, 30)), sample((500, 40)), sample(40, seed=1)
     f = gc.jit(gc.grad(lambda shift, w, x: np.sum(np.sin((x - shift) @ w)))).compile(shift, w, x)
     same(f(shift, w, x), -w @ np.cos((x - shift) @ w).sum(0), atol=1e-10)
-    assert f.source.count("ROUTINE void product_") == 1
+    calls = [x for k in kernels(f) for x in statements(k) if isinstance(x, program.RoutineCall)]
+    assert sum("product" in call.routine for call in calls) == 1
 
 
 def test_the_zeros_of_a_constant_are_not_multiplied_but_still_spread_nan(cpu_target):

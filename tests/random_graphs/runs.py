@@ -25,7 +25,7 @@ from graphc.simplify import inlining
 from graphc_runtime.toolchain import compiler
 from graphc_runtime.trees import flatten
 from random_graphs.comparison import Case, check_one_value
-from random_graphs.moves import MOST_MOVES, SLOW_TO_BUILD, THEMES, UPDATES, programs
+from random_graphs.moves import CONVOLUTIONS, MOST_MOVES, SLOW_TO_BUILD, THEMES, UPDATES, programs
 from standalone import run_standalone
 
 SANITISERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -61,6 +61,7 @@ CHANGES = {
     "cuda": {"target": "cuda"},
     "short": {"most_moves": 3, "batch": 20},
     "plain": {"left_out": SLOW_TO_BUILD},
+    "convolutions": {"themes": [CONVOLUTIONS], "most_moves": 4},
     "updates": {"themes": [UPDATES], "most_moves": 2},
     "checkpoints": {"has_checkpoints": True},
     "first-order": {"is_first_order": True},

@@ -177,9 +177,9 @@ def test_a_line_is_listed_once_with_its_lambdas():
 def test_a_kernel_that_only_gathers_a_gradient_has_the_line_of_its_parts():
     def loss(parameters, x):
         hidden = np.tanh(x @ parameters.w + parameters.b)
-        return np.sum(hidden)
+        return np.mean(hidden**2)
 
-    parameters = gc.Components(w=np.ones((3, 8)), b=np.ones(8))
+    parameters = gc.Components(w=np.ones((3, 2)), b=np.ones(2))
     function = gc.jit(gc.grad(loss), "cuda").compile(parameters, gc.input("x", ("n", 3)))
     last = kernels(function)[-1]
     assert last["operations"] == "copies" and last["lines"].startswith(place(loss, 1))
