@@ -179,7 +179,7 @@ def test_a_kernel_that_only_gathers_a_gradient_has_the_line_of_its_parts():
         hidden = np.tanh(x @ parameters.w + parameters.b)
         return np.mean(hidden**2)
 
-    parameters = gc.Components(w=np.ones((3, 2)), b=np.ones(2))
+    parameters = gc.Components(w=np.ones((3, 1)), b=np.ones(1))
     function = gc.jit(gc.grad(loss), "cuda").compile(parameters, gc.input("x", ("n", 3)))
     last = kernels(function)[-1]
     assert last["operations"] == "copies" and last["lines"].startswith(place(loss, 1))
