@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from graphc import ir
 from graphc.ir import Kind
-from graphc.ir.costs import VECTOR_BYTES
 from graphc.loops.program import Buffer, Kernel
 from graphc.schedule.computations import Computation
 from graphc.schedule.machines.machine import (
