@@ -28,6 +28,7 @@ EDGE_BYTES = 192  # and so many more if it has guards, for the slow vectors at t
 # For data of up to so many bytes, what it costs to read or write a vector of it.
 LEVELS = (512 << 10, 1.0), (32 << 20, 2.5), (math.inf, 8.0)
 DEAR_BYTES = 64 << 20  # an array of this size is charged double, for the memory that it takes
+THREADS = 8  # that are taken to share a cache
 STATEMENTS = 3000  # so much code must halve the time to be worth compiling
 
 
@@ -63,6 +64,11 @@ def decisions() -> list[Decision]:
 def moving(count: float, footprint: float) -> float:
     """To read or write so many bytes, out of a set of that size which is gone through in turn."""
     return count / VECTOR_BYTES * next(cost for size, cost in LEVELS if footprint <= size)
+
+
+def in_scratch(count: int, tile_bytes: int) -> float:
+    """`moving`, for one thread's tile. Beyond its own cache, all threads' tiles share the next."""
+    return moving(count, tile_bytes if tile_bytes <= LEVELS[0][0] else THREADS * tile_bytes)
 
 
 def passing(size: int, footprint: int) -> float:

@@ -132,8 +132,8 @@ def can_put_rows_last(comps: list[Computation]) -> bool:
 def layout_time(
     comps: list[Computation], rows_last: bool, scratch_bytes: int, tile_bytes: int
 ) -> float:
-    """Of a kernel that passes so many bytes through scratch, of which it holds a tile at a time."""
-    time = 2 * costs.moving(scratch_bytes, tile_bytes)
+    """Of a kernel that moves so many bytes to and from scratch, of which it holds a tile at a time."""
+    time = costs.in_scratch(scratch_bytes, tile_bytes)
     for comp in comps:
         assert comp.row is not None
         rows, points = estimate(comp.domain[comp.row]), estimate(product(comp.domain))

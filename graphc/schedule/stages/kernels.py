@@ -88,7 +88,8 @@ def _tile(
         change[start] += _row_bytes(node, rows)
         change[end + 1] -= _row_bytes(node, rows)
     peak = max(itertools.accumulate(change[moment] for moment in sorted(change)), default=0)
-    passing = sum(ir.byte_count([node]) for node in lifetimes)
+    touched = {(root(x.node), comp.domain) for comp in comps for x in comp.reads}
+    passing = ir.byte_count([*lifetimes, *(node for node, _ in touched if node in lifetimes)])
 
     def option(rows_last: bool, row_bytes: int) -> tuple[tuple[TileShape, bool], costs.Estimate]:
         shape = machine.tile_shape(comps, rows_last, row_bytes)
