@@ -34,7 +34,8 @@ from graphc.ir.ops.hints import Hint, IN_ANY_INSTANCE, SYMMETRIC, WITH_MASK, WIT
 from graphc.ir.ops.indexing import (GATHER, INDEX_CHECK, Indexing, SCATTER_ADD, check_index, entry,
     fail_if, gather, reorder, scatter_add)
 from graphc.ir.ops.layout import (BROADCAST, Layout, RESHAPE, TRANSPOSE, align, broadcast,
-    is_repeated, move_axis, only_adds_or_drops_ones, reshape, restrict, transpose, unbroadcast)
+    is_repeated, move_axis, only_adds_or_drops_ones, reshape, restrict, transpose, unbroadcast,
+    varying_axes)
 from graphc.ir.ops.leaves import (CONSTANT, FOLD_LIMIT, IOTA, SIZE, UNSET, VARIABLE, constant, full,
     full_like, iota, is_computable, is_zero, known_data, size_value, uniform_value, variable,
     variable_like, zeros_like)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from graphc.ir import Kind, costs
 from graphc.schedule.computations import Computation
 from graphc.schedule.stages.context import KernelBuilder
+from graphc.schedule.stages.skipping import skips_turns
 from graphc.schedule.tiles import Location
 
 MOST_JAMMED = 16  # each turn of the innermost loop may read a stream of its own
@@ -100,12 +101,8 @@ def _jammed(
     axis = max(counts, key=lambda a: (counts[a] * (1 - 1 / max(1, lengths[a])), a), default=None)
     if across or lane is None or axis is None or lengths[axis] < 2:
         return None, 0
-    # A diagonal, or a mask that is one for a long run of lanes, saves more by skipping that run.
-    masks = (x.axes for comp in comps for x in comp.reads if x.node.dtype.kind == "b")
-    is_long = builder.tiles.longest(comps[0], lane) > 4 * MOST_JAMMED and lane != comps[0].row
-    if any(comp.has_diagonal for comp in comps) or (
-        is_long and any(axis in x and lane not in x for x in masks)
-    ):
+    # A diagonal or a mask saves more by skipping whole runs of lanes.
+    if any(comp.has_diagonal for comp in comps) or skips_turns(comps, axis, lane, builder):
         return None, 0
     length = lengths[axis]
     even = (turns for turns in range(MOST_JAMMED, MOST_JAMMED // 2, -1) if length % turns == 0)

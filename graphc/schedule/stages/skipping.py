@@ -7,6 +7,7 @@ most. If the mask is made further in, a *probe* first runs just the loops that i
 Nothing that is skipped would have changed a bit, so ties and NaN need no care.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -50,12 +51,52 @@ def skipping(
     body: Block, comps: list[Computation], values: Values, builder: KernelBuilder
 ) -> Block:
     """The statements of the nest of `comps`, with tests where they pay."""
-    machine = builder.context.machine
-    # A GPU's threads must all reach a sum across them. And reads are moved past writes.
-    if machine.has_atomics or any(x.changes or x.after or x.kind is Kind.UPDATE for x in comps):
+    if not _may_skip(comps, builder):
         return body
-    lanes = machine.lane_count(max(comp.lane_bits for comp in comps))
+    lanes = builder.context.machine.lane_count(max(comp.lane_bits for comp in comps))
     return _Skipper(values.booleans(), values.fresh, lanes, builder.tiles.length).skipping(body)
+
+
+def skips_turns(comps: list[Computation], axis: int, lane: int, builder: KernelBuilder) -> bool:
+    """Whether whole turns of an axis can be skipped, so that its loop had better stay outside."""
+    own_nodes = {comp.node for comp in comps}
+    read = {x.node for comp in comps for x in comp.reads} - own_nodes
+    effects = (x for x in comps if x.kind is not Kind.MAP or x.node in builder.needs_memory)
+    masks = {_discarding(comp, read) for comp in effects}
+    if len(masks) != 1 or not (mask := masks.pop()) or not _may_skip(comps, builder):
+        return False
+    first, own_axes = comps[0], ir.varying_axes([mask])
+    lanes = builder.context.machine.lane_count(first.lane_bits)
+    lengths = [builder.tiles.longest(first, each) for each in range(len(first.domain))]
+    count = lengths[lane] if lane in own_axes else 1
+    repeats = math.prod(
+        n for each, n in enumerate(lengths) if each >= axis and each not in own_axes
+    )
+    work = sum(comp.cost + len(comp.reads) for comp in comps) * repeats * count / lanes
+    expected = _expected(work, TEST * math.ceil(count / lanes), count, density(mask), lanes)
+    return axis in own_axes and expected < 2 * work / 3  # since the sums then go through memory
+
+
+def _may_skip(comps: list[Computation], builder: KernelBuilder) -> bool:
+    """A GPU's threads must all reach a sum across them. And reads are moved past writes."""
+    is_in_place = any(comp.changes or comp.after or comp.kind is Kind.UPDATE for comp in comps)
+    return not (builder.context.machine.has_atomics or is_in_place)
+
+
+def _discarding(comp: Computation, read: set[Node]) -> Node | None:
+    """The mask of a sum's terms, unless they are among those `read` from memory."""
+    if comp.node.op is not ir.SUM or (term := comp.operands[0].node) in read:
+        return None
+    return term.operands[0] if term.op is ir.SELECT and ir.is_zero(term.operands[2]) else None
+
+
+def _expected(work: float, test: float, count: float, share: float | None, lanes: int) -> float:
+    """The cost of a test of `count` elements of a mask, and of the work if any is true."""
+    if share is None:  # only where it cannot lose much, whatever the data
+        is_safe = count <= lanes and work >= MISPREDICTION + 16 * test
+        return test + (work / 2 if is_safe else work)
+    chance = min(1, count * share)
+    return test + chance * work + min(chance, 1 - chance) * MISPREDICTION
 
 
 def density(mask: Node, depth: int = 8) -> float | None:
@@ -175,19 +216,11 @@ class _Skipper:
             for loop in (x for x in program.statements(probe) if isinstance(x, Loop)):
                 count *= self._turns(loop) * (self.lanes if loop.role in _LANES else 1)
         work, test = self._cost(idle), self._cost(probe) + TEST
-        expected = test + self._expected(work, test, count, density(self.nodes[mask]))
+        expected = _expected(work, test, count, density(self.nodes[mask]), self.lanes)
         if expected > (1 - LEAST_SAVING) * work:
             return None
         branch = Loop(own("once"), 0, (1,), Role.IF_ANY, idle, when=when)
         return _Choice(self._cost(kept) + expected, [*kept, *probe, branch])
-
-    def _expected(self, work: float, test: float, count: float, share: float | None) -> float:
-        """The cost of work that is done if any of `count` elements of a mask is true."""
-        if share is None:  # only where it cannot lose much, whatever the data
-            is_safe = count <= self.lanes and work >= MISPREDICTION + 16 * test
-            return work / 2 if is_safe else work
-        chance = min(1, count * share)
-        return chance * work + min(chance, 1 - chance) * MISPREDICTION
 
     def _sources(self, local: Local) -> set[Local]:
         found, pending = set(), [local]
