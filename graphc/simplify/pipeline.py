@@ -13,6 +13,7 @@ from graphc.simplify import finishing, legalise, multiply_adds, narrow
 from graphc.simplify.double_buffering import double_buffer
 from graphc.simplify.forwarding import forward_stores
 from graphc.simplify.inlining import Inlining, hoist_invariants, inline_calls
+from graphc.simplify.inner_selects import without_inner_select
 from graphc.simplify.loop_fusion import fuse_loops
 from graphc.simplify.predication import without_cheap_switch
 from graphc.simplify.pruning import prune_bodies
@@ -45,6 +46,7 @@ def prepare(outputs: Sequence[Node], is_loop_body: bool = False) -> list[Node]:
         "sum before contracting": sum_before_contracting,
         "double-buffer carries": _at_each_node(double_buffer),
         "compute in carriers": _until_settled(narrow.in_carrier),
+        "drop inner selects": _at_each_node(without_inner_select),
         "scalarise small matrices": _at_each_node(lambda x: x.op.scalarise(x)),
         "unroll small axes": partial(unroll_small_axes, is_loop_body=is_loop_body),
         "legalise": _until_settled(legalise.legalised),

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphc as gc
-from graphc import ir
+from graphc import ir, simplify
 
 
 def skips(compiled):
@@ -118,3 +118,9 @@ def test_a_whole_nest_is_skipped_before_its_sums_are_settled(shape):
     assert skips(compiled)
     for is_on in (True, False):
         assert_allclose(compiled(x, is_on), f(x, is_on))
+
+
+def test_no_cotangent_is_stored_for_the_losers():
+    compiled = gc.jit(gc.grad(distortion), "numpy").compile(points(90, 8), points(80, 8))
+    nodes = ir.topological(simplify.prepare(compiled._graph.outputs))
+    assert [node.shape for node in nodes if node.op is ir.SELECT] == [(80, 90, 8)]
