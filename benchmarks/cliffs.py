@@ -97,6 +97,61 @@ for name, dtype, suffix in itertools.product(ON_MATRICES, ["float64", "float32"]
     SWEEPS[f"{name}/{dtype}{suffix}"] = on_matrices(ON_MATRICES[name], dtype, bool(suffix))
 
 
+def messages(h, w):
+    i, j = np.random.default_rng(0).integers(0, len(h), (2, 4000))
+    return gc.zeros_like(h).at[i].add(gc.tanh(h[j] - h[i]) * w)
+
+
+def normalised_pairs(x, y):
+    weights = gc.exp(-gc.sum((x[:, None] - y) ** 2, -1))
+    return gc.sum(weights / gc.sum(weights, 0), 1)
+
+
+def laplacian(u, k):
+    return k * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1])
+
+
+def slope_of_network(x, w):
+    return gc.grad(lambda x: gc.sum(gc.tanh(gc.tanh(x @ w) @ w)))(x)
+
+
+def pool(d):
+    return lambda x, w: gc.nn.max_pool(x * w, d)
+
+
+WIDTHS = [*range(2, 19), 20, 24, 28, 32, 33, 40, 48, 56, 64, 65, 80]
+# The sizes, and for each the function, the shapes of its two arguments, and its units of work.
+ON_ARRAYS = {
+    "conv_channels": (WIDTHS, lambda d: (gc.nn.conv, (16, 16, 16, d), (3, 3, d, d), d * d)),
+    "conv_window": (range(2, 12), lambda d: (gc.nn.conv, (4, 24, 24, 16), (d, d, 16, 16), d * d)),
+    "conv_batch": (range(1, 21), lambda d: (gc.nn.conv, (d, 20, 20, 8), (3, 3, 8, 16), d)),
+    "convolve": (WIDTHS, lambda d: (gc.convolve, (50_000,), (d,), d)),
+    "max_pool": (range(2, 9), lambda d: (pool(d), (4, 56, 56, 16), (16,), 1)),
+    "messages": (WIDTHS, lambda d: (messages, (300, d), (d,), d)),
+    "pair_dimension": (WIDTHS, lambda d: (normalised_pairs, (200, d), (200, d), d + 8)),
+    "pair_count": (range(1000, 4001, 500), lambda d: (normalised_pairs, (d, 3), (d, 3), d * d)),
+    "softmax": (WIDTHS, lambda d: (lambda x, w: gc.softmax(x * w, -1), (4000, d), (d,), d)),
+    "stencil": (WIDTHS[6:], lambda d: (gc.vmap(laplacian, (0, None)), (64, d, d), (), d * d)),
+    "network": (WIDTHS, lambda d: (slope_of_network, (2000, d), (d, d), d * (d + 16))),
+}
+
+
+def on_arrays(sizes, case, dtype, is_gradient):
+    """The gradient is in both arguments, of the sum of the result's cubes."""
+
+    def build(d):
+        f, *shapes, work = case(d)
+        args = [np.asarray(normal(i, shape, dtype, 0.3)) for i, shape in enumerate(shapes)]
+        gradient = gc.grad(lambda *args: gc.sum(f(*args) ** 3), (0, 1))
+        return gradient if is_gradient else f, args, work
+
+    return sizes, build
+
+
+for name, dtype, suffix in itertools.product(ON_ARRAYS, ["float64", "float32"], ["", "/grad"]):
+    SWEEPS[f"{name}/{dtype}{suffix}"] = on_arrays(*ON_ARRAYS[name], dtype, bool(suffix))
+
+
 def cost(build, size, budget):
     f, args, work = build(size)
     f = gc.jit(f)

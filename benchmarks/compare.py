@@ -25,7 +25,8 @@ import numpy as np
 import libraries
 import workloads
 
-COLLECTIONS = ["science", "gradbench", "control"]  # modules that add to `workloads.WORKLOADS`
+# The modules that add to `workloads.WORKLOADS`.
+COLLECTIONS = ["science", "gradbench", "control", "meshes"]
 
 
 def leaves(tree):

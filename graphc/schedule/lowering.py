@@ -24,6 +24,7 @@ from graphc.schedule.regions import Region
 from graphc.schedule.rematerialisation import rematerialise
 from graphc.schedule.stages.context import KernelContext
 from graphc.schedule.stages.kernels import build_kernel
+from graphc.schedule.storage_order import exchanged_arrays
 from graphc.simplify import prepare
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product
@@ -107,7 +108,8 @@ class _Block:
                 live_out.add(root(edge.read.node))
         writers = Counter(y for comp in self.comps for y in comp.written)
         memory = self.buffers, self.found.stored, live_out
-        context = KernelContext(self.machine, self.budget, *memory, writers, {*self.homes}, repeat)
+        layout = {*self.homes}, exchanged_arrays(self.comps, self.outputs, self.homes)
+        context = KernelContext(self.machine, self.budget, *memory, writers, *layout, repeat)
         region = Region(0, self.groups, self.edges, self.isolated, *memory, self.enclosing)
         order: list[Item] = []
         for count, comps in enumerate(self.groups):

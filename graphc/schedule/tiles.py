@@ -32,12 +32,18 @@ class Location(NamedTuple):
 
 
 class Tiles:
-    """The layout of one kernel. `outer` gives the buffer of a node that outlives it."""
+    """The layout of one kernel. `outer` gives the buffer of a node that outlives it, and
+    `exchanged` has the nodes whose last two axes are stored the other way round."""
 
     def __init__(
-        self, rows: Size | None, shape: TileShape, rows_last: bool, outer: Callable[[Node], Buffer]
+        self,
+        rows: Size | None,
+        shape: TileShape,
+        rows_last: bool,
+        outer: Callable[[Node], Buffer],
+        exchanged: set[Node],
     ) -> None:
-        self.rows, self.rows_last, self.outer = rows, rows_last, outer
+        self.rows, self.rows_last, self.outer, self.exchanged = rows, rows_last, outer, exchanged
         self.length, self.pitch = shape.length, shape.pitch
         # For each node in scratch: its buffer, and how many elements precede its row axis.
         self.scratch: dict[Node, tuple[Buffer, Size | None]] = {}
@@ -62,16 +68,18 @@ class Tiles:
         `buffer`, which has the layout that scratch would."""
         kept, place = self.scratch.get(root(element.node), (None, None))
         buffer = buffer or (kept if place == _row_place(element, comp) else None)
-        array_strides = views.strides(
-            self._tile_shape(element, comp) if buffer else element.node.shape
+        order = self._order(element, comp if buffer else None)
+        shape = (
+            self._tile_shape(element, comp)
+            if buffer
+            else tuple(element.node.shape[axis] for axis in order)
         )
-        row_axis = _row_axis(element, comp)
-        if buffer and self.rows_last and row_axis is not None:
-            array_strides.insert(row_axis, array_strides.pop())
         offset: Size = 0
         computed: dict[int, Size] = {}
         strides: list[Size] = [0] * len(comp.domain)
-        for index, stride in zip(element.at, array_strides, strict=True):
+        for index, stride in zip(
+            (element.at[axis] for axis in order), views.strides(shape), strict=True
+        ):
             offset += index.offset * stride
             for axis, step in index.terms:
                 if axis < 0:
@@ -96,13 +104,20 @@ class Tiles:
             return copy_matrix(inside, self.pitch, outside, (1, width), (width, ROWS))
         return copy_matrix(outside, width, inside, (1, self.pitch), (ROWS, width))
 
+    def _order(self, element: Element, tiled: Computation | None) -> list[int]:
+        """Its axes as they lie in memory, or in scratch if that is `tiled` for a computation."""
+        order = list(range(element.node.ndim))
+        if element.node in self.exchanged:
+            order[-2:] = order[-1], order[-2]
+        row = _row_axis(element, tiled) if tiled and self.rows_last else None
+        return sorted(order, key=lambda axis: axis == row)
+
     def _tile_shape(self, element: Element, comp: Computation) -> Shape:
-        shape, axis = element.node.shape, _row_axis(element, comp)
-        if axis is None:
-            return shape
-        if self.rows_last:
-            return (*shape[:axis], *shape[axis + 1 :], self.pitch)
-        return ir.with_size(shape, axis, self.length)
+        row, length = _row_axis(element, comp), self.pitch if self.rows_last else self.length
+        return tuple(
+            length if axis == row else element.node.shape[axis]
+            for axis in self._order(element, comp)
+        )
 
 
 def copy_matrix(
@@ -132,7 +147,7 @@ def can_put_rows_last(comps: list[Computation]) -> bool:
 def layout_time(
     comps: list[Computation], rows_last: bool, scratch_bytes: int, tile_bytes: int
 ) -> float:
-    """Of a kernel that moves so many bytes to and from scratch, of which it holds a tile at a time."""
+    """Of a kernel that moves so many bytes to and from scratch, which holds one tile."""
     time = costs.in_scratch(scratch_bytes, tile_bytes)
     for comp in comps:
         assert comp.row is not None

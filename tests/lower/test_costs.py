@@ -119,6 +119,18 @@ def test_a_rolled_hessian_off_and_on_its_diagonals(d, target):
     same(got[0], want), same(got[1], want[0])
 
 
+def test_an_awkward_last_axis_is_stored_before_a_good_one(target):
+    def f(h, mixing, i):
+        messages = np.tanh(np.einsum("eca,eak->eck", h[i], mixing))
+        spread = np.sum(messages[..., None] * mixing[:, None], 2) / messages.sum((0, 2))[:, None]
+        return np.sum(np.einsum("eck,eak->eca", spread, mixing) * messages, (1, 2))
+
+    args = sample((30, 32, 9)), sample((100, 9, 9), seed=1), np.arange(100) % 30
+    compiled = gc.jit(f, target).compile(*args)
+    same(compiled(*args), f(*args), rtol=1e-9)
+    assert target == "numpy" or "end in [32,9]: exchanged" in compiled.explain(full=True)
+
+
 def test_axes_that_continue_one_another_run_as_one_loop():
     x = sample((64, 50, 7, 5), np.float32)
     f = gc.jit(lambda x: np.sum(np.tanh(x), (1, 2, 3))).compile(x)

@@ -27,6 +27,7 @@ class KernelContext:
     live_out: set[Node]  # the nodes that outlive the kernel that writes them
     writers: Counter[Node]  # how many computations write each node
     changed: set[Node]  # those whose buffers are changed in place
+    exchanged: set[Node]  # those whose last two axes are stored the other way round
     repeat: program.Repeat | None = None  # the loop that each tile is to run
 
 

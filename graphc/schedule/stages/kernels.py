@@ -28,7 +28,7 @@ def build_kernel(comps: list[Computation], edges: list[Edge], context: KernelCon
     stages = fusion.stages(comps, edges, context.live_out, context.budget.nest_cost)
     lifetimes = _lifetimes(stages, edges)
     rows, shape, rows_last = _tile(comps, lifetimes, context)
-    tiles = Tiles(rows, shape, rows_last, context.buffers.buffer)
+    tiles = Tiles(rows, shape, rows_last, context.buffers.buffer, context.exchanged)
     for target, comp in _targets(comps):
         if target.node in lifetimes and target.node not in context.live_out:
             tiles.keep_in_scratch(target, comp, context.buffers.name(target.node))

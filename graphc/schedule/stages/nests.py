@@ -258,6 +258,8 @@ class _Nest:
         else:
             stand_in = Element(ir.variable_like(comp.node, "total"), comp.target.at)
             name = self.builder.context.buffers.name(comp.node)
+            if comp.node in self.tiles.exchanged:
+                self.tiles.exchanged.add(stand_in.node)
             buffer = self.tiles.keep_in_scratch(stand_in, comp, f"{name}_total")
             self.builder.context.stored.add(stand_in.node)
             copy = Computation(Kind.COPY, comp.node.shape, each(comp.node), [each(stand_in.node)])

@@ -27,7 +27,7 @@ def routine_kernel(comp: Computation, context: KernelContext) -> Kernel:
     assert isinstance(op, ir.Routine)
     rows = 1 if comp.row is None else comp.domain[comp.row]
     shape, batch = context.machine.routine_tile, range(op.batch_axes(node))
-    tiles = Tiles(rows, shape, False, context.buffers.buffer)
+    tiles = Tiles(rows, shape, False, context.buffers.buffer, set())
     arguments: dict[str, program.Argument] = {"call": own("call")}
     targets = [_block_of(y, len(batch) + op.shares_vectors) for y in comp.written]
     for position, element in enumerate((*targets, *comp.operands)):
