@@ -130,7 +130,7 @@ ON_ARRAYS = {
     "messages": (WIDTHS, lambda d: (messages, (300, d), (d,), d)),
     "pair_dimension": (WIDTHS, lambda d: (normalised_pairs, (200, d), (200, d), d + 8)),
     "pair_count": (range(1000, 4001, 500), lambda d: (normalised_pairs, (d, 3), (d, 3), d * d)),
-    "softmax": (WIDTHS, lambda d: (lambda x, w: gc.softmax(x * w, -1), (4000, d), (d,), d)),
+    "softmax": (WIDTHS, lambda d: (lambda x, w: gc.special.softmax(x * w, -1), (4000, d), (d,), d)),
     "stencil": (WIDTHS[6:], lambda d: (gc.vmap(laplacian, (0, None)), (64, d, d), (), d * d)),
     "network": (WIDTHS, lambda d: (slope_of_network, (2000, d), (d, d), d * (d + 16))),
 }
