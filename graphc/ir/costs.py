@@ -23,7 +23,7 @@ VECTOR_BYTES = 32  # that schedules assume; the C compiler chooses the true widt
 STRIDED = 6  # an access whose lanes are not neighbours in memory
 ACROSS = 8  # joining the lanes of a vector
 NEST = 12  # starting a loop nest or calling a template: its operations, and also its statements
-RUN_BYTES = 64  # each run of the lanes' loop costs as much again as so many bytes of it
+RUN_BYTES = 56  # each run of the lanes' loop costs as much again as so many bytes of it
 EDGE_BYTES = 192  # and so many more if it has guards, for the slow vectors at their edges
 # For data of up to so many bytes, what it costs to read or write a vector of it.
 LEVELS = (512 << 10, 1.0), (32 << 20, 2.5), (math.inf, 8.0)

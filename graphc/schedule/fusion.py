@@ -85,13 +85,16 @@ def choose_rows(comps: list[Computation], edges: list[Edge]) -> None:
 
 
 def _score(members: list[tuple[Computation, int]]) -> float:
-    """Length counts until there is enough to share out. Leading axes make contiguous tiles."""
-    return sum(
-        estimate(comp.work)
-        * math.sqrt(min(estimate(comp.domain[axis]), 256))
-        * (0.6 if axis else 1)
-        for comp, axis in members
-    )
+    return sum(estimate(comp.work) * _merit(comp, axis) for comp, axis in members)
+
+
+def _merit(comp: Computation, axis: int) -> float:
+    """Length counts until there is enough to share out. Leading axes make contiguous tiles, and a
+    short last one is better left to the lanes."""
+    length = estimate(comp.domain[axis])
+    ends = (x.at[-1].axes for x in (comp.target, *comp.reads) if len(x.at) > 2)
+    is_for_lanes = length < 4 * FEWEST_ROWS and any(axis in own for own in ends)
+    return math.sqrt(min(length, 256)) * (0.15 if is_for_lanes else 0.6 if axis else 1)
 
 
 def _shifted_axes(comp: Computation) -> set[int]:

@@ -9,16 +9,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from graphc import ir
-from graphc.ir import Kind, Node, costs
+from graphc.ir import Node
 from graphc.loops.program import FIRST, ROWS, Access, Buffer, RoutineCall, Space
 from graphc.schedule import views
 from graphc.schedule.computations import Computation, root
-from graphc.schedule.machines.machine import VECTOR, TileShape
+from graphc.schedule.machines.machine import TileShape
 from graphc.schedule.views import Element
 from graphc_runtime.dtypes import BOOL, CARRIERS
 from graphc_runtime.sizes import Shape, Size, estimate, product
-
-TRANSPOSED = 1.29  # how much longer work takes with the rows last, for its trips through scratch
 
 
 class Location(NamedTuple):
@@ -131,53 +129,6 @@ def copy_matrix(
     arguments |= {"from_row": strides[0], "from_column": strides[1]}
     arguments |= {"height": shape[0], "width": shape[1]}
     return RoutineCall("copy_matrix", to.buffer.dtype, {**arguments})
-
-
-def can_put_rows_last(comps: list[Computation]) -> bool:
-    for comp in comps:
-        others = [size for axis, size in enumerate(comp.domain) if axis != comp.row]
-        if comp.row is None or not all(isinstance(size, int) for size in others):
-            return False
-        every = (comp.target, *comp.operands)
-        if comp.kind is Kind.PRODUCT and all(ir.along(comp.row) in x.at for x in every):
-            return False  # a matrix for each row
-    return True
-
-
-def layout_time(
-    comps: list[Computation], rows_last: bool, scratch_bytes: int, tile_bytes: int
-) -> float:
-    """Of a kernel that moves so many bytes to and from scratch, which holds one tile."""
-    time = costs.in_scratch(scratch_bytes, tile_bytes)
-    for comp in comps:
-        assert comp.row is not None
-        rows, points = estimate(comp.domain[comp.row]), estimate(product(comp.domain))
-        others = [estimate(size) for size in ir.without(comp.domain, [comp.row])]
-        size = max(4, comp.written[0].dtype.itemsize)
-        vectors = points * size / costs.VECTOR_BYTES
-        if comp.kind is not Kind.PRODUCT and (not others or comp.row == len(others)):
-            continue  # its lanes run along the rows either way
-        if rows_last:
-            # A lane for each row leaves fewer tasks, and takes a shifted or picked row apart.
-            picked = sum(_is_strided(x, comp) for x in (comp.target, *comp.reads))
-            time += (
-                vectors * comp.cost * TRANSPOSED * max(1, 2 * VECTOR / max(1, rows))
-                + points * picked
-            )
-        else:
-            last = max(ir.other_axes(len(comp.domain), [comp.row]))
-            has_edges = comp.has_diagonal or any(last in index.axes for index in comp.guards)
-            overhead = costs.RUN_BYTES + costs.EDGE_BYTES * has_edges
-            time += vectors * comp.cost * (1 + overhead / max(1, others[-1] * size))
-    return time
-
-
-def _is_strided(element: Element, comp: Computation) -> bool:
-    """Whether lanes along the rows would take it one by one, where those along a row would not."""
-    if not element.at or element.at[-1].is_computed or element.axes <= {comp.row}:
-        return False
-    is_shifted = comp.row in element.axes and _row_place(element, comp) is None
-    return is_shifted or any(index.is_computed for index in element.at)
 
 
 def wants_staging(element: Element, comp: Computation, widest: int) -> bool:

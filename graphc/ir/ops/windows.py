@@ -12,8 +12,8 @@ import numpy as np
 from graphc.ir.node import MIXED, Labels, MaybeNodes, Node, Operands, Primitive, Sizes
 from graphc.ir.ops.arithmetic import COMBINATION, combine, terms_of
 from graphc.ir.ops.contraction import CONTRACTION, contract, label_groups
-from graphc.ir.ops.elementwise import LESS, cast
-from graphc.ir.ops.layout import Layout, broadcast, reshape, restrict, unbroadcast
+from graphc.ir.ops.elementwise import LESS, Elementwise, cast
+from graphc.ir.ops.layout import Layout, broadcast, reshape, restrict, transpose, unbroadcast
 from graphc.ir.ops.leaves import full, is_zero, zeros_like
 from graphc.ir.ops.reductions import SUM
 from graphc.ir.ops.slicing import pad, slice_axis
@@ -189,6 +189,7 @@ class Overlaps(_Regrouping, Layout):
 WINDOWS = Windows("windows")
 OVERLAP_ADD = OverlapAdd("overlap_add")
 OVERLAPS = Overlaps("overlaps")
+_COPY = Elementwise("copy", np.asarray, spelling="{0}", is_listed=False)
 
 
 def windows(x: Node, axis: int, taps: Size, stride: int = 1, dilation: int = 1) -> Node:
@@ -230,18 +231,25 @@ def _is_outer_product(x: Node, axis: int) -> bool:
 def _over_windows(product: Node, how: Sliding) -> Node:
     """The overlap-add of such a product: a convolution with the taps reversed."""
     *labels, result, factors = product.params
-    operands, (count, tap) = list(product.operands), result[how.axis : how.axis + 2]
-    for side, (x, own) in enumerate(zip(product.operands, list(labels), strict=True)):
-        if tap in own:
-            operands[side] = slice_axis(x, own.index(tap), how.taps - 1, how.taps, -1)
-        else:
-            axis, border = own.index(count), (how.taps - 1) * how.dilation
-            wide = _padded(x, axis, border, how.length + border)
-            sliding = Sliding(axis, how.length + border, how.length, how.taps, 1, how.dilation)
-            operands[side] = WINDOWS.apply([wide], sliding)
-            labels[side] = (*own[: axis + 1], tap, *own[axis + 1 :])
-    result = without(result, [how.axis + 1])
-    return contract(operands[0], labels[0], operands[1], labels[1], result, factors)
+    count, tap = result[how.axis : how.axis + 2]
+    side = int(tap in labels[0])
+    x, weight, own, other = (
+        product.operands[side],
+        product.operands[1 - side],
+        labels[side],
+        labels[1 - side],
+    )
+    axis, border = own.index(count), (how.taps - 1) * how.dilation
+    sliding = Sliding(axis, how.length + border, how.length, how.taps, 1, how.dilation)
+    patches = WINDOWS.apply([_padded(x, axis, border, how.length + border)], sliding)
+    own = (*own[: axis + 1], tap, *own[axis + 1 :])
+    # In the order of the windows, so that the product can take its taps and channels as one axis.
+    order = sorted(other, key=[*own, *other].index)
+    flipped = slice_axis(weight, other.index(tap), how.taps - 1, how.taps, -1)
+    weight = _COPY(transpose(flipped, map(other.index, order)))
+    return contract(
+        patches, own, weight, order, without(result, [how.axis + 1]), factors[:: -1 if side else 1]
+    )
 
 
 def _padded(x: Node, axis: int, start: Size, length: Size) -> Node:

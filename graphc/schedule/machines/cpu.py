@@ -111,6 +111,8 @@ class Cpu:
             length = _rows_for_products([comp for comp in comps if comp.kind is Kind.PRODUCT])
         else:
             length = max(1, min(32, fits))
+        if any(x.kind is Kind.PRODUCT and x.row == x.node.ndim - 1 for x in comps):
+            length += -length % VECTOR  # that product's lanes run along the rows
         length += -length % self._fewest_rows(comps)
         return min(length, -(-rows // VECTOR) * VECTOR) if isinstance(rows, int) else length
 

@@ -15,7 +15,8 @@ from graphc.schedule.stages.context import KernelBuilder, KernelContext
 from graphc.schedule.stages.nests import nest
 from graphc.schedule.stages.products import products
 from graphc.schedule.stages.routines import lane_routine, routine_kernel
-from graphc.schedule.tiles import Tiles, can_put_rows_last, layout_time, wants_staging
+from graphc.schedule.tile_costs import can_put_rows_last, layout_time
+from graphc.schedule.tiles import Tiles, wants_staging
 from graphc.schedule.views import Element
 from graphc_runtime.dtypes import type_text
 from graphc_runtime.sizes import Size, estimate, product
@@ -93,7 +94,8 @@ def _tile(
 
     def option(rows_last: bool, row_bytes: int) -> tuple[tuple[TileShape, bool], costs.Estimate]:
         shape = machine.tile_shape(comps, rows_last, row_bytes)
-        time = layout_time(comps, rows_last, passing, row_bytes * shape.length)
+        time = layout_time(comps, rows_last, shape.length)
+        time += costs.in_scratch(passing, row_bytes * shape.length)
         return (shape, rows_last), costs.Estimate(time)
 
     if machine.is_isolated(first) or not can_put_rows_last(comps):

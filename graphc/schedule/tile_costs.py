@@ -1,0 +1,59 @@
+"""What a kernel costs with a row in each lane, and with its lanes within a row."""
+
+from graphc import ir
+from graphc.ir import Kind, costs
+from graphc.schedule.computations import Computation
+from graphc.schedule.machines.machine import VECTOR
+from graphc.schedule.views import Element
+from graphc_runtime.sizes import estimate, product
+
+TRANSPOSED = 1.29  # how much longer work takes with the rows last, for its trips through scratch
+
+
+def can_put_rows_last(comps: list[Computation]) -> bool:
+    for comp in comps:
+        others = [size for axis, size in enumerate(comp.domain) if axis != comp.row]
+        if comp.row is None or not all(isinstance(size, int) for size in others):
+            return False
+        every = (comp.target, *comp.operands)
+        if comp.kind is Kind.PRODUCT and all(ir.along(comp.row) in x.at for x in every):
+            return False  # a matrix for each row
+    return True
+
+
+def layout_time(comps: list[Computation], rows_last: bool, tile: int) -> float:
+    """Without the trips through scratch, and the work whose lanes run along the rows either way."""
+    differ = [x for x in comps if x.kind is Kind.PRODUCT or x.row != len(x.domain) - 1]
+    return sum(_along_rows(comp, tile) if rows_last else _within_rows(comp) for comp in differ)
+
+
+def _along_rows(comp: Computation, tile: int) -> float:
+    """Few rows fill the lanes badly, and leave few tasks."""
+    rows, points = max(1, estimate(comp.domain[comp.row or 0])), estimate(product(comp.domain))
+    few = (rows + -rows % VECTOR) / rows * (1 + VECTOR / rows)
+    apart = sum(_is_strided(x, comp) for x in (comp.target, *comp.reads))
+    is_across = comp.kind is Kind.REDUCE and comp.row in comp.summed_axes
+    each = comp.cost * TRANSPOSED * few * _itemsize(comp) / costs.VECTOR_BYTES
+    return points * (each + apart + is_across * 2 * costs.ACROSS / tile)
+
+
+def _within_rows(comp: Computation) -> float:
+    last = max(ir.other_axes(len(comp.domain), [comp.row or 0]))
+    length, points = max(1, estimate(comp.domain[last])), estimate(product(comp.domain))
+    has_edges = comp.has_diagonal or any(last in index.axes for index in comp.guards)
+    run = length * _itemsize(comp)
+    run += -run % costs.VECTOR_BYTES + costs.RUN_BYTES + costs.EDGE_BYTES * has_edges
+    is_across = comp.kind is Kind.REDUCE and last in comp.summed_axes
+    return points / length * (comp.cost * run / costs.VECTOR_BYTES + is_across * costs.ACROSS)
+
+
+def _itemsize(comp: Computation) -> int:
+    return max(4, comp.written[0].dtype.itemsize)
+
+
+def _is_strided(element: Element, comp: Computation) -> bool:
+    """Whether lanes along the rows would take it one by one, where those along a row would not."""
+    if not element.at or element.at[-1].is_computed or element.axes <= {comp.row}:
+        return False
+    is_shifted = comp.row in element.axes and element.spans(comp.row or 0, comp.domain) is None
+    return is_shifted or any(index.is_computed for index in element.at)
