@@ -20,7 +20,7 @@ from graphc.report.kernels import KernelSummary
 from graphc.report.lines import Line, Lines
 from graphc.report.subject import Subject
 from graphc.report.work import name_of
-from graphc.schedule.computations import root
+from graphc.schedule.views import root
 from graphc_runtime.sizes import Size
 
 MOST_ARROWS, MOST_ENDS, RUNS = 56, 6, 12

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.ir import Kind, Node
-from graphc.schedule.computations import Computation, root
+from graphc.schedule.computations import Computation
 from graphc.schedule.regions import Region
-from graphc.schedule.views import Element
+from graphc.schedule.views import Element, root
 from graphc_runtime.sizes import Size, estimate, product
 
 _NAMES = {"contract": "matrix product", "combination": "weighted sum", "place": "copy"}

@@ -8,7 +8,8 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.loops.program import Buffer, Space
 from graphc.schedule.argument_slices import ArgumentSlice
-from graphc.schedule.computations import Computation, is_given, is_notable, root
+from graphc.schedule.computations import Computation, is_notable
+from graphc.schedule.views import is_given, root
 from graphc_runtime.signature import CheckSite, History, Signature
 
 

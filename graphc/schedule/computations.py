@@ -1,13 +1,10 @@
 """Computations: the graph as a list of things to compute, each over a domain of axes.
 
-Views, literals and cheap arithmetic are not computations. They are part of the expression of every
-computation that uses them, so nothing is stored for them, and a stencil's shifted copies cost no
-memory.
+There is one for each node that is stored (`storing.py`). The others are part of their expressions.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,16 +13,10 @@ from graphc import ir
 from graphc.ir import Index, Kind, Node
 from graphc.schedule import views
 from graphc.schedule.budget import FusionBudget
-from graphc.schedule.views import Element, each
-from graphc.simplify.legalise import is_long_concatenation, oriented
-from graphc_runtime.dtypes import BOOL
-from graphc_runtime.sizes import Shape, Size, estimate, product
-
-RECOMPUTE_SOURCES = 2  # the arrays that an expression may read and still be repeated, not stored
-RECOMPUTE_PADS = 3
-REPEAT_COST = 3  # the cost allowed under a broadcast, which repeats it many times
-LONGEST_CHAIN = 40  # of views, so that expressions stay shallow
-
+from graphc.schedule.storing import choose_stored
+from graphc.schedule.views import Element, each, is_given, root
+from graphc.simplify.legalise import oriented
+from graphc_runtime.sizes import Shape, Size, product
 
 _OWN_COST = Kind.MAP, Kind.ROUTINE
 
@@ -99,29 +90,9 @@ class Computation:
         return ir.other_axes(len(self.domain), self.target.axes)
 
 
-class Expression(NamedTuple):
-    """What a node that is not stored costs each computation that uses it."""
-
-    operations: frozenset[Node] = frozenset()
-    sources: frozenset[Node] = frozenset()
-    depth: int = 0
-    pads: int = 0  # counted once for each way of reaching them, as each way has its own guards
-
-    @property
-    def cost(self) -> int:
-        return sum(node.op.cost_of(node) for node in self.operations)
-
-
 def own_copy(node: Node) -> Node:
     """A node with the same value. It is not interned, so it has memory of its own."""
     return Node(ir.CAST, (node,), ir.CAST.Params(node.dtype))
-
-
-def root(node: Node) -> Node:
-    """The array whose memory a stored node has: a reshape shares its operand's."""
-    while node.op is ir.RESHAPE and not views.is_view(node):
-        node = node.operands[0]
-    return node
 
 
 class Computations:
@@ -130,9 +101,11 @@ class Computations:
     def __init__(
         self, outputs: Sequence[Node], budget: FusionBudget, in_memory: Sequence[Node] = ()
     ) -> None:
-        self.budget = budget.recompute_cost
         order = ir.topological(outputs)
-        self.stored = self._choose_stored(order, [*outputs, *in_memory])
+        pointed_at = {x for node in order for x in _needed_in_memory(node)}
+        self.stored = choose_stored(
+            order, [*outputs, *in_memory], pointed_at, budget.recompute_cost
+        )
         needed, found = set(outputs), []
         for node in reversed(order):
             if node in needed and node.op.kind is Kind.RESULT:
@@ -143,28 +116,6 @@ class Computations:
                     needed.update(root(read.node) for read in comp.reads)
                     found.append(comp)
         self.comps = found[::-1]
-
-    def _choose_stored(self, order: list[Node], outputs: Sequence[Node]) -> set[Node]:
-        stored = {*outputs, *(x for node in order for x in _needed_in_memory(node))}
-        stored.update(node for node in order if node.op is ir.ACCUMULATE)
-        changed = ir.changed_arrays(order)
-        stored.update(_small_parts(order, outputs, changed) if changed else ())
-        cropped, once = _only_cropped(order), _read_once(order)
-        inline: dict[Node, Expression] = {}
-        for node in order:
-            for operand in node.operands:
-                if operand in inline and _must_be_stored(node, inline[operand]):
-                    del inline[operand]
-            if node not in stored and _is_row(node, changed):
-                inline[node] = Expression(sources=frozenset([node]))
-                continue
-            reading = node in cropped, node in once
-            expression = (
-                None if node in stored else _expression(node, inline, self.budget, *reading)
-            )
-            if expression is not None:
-                inline[node] = expression
-        return {node for node in order if node not in inline}
 
     def _computations_for(self, node: Node) -> list[Computation]:
         terms = node.operands if node.op is ir.ACCUMULATE else (node,)
@@ -296,7 +247,7 @@ def _needed_in_memory(node: Node) -> Sequence[Node]:
             return [block.node for block in _blocks(node)]
     if root(node) is not node:
         return node.operands
-    return list(map(_beneath_strides, node.operands[: node.op.strided_operands]))
+    return list(map(views.beneath_strides, node.operands[: node.op.strided_operands]))
 
 
 def _filled(node: Node) -> dict[int, int]:
@@ -304,46 +255,6 @@ def _filled(node: Node) -> dict[int, int]:
     if node.op.kind is Kind.LOOP:
         return {position: position for position in range(node.params.body.carries)}
     return node.op.reuses(node)
-
-
-def _small_parts(order: list[Node], outputs: Sequence[Node], changed: set[Node]) -> list[Node]:
-    """Views of arrays that may be changed in place. Once copied, they do not stand in the way."""
-    bases, read = ir.views_of(order, changed), ir.read_directly(order, outputs)
-    small = (x for x, y in bases.items() if ir.SPARSE * ir.element_count(x) <= ir.element_count(y))
-    return [x for x in small if x in read]
-
-
-def _is_row(node: Node, changed: set[Node]) -> bool:
-    """Whether it is a long row that one index picks, and can be read where it lies."""
-    if node.op is not ir.GATHER or node.operands[1].ndim or not ir.is_long(node):
-        return False
-    return root(_beneath_strides(node.operands[0])) not in changed
-
-
-def _only_cropped(order: list[Node]) -> set[Node]:
-    """The nodes that one slice alone reads. They are computed only where it reads them."""
-    readers = Counter(x for node in order for x in node.operands)
-    slices = (node for node in order if node.op is ir.SLICE and node.params.step == 1)
-    return {node.operands[0] for node in slices if readers[node.operands[0]] == 1}
-
-
-def _read_once(order: list[Node]) -> set[Node]:
-    """The nodes that only one pad or overlap-add needs. That reads each element once, but from
-    elsewhere, so storing them would save no work."""
-    readers: dict[Node, Node | None] = {}  # the view that it is for
-    for node in reversed(order):
-        is_view = node.op.guarded_axes(node) and views.is_view(node)
-        view = (
-            node if is_view else readers.get(node) if isinstance(node.op, ir.Elementwise) else None
-        )
-        for x in node.operands:
-            readers[x] = view if readers.get(x, view) is view else None
-    return {node for node, view in readers.items() if view}
-
-
-def is_given(node: Node) -> bool:
-    """Whether the node is an array that the call supplies."""
-    return node.op is ir.VARIABLE or (node.op is ir.CONSTANT and node.ndim > 0)
 
 
 def is_notable(node: Node) -> bool:
@@ -363,63 +274,6 @@ def parts(element: Element) -> list[Element]:
     if views.is_view(node):
         return [views.through(element)]
     return [element.of(operand) for operand in node.operands]
-
-
-def _expression(
-    node: Node, inline: dict[Node, Expression], budget: int, is_cropped: bool, is_read_once: bool
-) -> Expression | None:
-    """What the node costs each user, or None if it is better stored."""
-    is_arithmetic = isinstance(node.op, ir.Elementwise) and not node.op.may_fail(node)
-    if not node.operands:
-        return None if is_given(node) else Expression()
-    if not is_arithmetic and not views.is_view(node):
-        return None
-    below = [
-        inline.get(x) or Expression(sources=frozenset([x] if x.ndim else [])) for x in node.operands
-    ]
-    expression = Expression(
-        frozenset([node] if is_arithmetic else []).union(*(x.operations for x in below)),
-        frozenset().union(*(x.sources for x in below)),
-        max(x.depth for x in below) + 1,
-        len(node.op.guarded_axes(node)) + sum(x.pads for x in below),
-    )
-    if (is_read_once or (is_cropped and expression.pads)) and expression.depth <= LONGEST_CHAIN:
-        return expression
-    if is_arithmetic and expression.pads > RECOMPUTE_PADS:
-        return None
-    if is_arithmetic and any(map(is_long_concatenation, expression.sources)):
-        return None
-    is_cheap = expression.cost <= budget and len(expression.sources) <= RECOMPUTE_SOURCES
-    return expression if is_cheap and expression.depth <= LONGEST_CHAIN else None
-
-
-def _must_be_stored(user: Node, operand: Expression) -> bool:
-    if user.op is ir.BROADCAST and not ir.only_adds_or_drops_ones(user):
-        is_worth_packing = _skips_elements(user.operands[0]) and bool(operand.sources)
-        # A boolean takes several operations to load, so a mask made of several is made only once.
-        repeat_cost = 1 if user.dtype == BOOL else REPEAT_COST
-        return is_worth_packing or (operand.cost > repeat_cost and bool(operand.sources))
-    if user.op is ir.WINDOWS:
-        return bool(operand.sources) and (operand.cost > 1 or operand.pads > 0)
-    return user.op is ir.SLICE and user.params.step != 1 and operand.pads > 0
-
-
-def _skips_elements(node: Node) -> bool:
-    """Whether a long view's last axis is not contiguous in the array beneath it."""
-    if not views.is_view(node) or not node.ndim or estimate(node.shape[-1]) < 256:
-        return False
-    element = each(node)
-    while views.is_view(element.node):
-        element = views.through(element)
-    pairs = zip(element.at, views.strides(element.node.shape), strict=True)
-    return any(node.ndim - 1 in index.axes and stride != 1 for index, stride in pairs)
-
-
-def _beneath_strides(node: Node) -> Node:
-    """The array that must be stored for `node` to be a pointer and strides."""
-    while views.is_view(node) and not node.op.guarded_axes(node):
-        node = node.operands[0]
-    return node
 
 
 def _blocks(node: Node) -> list[Element]:

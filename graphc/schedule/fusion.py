@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.ir import Kind, Node, costs
-from graphc.schedule.computations import Computation, root
-from graphc.schedule.views import Element, each
+from graphc.schedule.computations import Computation
+from graphc.schedule.views import Element, each, root
 from graphc.simplify.union_find import UnionFind
 from graphc_runtime.sizes import Shape, estimate
 

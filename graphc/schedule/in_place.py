@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.schedule.computations import Computation, own_copy, root
-from graphc.schedule.views import Element, each
+from graphc.schedule.computations import Computation, own_copy
+from graphc.schedule.views import Element, each, root
 
 
 def kept_outputs(values: Mapping[Node, Node]) -> dict[Node, Node]:

@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from graphc import ir
 from graphc.ir import Node
 from graphc.loops.program import counter, slot
-from graphc.schedule.computations import PLACE, Computation, root
+from graphc.schedule.computations import PLACE, Computation
 from graphc.schedule.in_place import kept_outputs
+from graphc.schedule.views import root
 from graphc.simplify import prepare
 from graphc.simplify.double_buffering import restored, slotted, storage_order
 from graphc_runtime.sizes import Size, estimate, product

@@ -17,7 +17,7 @@ from graphc.schedule import fusion, loop_steps, views
 from graphc.schedule.argument_slices import slice_arguments
 from graphc.schedule.budget import COARSE, FusionBudget, choose_budget
 from graphc.schedule.buffers import BufferAssignment, row_by_row
-from graphc.schedule.computations import PLACE, Computation, Computations, own_copy, root
+from graphc.schedule.computations import PLACE, Computation, Computations, own_copy
 from graphc.schedule.in_place import InPlace, kept_outputs
 from graphc.schedule.machines import Machine
 from graphc.schedule.regions import Region
@@ -25,6 +25,7 @@ from graphc.schedule.rematerialisation import rematerialise
 from graphc.schedule.stages.context import KernelContext
 from graphc.schedule.stages.kernels import build_kernel
 from graphc.schedule.storage_order import exchanged_arrays
+from graphc.schedule.views import root
 from graphc.simplify import prepare
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from graphc import ir
 from graphc.ir import Kind, Node, costs
-from graphc.schedule.computations import Computation, root
+from graphc.schedule.computations import Computation
 from graphc.schedule.fusion import Edge, find_edges
-from graphc.schedule.views import Element
+from graphc.schedule.views import Element, root
 from graphc_runtime.sizes import estimate, product
 
 SMALLEST = 64 << 10  # bytes; less stays in cache

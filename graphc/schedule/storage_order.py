@@ -9,8 +9,8 @@ from collections.abc import Container, Sequence
 
 from graphc import ir
 from graphc.ir import Kind, Node, costs
-from graphc.schedule.computations import Computation, root
-from graphc.schedule.views import Element
+from graphc.schedule.computations import Computation
+from graphc.schedule.views import Element, root
 from graphc_runtime.sizes import Shape, estimate, product
 
 _BY_STRIDES = Kind.MAP, Kind.COPY, Kind.REDUCE, Kind.SCATTER, Kind.PRODUCT, Kind.RECURRENCE

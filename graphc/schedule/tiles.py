@@ -12,9 +12,9 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.loops.program import FIRST, ROWS, Access, Buffer, RoutineCall, Space
 from graphc.schedule import views
-from graphc.schedule.computations import Computation, root
+from graphc.schedule.computations import Computation
 from graphc.schedule.machines.machine import TileShape
-from graphc.schedule.views import Element
+from graphc.schedule.views import Element, root
 from graphc_runtime.dtypes import BOOL, CARRIERS
 from graphc_runtime.sizes import Shape, Size, estimate, product
 

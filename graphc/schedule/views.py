@@ -105,3 +105,22 @@ def _is_run(cut: Node) -> bool:
 def strides(shape: Shape) -> list[Size]:
     """Of a contiguous array, in elements."""
     return [product(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def root(node: Node) -> Node:
+    """The array whose memory a stored node has: a reshape shares its operand's."""
+    while node.op is ir.RESHAPE and not is_view(node):
+        node = node.operands[0]
+    return node
+
+
+def is_given(node: Node) -> bool:
+    """Whether the node is an array that the call supplies."""
+    return node.op is ir.VARIABLE or (node.op is ir.CONSTANT and node.ndim > 0)
+
+
+def beneath_strides(node: Node) -> Node:
+    """The array that must be stored for `node` to be a pointer and strides."""
+    while is_view(node) and not node.op.guarded_axes(node):
+        node = node.operands[0]
+    return node

@@ -96,12 +96,14 @@ class Cpu:
 
     def _tile_length(self, comps: list[Computation], rows_last: bool, row_bytes: int) -> int:
         """As many rows as keep the live values in cache. Products gain from long tiles, over which
-        they spread the loading of their weights; other work, from the first-level cache."""
+        they spread the loading of their weights, and so do sums across the lanes. Other work gains
+        from the first-level cache."""
         first = comps[0]
         if first.row is None:
             return 1
         rows, multiplies = first.domain[first.row], has_products(comps)
-        fits = (self.cache_bytes // 2 if multiplies else FIRST_LEVEL_BYTES) // max(1, row_bytes)
+        spreads = multiplies or (rows_last and any(map(_sums_rows_to_many, comps)))
+        fits = (self.cache_bytes // 2 if spreads else FIRST_LEVEL_BYTES) // max(1, row_bytes)
         if self.is_isolated(first):
             length = 8 * BLAS_SIDE
         elif rows_last or rows_are_last_anyway(comps):
@@ -150,6 +152,10 @@ class Cpu:
         tasks = work // (STEP_WORK * len(plain)) if plain else 0
         for kernel in plain if estimate(tasks) < CACHED_TASKS else ():
             kernel.tasks, kernel.tasks_per_thread = tasks, 1
+
+
+def _sums_rows_to_many(comp: Computation) -> bool:
+    return comp.kind is Kind.REDUCE and comp.row in comp.summed_axes and comp.node.ndim > 0
 
 
 def _rows_for_products(products: list[Computation]) -> int:

@@ -8,7 +8,7 @@ from graphc.ir import Kind, Node, costs
 from graphc.loops.memory import plan_kernel
 from graphc.loops.program import Kernel, Stage
 from graphc.schedule import fusion
-from graphc.schedule.computations import Computation, is_notable, root
+from graphc.schedule.computations import Computation, is_notable
 from graphc.schedule.fusion import Edge
 from graphc.schedule.machines.machine import TileShape
 from graphc.schedule.stages.context import KernelBuilder, KernelContext
@@ -17,7 +17,7 @@ from graphc.schedule.stages.products import products
 from graphc.schedule.stages.routines import lane_routine, routine_kernel
 from graphc.schedule.tile_costs import can_put_rows_last, layout_time
 from graphc.schedule.tiles import Tiles, wants_staging
-from graphc.schedule.views import Element
+from graphc.schedule.views import Element, root
 from graphc_runtime.dtypes import type_text
 from graphc_runtime.sizes import Size, estimate, product
 

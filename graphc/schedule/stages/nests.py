@@ -54,6 +54,7 @@ class _Nest:
         )
         self.sharing = builder.context.machine.lanes(self._facts(), builder.kernel.threads)
         self.is_blocked = any(map(self._needs_blocks, self.comps))
+        self.held = self._held_axes()
         self.before: list[Statement] = []  # the whole nest
         self.after: list[Statement] = []
         self.start: list[Statement] = []  # each run of the lanes' loop
@@ -103,7 +104,35 @@ class _Nest:
             body = _once([*self.values.invariant, *body])
         else:
             body = [*self.values.invariant, *self._lanes(body)]
+        if self.held:
+            body = [*self.start, *self._around(self.held, body), *self.joined, *_once(self.end)]
+        return self._around([axis for axis in self.outer if axis not in self.held], body)
+
+    def _held_axes(self) -> list[int]:
+        """The innermost of the outer loops, through which sums across the lanes can stay in their
+        registers."""
+        sums = [
+            x.summed_axes
+            for x in self.comps
+            if x.kind is Kind.REDUCE and self.lane in x.summed_axes
+        ]
+        if self.lane is None or not sums or self.is_blocked:
+            return []
+        held, count = list[int](), self.tiles.longest(self.first, self.lane)
         for axis in reversed(self.outer):
+            count *= self.tiles.longest(self.first, axis)
+            is_known = axis == self.first.row or isinstance(self.first.domain[axis], int)
+            if not is_known or count > 2 * self.sharing.run or not all(axis in own for own in sums):
+                break
+            held.insert(0, axis)
+        return (
+            held
+            if self.lane == self.first.row or isinstance(self.first.domain[self.lane], int)
+            else []
+        )
+
+    def _around(self, axes: list[int], body: list[Statement]) -> list[Statement]:
+        for axis in reversed(axes):
             extent = self.tiles.extent(self.first, axis)
             role = Role.PARALLEL if axis == self.sharing.spread else Role.SERIAL
             if extent != 1 or role is Role.PARALLEL:
@@ -123,6 +152,8 @@ class _Nest:
             else Role.LANES
         )
         end = [*self.joined, *_once(self.end)]
+        if self.held:
+            return [Loop(variable, 0, (extent,), role, body)]
         if not self.is_blocked:
             return [*self.start, Loop(variable, 0, (extent,), role, body), *end]
         block, length = own("block"), self.sharing.run
@@ -279,6 +310,8 @@ class _Nest:
                 length = (
                     (length + self.sharing.run - 1) / self.sharing.run if self.is_blocked else 1
                 )
+            elif axis in self.held and self.lane in comp.summed_axes:
+                length = 1
             elif axis == self.inner:
                 length = -(-length // self.order.turns) if is_known else length
             count *= length
