@@ -1,10 +1,12 @@
 """What a kernel costs with a row in each lane, and with its lanes within a row."""
 
+from collections.abc import Container
+
 from graphc import ir
-from graphc.ir import Kind, costs
+from graphc.ir import Kind, Node, costs
 from graphc.schedule.computations import Computation
 from graphc.schedule.machines.machine import VECTOR
-from graphc.schedule.views import Element
+from graphc.schedule.views import Element, root
 from graphc_runtime.sizes import estimate, product
 
 TRANSPOSED = 1.29  # how much longer work takes with the rows last, for its trips through scratch
@@ -21,24 +23,33 @@ def can_put_rows_last(comps: list[Computation]) -> bool:
     return True
 
 
-def layout_time(comps: list[Computation], rows_last: bool, tile: int) -> float:
-    """Without the trips through scratch, and the work whose lanes run along the rows either way."""
-    differ = [x for x in comps if x.kind is Kind.PRODUCT or x.row != len(x.domain) - 1]
-    return sum(_along_rows(comp, tile) if rows_last else _within_rows(comp) for comp in differ)
+def time_within_rows(comps: list[Computation]) -> float:
+    return sum(map(_within_rows, _affected(comps)))
 
 
-def _along_rows(comp: Computation, tile: int) -> float:
+def time_along_rows(comps: list[Computation], tile: int, outside: Container[Node]) -> float:
+    """The arrays that are `outside` stay where they are, and so do not have the rows last."""
+    return sum(_along_rows(comp, tile, outside) for comp in _affected(comps))
+
+
+def _affected(comps: list[Computation]) -> list[Computation]:
+    """The others have their lanes along the rows either way."""
+    return [x for x in comps if x.kind is Kind.PRODUCT or x.row != len(x.domain) - 1]
+
+
+def _along_rows(comp: Computation, tile: int, outside: Container[Node]) -> float:
     """Few rows fill the lanes badly, and leave few tasks."""
     rows, points = max(1, estimate(comp.domain[comp.row or 0])), estimate(product(comp.domain))
     few = (rows + -rows % VECTOR) / rows * (1 + VECTOR / rows)
-    apart = sum(_is_strided(x, comp) for x in (comp.target, *comp.reads))
+    apart = sum(_is_strided(x, comp) for x in (comp.target, *comp.reads) if root(x.node) in outside)
     is_across = comp.kind is Kind.REDUCE and comp.row in comp.summed_axes
     each = comp.cost * TRANSPOSED * few * _itemsize(comp) / costs.VECTOR_BYTES
     return points * (each + apart + is_across * 2 * costs.ACROSS / tile)
 
 
 def _within_rows(comp: Computation) -> float:
-    last = max(ir.other_axes(len(comp.domain), [comp.row or 0]))
+    rank = comp.node.ndim if comp.kind is Kind.PRODUCT else len(comp.domain)
+    last = max(ir.other_axes(rank, [comp.row or 0]))
     length, points = max(1, estimate(comp.domain[last])), estimate(product(comp.domain))
     has_edges = comp.has_diagonal or any(last in index.axes for index in comp.guards)
     run = length * _itemsize(comp)
@@ -55,5 +66,5 @@ def _is_strided(element: Element, comp: Computation) -> bool:
     """Whether lanes along the rows would take it one by one, where those along a row would not."""
     if not element.at or element.at[-1].is_computed or element.axes <= {comp.row}:
         return False
-    is_shifted = comp.row in element.axes and element.spans(comp.row or 0, comp.domain) is None
-    return is_shifted or any(index.is_computed for index in element.at)
+    is_across_rows = comp.row in element.axes and comp.row not in element.at[-1].axes
+    return is_across_rows or any(index.is_computed for index in element.at)

@@ -102,13 +102,13 @@ class Cpu:
         if first.row is None:
             return 1
         rows, multiplies = first.domain[first.row], has_products(comps)
-        spreads = multiplies or (rows_last and any(map(_sums_rows_to_many, comps)))
-        fits = (self.cache_bytes // 2 if spreads else FIRST_LEVEL_BYTES) // max(1, row_bytes)
+        fits = (self.cache_bytes // 2 if multiplies else FIRST_LEVEL_BYTES) // max(1, row_bytes)
         if self.is_isolated(first):
             length = 8 * BLAS_SIDE
         elif rows_last or rows_are_last_anyway(comps):
             length = min(LONGEST_RUN, fits // (2 * VECTOR) * 2 * VECTOR)
-            length = max(length, 4 * VECTOR if multiplies else VECTOR)
+            spreads = 2 if rows_last and any(map(_sums_rows_to_many, comps)) else 1
+            length = max(length, VECTOR * (4 if multiplies else spreads))
         elif multiplies:
             length = _rows_for_products([comp for comp in comps if comp.kind is Kind.PRODUCT])
         else:

@@ -15,7 +15,7 @@ from graphc.schedule.stages.context import KernelBuilder, KernelContext
 from graphc.schedule.stages.nests import nest
 from graphc.schedule.stages.products import products
 from graphc.schedule.stages.routines import lane_routine, routine_kernel
-from graphc.schedule.tile_costs import can_put_rows_last, layout_time
+from graphc.schedule.tile_costs import can_put_rows_last, time_along_rows, time_within_rows
 from graphc.schedule.tiles import Tiles, wants_staging
 from graphc.schedule.views import Element, root
 from graphc_runtime.dtypes import type_text
@@ -89,25 +89,24 @@ def _tile(
         change[start] += _row_bytes(node, rows)
         change[end + 1] -= _row_bytes(node, rows)
     peak = max(itertools.accumulate(change[moment] for moment in sorted(change)), default=0)
-    touched = {(root(x.node), comp.domain) for comp in comps for x in comp.reads}
-    passing = ir.byte_count([*lifetimes, *(node for node, _ in touched if node in lifetimes)])
-
-    def option(rows_last: bool, row_bytes: int) -> tuple[tuple[TileShape, bool], costs.Estimate]:
-        shape = machine.tile_shape(comps, rows_last, row_bytes)
-        time = layout_time(comps, rows_last, shape.length)
-        time += costs.in_scratch(passing, row_bytes * shape.length)
-        return (shape, rows_last), costs.Estimate(time)
-
+    within = machine.tile_shape(comps, False, peak)
     if machine.is_isolated(first) or not can_put_rows_last(comps):
-        return rows, machine.tile_shape(comps, False, peak), False
-    staged = sum(_row_bytes(node, rows) for node in _staged(comps, context))
+        return rows, within, False
+    staged, written = _staged(comps, context), {y for comp in comps for y in comp.written}
+    wider = peak + sum(_row_bytes(node, rows) for node in staged)
+    along = machine.tile_shape(comps, True, wider)
+    reads = {(root(x.node), comp.domain) for comp in comps for x in comp.reads}
+    passing = ir.byte_count([*lifetimes, *(node for node, _ in reads if node in lifetimes)])
+    outside = ({node for node, _ in reads} - written | written & context.live_out) - staged.keys()
+    first_time = time_within_rows(comps) + costs.in_scratch(passing, peak * within.length)
+    last_time = time_along_rows(comps, along.length, outside)
+    last_time += costs.in_scratch(passing + 2 * ir.byte_count(staged), wider * along.length)
     options = {
-        "a row in each lane": option(True, peak + staged),
-        "lanes within a row": option(False, peak),
+        "a row in each lane": ((along, True), costs.Estimate(last_time)),
+        "lanes within a row": ((within, False), costs.Estimate(first_time)),
     }
-    return rows, *costs.cheapest(
-        f"The tile for {max(comps, key=lambda comp: estimate(comp.work)).node.type}", options
-    )
+    heaviest = max(comps, key=lambda comp: estimate(comp.work))
+    return rows, *costs.cheapest(f"The tile for {heaviest.written[0].type}", options)
 
 
 def _row_bytes(node: Node, rows: Size) -> int:
