@@ -36,9 +36,20 @@ INLINE $V load_$V(const $T *from, int lanes) {
 #endif
 }
 
+/* Stores the piece of so many `bytes`, a power of two, that the first lanes have, if they have one.
+ * Such a piece comes straight from the register, where one of any other size would not. */
+#define STORE_PIECE(to, x, lanes, bytes) \
+    if (bytes < VECTOR_BYTES && lanes * sizeof *to & bytes) { \
+        const size_t start = lanes * sizeof *to & (VECTOR_BYTES - 1) & -2 * bytes; \
+        memcpy((char *)to + start, (char *)&x + start, bytes); \
+    }
+
 INLINE void store_$V($T *to, int lanes, $V x) {
     if (lanes == $LANES) *(unaligned_$V *)to = x;
-    else if (__builtin_constant_p(lanes)) memcpy(to, &x, lanes * sizeof($T));
+    else if (__builtin_constant_p(lanes)) {
+        STORE_PIECE(to, x, lanes, 32) STORE_PIECE(to, x, lanes, 16)
+        STORE_PIECE(to, x, lanes, 8) STORE_PIECE(to, x, lanes, 4)
+    }
 #if VECTOR_BYTES == 32 && defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
     else __builtin_ia32_maskstoreps256((f32v *)to, first_words(lanes * sizeof($T) / 4), (f32v)x);
 #elif X86_BITS == 512

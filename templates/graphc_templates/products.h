@@ -44,7 +44,10 @@ INLINE $F load_padded_$F(const $T *from, int lanes) {
     return ($F)(($M)load_$F(from, $LANES) & ($M)(lane_numbers_$M() < lanes));
 }
 
-/* Holds `block` rows by one or two vectors of c in registers. Rows past `height` repeat the last. */
+#define LANES_OF_$F(v, vectors, lanes) (v + 1 < vectors ? $LANES : lanes)
+
+/* Holds `block` rows by one or two vectors of c in registers, the last of which has `lanes` live.
+ * Rows past `height` repeat the last. */
 INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, int terms, int64_t k,
                              const $T **a, int64_t a_start, int64_t a_row, int64_t a_column,
                              const $T **b, int64_t b_start, int64_t b_row,
@@ -57,21 +60,23 @@ INLINE void product_block_$F(int block, int vectors, int lanes, int64_t height, 
             UNROLLED(i, block) {
                 $T factor = left[least(i, height - 1) * a_row];
                 UNROLLED(v, vectors)
-                    sums[i][v] = muladd_$F(factor, load_padded_$F(right + v * $LANES, lanes), sums[i][v]);
+                    sums[i][v] = muladd_$F(
+                        factor, load_padded_$F(right + v * $LANES, LANES_OF_$F(v, vectors, lanes)), sums[i][v]);
             }
     }
     if (masked) {
         $M is_nan = splat_$M(0);
         UNROLLED(i, block) UNROLLED(v, vectors) is_nan |= ($M)(sums[i][v] != sums[i][v]);
-        if (any_$M(live_$M(is_nan, lanes, 0))) {
-            masked_product_$F(masked, terms, least(block, height), vectors * lanes, k, a, a_start, a_row,
-                              a_column, b, b_start, b_row, 1, c, c_row, accumulates);
+        if (any_$M(is_nan)) {
+            masked_product_$F(masked, terms, least(block, height), (vectors - 1) * $LANES + lanes, k, a,
+                              a_start, a_row, a_column, b, b_start, b_row, 1, c, c_row, accumulates);
             return;
         }
     }
     UNROLLED(i, block) if (i < height) UNROLLED(v, vectors) {
         $T *to = c + i * c_row + v * $LANES;
-        store_$F(to, lanes, accumulates ? load_$F(to, lanes) + sums[i][v] : sums[i][v]);
+        const int live = LANES_OF_$F(v, vectors, lanes);
+        store_$F(to, live, accumulates ? load_$F(to, live) + sums[i][v] : sums[i][v]);
     }
 }
 
@@ -81,8 +86,10 @@ INLINE void product_$F(int outputs, int terms, int64_t m, int64_t n, int64_t k,
                        const $T **b, int64_t b_row, int64_t b_column,
                        const $T **c, int64_t c_row, int accumulates, int masked, int block) {
     int is_shallow = __builtin_constant_p(k) && k <= DEPTH;
+    /* A fixed width ends in one block of fixed lanes, which needs no masked stores: those are slow. */
+    const int is_fixed = __builtin_constant_p(n), rest = n % (2 * $LANES);
     for (int64_t p = 0; p == 0 || (!is_shallow && p < k); p += DEPTH)
-        for (int64_t j = 0; j < n; j += n - j >= 2 * $LANES ? 2 * $LANES : $LANES)
+        for (int64_t j = 0; j < n; j += is_fixed || n - j >= 2 * $LANES ? 2 * $LANES : $LANES)
             ROLLED for (int output = 0; output < outputs; output++)
                 ROLLED for (int64_t i = 0; i < m; i += block) {
 #define PRODUCT_BLOCK(vectors, lanes) product_block_$F( \
@@ -91,7 +98,8 @@ INLINE void product_$F(int outputs, int terms, int64_t m, int64_t n, int64_t k,
     b + output * terms, p * b_row + j * b_column, b_row, \
     ($T *)c[output] + i * c_row + j, c_row, accumulates || p > 0, masked)
                     if (n - j >= 2 * $LANES) PRODUCT_BLOCK(2, $LANES);
-                    else PRODUCT_BLOCK(1, (int)least($LANES, n - j));
+                    else if (is_fixed && rest > $LANES) PRODUCT_BLOCK(2, rest - $LANES);
+                    else PRODUCT_BLOCK(1, is_fixed ? rest : (int)least($LANES, n - j));
 #undef PRODUCT_BLOCK
                 }
 }
