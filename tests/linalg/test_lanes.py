@@ -174,7 +174,7 @@ def test_routines_share_a_kernel_with_their_arithmetic():
 
 @pytest.mark.parametrize(
     ("shape", "has_lapack"),
-    [((12, 12), False), ((40, 40), True), ((8, 40, 40), False), ((8, 200, 200), True)],
+    [((12, 12), False), ((40, 40), True), ((8, 40, 40), False), ((4, 150, 150), True)],
 )
 def test_lapack_takes_over_later_in_a_batch(shape, has_lapack):
     s = definite(shape)
@@ -196,3 +196,26 @@ def test_exported_code_stays_inside_its_arrays(compiler, tmp_path):
     *results, slopes, x = run(a, s, y)
     check_factors(a, results)
     all_same([slopes, x], [likelihood_slopes(s, y), np.linalg.solve(s[0], y[..., 0].T)], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("f", "n", "is_blocked"),
+    [
+        (np.matmul, 8, True),
+        (lambda a, b: a.mT @ (b + 1), 7, True),
+        # Each turn goes on from the maximum that the last one left.
+        (lambda a, b: (a[:, None] * b[:, :, None]).max((2, 3)), 10, False),
+    ],
+)
+def test_products_take_several_columns_together(f, n, is_blocked):
+    a, b = (np.round(sample((37, n, n), seed=seed) * 8) for seed in (0, 1))
+    compiled = gc.jit(f).compile(a, b)
+    assert " += 4)" in compiled.source or not is_blocked
+    same(compiled(a, b), f(a, b), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_of_every_width_of_the_last_vector(dtype):
+    a = np.round(sample((2, 15, 15)) * 8).astype(dtype)
+    b = [np.round(sample((2, 15, n), seed=n) * 8).astype(dtype) for n in (9, 11, 14, 15, 21)]
+    all_same(gc.jit(lambda a, b: [a @ x for x in b])(a, b), [a @ x for x in b], rtol=0, atol=0)

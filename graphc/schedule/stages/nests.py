@@ -30,6 +30,7 @@ from graphc.loops.program import (
 )
 from graphc.schedule.computations import Computation
 from graphc.schedule.machines.machine import NestFacts
+from graphc.schedule.stages.blocking import blocked
 from graphc.schedule.stages.context import KernelBuilder, fill, over_buffers, scratch_like
 from graphc.schedule.stages.loop_order import LoopOrder, choose_order, sets_flags
 from graphc.schedule.stages.skipping import skipping
@@ -75,7 +76,10 @@ class _Nest:
         for comp in self.comps:
             builders[comp.kind](comp)
         loops = [*self.values.first, *self._loops()]
-        body = [*self.before, *skipping(loops, self.comps, self.values, self.builder), *self.after]
+        loops = skipping(loops, self.comps, self.values, self.builder)
+        if self.builder.kernel.threads == 1:
+            loops = blocked(loops, self.values.fresh)
+        body = [*self.before, *loops, *self.after]
         stage = Stage(
             description, body, self.order.lane_bits, self.sharing.width, self.sharing.group
         )
