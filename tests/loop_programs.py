@@ -172,7 +172,149 @@ def until(xp, a):
     return np.sum(xp.while_loop(goes_on, step, (0, a[1], a))[2] ** 2)
 
 
+@program
+def fills_a_table(xp, a):
+    def row(i, table):
+        def cell(j, table):
+            table[i, j] = np.sin(table[i - 1, j] * table[i, j - 1] + table[i - 1, j - 1]) + a[i]
+            return table
+
+        return xp.fori_loop(1, 4, cell, table)
+
+    return np.sum(xp.fori_loop(1, len(a), row, np.arange(1.0, 5) * a[:, None]) ** 2)
+
+
+@program
+def inner_loops_read_each_other(xp, a):
+    def outer(i, state):
+        def from_(source):
+            def inner(j, u):
+                u[i - j] = np.sin(source[i - 2 * j]) * a[j]
+                return u
+
+            return inner
+
+        u = xp.fori_loop(0, 3, from_(state[1]), state[0])
+        return u, xp.fori_loop(0, 2, from_(u), state[1])
+
+    u, v = xp.fori_loop(0, len(a), outer, (a, a * a))
+    return np.sum(u * v)
+
+
+@program
+def climbs_a_heap(xp, a):
+    def outer(u, i):
+        def inner(state):
+            j, u = state
+            u[j] = np.sin(u[j // 2] + u[j] * first)
+            return j // 8, u
+
+        first = u[i - 1]
+        u[i - 2] *= first
+        j, u = xp.while_loop(lambda s: s[0] > 1 + (np.real(a[i]) > 0), inner, (i, u))
+        return u, u[j] * first
+
+    u, ys = xp.scan(outer, a, xp.arange(len(a)), reverse=True)
+    return np.sum(u**2) + np.sum(ys * a)
+
+
+@program
+def loops_in_a_branch(xp, a):
+    def outer(i, u):
+        def inner(j, u):
+            u[i - j] = np.sin(u[i - j] + u[i])
+            return u
+
+        def twice(u):
+            step = lambda u, x: (xp.fori_loop(0, i % 3, inner, u), u[i] * x)  # noqa: E731
+            return xp.scan(step, u, a[:2] * u[i])
+
+        u, ys = xp.cond(np.real(a[i]) > 0, twice, lambda u: (u, a[:2]), u)
+        u[i - 1] += ys[0] * ys[1] / 4
+        return u
+
+    return np.sum(xp.fori_loop(0, len(a), outer, a) ** 2)
+
+
+@program
+def chooses_between_trials(xp, a):
+    def step(i, u):
+        t, s = u.copy(), u.copy()
+        t[i], s[i - 1 + xp.arange(2)] = np.sin(u[i - 1]), np.cos(u[i] * a[:2])
+        u = np.where(np.real(t[i - 1] * s[i] * a[i]) > 0, t, s)
+        t = u.copy()
+        t[i - 3] += u[i] / 4
+        return xp.cond(np.real(t[i - 3]) > np.real(u[i - 2]), lambda: t, lambda: u)
+
+    return np.sum(xp.fori_loop(0, len(a), step, a) ** 2)
+
+
+@program
+def branches_take_trials(xp, a):
+    def step(i, u):
+        def further(t):
+            t[i - 2] *= a[i]
+            return t
+
+        t, s = u.copy(), u.copy()
+        t[i] = np.sin(u[i - 1])
+        np.add.at(s, i - np.array([1, 1]), np.sin(a[:2] * u[i - 2]) / 4)
+        return xp.switch(
+            i % 4 * (np.real(t[i]) > 0), [lambda: s, lambda: further(t.copy()), lambda: u]
+        )
+
+    return np.sum(xp.fori_loop(0, len(a), step, a) ** 2)
+
+
+@program
+def reads_the_old_array_late(xp, a):
+    def step(u, i):
+        new = u.copy()
+        new[i] = np.sin(u[i - 1])
+        new[i - 1] += a[i] / 4
+        j = i - (np.real(new[i - 2]) > 0) - (np.real(new[i]) > 0)
+        return new, u[j] * new[j - (np.real(u[j]) > 0)]
+
+    u, ys = xp.scan(step, a, xp.arange(len(a)))
+    return np.sum(u**2) + np.sum(ys)
+
+
+@program
+def ping_pong(xp, a):
+    def step(i, state):
+        u, v = state
+        u[i] = np.sin(v[i - 1] + u[i - 2])
+        return v, u
+
+    u, v = xp.fori_loop(1, len(a), step, (a, a * a))
+    return np.sum(u * u * v)
+
+
+@program
+def three_buffers_until(xp, a):
+    def step(i, state):
+        u, v, w = state
+        u[i] = np.sin(v[i - 1] + w[i - 2])
+        return v, w, u
+
+    end = len(a) - 1 * (np.real(a[0]) > 0) - 1 * (np.real(a[1]) > 0)
+    u, v, w = xp.fori_loop(0, end, step, (a, a * a, a / 2))
+    return np.sum(u * u * v + w**3)
+
+
+@program
+def writes_through_a_reshape(xp, a):
+    def step(i, u):
+        rows = u.reshape(-1, 6).copy()
+        rows[i // 6, i % 6] = np.sin(u[i - 1]) * rows[i // 12, 0]
+        return rows.ravel()
+
+    return np.sum(xp.fori_loop(0, len(a), step, a) ** 2)
+
+
 SPARSE = list(PROGRAMS)  # in which a step touches a few entries
+# Several steps or loops within one of unknown length. Higher derivatives are slow to compile.
+OPEN_ENDED = ["climbs_a_heap", "loops_in_a_branch", "three_buffers_until"]
 
 
 @program

@@ -8,7 +8,9 @@ from graphc.api import writes
 from graphc.api.carries import common_dtype
 from graphc.api.staging import Function, TransformContext, wraps
 from graphc.ir import Node
+from graphc.simplify.trials import without_trials
 from graphc.tracing import Array, is_weak, to_node
+from graphc.tracing.context import IN_LOOP
 from graphc_runtime.dtypes import BOOL, INT64
 from graphc_runtime.errors import ArgumentError, DTypeError, ShapeError
 from graphc_runtime.trees import flatten
@@ -67,13 +69,18 @@ def _chosen(
         (_, function), *others = branches.items()
         first, tree = flatten(traced(function))
         rest = [tree.match(traced(f), f"{name}: {which}'s result") for which, f in others]
-        columns = list(
-            map(_agreeing, zip(first, *rest, strict=True), tree.paths(f"{name}: result"))
-        )
+        paths = tree.paths(f"{name}: result")
+        columns = [
+            _agreeing(dict(zip(branches, each, strict=True)), path)
+            for path, *each in zip(paths, first, *rest, strict=True)
+        ]
+        outputs: list[Sequence[Node]] = list(zip(*columns, strict=True))
+        if IN_LOOP.get():
+            outputs = [without_trials(each, made) for each in outputs]
     # What the index needs has been computed by then, even if a branch has spelled it out again.
     if costly := [x.serial for x in made if x.serial < index.serial and _is_costly(x)]:
         made.difference_update(ir.topological([index], since=min(costly)))
-    results = ir.switch(index, list(zip(*columns, strict=True)), made=made) if columns else []
+    results = ir.switch(index, outputs, made=made) if columns else []
     return context.finish(tree.build(results))
 
 
@@ -81,14 +88,19 @@ def _is_costly(node: Node) -> bool:
     return node.op.kind is not ir.Kind.MAP or node.op.cost_of(node) >= ir.FUNCTION_COST
 
 
-def _agreeing(leaves: Sequence[Any], path: str) -> list[Node]:
-    """What the branches give for one result, in one dtype."""
-    a, is_number = to_node(leaves[0], path), is_weak(leaves[0])
-    for leaf in leaves[1:]:
+def _agreeing(leaves: dict[str, Any], path: str) -> list[Node]:
+    """What each branch gives for one result, in one dtype."""
+    (source, first), *others = leaves.items()
+    a, is_number = to_node(first, path), is_weak(first)
+    for which, leaf in others:
         b = to_node(leaf, path)
         dtype = common_dtype(a, is_number, b, is_weak(leaf))
         if a.shape != b.shape or dtype is None:
             error = DTypeError if a.shape == b.shape else ShapeError
-            raise error(f"{path}: the branches must give one type, but give {a.type} and {b.type}.")
+            raise error(
+                f"{path}: the branches must give one type, but {source} gives {a.type} "
+                f"and {which} gives {b.type}."
+            )
+        source = source if dtype == a.dtype else which
         a, is_number = ir.full(0, dtype, a.shape), is_number and is_weak(leaf)
-    return [to_node(leaf, path, a.dtype) for leaf in leaves]
+    return [to_node(leaf, path, a.dtype) for leaf in leaves.values()]

@@ -1,5 +1,6 @@
 """Loops that stay loops in compiled code, with JAX's signatures."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ from graphc.api.carries import Carry, Pair
 from graphc.api.checkpointing import tracing_a_loop
 from graphc.api.staging import Function, TransformContext, Tree, to_tree, wraps
 from graphc.ir import LoopSpec, Node
-from graphc.simplify.predication import select_of_updates
+from graphc.simplify.rotation import period, rotating_while_loop, rotation
+from graphc.simplify.trials import without_trials
 from graphc.tracing import Array, NamedSize, is_weak, to_node
 from graphc.tracing.operands import to_size
 from graphc_runtime.dtypes import INT64
@@ -45,7 +47,8 @@ def scan(
     def step(states: list[Node], rows: list[Node]) -> Pair:
         result = writes.call("scan", f, (carry.tree(states), structure.build(map(Array, rows))))
         if not isinstance(result, tuple | list) or len(result) != 2:
-            raise ArgumentError(f"scan: expected a pair (carry, y) from the step, got {result!r}.")
+            got = "None; did you forget to `return` it?" if result is None else f"{result!r}."
+            raise ArgumentError(f"scan: expected a pair (carry, y) from the step, got {got}")
         stacked.append(to_tree(result[1], "scan: y"))
         return carry.nodes(result[0]), stacked[-1].nodes
 
@@ -105,17 +108,17 @@ def _loop(
     rows = [ir.variable("slice", x.dtype, x.shape[1:]) for x in xs]
     with tracing_a_loop() as asked, ir.recording() as made:
         following, ys = step(list(states), list(rows))
-        outputs = [*following, *ys]
-        if any(node.op is ir.UPDATE for node in made):
-            own = ir.dependents(outputs, [*states, *rows])
-            outputs = ir.rewrite_in_order(own, outputs, lambda _, x, __: select_of_updates(x))
+        outputs = without_trials([*following, *ys], made)
 
     def traced(now: list[Node], slices: list[Node]) -> Pair:
         found = ir.substitute(outputs, dict(zip((*states, *rows), (*now, *slices), strict=True)))
         return found[: len(now)], found[len(now) :]
 
     spec = spec._replace(checkpointed=asked.for_checkpoints)
-    if count > 1:
+    sources = rotation(states, outputs[: len(states)])
+    if spec.predicated and period(sources) > 1:
+        return rotating_while_loop(spec, traced, initial, sources, made), []
+    if (count := math.lcm(count, period(sources))) > 1:
         return ir.unrolled_loop(spec, traced, initial, xs, count)
     return ir.loop(spec, traced, initial, xs, made=made)
 

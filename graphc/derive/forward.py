@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from graphc import ir
 from graphc.derive.calls import call_tangent
 from graphc.derive.downstream import NOTHING, Downstream, for_forward_mode
+from graphc.derive.loop_flattening import flatten_nests
 from graphc.derive.loop_tangents import loop_tangent
 from graphc.derive.saturation import saturated_tangent
 from graphc.derive.switches import switch_tangent
@@ -26,6 +27,9 @@ def tangents(
 
     If the outputs are only part of a function, `later` says what the rest makes of them.
     """
+    if later.is_transposed:
+        flat = flatten_nests(ir.dependents(outputs, directions), outputs)
+        outputs, later = flat, later.moved(outputs, flat)
     outputs, order, downstream = for_forward_mode(outputs, directions, later, tangents)
     known: dict[Node, Node | None] = dict(directions)
     for node in order:

@@ -3,6 +3,9 @@
 The way back computes a step's values again from its carries, so by default those are kept. But of
 a large carry it may read only a little, which is then kept instead. And a carry may follow from the
 next step's: by undoing its updates, or because another carry is that one a step later.
+
+An inner loop is gone through again in each step of the outer one's way back. If it needs only its
+own short history for that, the outer loop keeps those histories, and no copy of a large array.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -27,6 +30,23 @@ def choose_residuals(
     reads = small_reads(outputs, [*following], others)
     plans = [_with_reads(outputs, following, each) for each in ([[], reads] if reads else [[]])]
     return min(plans, key=lambda plan: ir.byte_count([*plan.kept]))
+
+
+def inner_residuals(
+    outputs: list[Node],
+    following: Mapping[Node, Node],
+    others: Collection[Node],
+    changing: Sequence[Node],
+    steps: int,
+) -> Residuals | None:
+    """For a loop in another, which changes some of its constants. Only what is read of large
+    arrays is kept, if that is little even for all the steps."""
+    arrays = [*following, *changing]
+    if not (reads := small_reads(outputs, arrays, others)):
+        return None
+    plan = _with_reads(outputs, following, reads, changing)
+    history = steps * max(map(ir.element_count, plan.kept), default=0)
+    return plan if ir.SPARSE * history <= max(map(ir.element_count, arrays)) else None
 
 
 def small_reads(
@@ -57,12 +77,15 @@ def small_reads(
 
 
 def _with_reads(
-    outputs: list[Node], following: Mapping[Node, Node], reads: list[Node]
+    outputs: list[Node],
+    following: Mapping[Node, Node],
+    reads: list[Node],
+    changing: Sequence[Node] = (),
 ) -> Residuals:
     variables: dict[Node, Node] = {}
 
     def kept(x: Node) -> Node:
-        is_known = x not in following and not ir.dependents([x], following)
+        is_known = x not in following and not ir.dependents([x], [*following, *changing])
         return x if is_known else variables.setdefault(x, ir.variable_like(x, "residual"))
 
     new = {x: kept(x) for x in reads}

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from graphc import ir
 from graphc.derive.loop_masks import Inputs, MaskedStep
 from graphc.derive.loop_tangents import positions_by_role, spread
-from graphc.derive.residuals import choose_residuals
+from graphc.derive.residuals import Residuals, choose_residuals, inner_residuals
 from graphc.derive.transposing import Transposing
 from graphc.ir import Node
 from graphc.simplify.loop_fusion import fuse_loops
+from graphc_runtime.sizes import Size, estimate
 
 Pair = tuple[list[Node], list[Node]]
 
@@ -34,7 +35,14 @@ class Transposition:
         self.initial, self.xs = ([operands[i] for i in each] for each in (states, given))
         self.bind = {variables[i]: operands[i] for i in fixed}
         self._following = {variables[i]: outputs[i] for i in states}
+        self.is_inner = around.in_loop
         self._slices = [variables[i] for i in given]
+        # Inner loops ask which of their constants this loop, or one around it, may change.
+        steady = ir.side_table("steady variables")
+        self._changing = [
+            x for x, y in self.bind.items() if around.in_loop and y not in steady and ir.is_long(y)
+        ]
+        steady |= dict.fromkeys({*self.bind, *self._slices}.difference(self._changing))
         inside = around._replace(in_loop=True)
         stacked = {i: c for i, c in cotangents.items() if i >= body.carries}
 
@@ -57,10 +65,16 @@ class Transposition:
         self._seeds = [x for x in back.starts if x not in back.ends]
         self.seeds = [back.starts[x] for x in self._seeds]
         ends = [*back.ends.values(), *back.stacked]
-        self.residuals = choose_residuals(ends, self._following, back.starts)
+        self.residuals = self._residuals(ends, node.params.spec.length)
         # An inner loop or switch that gives residuals must be the one that updates the states, or
         # else the next derivative has two copies of them to add up.
         self._forward = fuse_loops([*self._following.values(), *self.residuals.kept.values()])
+
+    def _residuals(self, ends: list[Node], length: Size | None) -> Residuals:
+        given = ends, self._following, self.back.starts
+        if not self.is_inner or length is None:
+            return choose_residuals(*given)
+        return inner_residuals(*given, self._changing, estimate(length)) or choose_residuals(*given)
 
     def forward_step(self, states: Sequence[Node], slices: Sequence[Node]) -> Pair:
         """The next states, and the residuals."""

@@ -16,7 +16,7 @@ from graphc.ir.ops.arithmetic import (ACCUMULATE, ADD, COMBINATION, DIVIDE, MULA
     NEGATIVE, SUBTRACT, WeightedSum, add_terms, combine, divide, plus, scale, split_weight,
     terms_of, times)
 from graphc.ir.ops.blockwise import Routine
-from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, parameters_for
+from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, free_values, parameters_for
 from graphc.ir.ops.call import CALL, inline, outlined, outlined_like
 from graphc.ir.ops.cholesky import CHOLESKY
 from graphc.ir.ops.closed_forms import CLOSED_FORM, Derivatives, Orders
@@ -64,8 +64,8 @@ from graphc.ir.ops.svd import SVD
 from graphc.ir.ops.switch import SWITCH, switch
 from graphc.ir.ops.triangular import Triangle, triangular
 from graphc.ir.ops.tuples import PACK, RESULT, in_place_of, results
-from graphc.ir.ops.updates import (Patch, Place, SPARSE, UPDATE, patches_of, undoable_updates,
-    undoing)
+from graphc.ir.ops.updates import (Patch, Place, SPARSE, UPDATE, is_undoable, patches_of,
+    small_parts, undoable_updates, undoing)
 from graphc.ir.ops.windows import OVERLAP_ADD, Sliding, WINDOWS, as_split, windows
 from graphc.ir.origins import (Origins, copy_of_origins, current_origins, derived_from,
     inherit_origin, is_derivative, note_repeat, origin_of, set_origin, using_origins)

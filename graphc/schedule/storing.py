@@ -42,7 +42,7 @@ def choose_stored(
     """`budget` is what an expression may cost and still be repeated."""
     stored = {*outputs, *pointed_at, *(node for node in order if node.op is ir.ACCUMULATE)}
     changed = ir.changed_arrays(order)
-    stored.update(_small_parts(order, outputs, changed) if changed else ())
+    stored.update(ir.small_parts(order, outputs, changed) if changed else ())
     cropped, once, shifts = _only_cropped(order), _read_once(order), _shifts(order)
     inline: dict[Node, Expression] = {}
     for node in order:
@@ -86,13 +86,6 @@ def _repays_storing(node: Node, expression: Expression, reads: float) -> bool:
     size = max(1, ir.byte_count([node]))
     through_memory = 3 * costs.passing(size, size) * costs.VECTOR_BYTES / size
     return (reads - 1) * (expression.cost + len(expression.loads)) > through_memory + costs.NEST
-
-
-def _small_parts(order: list[Node], outputs: Sequence[Node], changed: set[Node]) -> list[Node]:
-    """Views of arrays that may be changed in place. Once copied, they do not stand in the way."""
-    bases, read = ir.views_of(order, changed), ir.read_directly(order, outputs)
-    small = (x for x, y in bases.items() if ir.SPARSE * ir.element_count(x) <= ir.element_count(y))
-    return [x for x in small if x in read]
 
 
 def _is_row(node: Node, changed: set[Node]) -> bool:

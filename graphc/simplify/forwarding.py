@@ -9,8 +9,9 @@ from graphc.ir import Node
 from graphc_runtime.dtypes import BOOL, INT64
 
 
-def forward_stores(outputs: list[Node]) -> list[Node]:
-    order = ir.topological(outputs)
+def forward_stores(outputs: list[Node], order: list[Node] | None = None) -> list[Node]:
+    """In the whole graph, or among the nodes in `order`."""
+    order = ir.topological(outputs) if order is None else order
     trials = _trials(order, outputs) if any(node.op is ir.UPDATE for node in order) else ()
 
     def rule(old: Node, _: Node, current: ir.Current) -> Node | None:

@@ -3,7 +3,8 @@
 The derivative of a loop carries the loop's own values again: beside their tangents, or to stack
 them for the way back. Interning cannot see that, because the bodies differ. Two carries are
 *congruent* if they are equal at every step. A loop whose carries all have congruent ones in another
-loop is fused into that one, and adds only its ys. Switches on one index are joined likewise.
+loop is fused into that one, and adds only its ys. So is one that updates the same array, which
+both could not do in place. Switches on one index are joined likewise.
 """
 
 from collections import defaultdict
@@ -50,7 +51,7 @@ def _fused(loops: list[Node]) -> dict[Node, Node]:
     classes = _congruence(loops, stand_ins)
     groups: dict[Node, list[Node]] = {}
     for loop in sorted(loops, key=lambda each: -len(set(classes[each]))):
-        leaders = (x for x in groups if _subsumes(classes[x], classes[loop], loop))
+        leaders = (x for x in groups if _takes_in(classes[x], classes[loop], loop))
         groups.setdefault(next(leaders, loop), []).append(loop)
     fused: dict[Node, Node] = {}
     for group in groups.values():
@@ -78,9 +79,10 @@ def _joined_switches(switches: list[Node]) -> dict[Node, Node]:
     return {node: ir.PACK(*(next(found) for _ in node.members)) for node in switches}
 
 
-def _subsumes(leader: list[int], other: list[int], loop: Node) -> bool:
+def _takes_in(leader: list[int], other: list[int], loop: Node) -> bool:
     stops_alike = not loop.params.spec.predicated or leader[0] == other[0]
-    return bool(other) and stops_alike and set(other) <= set(leader)
+    shares_array = any(other[i] in leader for i in loop.params.body.changed)
+    return bool(other) and stops_alike and (shares_array or set(other) <= set(leader))
 
 
 class _StandIns:
@@ -134,9 +136,15 @@ def _congruence(loops: list[Node], stand_ins: _StandIns) -> Classes:
 
 
 def _joined(group: list[Node], classes: Classes, stand_ins: _StandIns) -> list[Node]:
-    """The results of each loop, from one with the carries of the first and the ys of all."""
-    leader = group[0]
-    places = {loop: [classes[leader].index(number) for number in classes[loop]] for loop in group}
+    """The results of each loop, from one with the carries of the first, any that it lacks, and the
+    ys of all."""
+    leader, numbers = group[0], list(classes[group[0]])
+    sources = [(leader, i) for i in range(len(numbers))]
+    for loop in group:
+        more = {number: i for i, number in enumerate(classes[loop]) if number not in numbers}
+        numbers += more
+        sources += [(loop, i) for i in more.values()]
+    places = {loop: list(map(numbers.index, classes[loop])) for loop in group}
     places[leader] = list(range(len(classes[leader])))
     xs = {x: own for loop in group for x, own in stand_ins.inputs(loop)[0].items()}
     bind = {own: x for loop in group for x, own in stand_ins.inputs(loop)[1].items()}
@@ -150,10 +158,10 @@ def _joined(group: list[Node], classes: Classes, stand_ins: _StandIns) -> list[N
             results[loop] = ir.substitute(outputs, given)
             ys = results[loop][len(own) :]
             y_places[loop] = [stacked.setdefault(y, len(stacked)) for y in ys]
-        merged = fuse_loops(merge_checks([*results[leader][: len(carries)], *stacked]))
+        merged = fuse_loops(merge_checks([*(results[x][i] for x, i in sources), *stacked]))
         return merged[: len(carries)], merged[len(carries) :]
 
-    initial = leader.operands[: len(classes[leader])]
+    initial = [loop.operands[i] for loop, i in sources]
     last, ys = ir.loop(leader.params.spec, step, initial, list(xs), bind, is_finished=True)
     ir.inherit_origin(last[0], min(group, key=lambda loop: loop.serial))
     return [

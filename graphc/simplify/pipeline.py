@@ -17,6 +17,7 @@ from graphc.simplify.inner_selects import without_inner_select
 from graphc.simplify.loop_fusion import fuse_loops
 from graphc.simplify.predication import without_cheap_switch
 from graphc.simplify.pruning import prune_bodies
+from graphc.simplify.rerooting import reroot_versions
 from graphc.simplify.small_axes import unroll_small_axes
 from graphc.simplify.summing import sum_before_contracting
 from graphc_runtime.dtypes import Data
@@ -44,6 +45,7 @@ def prepare(outputs: Sequence[Node], is_loop_body: bool = False) -> list[Node]:
         "select cheap branches": _until_settled(without_cheap_switch) if is_loop_body else list,
         "forward stores": forward_stores,
         "sum before contracting": sum_before_contracting,
+        "reroot versions": reroot_versions if is_loop_body else list,
         "double-buffer carries": _at_each_node(double_buffer),
         "compute in carriers": _until_settled(narrow.in_carrier),
         "drop inner selects": _at_each_node(without_inner_select),

@@ -116,24 +116,5 @@ def _silenced_loop(node: Node, predicate: Node) -> Node:
     return ir.PACK(*last, *ys)
 
 
-def select_of_updates(node: Node) -> Node | None:
-    """`where(accept, trial, x)`, for a trial that is `x` after some updates, as more updates.
-
-    Those write back what the first ones found unless it is accepted, and so cost what they touch.
-    """
-    if node.op is not ir.SELECT or ir.unbroadcast(node.operands[0])[0].ndim:
-        return None
-    accepts, (_, yes, no) = ir.unbroadcast(node.operands[0])[0], node.operands
-    for trial, x, rejects in ((yes, no, ir.NOT(accepts)), (no, yes, accepts)):
-        if updates := ir.undoable_updates(x, trial):
-            for update in updates:
-                patch = ir.undoing(update)
-                trial = patch._replace(
-                    active=ir.AND(patch.active, _like(rejects, patch.active))
-                ).on(trial)
-            return trial
-    return None
-
-
 def _like(predicate: Node, x: Node) -> Node:
     return ir.broadcast(predicate, x.shape, ())

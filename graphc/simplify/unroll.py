@@ -21,10 +21,14 @@ def unroll(
     old one that it was first made for."""
     grids: dict[Node, Grid] = {}
     sources: dict[Node, Node] = {}
-    wholes, wanted = {}, set(outputs)
+    wholes, wanted, changed = {}, set(outputs), ir.changed_arrays(order)
     for node in order:
         with ir.recording() as made:
-            grids[node] = _unrolled(node, [grids[x] for x in node.operands], axes[node])
+            operands = [grids[x] for x in node.operands]
+            if node in changed and node.op is ir.RESHAPE:  # it stays in its operand's memory
+                grids[node] = _split(_passed(node, operands, ()), axes[node], node.shape)
+            else:
+                grids[node] = _unrolled(node, operands, axes[node])
             if node in wanted:
                 wholes[node] = _whole(grids[node])
         for piece in grids[node].pieces.ravel():

@@ -1,5 +1,7 @@
 """Updates in loops: their values and derivatives, and that a step costs what it touches."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,9 +11,11 @@ from checks import sample
 from graphc import ir
 from graphc.loops import program
 from graphc.report.work import traffic
-from loop_programs import PROGRAMS, SPARSE, Plain, curvature, slope
+from graphc_runtime.programs import CProgram
+from loop_programs import OPEN_ENDED, PROGRAMS, SPARSE, Plain, curvature, slope
 
 A, V, W = (sample(72, seed=seed) / 2 for seed in range(3))
+QUICK = [name for name in PROGRAMS if name not in OPEN_ENDED]
 
 
 def along(f, direction, mode):
@@ -35,7 +39,7 @@ def test_values_and_slopes(name, cpu_target):
     assert (given == A).all()
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", QUICK)
 def test_curvatures(name):
     stacks = [("reverse", "reverse"), ("reverse", "forward"), ("forward", "reverse")]
     f = on_graphc(name)
@@ -54,11 +58,19 @@ def batched(names):
     return f
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", QUICK)
 def test_batches(name):
     rows = sample((19, 72)) / 2
     want = [slope(PROGRAMS[name], a, V) for a in rows]
     assert_allclose(gc.jit(batched([name]))(rows)[0], [want, want], rtol=1e-9)
+
+
+def test_a_flattened_nest_in_a_batch_and_to_second_order():
+    name, rows = "climbs_a_heap", sample((2, 72)) / 2
+    slopes = gc.vmap(along(on_graphc(name), V, "reverse"))
+    got = gc.jit(lambda x: gc.jvp(slopes, (x,), (0 * x + W,)))(rows)
+    assert_allclose(got[0], [slope(PROGRAMS[name], a, V) for a in rows], rtol=1e-9)
+    assert_allclose(got[1], [curvature(PROGRAMS[name], a, V, W) for a in rows], rtol=1e-6)
 
 
 @pytest.mark.cuda
@@ -72,7 +84,8 @@ def test_on_cuda():
 
 def bytes_in_steps(f, *args):
     """What the kernels in loops move in one step each, and the workspace."""
-    compiled = gc.jit(f).compile(*args)
+    with mock.patch.object(CProgram, "load"):  # it never runs, so no C need be built
+        compiled = gc.jit(f).compile(*args)
     loops = compiled._target.program
 
     def repeated(order, is_inside):
@@ -95,7 +108,7 @@ def bytes_in_steps(f, *args):
 
 @pytest.mark.parametrize("name", SPARSE)
 def test_a_step_costs_what_it_touches(name):
-    f, n = on_graphc(name), 30_000
+    f, n = on_graphc(name), 60_000 if name in OPEN_ENDED else 30_000
     gradient = gc.grad(f, mode="reverse")
 
     def everything(a):
@@ -104,7 +117,7 @@ def test_a_step_costs_what_it_touches(name):
             f(a),
             gradient(a),
             gc.jvp(gradient, (a,), (a,)),
-            None if name == "until" else second(a),
+            None if name in ("until", *OPEN_ENDED) else second(a),
         )
 
     for g, shape in ((everything, n), (gc.vmap(gradient), (2, n))):

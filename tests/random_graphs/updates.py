@@ -3,6 +3,7 @@
 Its state is two arrays `u` and `v` and a number `s`, and `i` counts the steps.
 """
 
+import math
 import textwrap
 
 from random_graphs.programs import actual
@@ -38,7 +39,8 @@ class _Steps:
 
     def block(self, depth):
         kinds = [self.write] * 4 + [self.at, self.at, self.read, self.trial, self.whole]
-        kinds += [self.switch, self.switch, self.loop] * (depth < 2)
+        kinds += [self.trial, self.reshaped]
+        kinds += [self.switch, self.switch, self.loop, self.loop] * (depth < 2)
         return [x for _ in range(1 + self.w.number(3)) for x in self.w.choose(kinds)(depth + 1)]
 
     def array(self):
@@ -82,15 +84,30 @@ class _Steps:
         return [f"s = xp.sin(s + xp.mean({self.array()}[{self.keys()[0]}] ** 2))"]
 
     def trial(self, depth):
-        key, other = self.keys()
+        (key, other), (second, third) = self.keys(), self.keys()
+        rival = ["r = xp.array(u)", f"r[{second}] {self.w.choose(['=', '+='])} u[{third}] * s"]
+        rival += [f"s = xp.sin(s + xp.mean(r[{key}]))"] * self.w.number(2)
+        late = f"u[(s > 0.7) * 1 + i % 2] * t[{self.index('one', 0)}]"
+        endings = [
+            ["u = xp.where(i % 2 == 0, t, u)"],
+            ["v = xp.where(s > 0.7, u, t)"],
+            [],
+            [*rival, "u = xp.where(s > 0.7, t, r)"],
+            ["u = xp.array(xp.switch((s > 0.7) * 1, [lambda: t, lambda: u]))"],
+            [*rival, "u = xp.array(xp.switch(i % 3, [lambda: r, lambda: u, lambda: t]))"],
+            [f"s = xp.sin(s + xp.mean({late}))", "u = t"],
+        ]
         return [
             "t = xp.array(u)",
             f"t[{key}] = xp.sin(u[{other}] * s)",
             f"s = xp.cos(s + xp.mean(t[{other}]))",
-            self.w.choose(
-                ["u = xp.where(i % 2 == 0, t, u)", "v = xp.where(s > 0.7, u, t)", "pass"]
-            ),
+            *self.w.choose(endings),
         ]
+
+    def reshaped(self, depth):
+        name, place = self.array(), f"(7 * i + {self.w.number(3)}) % {math.prod(self.shape)}"
+        flat = f"xp.update_at({name}.reshape(-1), 0, {place}, None, 'set', s)"
+        return [f"{name} = xp.array({flat}.reshape({name}.shape))"]
 
     def whole(self, depth):
         texts = ["u, v = v, u", "v = xp.array(u)", "s = xp.sin(s + xp.mean(u * v))", "v = u * v"]
@@ -107,6 +124,7 @@ class _Steps:
 
     def loop(self, depth, steps=2):
         name, body, state = self.w.name("h"), self.block(depth), f"({STATE})"
+        body += ["u, v = v, u"] * self.w.sometimes(4)
         lines = _function(name, "i, state", body, STATE, [f"{STATE} = state"])
         stacking = f"lambda c, i: ({name}(i, c), c[{self.w.number(2)}][-1:])"
         options = f"reverse={self.w.sometimes()}, unroll={self.w.choose([1, 1, 2])}"

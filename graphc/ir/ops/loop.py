@@ -181,7 +181,9 @@ def unrolled_loop(
     assert spec.length is not None
     groups, left = spec.length // count, spec.length - spec.length // count * count
 
-    def steps(carries: list[Node], slices: list[Node]) -> tuple[list[Node], list[Node]]:
+    def steps(
+        carries: list[Node], slices: list[Node], count: int = count
+    ) -> tuple[list[Node], list[Node]]:
         ys = {}
         for k in reversed(range(count)) if spec.reverse else range(count):
             following, ys[k] = step(carries, [pick(x, 0, k) for x in slices])
@@ -193,7 +195,10 @@ def unrolled_loop(
     grouped = [reshape(x, (groups, count, *x.shape[1:])) for x in most]
     last, stacks = loop(spec._replace(length=groups), steps, initial, grouped)
     rest = [slice_axis(x, 0, second, left) for x in xs]
-    last, ends = loop(spec._replace(length=left), step, last, rest)
+    if isinstance(left, int) and left:
+        last, ends = steps(last, rest, left)
+    else:
+        last, ends = loop(spec._replace(length=left), step, last, rest)
     stacks = [reshape(y, (groups * count, *y.shape[2:])) for y in stacks]
     pairs = zip(stacks, ends, strict=True)
     return last, [concatenate(pair[::-1] if spec.reverse else pair, 0) for pair in pairs]

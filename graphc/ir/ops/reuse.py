@@ -43,9 +43,11 @@ def lineage(x: Node) -> list[Node]:
 
 
 def changed_arrays(order: Sequence[Node]) -> set[Node]:
-    """Those that one of the nodes changes, and the results."""
+    """Those that one of the nodes changes, the results, and their other shapes."""
     pairs = ((node, *pair) for node in order for pair in node.op.reuses(node).items())
-    return {x for node, own, place in pairs for x in (results(node)[own], node.operands[place])}
+    found = {x for node, own, place in pairs for x in (results(node)[own], node.operands[place])}
+    aliases = [(x, *x.operands) for x in order if x.op is RESHAPE and not x.op.is_view(x)]
+    return found.union(*(pair for pair in aliases if not found.isdisjoint(pair)))
 
 
 def views_of(order: Sequence[Node], arrays: Container[Node]) -> dict[Node, Node]:

@@ -6,7 +6,7 @@ nothing needs the old values (`schedule/in_place.py`), so that it costs only wha
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from graphc.ir.ops.leaves import (
     uniform_value,
     zeros_like,
 )
-from graphc.ir.ops.reuse import lineage
+from graphc.ir.ops.reuse import element_count, lineage, read_directly, views_of
 from graphc.ir.ops.slicing import PAD, SLICE, Window, pad
 from graphc.ir.types import Axes, Type, other_axes, shifted
 from graphc_runtime.dtypes import BOOL, CARRIERS, INT64, Data, carrier
@@ -265,6 +265,15 @@ def _added_narrowly(x: Node, patch: Patch) -> Node:
     return patch.writing(cast(total, x.dtype)).on(x)
 
 
+def small_parts(
+    order: Sequence[Node], outputs: Sequence[Node], arrays: Container[Node]
+) -> set[Node]:
+    """The small views of some arrays that are read whole. They are copied out of an array that is
+    changed in place, and then do not stand in the way."""
+    views, read = views_of(order, arrays).items(), read_directly(order, outputs)
+    return {x for x, y in views if x in read and SPARSE * element_count(x) <= element_count(y)}
+
+
 def patches_of(term: Node) -> list[Patch] | None:
     """If an array is zeros but for a few small parts, those, as patches that add."""
     found = _patches(term)
@@ -305,15 +314,17 @@ def _new_places(view: Node) -> list[int]:
 
 
 def undoable_updates(x: Node, y: Node) -> list[Node] | None:
-    """If `y` is `x` after small updates that `undoing` serves for, those, the last first."""
+    """If `y` is `x` after updates that `undoing` serves for, those, the last first."""
     chain = lineage(y)
     updates = [node for node in takewhile(lambda z: z is not x, chain) if not node.op.transparent]
-    if x not in chain or any(node.op is not UPDATE for node in updates):
-        return None
-    for patch in map(Patch.of, updates):
-        if not patch.is_small_in(x.shape) or (patch.place.adds and not patch.is_single):
-            return None
-    return updates
+    is_plain = x in chain and all(node.op is UPDATE and is_undoable(node) for node in updates)
+    return updates if is_plain else None
+
+
+def is_undoable(update: Node) -> bool:
+    """Whether it is small, and names no element twice."""
+    patch = Patch.of(update)
+    return patch.is_small_in(update.shape) and (patch.is_single or not patch.place.adds)
 
 
 def undoing(update: Node) -> Patch:
