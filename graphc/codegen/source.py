@@ -11,7 +11,7 @@ from graphc.loops import program
 from graphc.loops.program import Argument, Buffer, Kernel, Program, RoutineCall, Space, Stage
 from graphc_runtime.dtypes import type_text
 from graphc_runtime.errors import LimitError
-from graphc_runtime.sizes import Size, is_never_negative, spell
+from graphc_runtime.sizes import Size, is_never_negative, named_divisors, spell
 
 MOST_CHARACTERS = 50_000_000
 _BASES = {
@@ -58,7 +58,8 @@ class Source:
         return comment(lines)
 
     def size(self, size: Size) -> str:
-        return spell(size, self._size_name, "divide_down({}, {})")
+        is_plain = all(map(is_never_negative, (size, *(x - 1 for x in named_divisors(size)))))
+        return spell(size, self._size_name, "({2} / {3})" if is_plain else "divide_down({}, {})")
 
     def _size_name(self, name: str) -> str:
         if isinstance(name, program.OwnName):

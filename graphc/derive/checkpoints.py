@@ -3,12 +3,12 @@
 Its steps are cut into segments, and only one segment's residuals exist at a time. That segment is
 computed from a *checkpoint*, a copy of the states at its start. If there are more segments than
 room for checkpoints, they are spaced much as Griewank's binomial schedule would space them (1992).
-So memory is fixed when compiling, and a step is computed once or twice more for tens of segments,
+So memory is fixed before a call runs. A step is computed once or twice more for tens of segments,
 three times for hundreds, and four for thousands.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -18,13 +18,14 @@ from graphc.derive.segments import Span, never_empty, record, row, undo, unset_r
 from graphc.derive.transposed_steps import Pair, Transposition
 from graphc.ir import LoopSpec, Node
 from graphc_runtime.dtypes import INT64
-from graphc_runtime.sizes import Size, estimate
+from graphc_runtime.sizes import Size, estimate, is_never_negative, product
 
 BUDGET = 256 << 20  # bytes of one loop's history
 ASKED_BUDGET = 64 << 10  # for a loop under `gc.checkpoint`
 # Where the number of steps is not known, and may well be small.
 SEGMENT_BYTES, SEGMENT_STEPS, CHECKPOINTS = 16 << 20, 1024, 32
 SMALL_TAPE_BYTES = 256 << 10
+SLIGHT_STEP = 256  # bytes, of which a million fit in the budget
 FEWEST = 8  # steps in a segment, and checkpoints
 
 _instances = ContextVar("instances", default=1)
@@ -41,35 +42,68 @@ def for_instances(count: Size) -> Iterator[None]:
 
 
 class Segments(NamedTuple):
-    length: int
-    checkpoints: int
-    tape: int = 0  # steps that are kept on the way forward, in case there are no more
+    length: Size
+    checkpoints: Size
+    tape: Size = 0  # steps that are kept on the way forward, in case there are no more
+    fits: Size = 0  # with named sizes, 1 in the calls in which the whole history may be kept
 
 
 def choose_segments(parts: Transposition, spec: LoopSpec) -> Segments | None:
     """None if the whole history is to be kept."""
-    nodes = [*parts.residuals.kept], parts.initial
-    kept, state = (max(1, ir.byte_count(each)) * _instances.get() for each in nodes)
-    if spec.length is not None:
-        budget = ASKED_BUDGET if spec.checkpointed else BUDGET
-        is_known = isinstance(spec.length, int) or spec.checkpointed
-        if spec.predicated or not is_known or estimate(spec.length) * kept <= budget:
-            return None
-    most_steps, most_checkpoints = (max(FEWEST, BUDGET // 2 // size) for size in (kept, state))
-    if not isinstance(spec.length, int):
-        # A segment is at least long enough to repay the copying of its checkpoint.
-        length = max(min(SEGMENT_STEPS, SEGMENT_BYTES // kept), 4 * FEWEST, 4 * state // kept)
-        length = min(length, most_steps)
+    kept, state = (_bytes(x) * _instances.get() for x in (parts.residuals.kept, parts.initial))
+    if spec.length is None:
+        found = _for_any_length(kept, state)
         # Each instance of a batch would write its own tape, far from the others'.
-        has_tape = spec.predicated and not spec.checkpointed and _instances.get() == 1
-        tape = (
-            max(length, SMALL_TAPE_BYTES // kept) if has_tape and not parts.initial[0].ndim else 0
-        )
-        return Segments(length, min(CHECKPOINTS, most_checkpoints), tape)
-    length = min(math.isqrt(spec.length * state // kept) + 1, most_steps)
-    checkpoints = min(-(-spec.length // length), most_checkpoints)
-    saves_memory = length * kept + checkpoints * state < spec.length * kept and checkpoints > 1
-    return Segments(length, checkpoints) if saves_memory else None
+        if spec.checkpointed or _instances.get() > 1 or parts.initial[0].ndim:
+            return found
+        if isinstance(found.length, int) and isinstance(kept, int):
+            return found._replace(tape=max(found.length, SMALL_TAPE_BYTES // kept))
+        return found._replace(tape=found.length)
+    history, budget = spec.length * kept, ASKED_BUDGET if spec.checkpointed else BUDGET
+    if spec.predicated or (isinstance(history, int) and history <= budget):
+        return None
+    if isinstance(spec.length, int) and isinstance(kept, int) and isinstance(state, int):
+        length = min(math.isqrt(spec.length * state // kept) + 1, _room_for(kept))
+        checkpoints = min(-(-spec.length // length), _room_for(state))
+        saves_memory = length * kept + checkpoints * state < spec.length * kept and checkpoints > 1
+        return Segments(length, checkpoints) if saves_memory else None
+    if spec.checkpointed:
+        return _for_any_length(kept, state)
+    if not isinstance(history, int) and (parts.is_inner or _is_slight(parts, spec.length)):
+        return None
+    return _for_any_length(kept, state, fits=1 // (history // (budget + 1) + 1))
+
+
+def _bytes(nodes: Iterable[Node]) -> Size:
+    return sum(product(x.shape) * x.dtype.itemsize for x in nodes) or 1
+
+
+def _room_for(size: int) -> int:
+    return max(FEWEST, BUDGET // 2 // size)
+
+
+def _for_any_length(kept: Size, state: Size, fits: Size = 0) -> Segments:
+    """A segment is at least long enough to repay the copying of its checkpoint."""
+    if isinstance(kept, int) and isinstance(state, int) and not fits:
+        length = max(min(SEGMENT_STEPS, SEGMENT_BYTES // kept), 4 * FEWEST, 4 * state // kept)
+        return Segments(min(length, _room_for(kept)), min(CHECKPOINTS, _room_for(state)))
+
+    def count(most: int, size: Size, room: int) -> Size:
+        """About as many as fit the room, by division alone: sizes have no minimum. Each is spelled
+        out in the code, so it has to be short."""
+        return most // (size // max(1, room // most) + most * fits + 1)
+
+    repaying = 0 if state == kept else 4 * state // (kept + 1)
+    steps = count(SEGMENT_STEPS, kept, SEGMENT_BYTES) + 2 * FEWEST + repaying
+    return Segments(steps, count(CHECKPOINTS - FEWEST, state, BUDGET // 4) + FEWEST, 0, fits)
+
+
+def _is_slight(parts: Transposition, length: Size) -> bool:
+    """Whether a history of named size is not worth a second way back, with checkpoints. A step
+    keeps a few numbers, or all steps keep no more than some copies of the loop's own arrays."""
+    kept, arrays = map(_bytes, (parts.residuals.kept, [*parts.initial, *parts.xs, *parts.seeds]))
+    is_little = isinstance(kept, int) and kept <= SLIGHT_STEP
+    return is_little or is_never_negative(3 * FEWEST * arrays - length * kept)
 
 
 class _Schedule(NamedTuple):
@@ -81,7 +115,15 @@ class _Schedule(NamedTuple):
     segments: Node  # that each checkpoint starts
 
     def after(self, segment: Node) -> tuple["_Schedule", Node]:
-        """The next schedule, and the place for the states that the segment ends with."""
+        """The next schedule, and the place for the states that the segment ends with.
+
+        If a checkpoint is free for each segment ahead, each gets one. Otherwise the next is put
+        3 / (free + 2) of the way to the goal. The binomial schedule that computes segments `r`
+        times puts it r / (free + r) of the way, and `r` is about 3 where checkpoints are scarce.
+
+        The stack cannot overflow. With one checkpoint free that share is the whole way, so the last
+        one starts the goal, and a goal's end is not kept.
+        """
         one, is_due = ir.constant(1, INT64), ir.EQUAL(segment, self.goal)
         is_kept = ir.AND(ir.LESS_EQUAL(self.until, segment), ir.NOT(is_due))
         ahead = ir.SUBTRACT(self.goal, segment)
@@ -98,7 +140,7 @@ class _Schedule(NamedTuple):
 
 def with_checkpoints(parts: Transposition, spec: LoopSpec, segments: Segments, steps: Node) -> Pair:
     """The totals before the first of so many steps, and the ys of the way back."""
-    length, zero = ir.constant(segments.length, INT64), ir.constant(0, INT64)
+    length, zero = ir.size_value(segments.length), ir.constant(0, INT64)
     inner = LoopSpec(segments.length, predicated=True, numbered=not spec.over_segments)
     last_slice = ir.plus(steps, -1) if spec.reverse else None
     counts = len(_Schedule._fields), len(parts.initial), len(parts.totals)

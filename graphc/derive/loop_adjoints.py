@@ -1,13 +1,22 @@
 """The transpose of a loop. One loop goes forward and keeps each step's residuals, and another goes
 back through them. A long history is gone through a segment at a time: see `checkpoints.py`."""
 
+import itertools
 from collections.abc import Mapping
 
 from graphc import ir
 from graphc.derive.checkpoints import Segments, choose_segments, with_checkpoints
-from graphc.derive.segments import Span, count_steps, record, taped, undo
+from graphc.derive.segments import (
+    Span,
+    count_steps,
+    record,
+    taped,
+    taped_scan,
+    undo,
+    undo_taped_scan,
+)
 from graphc.derive.speculation import speculated
-from graphc.derive.transposed_steps import Transposition
+from graphc.derive.transposed_steps import Pair, Transposition
 from graphc.derive.transposing import Transposing
 from graphc.ir import LoopSpec, Node
 from graphc_runtime.dtypes import INT64
@@ -39,6 +48,8 @@ def _shares(
     segments = choose_segments(parts, spec)
     if segments and segments.tape and is_hot and _is_short(parts):
         totals, ys = _back_through_tape(parts, spec, segments), list[Node]()
+    elif segments and segments.fits:
+        totals, ys = _back_by_size(parts, spec, segments, is_hot)
     elif segments:
         steps = count_steps(parts, spec)[0] if spec.length is None else ir.size_value(spec.length)
         totals, ys = with_checkpoints(parts, spec, segments, steps)
@@ -60,6 +71,25 @@ def _back_through_scan(parts: Transposition, spec: LoopSpec) -> tuple[list[Node]
     return last[: len(parts.totals)], ys
 
 
+def _back_by_size(parts: Transposition, spec: LoopSpec, segments: Segments, is_hot: bool) -> Pair:
+    """For a scan with named sizes. Each call keeps the history if it fits, or else checkpoints."""
+    assert spec.length is not None
+    steps, fits, count = ir.size_value(spec.length), segments.fits, len(parts.totals)
+    after, history = taped_scan(parts, spec, spec.length * fits + 1)
+    with ir.recording() as made:
+        found = [*itertools.chain(*with_checkpoints(parts, spec, segments, steps))]
+        short = [*itertools.chain(*undo_taped_scan(parts, spec, after, history))]
+    if is_hot:
+        found = ir.switch(ir.size_value(fits), [found, short], made=made)
+    found = _derived_as(found, [*itertools.chain(*_back_through_scan(parts, spec))])
+    return found[:count], found[count:]
+
+
+def _derived_as(values: list[Node], general: list[Node]) -> list[Node]:
+    """A further derivative need not have two ways back, or a tape of the tape."""
+    return [ir.SURROGATE(x, y) if x.has_floats else x for x, y in zip(values, general, strict=True)]
+
+
 def _is_short(parts: Transposition) -> bool:
     nodes = list(ir.with_bodies(ir.topological(parts.residuals.outputs)))
     return len(nodes) <= SHORT_STEP and not any(node.op is ir.LOOP for node in nodes)
@@ -74,11 +104,10 @@ def _back_through_tape(parts: Transposition, spec: LoopSpec, segments: Segments)
     with ir.recording() as made:
         short = undo(parts, after, history, span, parts.totals, [])[0]
         long = with_checkpoints(parts, spec, segments, count)[0]
-    is_long = ir.IN_ANY_INSTANCE(ir.LESS(ir.full_like(count, segments.tape), count))
+    is_long = ir.IN_ANY_INSTANCE(ir.LESS(ir.size_value(segments.tape), count))
     totals = ir.switch(ir.cast(is_long, INT64), [short, long], made=made)
-    # A further derivative need not have both ways, or a tape of the tape.
     general = with_checkpoints(parts, spec, segments, count_steps(parts, spec)[0])[0]
-    return [ir.SURROGATE(x, y) if x.has_floats else x for x, y in zip(totals, general, strict=True)]
+    return _derived_as(totals, general)
 
 
 def _back_through_segment(parts: Transposition, spec: LoopSpec) -> list[Node]:

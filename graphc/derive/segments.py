@@ -36,7 +36,9 @@ def count_steps(parts: Transposition, spec: LoopSpec) -> tuple[Node, list[Node],
     return counts, after, history
 
 
-def taped(parts: Transposition, spec: LoopSpec, length: int) -> tuple[Node, list[Node], list[Node]]:
+def taped(
+    parts: Transposition, spec: LoopSpec, length: Size
+) -> tuple[Node, list[Node], list[Node]]:
     """`count_steps` for a loop with no length. Its history is whole if it ends within `length`."""
 
     def step(carries: list[Node], _: list[Node]) -> Pair:
@@ -51,6 +53,35 @@ def taped(parts: Transposition, spec: LoopSpec, length: int) -> tuple[Node, list
         ir.loop(spec, step, initial, [], parts.bind)[0], len(parts.initial)
     )
     return count, after, tapes
+
+
+def taped_scan(parts: Transposition, spec: LoopSpec, rows: Size) -> Pair:
+    """The last states of a scan, and its history on tapes. It is whole if they have enough rows.
+    This loop is fused with the one that gives the value."""
+
+    def step(carries: list[Node], slices: list[Node]) -> Pair:
+        states, tapes = _cut(carries, len(parts.initial))
+        following, kept = parts.forward_step(states, slices[1:])
+        tapes = [with_row(tape, slices[0], y) for tape, y in zip(tapes, kept, strict=True)]
+        return [*following, *tapes], []
+
+    initial = [*parts.initial, *(unset_rows(rows, x) for x in parts.residuals.kept)]
+    last, _ = ir.loop(spec, step, initial, [ir.iota(spec.length or 0), *parts.xs], parts.bind)
+    return _cut(last, len(parts.initial))
+
+
+def undo_taped_scan(
+    parts: Transposition, spec: LoopSpec, after: list[Node], tapes: list[Node]
+) -> Pair:
+    """The totals before its first step, and the ys of the way back."""
+
+    def step(carries: list[Node], slices: list[Node]) -> Pair:
+        return parts.backward_step(carries, [*(row(x, slices[0]) for x in tapes), *slices[1:]])
+
+    start = [*parts.totals, *parts.recovered(after)]
+    xs = [ir.iota(spec.length or 0), *parts.xs, *parts.seeds]
+    last, ys = ir.loop(spec._replace(reverse=not spec.reverse), step, start, xs, parts.bind)
+    return last[: len(parts.totals)], ys
 
 
 def record(parts: Transposition, states: Sequence[Node], span: Span) -> Pair:

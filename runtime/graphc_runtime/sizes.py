@@ -25,11 +25,12 @@ Monomial: TypeAlias = tuple[Factor, ...]
 class Polynomial:
     """A sum of products of names and quotients. Build one with `named` and arithmetic."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_text", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
+        self._text = ""  # kept, since factors are sorted by theirs
 
     def __hash__(self) -> int:
         return self._hash
@@ -41,7 +42,8 @@ class Polynomial:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
     def __repr__(self) -> str:
-        return spell(self, str, "({2} // {3})")
+        self._text = self._text or spell(self, str, "({2} // {3})")
+        return self._text
 
     def __add__(self, other: Size) -> Size:
         if isinstance(other, int) and not other:
@@ -148,10 +150,14 @@ def needs_no_check(size: Size) -> bool:
 def magnitude(size: Size) -> Size:
     """A polynomial with no sign or division, that is at least as large as any part of `size`."""
 
-    def of_factor(factor: Factor) -> Size:
-        return named(factor) if isinstance(factor, str) else sum(map(magnitude, factor))
+    def bound(size: Size) -> Size:  # a quotient is no larger than its numerator
+        return sum(
+            abs(c) * product(named(x) if isinstance(x, str) else bound(x[0]) for x in monomial)
+            for monomial, c in _terms(size).items()
+        )
 
-    return sum(abs(c) * product(map(of_factor, monomial)) for monomial, c in _terms(size).items())
+    quotients = {x for monomial in _terms(size) for x in monomial if not isinstance(x, str)}
+    return bound(size) + sum(magnitude(part) for x in quotients for part in x)
 
 
 def named_divisors(size: Size) -> list[Size]:

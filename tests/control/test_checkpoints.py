@@ -8,6 +8,7 @@ import graphc as gc
 from checks import sample
 from graphc import ir
 from graphc.derive import checkpoints
+from loop_programs import Plain
 
 
 def decay(a, count):
@@ -90,6 +91,37 @@ def test_a_long_history_keeps_within_the_budget():
     assert workspace(batch, u) < checkpoints.BUDGET
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_named_sizes_choose_at_each_call(monkeypatch, reverse, cpu_target):
+    def f(u, rates):
+        last, ys = gc.scan(lambda u, r: (np.sin(r * u), u[0]), u, rates, reverse=reverse)
+        return gc.sum(last) + gc.sum(ys**2)
+
+    def plain(u, rates):
+        last, ys = Plain.scan(lambda u, r: (np.sin(r * u), u[0]), u, rates, reverse=reverse)
+        return np.sum(last) + np.sum(ys**2)
+
+    budget = 1 << 20
+    monkeypatch.setattr(checkpoints, "BUDGET", budget)
+    monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", budget // 16)
+    slopes = gc.jit(gc.grad(f, (0, 1), mode="reverse"), cpu_target)
+    compiled = slopes.compile(gc.input("u", "n"), gc.input("rates", "t"))
+    for n, t in ((3, 0), (3, 5), (1000, 131), (1000, 132), (2000, 900)):
+        given, v, w = (sample(n), 1.5 + sample(t) / 9), sample(n, seed=1), sample(t, seed=2)
+        got, want = compiled(*given), plain(given[0] + 1e-30j * v, given[1] + 1e-30j * w)
+        assert_allclose(got[0] @ v + got[1] @ w, want.imag / 1e-30)
+    assert compiled.stats.workspace_bytes < budget
+
+
+def test_a_while_loop_with_a_named_state_keeps_within_the_budget():
+    def f(u):
+        return gc.sum(gc.while_loop(lambda u: u[0] > 0.9, np.sin, u))
+
+    compiled, u = gc.jit(gc.grad(f)).compile(gc.input("u", "n")), np.ones(200_000)
+    assert_allclose(compiled(u), np.cos(u))
+    assert compiled.stats.workspace_bytes < checkpoints.BUDGET
+
+
 def test_checkpoint_asks_for_it():
     u = sample(1000)
     states = [u]
@@ -128,9 +160,9 @@ def test_checkpoint_changes_no_value_or_derivative(cpu_target):
 def test_no_room_names_the_size_and_the_loop(target):
     if target == "numpy":
         return
-    u, steps = gc.input("u", 1000), gc.input("steps", ("n", 0))
+    u, steps = gc.input("u", 25), gc.input("steps", ("n", 0))
     last = gc.scan(lambda u, _: (np.sin(u), None), u, steps)[0]
     f = gc.compile([u, steps], gc.adjoint(gc.sum(last), u, mode="reverse"), target)
     words = r"(?s)loop below takes 8,000,000,0\d\d,\d\d\d bytes.*checkpoint.*last = gc\.scan"
     with pytest.raises(gc.OutOfMemoryError, match=words):
-        f(np.ones(1000), np.empty((10**9, 0)))
+        f(np.ones(25), np.empty((4 * 10**10, 0)))
