@@ -9,7 +9,7 @@ from graphc.api.staging import TransformContext
 from graphc.ir import Node
 from graphc.tracing import Array, is_weak, to_node
 from graphc_runtime.dtypes import DType
-from graphc_runtime.errors import DTypeError, ShapeError
+from graphc_runtime.errors import ArgumentError, DTypeError, ShapeError
 from graphc_runtime.trees import flatten
 
 Pair = tuple[Sequence[Node], Sequence[Node]]
@@ -29,6 +29,8 @@ class Carry:
 
     def nodes(self, tree: Any) -> list[Node]:
         """The next carry, which must have the types of this one."""
+        if tree is None and self.initial:
+            raise ArgumentError(f"{self.name}: the step gave None; did you forget to `return` it?")
         leaves, found = self.structure.match(tree, self.name), []
         for place, path in enumerate(self.structure.paths(self.name)):
             before, leaf = self.initial[place], leaves[place]

@@ -2,6 +2,11 @@
 
 A mask only keeps a zero from meeting NaN or an infinity. So if the way back gives no NaN without
 masks, it has given the right values, and sooner. Otherwise it runs again, with them.
+
+What follows the loop may need the mask of a result too: `sqrt` before the loop must not make NaN of
+a discarded entry. Only an entry that is exactly zero can be a structural one. So if a result has no
+exact zero its mask is all true, and if it has any, a pass back computes the masks alone. That pass
+is left out of the program unless something reads the mask.
 """
 
 import functools

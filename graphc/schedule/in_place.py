@@ -45,33 +45,37 @@ class InPlace:
                 self._writers[node].append(comp)
         if not kept and not any(comp.changes for comp in comps):
             return
-        # Bodies may compute again, into its buffer, what depends on no variable.
+        # The arrays whose memory may be taken. Bodies may compute again, into its buffer, what
+        # depends on no variable.
         variables = [x for x in ir.topological(outputs) if x.op is ir.VARIABLE]
-        # The arrays whose memory may be taken, each with the only ones that may take it, if any.
-        self._free: dict[Node, list[Node] | None] = dict.fromkeys(ir.dependents(outputs, variables))
-        for y, x in kept.items():
-            if (heirs := ir.lineage(y.operands[0]))[-1] is x:
-                self._free |= dict.fromkeys(heirs, heirs)
-        for y in outputs:
-            self._free.pop(y, None)
+        self._free = set(ir.dependents(outputs, variables))
+        # An input's memory may pass only along the line of arrays that ends in its kept output.
+        lines = (ir.lineage(y.operands[0]) for y in kept)
+        own = (line for line, x in zip(lines, kept.values(), strict=True) if line[-1] is x)
+        self._heirs = {array: line for line in own for array in line}
+        self._free = self._free.union(self._heirs).difference(outputs)
         for comp in comps:
             for array, original in comp.changes:
                 self.homes[array] = array
                 self._reuse(comp, array, original)
         for output, x in kept.items():
             self._leave_in(x, output)
+        places = {comp: place for place, comp in enumerate(self.comps)}
+        for comp, place in places.items():
+            assert all(places.get(other, place) < place for other, *_ in comp.after), comp.node
 
     def _reuse(self, comp: Computation, array: Node, original: Node) -> None:
         copy, source = self._writers[array][0], root(original)
         is_plain = copy.reads == [each(original)] == copy.operands and copy is not comp
-        if not is_plain or source not in self._free or array not in (self._free[source] or [array]):
+        is_heir = source not in self._heirs or array in self._heirs[source]
+        if not (is_plain and source in self._free and is_heir):
             return
         earlier = [(other, read) for other, read in self._readers[source] if other is not copy]
         if not self._put_before([other for other, _ in earlier], comp):
             return
         self.comps.remove(copy)
         self._writers[array].remove(copy)
-        del self._free[source]
+        self._free.remove(source)
         self.homes[array] = self.homes.setdefault(source, source)
         place = next(read for read in comp.reads if read.node is array)
         comp.reads.append(place.of(original))

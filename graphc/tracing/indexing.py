@@ -12,6 +12,7 @@ import numpy as np
 from graphc import ir, simplify
 from graphc.ir import Node
 from graphc.tracing.conditions import is_collecting
+from graphc.tracing.context import IN_LOOP
 from graphc.tracing.operands import (
     broadcast_together,
     expand,
@@ -262,8 +263,9 @@ def _slice(axis: int, size: Size, window: slice) -> Span:
 
 def _bound(value: Any) -> Size | None:
     if isinstance(value, Tracer) and not isinstance(value, SizeTracer):
+        static = "" if IN_LOOP.get() else ", or list the argument in `static_argnums`"
         raise TracingError(
-            f"slice: a bound cannot depend on the value of {value!r}; index with "
-            "`start + gc.arange(length)`, or list the argument in `static_argnums`."
+            f"slice: a bound cannot depend on the value of {value!r}; in place of `i:i + 3`, "
+            f"index with `i + np.arange(3)`{static}."
         )
     return None if value is None else to_size(value, "slice")

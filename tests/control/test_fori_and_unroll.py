@@ -63,3 +63,23 @@ def test_an_unrolled_scan(unroll, length, reverse, cpu_target):
 def test_errors_name_the_line(call, error, text):
     with pytest.raises(error, match=f"(?s)fori_loop: .*{text}.*gc.fori_loop"):
         gc.jit(call)(np.ones(3))
+
+
+def test_errors_say_what_to_change():
+    def raises(error, words, f):
+        with pytest.raises(error, match=words):
+            gc.jit(f)(np.ones(9))
+
+    forgot = "forget to `return`"
+    raises(gc.ArgumentError, forgot, lambda u: gc.fori_loop(0, 3, lambda i, u: None, u))
+    raises(gc.ArgumentError, forgot, lambda u: gc.scan(lambda u, x: None, u, u))
+    raises(
+        gc.ShapeError,
+        r"branch 0 gives float64\[9\] and branch 2 gives float64\[8\]",
+        lambda u: gc.switch(u[0] > 0, [np.sin, np.cos, np.diff], u),
+    )
+    raises(
+        gc.TracingError,
+        r"`i \+ np.arange\(3\)`\.",
+        lambda u: gc.fori_loop(0, 3, lambda i, u: u.at[i : i + 3].set(0.0), u),
+    )
