@@ -172,6 +172,9 @@ def until(xp, a):
     return np.sum(xp.while_loop(goes_on, step, (0, a[1], a))[2] ** 2)
 
 
+SIMPLE = list(PROGRAMS)
+
+
 @program
 def fills_a_table(xp, a):
     def row(i, table):
@@ -313,7 +316,8 @@ def writes_through_a_reshape(xp, a):
 
 
 SPARSE = list(PROGRAMS)  # in which a step touches a few entries
-# Several steps or loops within one of unknown length. Higher derivatives are slow to compile.
+INTRICATE = SPARSE[len(SIMPLE) :]  # whose batches and second derivatives are slow to compile
+# With several steps or loops within one of unknown length.
 OPEN_ENDED = ["climbs_a_heap", "loops_in_a_branch", "three_buffers_until"]
 
 

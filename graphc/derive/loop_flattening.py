@@ -19,6 +19,7 @@ from graphc_runtime.sizes import estimate
 
 Block = dict[Node, Node]  # the next value of each slot that it writes
 DONE = -1
+FEW_STEPS = 64  # outer ones, whose copies cost less than choosing a block at each inner step
 
 
 def flatten_nests(order: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
@@ -38,7 +39,7 @@ def _copied_size(loop: Node) -> int:
     size = max(
         (ir.element_count(x) for x, y in arrays if ir.undoable_updates(x, y) is None), default=0
     )
-    is_few = isinstance(spec.length, int) and spec.length <= 2
+    is_few = isinstance(spec.length, int) and spec.length <= FEW_STEPS
     if is_few or not size or not any(_copies(x, size) for x in body.nodes):
         return 0
     return size if all(ir.SPARSE * _elements_touched(x) <= size for x in body.nodes) else 0

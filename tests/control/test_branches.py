@@ -93,7 +93,7 @@ def test_a_saved_function_keeps_its_branches(target, tmp_path):
 @pytest.mark.parametrize(
     ("call", "error", "text"),
     [
-        (lambda x: gc.switch(0, [np.sin, np.sum], x), gc.ShapeError, r"float64\[3\] and float64"),
+        (lambda x: gc.switch(0, [np.sin, np.sum], x), gc.ShapeError, r"\[3\] and branch 1 gives"),
         (
             lambda x: gc.switch(0, [lambda x: {"y": x}, lambda x: {"x": x}], x),
             gc.TreeError,

@@ -12,10 +12,10 @@ from graphc import ir
 from graphc.loops import program
 from graphc.report.work import traffic
 from graphc_runtime.programs import CProgram
-from loop_programs import OPEN_ENDED, PROGRAMS, SPARSE, Plain, curvature, slope
+from loop_programs import INTRICATE, OPEN_ENDED, PROGRAMS, SPARSE, Plain, curvature, slope
 
 A, V, W = (sample(72, seed=seed) / 2 for seed in range(3))
-QUICK = [name for name in PROGRAMS if name not in OPEN_ENDED]
+SOME_SLOW = [pytest.param(x, marks=[pytest.mark.slow] * (x in INTRICATE)) for x in PROGRAMS]
 
 
 def along(f, direction, mode):
@@ -39,7 +39,7 @@ def test_values_and_slopes(name, cpu_target):
     assert (given == A).all()
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", SOME_SLOW)
 def test_curvatures(name):
     stacks = [("reverse", "reverse"), ("reverse", "forward"), ("forward", "reverse")]
     f = on_graphc(name)
@@ -58,19 +58,11 @@ def batched(names):
     return f
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", SOME_SLOW)
 def test_batches(name):
     rows = sample((19, 72)) / 2
     want = [slope(PROGRAMS[name], a, V) for a in rows]
     assert_allclose(gc.jit(batched([name]))(rows)[0], [want, want], rtol=1e-9)
-
-
-def test_a_flattened_nest_in_a_batch_and_to_second_order():
-    name, rows = "climbs_a_heap", sample((2, 72)) / 2
-    slopes = gc.vmap(along(on_graphc(name), V, "reverse"))
-    got = gc.jit(lambda x: gc.jvp(slopes, (x,), (0 * x + W,)))(rows)
-    assert_allclose(got[0], [slope(PROGRAMS[name], a, V) for a in rows], rtol=1e-9)
-    assert_allclose(got[1], [curvature(PROGRAMS[name], a, V, W) for a in rows], rtol=1e-6)
 
 
 @pytest.mark.cuda
