@@ -19,7 +19,7 @@ MISTAKES = {
         "math.sin(s)": "NumPy's functions", "np.array([s, s])": "gc.array",
         "np.asarray(x)": "gc.array", "np.ones(3)[i]": "gc.asarray", "x[x > 0]": "gc.where",
         "np.where(x > 0)": "depends on values", "gc.zeros(i[0])": "static_argnums",
-        "x[i[0]:]": "gc.arange", "gc.arange(s)": "value", "s.item()": "no value",
+        "x[i[0]:]": "np.arange", "gc.arange(s)": "value", "s.item()": "no value",
         "list(s)": "no axes", "x.at[x > 0].set(x[0])": "gc.where", "np.bincount(i)": "minlength",
         "np.repeat(i, i)": "counts", "x.at[i > 0, [0]].set(1)": "mask",
         "bool(gc.constant(1.0))": "no value", "format(s, '.3f')": "print it outside",
