@@ -108,16 +108,24 @@ def _of_node(node: Node) -> Estimate:
     if isinstance(op, Layout):
         return Estimate(2 * own * len(op.guarded_axes(node)))
     if op.kind is Kind.PRODUCT:
-        batch, rows, columns, _ = label_groups(node)
-        terms = _vectors(tuple(label_sizes(node).values()), node)
-        is_call = rows and columns and not batch
-        return Estimate(2 * own + given + (terms + 3 * NEST if is_call else 3 * terms + NEST), NEST)
+        return Estimate(2 * own + given + _of_terms(node), NEST)
     if op is GATHER or op.kind is Kind.SCATTER:
         picked = node if op is GATHER else node.operands[0]
         row = picked.shape[node.operands[1].ndim :]
-        runs = math.prod(map(estimate, picked.shape[: picked.ndim - len(row[-1:])]))
-        return Estimate(runs * 2 * _vectors(row[-1:], node) + NEST, NEST)
+        is_wide = sum(map(estimate, row[-1:])) * picked.dtype.itemsize >= VECTOR_BYTES
+        count = _vectors(picked.shape, picked) if is_wide else math.prod(map(estimate, picked.shape))
+        return Estimate(2 * count + NEST, NEST)
     return Estimate(2 * (given + own) + NEST, NEST)
+
+
+def _of_terms(contraction: Node) -> float:
+    """A template keeps its sums in registers, but fills them badly if a side is very short."""
+    (batch, *groups), sizes = label_groups(contraction), label_sizes(contraction)
+    terms = _vectors(tuple(sizes.values()), contraction)
+    if batch or not (groups[0] and groups[1]):
+        return 3 * terms + NEST
+    shortest = min(math.prod(estimate(sizes[label]) for label in group) for group in groups)
+    return terms * (1 + 2 / max(1, shortest)) + 3 * NEST
 
 
 def _vectors(shape: Shape, node: Node) -> float:
