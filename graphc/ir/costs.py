@@ -28,6 +28,7 @@ EDGE_BYTES = 192  # and so many more if it has guards, for the slow vectors at t
 # For data of up to so many bytes, what it costs to read or write a vector of it.
 LEVELS = (512 << 10, 1.0), (32 << 20, 2.5), (math.inf, 8.0)
 DEAR_BYTES = 64 << 20  # an array of this size is charged double, for the memory that it takes
+HALO_ROWS = 32  # in a tile with halos, if they fit
 THREADS = 8  # that are taken to share a cache
 STATEMENTS = 3000  # so much code must halve the time to be worth compiling
 
@@ -113,8 +114,8 @@ def _of_node(node: Node) -> Estimate:
         picked = node if op is GATHER else node.operands[0]
         row = picked.shape[node.operands[1].ndim :]
         is_wide = sum(map(estimate, row[-1:])) * picked.dtype.itemsize >= VECTOR_BYTES
-        count = _vectors(picked.shape, picked) if is_wide else math.prod(map(estimate, picked.shape))
-        return Estimate(2 * count + NEST, NEST)
+        runs = _vectors(picked.shape, picked) if is_wide else math.prod(map(estimate, picked.shape))
+        return Estimate(2 * runs + NEST, NEST)
     return Estimate(2 * (given + own) + NEST, NEST)
 
 

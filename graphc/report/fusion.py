@@ -157,4 +157,4 @@ class Reasons:
 
 
 def _rows(comp: Computation) -> Size | None:
-    return None if comp.row is None else comp.domain[comp.row]
+    return None if comp.row is None else comp.rows

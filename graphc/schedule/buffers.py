@@ -100,7 +100,9 @@ def row_by_row(groups: list[list[Computation]], buffers: BufferAssignment) -> se
             ):
                 node, row = root(element.node), comp.row
                 kernels[node].add(number)
-                is_first = row is not None and element.spans(row, comp.domain) == 1
+                is_first = (
+                    row is not None and not comp.halo and element.spans(row, comp.domain) == 1
+                )
                 if not is_first or buffers.outside[node].shape[:1] != (comp.domain[row or 0],):
                     whole.add(node)
     return {

@@ -38,6 +38,15 @@ class Placement(ir.Primitive):
 PLACE = Placement("place")
 
 
+class Halo(NamedTuple):
+    """For each tile of a kernel that has so many `rows`, a computation starts so far from the
+    tile's first row, and takes some rows more."""
+
+    start: int
+    extra: int
+    rows: Size
+
+
 @dataclass(eq=False)
 class Computation:
     """At each point of `domain`, the `operands` contribute to the element `target`.
@@ -62,6 +71,7 @@ class Computation:
     lane_bits: int = 32  # of the widest value. The indices of gathers and scatters are apart.
     picking_axes: set[int] = field(default_factory=set)  # along which those indices change
     row: int | None = None  # the axis of the domain that its kernel tiles
+    halo: Halo | None = None
     level: int = 0  # the longest chain of kernels that it waits for
 
     @property
@@ -76,6 +86,18 @@ class Computation:
     def targets(self) -> list[Element]:
         """One for each array that it writes."""
         return list(map(each, self.written)) if self.node.members else [self.target]
+
+    @property
+    def rows(self) -> Size:
+        """Of its kernel, if that has any."""
+        return self.halo.rows if self.halo else 1 if self.row is None else self.domain[self.row]
+
+    def span(self, index: Index) -> tuple[Size, Size]:
+        """The least and the greatest that an index comes to."""
+        if self.halo is None or self.row is None:
+            return index.span(self.domain)
+        moved = index._replace(offset=index.offset + self.halo.start * index.step(self.row))
+        return moved.span(ir.with_size(self.domain, self.row, self.rows + self.halo.extra))
 
     @property
     def work(self) -> Size:

@@ -144,7 +144,7 @@ def stays_in_register(edge: Edge) -> bool:
         writer.kind is Kind.MAP
         and reader.kind not in (Kind.PRODUCT, Kind.RECURRENCE, Kind.ROUTINE)
         and not any(root(read.node) is root(original) for _, original in reader.changes)
-        and (writer.domain, writer.row) == (reader.domain, reader.row)
+        and (writer.domain, writer.row, writer.halo) == (reader.domain, reader.row, reader.halo)
         and read[:2] == writer.target[:2]
         and read.at == each(writer.node).at
     )
@@ -187,7 +187,7 @@ def stages(
     def key(comp: Computation) -> Hashable:
         if comp.kind in (Kind.RECURRENCE, Kind.ROUTINE):
             return comp
-        return Kind.PRODUCT if comp.kind is Kind.PRODUCT else (comp.domain, comp.row)
+        return Kind.PRODUCT if comp.kind is Kind.PRODUCT else (comp.domain, comp.row, comp.halo)
 
     groups = [part for group in _grouped(levels, key, nest_cost) for part in _by_width(group)]
     if not any(comp.kind is Kind.PRODUCT for comp in comps):

@@ -63,7 +63,7 @@ def _tiles_are_independent(comps: list[Computation], homes: Mapping[Node, Node])
         return True
     places: dict[Node, set[Size | None]] = {}
     for comp in comps:
-        if comp.row is None or comp.row in comp.summed_axes:
+        if comp.row is None or comp.halo or comp.row in comp.summed_axes:
             return False
         for element in (x for x in (comp.target, *comp.reads) if root(x.node) in homes):
             place = element.spans(comp.row, comp.domain)

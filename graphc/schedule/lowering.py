@@ -21,7 +21,7 @@ from graphc.schedule.computations import PLACE, Computation, Computations, own_c
 from graphc.schedule.in_place import InPlace, kept_outputs
 from graphc.schedule.machines import Machine
 from graphc.schedule.regions import Region
-from graphc.schedule.rematerialisation import rematerialise
+from graphc.schedule.rematerialisation import Rematerialisation
 from graphc.schedule.stages.context import KernelContext
 from graphc.schedule.stages.kernels import build_kernel
 from graphc.schedule.storage_order import exchanged_arrays
@@ -89,9 +89,10 @@ class _Block:
         groups = fusion.kernels(self.comps, self.dependences, set(self.outputs), self.isolated)
         ordered = (other.node for comp in self.comps for other, *_ in comp.after)
         pinned = {*self.outputs, *self.homes, *ordered}
-        self.groups, self.edges = rematerialise(
-            groups, self.dependences, self.isolated, pinned, self.homes
-        )
+        # The like stages of a long program must stay alike.
+        halo_bytes = 0 if self.budget.is_shared else self.machine.halo_bytes
+        again = Rematerialisation(groups, self.isolated, pinned, self.homes, halo_bytes)
+        self.groups, self.edges = again.run(self.dependences)
 
     def untile(self) -> None:
         """Without rows, only what is isolated keeps its computations out of one kernel."""

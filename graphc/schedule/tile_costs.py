@@ -15,7 +15,7 @@ TRANSPOSED = 1.29  # how much longer work takes with the rows last, for its trip
 def can_put_rows_last(comps: list[Computation]) -> bool:
     for comp in comps:
         others = [size for axis, size in enumerate(comp.domain) if axis != comp.row]
-        if comp.row is None or not all(isinstance(size, int) for size in others):
+        if comp.row is None or comp.halo or not all(isinstance(size, int) for size in others):
             return False
         every = (comp.target, *comp.operands)
         if comp.kind is Kind.PRODUCT and all(ir.along(comp.row) in x.at for x in every):

@@ -45,33 +45,38 @@ class Tiles:
         self.length, self.pitch = shape.length, shape.pitch
         # For each node in scratch: its buffer, and how many elements precede its row axis.
         self.scratch: dict[Node, tuple[Buffer, Size | None]] = {}
+        self.haloed: dict[Node, tuple[Element, Computation]] = {}  # each with its writer
 
     def extent(self, comp: Computation, axis: int) -> Size:
-        return ROWS if axis == comp.row else comp.domain[axis]
+        return ROWS + _extra(comp) if axis == comp.row else comp.domain[axis]
+
+    def first(self, comp: Computation) -> Size:
+        """The row at which a computation starts."""
+        return FIRST + (comp.halo.start if comp.halo else 0)
 
     def longest(self, comp: Computation, axis: int) -> int:
         """About the most that `extent` can be."""
         size = estimate(comp.domain[axis])
-        return min(size, self.length) if axis == comp.row else size
+        return min(size, self.length) + _extra(comp) if axis == comp.row else size
 
     def keep_in_scratch(self, element: Element, comp: Computation, name: str) -> Buffer:
         """Give the element's array a scratch buffer, with the rows of `computation` tiled."""
         node, place = root(element.node), _row_place(element, comp)
         buffer = Buffer(name, node.dtype, self._tile_shape(element, comp), Space.SCRATCH)
         self.scratch[node] = buffer, place
+        if comp.halo:
+            self.haloed[node] = element, comp
         return buffer
 
     def locate(self, element: Element, comp: Computation, buffer: Buffer | None = None) -> Location:
         """Where an element is: in scratch if it is kept there, else in its outer buffer, or in
         `buffer`, which has the layout that scratch would."""
         kept, place = self.scratch.get(root(element.node), (None, None))
-        buffer = buffer or (kept if place == _row_place(element, comp) else None)
-        order = self._order(element, comp if buffer else None)
-        shape = (
-            self._tile_shape(element, comp)
-            if buffer
-            else tuple(element.node.shape[axis] for axis in order)
-        )
+        written, writer = self.haloed.get(element.node, (element, comp))
+        buffer = buffer or (kept if place == _row_place(written, writer) else None)
+        order = self._order(written, writer if buffer else None)
+        whole = tuple(element.node.shape[axis] for axis in order)
+        shape = self._tile_shape(written, writer) if buffer else whole
         offset: Size = 0
         computed: dict[int, Size] = {}
         strides: list[Size] = [0] * len(comp.domain)
@@ -84,8 +89,8 @@ class Tiles:
                     computed[~axis] = step * stride
                 else:
                     strides[axis] += step * stride
-        if buffer is None and comp.row is not None:
-            offset += FIRST * strides[comp.row]
+        if comp.row is not None:
+            offset += (self.first(comp) - (self.first(writer) if buffer else 0)) * strides[comp.row]
         return Location(buffer or self.outer(root(element.node)), offset, strides, computed)
 
     def is_padded(self, location: Location, comp: Computation, lane: int) -> bool:
@@ -111,7 +116,10 @@ class Tiles:
         return sorted(order, key=lambda axis: axis == row)
 
     def _tile_shape(self, element: Element, comp: Computation) -> Shape:
-        row, length = _row_axis(element, comp), self.pitch if self.rows_last else self.length
+        row, length = (
+            _row_axis(element, comp),
+            self.pitch if self.rows_last else self.length + _extra(comp),
+        )
         return tuple(
             length if axis == row else element.node.shape[axis]
             for axis in self._order(element, comp)
@@ -144,6 +152,10 @@ def wants_staging(element: Element, comp: Computation, widest: int) -> bool:
         ir.SPARSE * estimate(product(comp.domain)) <= ir.element_count(node)
     )
     return is_narrow and is_worth_it and not picks_few and _row_axis(element, comp) == 0
+
+
+def _extra(comp: Computation) -> int:
+    return comp.halo.extra if comp.halo else 0
 
 
 def _row_axis(element: Element, comp: Computation) -> int | None:

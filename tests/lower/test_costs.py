@@ -50,6 +50,23 @@ def test_two_passes_over_many_pairs_store_nothing(n, is_stored):
     assert f"float64[{n},{n}], which later kernels read: {choice}" in f.explain()
 
 
+def bend(u):
+    return u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+
+
+def phases(u):
+    return bend(np.pad(u[1:-1, 1:-1] ** 3 - bend(u), 1))
+
+
+def test_the_stages_of_a_large_stencil_share_a_kernel_through_halos():
+    x = gc.input("x", ("n", 1500))
+    f = gc.compile([x], phases(x))
+    assert f.stats.kernels == 1 and f._target.program.temporary_bytes == 0
+    for rows in (3, 4, 45, 301):
+        u = sample((rows, 1500))
+        same(f(u), phases(u))
+
+
 def test_messages_need_no_array_over_the_edges(target):
     nodes, edges = 50, 2000
     h, (i, j) = (

@@ -17,8 +17,9 @@ from hypothesis.internal.conjecture import engine, providers
 import graphc as gc
 from graphc.api import c_target
 from graphc.derive import checkpoints
+from graphc.ir import costs
 from graphc.loops import checker
-from graphc.schedule import lowering
+from graphc.schedule import lowering, rematerialisation
 from graphc.schedule.budget import FINE, FINEST, FusionBudget
 from graphc.schedule.machines import Cpu
 from graphc.simplify import inlining
@@ -39,6 +40,7 @@ class Setting(NamedTuple):
     left_out: tuple = ()  # moves
     themes: list = THEMES
     has_checkpoints: bool = False  # in every loop, with segments of two steps
+    recomputes: bool = False  # every array that it can, however small, in place of storing it
     is_first_order: bool = False  # both modes, in place of the program's own derivatives
     has_many_readers: bool = False  # of each result, in place of the usual comparisons
     batch: int = 4  # programs in one compiled function
@@ -64,6 +66,7 @@ CHANGES = {
     "convolutions": {"themes": [CONVOLUTIONS], "most_moves": 4},
     "updates": {"themes": [UPDATES], "most_moves": 2},
     "checkpoints": {"has_checkpoints": True},
+    "recomputed": {"recomputes": True},
     "first-order": {"is_first_order": True},
     "one-value": {"has_many_readers": True},
     "untiled": {"machine": Cpu(tiling=False)},
@@ -132,6 +135,9 @@ def _applied(setting):
         if setting.machine:
             target = functools.partial(c_target.CTarget, options=setting.machine)
             enter(mock.patch.object(c_target, "CTarget", target))
+        if setting.recomputes:
+            enter(mock.patch.object(rematerialisation, "SMALLEST", 0))
+            enter(mock.patch.object(costs, "passing", lambda size, _: 1e12 * size))
         if setting.budget:
             enter(mock.patch.object(lowering, "choose_budget", lambda _: setting.budget))
         yield

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphc import ir
-from graphc.ir import Kind
+from graphc.ir import Kind, costs
 from graphc.loops.program import Buffer, Kernel
 from graphc.schedule.computations import Computation
 from graphc.schedule.machines.machine import (
@@ -43,6 +43,10 @@ class Cpu:
 
     def lane_count(self, lane_bits: int) -> int:
         return 256 // lane_bits
+
+    @property
+    def halo_bytes(self) -> int:
+        return self.cache_bytes // 2
 
     @property
     def has_plain_routines(self) -> bool:
@@ -101,7 +105,7 @@ class Cpu:
         first = comps[0]
         if first.row is None:
             return 1
-        rows, multiplies = first.domain[first.row], has_products(comps)
+        rows, multiplies = first.rows, has_products(comps)
         fits = (self.cache_bytes // 2 if multiplies else FIRST_LEVEL_BYTES) // max(1, row_bytes)
         if self.is_isolated(first):
             length = 8 * BLAS_SIDE
@@ -113,6 +117,9 @@ class Cpu:
             length = _rows_for_products([comp for comp in comps if comp.kind is Kind.PRODUCT])
         else:
             length = max(1, min(32, fits))
+        if extra := max(comp.halo.extra if comp.halo else 0 for comp in comps):
+            longest = costs.HALO_ROWS * (8 if rows_are_last_anyway(comps) else 1)
+            length = max(length, 2 * extra, min(longest, self.halo_bytes // max(1, row_bytes)))
         if any(x.kind is Kind.PRODUCT and x.row == x.node.ndim - 1 for x in comps):
             length += -length % VECTOR  # that product's lanes run along the rows
         length += -length % self._fewest_rows(comps)

@@ -38,6 +38,7 @@ class Gpu:
     shares_stages = False
     packs_operands = False
     widest_staged = 256
+    halo_bytes = 0
     routine_tile = TileShape(1, 1, 4 * WARP)
 
     def lane_count(self, lane_bits: int) -> int:

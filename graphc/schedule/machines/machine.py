@@ -45,6 +45,10 @@ class Machine(Protocol):
     widest_staged: int  # bytes in a row of an array that is transposed through scratch
     routine_tile: TileShape  # of the matrices, or the vectors, that go through a routine
 
+    @property
+    def halo_bytes(self) -> int:
+        """That the arrays of a tile with halos may take."""
+
     def lane_count(self, lane_bits: int) -> int:
         """About how many lanes run together."""
 

@@ -83,7 +83,7 @@ def _tile(
     first, machine = comps[0], context.machine
     if first.row is None:
         return None, machine.tile_shape(comps, False, 0), False
-    rows = first.domain[first.row]
+    rows = first.rows
     change: Counter[int] = Counter()
     for node, (start, end) in lifetimes.items():
         change[start] += _row_bytes(node, rows)

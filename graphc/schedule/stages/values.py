@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from graphc import ir
 from graphc.ir import Index, Node
 from graphc.loops.program import (
-    FIRST,
     Access,
     Bound,
     Checked,
@@ -163,7 +162,7 @@ class Values:
         """Those of the guards that can fail."""
         bounds = []
         for index, length in _merged(guards):
-            low, high = index.span(self.comp.domain)
+            low, high = self.comp.span(index)
             if not (is_never_negative(low) and is_never_negative(length - 1 - high)):
                 is_rare = 2 * estimate(length) < estimate(high - low + 1)
                 side = Usual.AFTER if abs(estimate(low)) < abs(estimate(high)) else Usual.BEFORE
@@ -177,7 +176,7 @@ class Values:
 
     def _position(self, index: Index) -> Size:
         def count(axis: int) -> Size:
-            return self._count(axis) + (FIRST if axis == self.comp.row else 0)
+            return self._count(axis) + (self.tiles.first(self.comp) if axis == self.comp.row else 0)
 
         return index.offset + sum(count(axis) * step for axis, step in index.terms)
 
