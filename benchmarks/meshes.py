@@ -1,4 +1,4 @@
-"""Pairs, graphs and meshes, where an array over all pairs or edges would be large."""
+"""Pairs, graphs, meshes and images, where an array over all pairs, edges or windows is large."""
 
 import functools
 

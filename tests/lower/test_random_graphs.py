@@ -26,6 +26,7 @@ OTHERS = [
     "smallest-tiles",
     "fine",
     "finest",
+    "recomputed+convolutions",
     "clang",
     "neon",
     "sanitised+unoptimised",
