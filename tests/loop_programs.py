@@ -356,6 +356,22 @@ def needs_a_copy_halfway(xp, a):
 
 
 @program
+def tries_an_update_of_what_a_branch_gives(xp, a):
+    def smoothed(u, s):
+        u = np.sin(np.roll(u, 1)) + u / 2
+        trial = u.copy()
+        trial[1:3] = np.sin(u[1:3] * s)
+        return u, np.mean(trial[:4] ** 2) + np.mean(trial)
+
+    def step(i, state):
+        u, s = xp.cond(i % 3 > 0, smoothed, lambda u, s: (u, s), *state)
+        u[i] += s
+        return u, s
+
+    return np.sum(xp.fori_loop(0, 5, step, (np.tile(a, 40), a[0]))[0] ** 2)
+
+
+@program
 def swaps_arrays_in_a_branch(xp, a):
     def step(i, state):
         u, v = xp.cond(i % 3 == 0, lambda u, v: (v, u), lambda u, v: (u, v), *state)

@@ -53,7 +53,9 @@ class InPlace:
         lines = (ir.lineage(y.operands[0]) for y in kept)
         own = (line for line, x in zip(lines, kept.values(), strict=True) if line[-1] is x)
         self._heirs = {array: line for line in own for array in line}
-        self._free = self._free.union(self._heirs).difference(outputs)
+        # What a kept output copies is read last of all.
+        last = (root(y.operands[0]) for y in kept)
+        self._free = self._free.union(self._heirs).difference(outputs, last)
         for comp in comps:
             for array, original in comp.changes:
                 self.homes[array] = array
