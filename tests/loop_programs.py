@@ -246,7 +246,7 @@ def chooses_between_trials(xp, a):
         t[i], s[i - 1 + xp.arange(2)] = np.sin(u[i - 1]), np.cos(u[i] * a[:2])
         u = np.where(np.real(t[i - 1] * s[i] * a[i]) > 0, t, s)
         t = u.copy()
-        t[i - 3] += u[i] / 4
+        np.add.at(t, i - 3 * (i % 2) * np.arange(2), u[i] * a[:2] / 4)
         return xp.cond(np.real(t[i - 3]) > np.real(u[i - 2]), lambda: t, lambda: u)
 
     return np.sum(xp.fori_loop(0, len(a), step, a) ** 2)

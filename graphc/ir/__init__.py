@@ -64,7 +64,7 @@ from graphc.ir.ops.svd import SVD
 from graphc.ir.ops.switch import SWITCH, switch
 from graphc.ir.ops.triangular import Triangle, triangular
 from graphc.ir.ops.tuples import PACK, RESULT, in_place_of, results
-from graphc.ir.ops.updates import (Patch, Place, SPARSE, UPDATE, is_undoable, patches_of,
+from graphc.ir.ops.updates import (FEW_PICKS, Patch, Place, SPARSE, UPDATE, is_undoable, patches_of,
     small_parts, undoable_updates, undoing)
 from graphc.ir.ops.windows import OVERLAP_ADD, Sliding, WINDOWS, as_split, windows
 from graphc.ir.origins import (Origins, copy_of_origins, current_origins, derived_from,

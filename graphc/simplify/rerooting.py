@@ -28,7 +28,7 @@ class _Tree:
         if version is not self.version:
             back, forth = self._path(self.version), self._path(version)
             for patch, found in (self._updates[x] for x in back if x not in forth):
-                self.array = patch.writing(patch.read(found)).on(self.array)
+                self.array = patch.undoing(found).on(self.array)
             for patch, _ in (self._updates[x] for x in reversed(forth) if x not in back):
                 self.array = patch.on(self.array)
             self.version = version

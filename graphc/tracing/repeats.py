@@ -11,7 +11,6 @@ from graphc.tracing.operands import flat
 from graphc_runtime.dtypes import BOOL, INT64, Data
 from graphc_runtime.sizes import Shape, estimate, is_never_negative, product
 
-FEW = 16  # indices, each of which can be compared with every other
 RADIX = 32  # the weights 2 ** (32 * digit) fit a float64, and so do sums of 2 ** 31 of them
 
 
@@ -43,11 +42,12 @@ def last_occurrences(patch: Patch, shape: Shape) -> Node:
         return ir.AND(patch.active, ir.constant(known))
     keys, active = _keys(patch, shape), flat(patch.active)
     count, size = estimate(keys.shape[0]), product(shape[axis] for axis in patch.place.indexed)
-    if count > FEW and estimate(size) <= RADIX * count:
+    if count <= ir.FEW_PICKS:
+        return patch.last_occurrences()
+    if estimate(size) <= RADIX * count:
         return ir.reshape(_by_sums(keys, active, (size,)), patch.active.shape)
     keys = ir.SELECT(active, keys, ir.full_like(keys, -1))
-    is_last = _by_pairs(keys) if count <= FEW else _by_sorting(keys)
-    return ir.reshape(ir.AND(active, is_last), patch.active.shape)
+    return ir.reshape(ir.AND(active, _by_sorting(keys)), patch.active.shape)
 
 
 def _keys(patch: Patch, shape: Shape) -> Node:
@@ -68,14 +68,6 @@ def _known_last(patch: Patch, shape: Shape) -> Data | None:
     is_last = ~active
     is_last[-1 - places] = True
     return is_last.reshape([estimate(size) for size in patch.active.shape])
-
-
-def _by_pairs(keys: Node) -> Node:
-    square = keys.shape * 2
-    mine, theirs, here, there = (
-        ir.broadcast(x, square, [axis]) for x in (keys, ir.iota(square[0])) for axis in (0, 1)
-    )
-    return ir.NOT(ir.ANY(ir.AND(ir.EQUAL(mine, theirs), ir.LESS(here, there)), [1]))
 
 
 def _by_sorting(keys: Node) -> Node:

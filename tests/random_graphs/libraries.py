@@ -11,6 +11,8 @@ from graphc import ir
 class Graphc:
     """graphc's namespace, and a few functions that use its own rules and transforms."""
 
+    s_ = np.s_
+
     shifted = staticmethod(convolutions.shifted)
 
     def __getattr__(self, name):

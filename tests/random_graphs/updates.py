@@ -85,6 +85,7 @@ class _Steps:
 
     def trial(self, depth):
         (key, other), (second, third) = self.keys(), self.keys()
+        values, place = f"xp.sin(u[{other}] * s)", f"xp.s_[{key}]"
         rival = ["r = xp.array(u)", f"r[{second}] {self.w.choose(['=', '+='])} u[{third}] * s"]
         rival += [f"s = xp.sin(s + xp.mean(r[{key}]))"] * self.w.number(2)
         late = f"u[(s > 0.7) * 1 + i % 2] * t[{self.index('one', 0)}]"
@@ -99,7 +100,7 @@ class _Steps:
         ]
         return [
             "t = xp.array(u)",
-            f"t[{key}] = xp.sin(u[{other}] * s)",
+            self.w.choose([f"t[{key}] = {values}"] * 2 + [f"t = xp.add_at(t, {place}, {values})"]),
             f"s = xp.cos(s + xp.mean(t[{other}]))",
             *self.w.choose(endings),
         ]

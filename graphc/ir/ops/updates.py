@@ -14,17 +14,19 @@ import numpy as np
 
 from graphc.ir.node import Kind, Labels, MaybeNodes, Node, Operands, Primitive, Sizes
 from graphc.ir.ops.arithmetic import ADD, COMBINATION, MULTIPLY, terms_of, times
-from graphc.ir.ops.elementwise import OR, SELECT, cast, keep
+from graphc.ir.ops.elementwise import AND, EQUAL, LESS, NOT, OR, SELECT, cast, keep
 from graphc.ir.ops.indexing import GATHER, SCATTER_ADD, gather, scatter_add
 from graphc.ir.ops.layout import TRANSPOSE, broadcast, only_adds_or_drops_ones, reshape, transpose
 from graphc.ir.ops.leaves import (
     full,
     full_like,
+    iota,
     is_zero,
     size_value,
     uniform_value,
     zeros_like,
 )
+from graphc.ir.ops.reductions import ANY
 from graphc.ir.ops.reuse import element_count, lineage, read_directly, views_of
 from graphc.ir.ops.slicing import PAD, SLICE, Window, pad
 from graphc.ir.types import Axes, Type, other_axes, shifted
@@ -33,6 +35,7 @@ from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Polynomial, Shape, Size, estimate, product, resolve
 
 SPARSE = 8  # a part is small if the whole has so many times its elements
+FEW_PICKS = 16  # indices, each of which can be compared with every other
 LONGEST_DENSE = 32  # fixed parts of axes no longer than this are left to unrolling
 
 
@@ -73,9 +76,13 @@ class Patch(NamedTuple):
         return cls(values, active, tuple(indices), update.params)
 
     @property
+    def picks(self) -> Size:
+        return product(self.active.shape[self.place.shared :])
+
+    @property
     def is_single(self) -> bool:
         """Whether it names no element twice."""
-        return product(self.active.shape[self.place.shared :]) == 1
+        return self.picks == 1
 
     @property
     def each_active(self) -> Node:
@@ -110,6 +117,30 @@ class Patch(NamedTuple):
         for axis, start, _, step in windows:
             x = pad(x, axis, start, shape[axis], step)
         return x
+
+    def undoing(self, x: Node) -> Patch:
+        """The patch that writes back what this one finds in `x`."""
+        found = self.writing(self.read(x))
+        return (
+            found._replace(active=self.last_occurrences())
+            if self.place.adds and self.picks != 1
+            else found
+        )
+
+    def last_occurrences(self) -> Node:
+        """Where an index is active, and no later one that is active is the same. This
+        compares every pair."""
+        front = self.active.shape[: self.place.shared]
+        square, axis = (*front, self.picks, self.picks), len(front)
+
+        def along(x: Node, side: int) -> Node:
+            return broadcast(reshape(x, square[:-1]), square, (*range(axis), axis + side))
+
+        order = (broadcast(iota(self.picks), square, [axis + side]) for side in (0, 1))
+        is_rival = AND(LESS(*order), along(self.active, 1))
+        for index in self.indices:
+            is_rival = AND(is_rival, EQUAL(along(index, 0), along(index, 1)))
+        return AND(self.active, NOT(reshape(ANY(is_rival, [axis + 1]), self.active.shape)))
 
     def writing(self, values: Node, adds: bool = False) -> Patch:
         return self._replace(values=values, place=self.place._replace(adds=adds))
@@ -322,12 +353,13 @@ def undoable_updates(x: Node, y: Node) -> list[Node] | None:
 
 
 def is_undoable(update: Node) -> bool:
-    """Whether it is small, and names no element twice."""
+    """Whether it is small, and any indices that repeat can be found cheaply."""
     patch = Patch.of(update)
-    return patch.is_small_in(update.shape) and (patch.is_single or not patch.place.adds)
+    return patch.is_small_in(update.shape) and (
+        not patch.place.adds or estimate(patch.picks) <= FEW_PICKS
+    )
 
 
 def undoing(update: Node) -> Patch:
     """The patch that writes back what an update found."""
-    patch = Patch.of(update)
-    return patch.writing(patch.read(update.operands[0]))
+    return Patch.of(update).undoing(update.operands[0])
