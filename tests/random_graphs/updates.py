@@ -88,7 +88,7 @@ class _Steps:
         values, place = f"xp.sin(u[{other}] * s)", f"xp.s_[{key}]"
         rival = ["r = xp.array(u)", f"r[{second}] {self.w.choose(['=', '+='])} u[{third}] * s"]
         rival += [f"s = xp.sin(s + xp.mean(r[{key}]))"] * self.w.number(2)
-        late = f"u[(s > 0.7) * 1 + i % 2] * t[{self.index('one', 0)}]"
+        late = f"u[((s > 0.7) + i) % 2] * t[{self.index('one', 0)}]"
         endings = [
             ["u = xp.where(i % 2 == 0, t, u)"],
             ["v = xp.where(s > 0.7, u, t)"],
