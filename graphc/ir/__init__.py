@@ -20,7 +20,8 @@ from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, free_values, paramet
 from graphc.ir.ops.call import CALL, inline, outlined, outlined_like
 from graphc.ir.ops.cholesky import CHOLESKY
 from graphc.ir.ops.closed_forms import CLOSED_FORM, Derivatives, Orders
-from graphc.ir.ops.contraction import CONTRACTION, Factor, contract, label_sizes, masked_sides
+from graphc.ir.ops.contraction import (CONTRACTION, Factor, contract, fused_if_small, label_sizes,
+    masked_sides)
 from graphc.ir.ops.custom import CUSTOM_RULE, STOP_GRADIENT, SURROGATE, derivatives_commute
 from graphc.ir.ops.determinants import COFACTORS, DETERMINANT, determinant, determinant_sign, minor
 from graphc.ir.ops.eigh import EIGH

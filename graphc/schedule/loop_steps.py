@@ -20,7 +20,7 @@ from graphc_runtime.sizes import Size, estimate, product
 SMALL_STEP = 2048  # elements in each computation
 
 
-def prepared_body(loop: Node, depth: int) -> tuple[list[Node], list[Node]]:
+def prepared_body(loop: Node, depth: int, small_product: int) -> tuple[list[Node], list[Node]]:
     """A variable for each operand of the loop, and a node that writes each result, or part."""
     body, spec = loop.params
     inputs = [ir.variable_like(x, "operand") for x in loop.operands]
@@ -34,7 +34,7 @@ def prepared_body(loop: Node, depth: int) -> tuple[list[Node], list[Node]]:
         values[position] = ir.transpose(values[position], order)
     places = dict.fromkeys(orders, PLACE.Params(1 - slot(depth), 2))
     places |= dict.fromkeys(range(body.carries, len(values)), PLACE.Params(index, spec.length))
-    values = prepare(values, is_loop_body=True)
+    values = prepare(values, True, small_product)
     kept = iter(kept_outputs({inputs[i]: y for i, y in enumerate(values) if i not in places}))
     return inputs, [
         Node(PLACE, (y,), places[i]) if i in places else next(kept)  # each its own

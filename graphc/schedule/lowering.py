@@ -37,7 +37,7 @@ def lower(
 ) -> program.Program:
     budget = _budget(outputs, machine)
     outputs, slices = slice_arguments(outputs)
-    outputs = _distinct_arrays(prepare(outputs))
+    outputs = _distinct_arrays(prepare(outputs, False, machine.small_product))
     buffers = BufferAssignment(inputs, outputs, signature, slices)
     block = _Block(outputs, buffers, machine, budget)
     order = block.build(0)
@@ -135,7 +135,7 @@ class _Block:
     def _loop(self, comp: Computation, depth: int) -> list[Item]:
         ir.check_nesting(depth + 1)
         loop, buffers, (body, spec) = comp.node, self.buffers, comp.node.params
-        inputs, outputs = loop_steps.prepared_body(loop, depth)
+        inputs, outputs = loop_steps.prepared_body(loop, depth, self.machine.small_product)
         outside = (*(x.node for x in comp.operands), *comp.written)
         buffers.assign((*inputs, *outputs), map(buffers.buffer, outside))
         buffers.note_history(loop)
@@ -171,7 +171,7 @@ class _Block:
             body.claim()
             inputs = [ir.variable_like(x, "operand") for x in switch.operands]
             values = ir.substitute(branch, dict(zip(body.parameters, inputs, strict=True)))
-            values = prepare(values, is_loop_body=depth > 0)
+            values = prepare(values, depth > 0, self.machine.small_product)
             outputs = _distinct_arrays(values, own=set(ir.dependents(values, inputs)))
             kept = kept_outputs({inputs[place]: values[i] for i, place in body.changed.items()})
             for position, output in zip(body.changed, kept, strict=True):
@@ -190,7 +190,8 @@ class _Block:
     def _function(self, call: Node, depth: int) -> Function:
         body, name, _ = call.params
         inputs, outputs = body.opened()
-        budget, outputs = _budget(outputs, self.machine), prepare(outputs)
+        budget = _budget(outputs, self.machine)
+        outputs = prepare(outputs, False, self.machine.small_product)
         outputs = _distinct_arrays(outputs, own=set(ir.dependents(outputs, inputs)))
         roles = [("in", Space.ARGUMENT)] * len(inputs) + [("out", Space.RESULT)] * len(outputs)
         arrays = [

@@ -40,7 +40,10 @@ def finish(outputs: Sequence[Node], inlining: Inlining = Inlining.ALL) -> list[N
     return _run(passes, outputs)
 
 
-def prepare(outputs: Sequence[Node], is_loop_body: bool = False) -> list[Node]:
+def prepare(
+    outputs: Sequence[Node], is_loop_body: bool = False, small_product: int = 0
+) -> list[Node]:
+    """In a batch of products with up to `small_product` terms each, loops beat a call for each."""
     passes: dict[str, Pass] = {
         "select cheap branches": _until_settled(without_cheap_switch) if is_loop_body else list,
         "forward stores": forward_stores,
@@ -51,6 +54,7 @@ def prepare(outputs: Sequence[Node], is_loop_body: bool = False) -> list[Node]:
         "drop inner selects": _at_each_node(without_inner_select),
         "scalarise small matrices": _at_each_node(lambda x: x.op.scalarise(x)),
         "unroll small axes": partial(unroll_small_axes, is_loop_body=is_loop_body),
+        "fuse small products": _at_each_node(partial(ir.fused_if_small, most=small_product)),
         "legalise": _until_settled(legalise.legalised),
         "group accumulations": legalise.group_accumulations,
         "fuse multiply-adds": multiply_adds.fuse_multiply_adds,

@@ -201,8 +201,8 @@ def test_exported_code_stays_inside_its_arrays(compiler, tmp_path):
 @pytest.mark.parametrize(
     ("f", "n", "is_blocked"),
     [
-        (np.matmul, 8, True),
-        (lambda a, b: a.mT @ (b + 1), 7, True),
+        (np.matmul, 6, True),
+        (lambda a, b: a.mT @ (b + 1), 5, True),
         # Each turn goes on from the maximum that the last one left.
         (lambda a, b: (a[:, None] * b[:, :, None]).max((2, 3)), 10, False),
     ],

@@ -28,9 +28,6 @@ from graphc.ir.types import Axes, Type, without
 from graphc_runtime.dtypes import Data
 from graphc_runtime.sizes import Shape, Size, estimate, product, resolve
 
-# Up to this many terms in each of a batch of products, loops over the batch beat a call for each.
-SMALL_PRODUCT = 12**3
-
 
 class Factor(Enum):
     """What an operand of a derived contraction is."""
@@ -203,9 +200,7 @@ class Contraction(Primitive):
     def legalise(self, node: Node) -> Node | None:
         """Keep a true matrix product, with a row or column axis last; all else is a fused sum."""
         batch, rows, columns, summed = label_groups(node)
-        sizes, order = label_sizes(node), (*batch, *rows, *columns)
-        terms = estimate(product(sizes[label] for label in (*rows, *columns, *summed)))
-        is_product = rows and columns and summed and (not batch or terms > SMALL_PRODUCT)
+        order, is_product = (*batch, *rows, *columns), rows and columns and summed
         if not is_product or node.dtype.kind != "f":
             return _as_sum(node)
         if node.params.result[-1] not in batch:
@@ -234,6 +229,15 @@ def contract_derivative(
         if reached := free_projection(mask_of(factor), labels, result, value.shape):
             value = keep(reached, value)
     return times(weight, value)
+
+
+def fused_if_small(node: Node, most: int) -> Node | None:
+    """A batch of products of up to so many terms each, as a sum that fuses."""
+    if node.op is not CONTRACTION:
+        return None
+    (batch, *others), sizes = label_groups(node), label_sizes(node)
+    terms = estimate(product(sizes[label] for group in others for label in group))
+    return _as_sum(node) if batch and terms <= most else None
 
 
 def masked_sides(node: Node) -> list[int]:

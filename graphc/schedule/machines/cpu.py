@@ -38,6 +38,7 @@ class Cpu:
     has_atomics = False
     shares_stages = True
     packs_operands = True
+    small_product = 6**3
     widest_staged = 8192
     routine_tile = TileShape(256, 256)
 

@@ -37,6 +37,7 @@ class Gpu:
     has_atomics = True
     shares_stages = False
     packs_operands = False
+    small_product = 12**3
     widest_staged = 256
     halo_bytes = 0
     routine_tile = TileShape(1, 1, 4 * WARP)
