@@ -23,8 +23,17 @@ def can_put_rows_last(comps: list[Computation]) -> bool:
     return True
 
 
-def time_within_rows(comps: list[Computation]) -> float:
-    return sum(map(_within_rows, _affected(comps)))
+def time_within_rows(comps: list[Computation], staged: Container[Node]) -> float:
+    """What runs along the rows even so takes the arrays that would be `staged` one by one."""
+    affected = set(_affected(comps))
+    uses = {
+        (x, comp.domain)
+        for comp in comps
+        if comp not in affected
+        for x in (comp.target, *comp.reads)
+    }
+    strided = sum(estimate(product(domain)) for x, domain in uses if root(x.node) in staged)
+    return sum(map(_within_rows, _affected(comps))) + costs.STRIDED / 2 * strided
 
 
 def time_along_rows(comps: list[Computation], tile: int, outside: Container[Node]) -> float:

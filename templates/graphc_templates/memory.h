@@ -26,6 +26,8 @@ INLINE i32v first_words(int words) {
 
 INLINE $V load_$V(const $T *from, int lanes) {
     if (lanes == $LANES) return *(const unaligned_$V *)from;
+    /* Unlike a masked load, these need not wait for a store to the same place to reach the cache. */
+    if (__builtin_constant_p(lanes) && lanes <= 2) return load_strided_$V(from, 1, lanes);
 #if VECTOR_BYTES == 32 && defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
     return ($V)__builtin_ia32_maskloadps256((const f32v *)from, first_words(lanes * sizeof($T) / 4));
 #elif X86_BITS == 512

@@ -98,7 +98,7 @@ def _tile(
     reads = {(root(x.node), comp.domain) for comp in comps for x in comp.reads}
     passing = ir.byte_count([*lifetimes, *(node for node, _ in reads if node in lifetimes)])
     outside = ({node for node, _ in reads} - written | written & context.live_out) - staged.keys()
-    first_time = time_within_rows(comps) + costs.in_scratch(passing, peak * within.length)
+    first_time = time_within_rows(comps, staged) + costs.in_scratch(passing, peak * within.length)
     last_time = time_along_rows(comps, along.length, outside)
     last_time += costs.in_scratch(passing + 2 * ir.byte_count(staged), wider * along.length)
     options = {
