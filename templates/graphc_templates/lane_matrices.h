@@ -8,6 +8,15 @@
 
 #define LIVE_LANE(lane, from, stride, last) (from)[least(lane, last) * stride]
 
+/* Transposes a square. Rows of `from` after its last repeat that; those of `to` are not stored. */
+INLINE void transpose_live_$V($T *to, int64_t to_row, int64_t to_last, const $T *from, int64_t from_row,
+                              int64_t from_last) {
+    $V x[$LANES];
+    UNROLLED(i, $LANES) x[i] = load_$V(from + least(i, from_last) * from_row, $LANES);
+    EXCHANGE_ALL_$V(x, 1) EXCHANGE_ALL_$V(x, 2) EXCHANGE_ALL_$V(x, 4) EXCHANGE_ALL_$V(x, 8)
+    UNROLLED(i, $LANES) if (i <= to_last) store_$V(to + i * to_row, $LANES, x[i]);
+}
+
 /* Copies `count` entries into lanes. They lie `step` apart, and those of the next lane `stride`
  * further on. The lanes after the `live` ones repeat the last of those. */
 ROUTINE void to_lanes_$V($T *to, const $T *from, int64_t pitch, int64_t step, int64_t stride,
@@ -17,10 +26,10 @@ ROUTINE void to_lanes_$V($T *to, const $T *from, int64_t pitch, int64_t step, in
         for (int64_t i = 0; i < count; i++) store_$V(to + i * pitch, $LANES, splat_$V(from[i * step]));
     else if (live >= $LANES && stride == 1)
         for (int64_t i = 0; i < count; i++) store_$V(to + i * pitch, $LANES, load_$V(from + i * step, $LANES));
-    else if (live >= $LANES && step == 1 && count >= $LANES)
+    else if (step == 1 && count >= $LANES)
         for (int64_t next = 0; next < count; next += $LANES) {
             int64_t i = least(next, count - $LANES);
-            transpose_square_$V(to + i * pitch, pitch, from + i, stride);
+            transpose_live_$V(to + i * pitch, pitch, $LANES, from + i, stride, live - 1);
         }
     else
         for (int64_t i = 0; i < count; i++)
@@ -33,10 +42,10 @@ ROUTINE void from_lanes_$V($T *to, const $T *from, int64_t pitch, int64_t step, 
     pitch = pitch ? pitch : $LANES;
     if (live >= $LANES && stride == 1)
         for (int64_t i = 0; i < count; i++) store_$V(to + i * step, $LANES, load_$V(from + i * pitch, $LANES));
-    else if (live >= $LANES && step == 1 && count >= $LANES)
+    else if (live > 1 && step == 1 && count >= $LANES)
         for (int64_t next = 0; next < count; next += $LANES) {
             int64_t i = least(next, count - $LANES);
-            transpose_square_$V(to + i, stride, from + i * pitch, pitch);
+            transpose_live_$V(to + i, stride, live - 1, from + i * pitch, pitch, $LANES);
         }
     else
         for (int64_t lane = 0; lane < least(live, $LANES); lane++)
@@ -147,8 +156,9 @@ INLINE void substitute_$F($F *x, const $F *b, int64_t along, const $T *l, int64_
     UNROLLED(r, 4) if (r <= last) {
         UNROLLED(q, r) sums[r] = muladd_$F(-found[q], entry_of_$F(l, at + r * next + q * step, shared), sums[r]);
         $F diagonal = unit ? splat_$F(1) : entry_of_$F(l, at + r * (next + step), shared);
-        if (inverts) x[r * along] = found[r] = unit ? sums[r] : sums[r] / diagonal;
-        else x[r * along] = muladd_$F(diagonal, found[r], -sums[r]);
+        /* A shared matrix meets one vector in each lane, which would wait for every division. */
+        if (!inverts) x[r * along] = muladd_$F(diagonal, found[r], -sums[r]);
+        else x[r * along] = found[r] = unit ? sums[r] : shared ? sums[r] * (1 / diagonal) : sums[r] / diagonal;
     }
 }
 
