@@ -52,7 +52,7 @@ class Eigh(Routine):
     """From the lower triangle: an eigenvector in each row, and the ascending eigenvalues."""
 
     symbols = ("syevd",)
-    in_lanes = InLanes(8, alone=28, together=144)
+    in_lanes = InLanes(8, alone=28, together=176)
     optional_results: ClassVar = {0: "has_vectors"}
 
     def infer(self, operands: Operands, params: Any) -> Type:

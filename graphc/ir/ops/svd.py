@@ -69,7 +69,7 @@ class Svd(Routine):
         has_vectors: bool = True  # or else their matrices have no rows
 
     symbols = ("gesdd",)
-    in_lanes = InLanes(12, alone=16, together=144)
+    in_lanes = InLanes(12, alone=16, together=176)
 
     def infer(self, operands: Operands, params: Any) -> Type:
         (a,) = operands
