@@ -165,7 +165,7 @@ def plot(curves, path):
     figure, axes = plt.subplots(figsize=(6, 3.2), layout="constrained")
     for name, costs in curves.items():
         axes.semilogy(list(costs), np.divide([*costs.values()], max(costs.values())), label=name)
-    axes.set(xlabel="size", ylabel="time for each unit of work, over its largest")
+    axes.set(xlabel="size", ylabel="relative time for each unit of work")
     axes.legend(fontsize="small")
     figure.savefig(path, dpi=80)
 
