@@ -91,7 +91,7 @@ def test_a_long_history_keeps_within_the_budget():
     assert workspace(batch, u) < checkpoints.BUDGET
 
 
-@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("reverse", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_named_sizes_choose_at_each_call(monkeypatch, reverse, cpu_target):
     def f(u, rates):
         last, ys = gc.scan(lambda u, r: (np.sin(r * u), u[0]), u, rates, reverse=reverse)

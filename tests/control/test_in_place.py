@@ -98,7 +98,9 @@ def bytes_in_steps(f, *args):
     return moved, compiled.stats.workspace_bytes
 
 
-@pytest.mark.parametrize("name", SPARSE)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in OPEN_ENDED[1:])) for x in SPARSE]
+)
 def test_a_step_costs_what_it_touches(name):
     f, n = on_graphc(name), 60_000 if name in OPEN_ENDED else 30_000
     gradient = gc.grad(f, mode="reverse")
