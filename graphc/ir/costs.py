@@ -14,6 +14,7 @@ from graphc.ir.ops.contraction import label_groups, label_sizes
 from graphc.ir.ops.elementwise import Elementwise
 from graphc.ir.ops.indexing import GATHER
 from graphc.ir.ops.layout import BROADCAST, Layout
+from graphc.ir.origins import origin_of
 from graphc.ir.passes import side_table
 from graphc_runtime.sizes import Shape, estimate
 
@@ -48,12 +49,15 @@ class Decision(NamedTuple):
     options: list[tuple[str, Estimate]]  # the chosen one first
 
 
-def cheapest(subject: str, options: Mapping[str, tuple[T, Estimate]]) -> T:
-    """Of some named options, the first at the lowest price. `explain` will give the reasons."""
+def cheapest(subject: str, node: Node, options: Mapping[str, tuple[T, Estimate]]) -> T:
+    """Of some named options, the first at the lowest price. `explain` will give the reasons, and
+    the node's line."""
     ranked = sorted(options, key=lambda name: options[name][1].price)
     if len(ranked) > 1:
-        decisions = side_table("decisions")
-        decisions[len(decisions)] = Decision(subject, [(x, options[x][1]) for x in ranked])
+        decisions, where = side_table("decisions"), f" ({at})" if (at := origin_of(node)) else ""
+        decisions[len(decisions)] = Decision(
+            f"{subject}{where}", [(x, options[x][1]) for x in ranked]
+        )
     return options[ranked[0]][0]
 
 

@@ -106,7 +106,7 @@ def assumptions(nodes: Iterable[Node]) -> list[Assumption]:
             for size in node.shape
             if not isinstance(size, int)
         ]
-        for assumption in (*lengths, *node.op.assumptions(node)):
+        for assumption in (*node.op.assumptions(node), *lengths):
             if assumption.size not in found and not is_never_negative(assumption.size):
                 found[assumption.size] = assumption._replace(origin=origin_of(node))
     return list(found.values())

@@ -121,6 +121,7 @@ def _is_count(value: Any, least: int) -> bool:
 
 
 def _each(value: Any, rank: int) -> list[Any]:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     return list(value) if isinstance(value, tuple | list) else [value] * rank
 
 
@@ -135,10 +136,11 @@ def _counts(name: str, what: str, value: Any, rank: int) -> list[int]:
 def _paddings(name: str, padding: Any, rank: int) -> list[tuple[int, int] | None]:
     if isinstance(padding, str) and padding.lower() in ("same", "valid"):
         return [None if padding.lower() == "same" else (0, 0)] * rank
-    pairs = [_each(own, 2) for own in _each(padding, rank)]
+    each = _each(padding, rank)
+    pairs = [each] if (rank, len(each)) == (1, 2) else [_each(own, 2) for own in each]
     if len(pairs) != rank or not all(
         len(x) == 2 and all(_is_count(n, 0) for n in x) for x in pairs
     ):
-        expected = f"as padding 'same', 'valid', a count, or counts or pairs for {rank} axes"
+        expected = f"as padding 'same', 'valid', a count, or a list of {rank} counts or pairs"
         raise OptionError(f"{name}: expected {expected}, got {padding!r}.")
     return [(int(before), int(after)) for before, after in pairs]

@@ -107,9 +107,11 @@ class LayerNorm:
     def __call__(self, params: Any, x: Any) -> Any:
         scale, bias = _parameters(self, params, scale=(self.features,), bias=(self.features,))
         x = _features(self, x, self.features)
+        dtype = np.result_type(x.dtype, 1.0)
+        x = x.astype(np.promote_types(dtype, np.float32))  # a square soon overflows float16
         x = x - np.mean(x, -1, keepdims=True)
         spread = np.sqrt(np.mean(x * x, -1, keepdims=True) + float(self.eps))
-        return x * (1 / spread) * scale + bias
+        return (x * (1 / spread)).astype(dtype) * scale + bias
 
 
 @dataclass(frozen=True, repr=False)

@@ -134,7 +134,8 @@ class Reasons:
         if axis and reader.row in axis.axes:
             return (
                 f"reads a shifted or sliced part of {what}, so a tile would need rows of other "
-                "tiles. To fuse them, slice first and compute afterwards."
+                "tiles, which it cannot compute again here at a profit. To fuse them, slice first "
+                "and compute afterwards."
             )
         if axis is None:
             return f"reads {what} through a reshape that regroups its {rows}."

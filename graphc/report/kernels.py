@@ -121,6 +121,8 @@ def _tile(summary: KernelSummary, is_gpu: bool) -> str:
         parts = [f"{rows} at once" if is_whole else f"{kernel.tile:,} of {rows} at a time"]
         parts[0] += _row_axis(summary.region)
         parts += ["a row in each lane"] * kernel.rows_last
+        if extra := max(comp.halo.extra if comp.halo else 0 for comp in summary.region.comps):
+            parts.append(f"with a halo of {counted(extra, 'row')}")
     if kernel.scratch_bytes != 0:
         scratch = amount(kernel.scratch_bytes, "B")
         parts.append(f"{scratch} of scratch for each {'block' if is_gpu else 'thread'}")

@@ -84,7 +84,9 @@ class Rematerialisation:
             "store it": (False, costs.Estimate(stored + self._spared(node, added))),
             "compute it again": (True, costs.Estimate(time, code)),
         }
-        if costs.cheapest(f"The {node.op.name} of {node.type}, which later kernels read", options):
+        if costs.cheapest(
+            f"The {node.op.name} of {node.type}, which later kernels read", node, options
+        ):
             del self.passed[node]
             for number, copies in added.items():
                 self.copies[number] |= copies

@@ -41,7 +41,9 @@ def exchanged_arrays(
                 costs.Estimate(sum(_time(x, comp, -2, x.node not in free) for x, comp in each)),
             ),
         }
-        if costs.cheapest(f"The last axes of arrays that end in [{before},{last}]", options):
+        if costs.cheapest(
+            f"The last axes of arrays that end in [{before},{last}]", each[0][0].node, options
+        ):
             chosen.update(x.node for x, _ in each if x.node in free)
     return chosen
 
@@ -64,6 +66,7 @@ def _in_lanes(node: Node, axis: int) -> float:
 
 
 def _fills_better(node: Node) -> bool:
+    """By enough to be worth weighing."""
     return 1.4 * _in_lanes(node, -2) < _in_lanes(node, -1)
 
 

@@ -83,9 +83,16 @@ def _repays_storing(node: Node, expression: Expression, reads: float) -> bool:
     """Whether computing it at every shift would cost more than a pass through memory."""
     if reads <= 1 or not isinstance(node.op, ir.Elementwise):
         return False
-    size = max(1, ir.byte_count([node]))
-    through_memory = 3 * costs.passing(size, size) * costs.VECTOR_BYTES / size
-    return (reads - 1) * (expression.cost + len(expression.loads)) > through_memory + costs.NEST
+    size = ir.byte_count([node])
+    vectors = size / costs.VECTOR_BYTES
+    again = (reads - 1) * (expression.cost + len(expression.loads)) * vectors
+    options = {
+        "compute it at each": (False, costs.Estimate(again)),
+        "store it": (True, costs.Estimate(3 * costs.passing(size, size) + costs.NEST * vectors)),
+    }
+    return costs.cheapest(
+        f"The {node.op.name} of {node.type}, read at several shifts", node, options
+    )
 
 
 def _is_row(node: Node, changed: set[Node]) -> bool:

@@ -12,7 +12,7 @@ from graphc import ir
 from graphc.ir import Node
 from graphc_runtime.sizes import estimate
 
-FEWEST_TAPS = 3
+FEWEST_TAPS, FEWEST_ROWS = 3, 8
 
 
 class _Taps(NamedTuple):
@@ -35,12 +35,13 @@ def as_windows(outputs: Sequence[Node], since: int) -> list[Node]:
     found: dict[Node, _Convolution] = {}  # by the last of its terms
     dropped: set[Node] = set()
     places = {node: place for place, node in enumerate(order)}
-    for terms in _like_terms(order, outputs):
+    for total, terms in _like_terms(order, outputs):
         left = [term for term in terms if term[0] not in dropped and term[0] not in found]
         if len(left) >= FEWEST_TAPS and (convolution := _convolution(left)):
             *others, last = sorted((term for term, _ in convolution.terms), key=places.__getitem__)
-            found[last] = convolution
-            dropped.update(others)
+            if _are_added_together({*others, last}, total, since):
+                found[last] = convolution
+                dropped.update(others)
 
     def rule(node: Node, _: Node, current: ir.Current) -> Node | None:
         if node in found:
@@ -53,8 +54,10 @@ def as_windows(outputs: Sequence[Node], since: int) -> list[Node]:
     return ir.rewrite_in_order(order, outputs, rule) if found else list(outputs)
 
 
-def _like_terms(order: list[Node], outputs: Sequence[Node]) -> list[list[tuple[Node, int]]]:
-    """Contractions of one form that only one sum reads, each with the position of an operand."""
+def _like_terms(
+    order: list[Node], outputs: Sequence[Node]
+) -> list[tuple[Node, list[tuple[Node, int]]]]:
+    """Sums, each with like contractions that only it reads, and the position of an operand."""
     if sum(node.op is ir.CONTRACTION for node in order) < FEWEST_TAPS:
         return []
     uses = Counter([*outputs, *(x for node in order for x in node.operands)])
@@ -64,9 +67,25 @@ def _like_terms(order: list[Node], outputs: Sequence[Node]) -> list[list[tuple[N
         if node.op is ir.ADD:
             sums |= {x: sums.get(node, node) for x in node.operands if uses[x] == 1}
         elif node.op is ir.CONTRACTION and node in sums and not node.params.factors:
-            for side in range(2):
+            for side in (side for side in range(2) if _reuses_weight(node, side)):
                 groups[sums[node], _form(node, side)].append((node, side))
-    return list(groups.values())
+    return [(total, terms) for (total, _), terms in groups.items()]
+
+
+def _reuses_weight(term: Node, side: int) -> bool:
+    """Whether the other operand meets enough rows of this one to repay being stacked."""
+    labels, other = term.params.operand_labels[side], term.params.operand_labels[1 - side]
+    pairs = zip(labels, term.operands[side].shape, strict=True)
+    return math.prod(estimate(size) for label, size in pairs if label not in other) >= FEWEST_ROWS
+
+
+def _are_added_together(terms: set[Node], total: Node, since: int) -> bool:
+    """Whether some part of the sum has these terms and no other, past which they would be moved."""
+    counts = dict.fromkeys(terms, 1)
+    for node in ir.topological([total], since):
+        if node.op is ir.ADD and all(x in counts or ir.is_zero(x) for x in node.operands):
+            counts[node] = sum(counts.get(x, 0) for x in node.operands)
+    return len(terms) in counts.values()
 
 
 def _form(term: Node, side: int) -> tuple[ir.Axes, ...]:
@@ -87,9 +106,9 @@ def _convolution(terms: list[tuple[Node, int]]) -> _Convolution | None:
         for taps in itertools.product(*map(_grids, each)):
             count = math.prod(tap.count for tap in taps)
             if FEWEST_TAPS <= count <= len(terms):
-                slices = list(_slices(source, taps))
-                if len(set(slices)) == count and all(x in by_slice for x in slices):
-                    return _Convolution(source, list(taps), [by_slice[x] for x in slices])
+                chosen = [by_slice[x] for x in _slices(source, taps) if x in by_slice]
+                if len({term for term, _ in chosen}) == count:
+                    return _Convolution(source, list(taps), chosen)
     return None
 
 

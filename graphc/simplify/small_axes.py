@@ -78,9 +78,8 @@ def unroll_small_axes(outputs: Sequence[Node], is_loop_body: bool) -> list[Node]
         if all([x.accepts([new for old in x.nodes for new in made[old]]) for x in on_trial]):  # noqa: C419
             break
     for region in regions:
-        costs.cheapest(
-            f"Short axes around {max(region.nodes, key=ir.element_count).type}", region.tried
-        )
+        largest = max(region.nodes, key=ir.element_count)
+        costs.cheapest(f"Short axes around {largest.type}", largest, region.tried)
     return unrolled
 
 

@@ -14,6 +14,7 @@ from graphc import ir
 CASES = [
     ((2, 19, 3), (4, 3, 5), 1, "same", 1),
     ((17, 20, 2), (3, 2, 9), 3, "valid", 2),
+    ((2, 40, 3), (5, 3, 4), 4, "same", 6),
     ((2, 7, 18, 3), (3, 2, 3, 17), (2, 1), "same", (1, 2)),
     ((16, 6, 6, 8), (3, 3, 8, 16), 2, 1, 1),
     ((1, 20, 9, 4), (1, 2, 4, 2), 3, "same", 1),
@@ -71,6 +72,63 @@ def test_other_terms_and_other_readers_of_shifted_slices_stay():
     x, w = sample((12, 3)), sample((5, 3, 4))
     for got, want in zip(gc.jit(f)(x, w), f(x, w), strict=True):
         same(got, want)
+
+
+def test_products_of_slices_of_one_array_are_no_convolution():
+    def f(x):
+        pairs = [
+            np.einsum("ik,jk->ij", x[a : a + 9], x[b : b + 9]) for a, b in [(0, 1), (0, 2), (0, 3)]
+        ]
+        return sum(x[:4, 0] @ x[k : k + 4, 0] for k in (1, 2, 3)), sum(pairs)
+
+    for got, want in zip(gc.jit(f)(sample((12, 3))), f(sample((12, 3))), strict=True):
+        same(got, want)
+
+
+def test_a_tap_is_not_moved_past_another_term():
+    def f(x, w):
+        return x[:-2] @ w[0] + np.float32(-1e8) + x[1:-1] @ w[1] + x[2:] @ w[2]
+
+    x, w = np.ones((20, 1), np.float32), np.float32([1e8, 1, 2]).reshape(3, 1, 1)
+    same(gc.jit(f)(x, w), np.full((18, 1), 3, np.float32))
+
+
+def test_an_infinite_weight_reaches_only_the_slopes_that_it_touches(target):
+    x, w, g = sample((1, 40, 8)), sample((3, 8, 8), seed=1), sample((1, 38, 8), seed=2)
+    w[0, 0, 0] = np.inf
+    slope = gc.jit(gc.grad(lambda x, w: np.sum(gc.nn.conv(x, w, 1, "valid") * g)), target)(x, w)
+    same(slope[0, -2:], np.stack([w[1] @ g[0, -1] + w[2] @ g[0, -2], w[2] @ g[0, -1]]))
+
+
+def test_the_gradient_of_a_strided_convolution_does_not_grow_with_its_dilation():
+    def workspace(dilation):
+        slope = gc.grad(lambda x, w: np.sum(gc.nn.conv(x, w, 2, "same", dilation) ** 2))
+        f = gc.jit(slope).compile(gc.input("x", (1, 4000, 8)), gc.input("w", (5, 8, 8)))
+        return f._target.program.temporary_bytes
+
+    assert workspace(65) < 1.5 * workspace(3)
+
+
+def test_a_window_must_fit_a_named_size():
+    x = gc.input("x", (1, "n", 1))
+    f = gc.compile([x], gc.nn.max_pool(x, 3, 2), "numpy")
+    for n in (0, 2):
+        with pytest.raises(gc.ShapeError, match="spans 3 must fit"):
+            f(np.ones((1, n, 1)))
+
+
+def test_causal_padding():
+    x = np.arange(4.0).reshape(1, 4, 1)
+    same(gc.nn.conv(x, np.ones((3, 1, 1)), np.array([1]), (2, 0)).ravel(), [0.0, 1, 3, 6])
+
+
+def test_layer_norm_in_float16():
+    layer, x = gc.nn.LayerNorm(4), np.float16([300, -300, 0, 0])
+    same(
+        gc.jit(layer)(layer.init(0, np.float16), x),
+        np.float16([2**0.5, -(2**0.5), 0, 0]),
+        rtol=1e-3,
+    )
 
 
 def test_conv_is_scipys_correlation_in_any_dtype():

@@ -1,5 +1,7 @@
 """What the cost model chooses, and that each choice gives the same values."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -47,7 +49,7 @@ def test_two_passes_over_many_pairs_store_nothing(n, is_stored):
     same(f(x, y), normalised(x, y))
     assert (f._target.program.temporary_bytes >= 8 * n * n) == is_stored
     choice = "store it" if is_stored else "compute it again"
-    assert f"float64[{n},{n}], which later kernels read: {choice}" in f.explain()
+    assert re.search(rf"which later kernels read \(test_costs.py:\d+\):\s+{choice}", f.explain())
 
 
 def bend(u):
@@ -62,6 +64,7 @@ def test_the_stages_of_a_large_stencil_share_a_kernel_through_halos():
     x = gc.input("x", ("n", 1500))
     f = gc.compile([x], phases(x))
     assert f.stats.kernels == 1 and f._target.program.temporary_bytes == 0
+    assert "with a halo of 2 rows" in f.explain()
     for rows in (3, 4, 45, 301):
         u = sample((rows, 1500))
         same(f(u), phases(u))
@@ -145,7 +148,7 @@ def test_an_awkward_last_axis_is_stored_before_a_good_one(target):
     args = sample((30, 32, 9)), sample((100, 9, 9), seed=1), np.arange(100) % 30
     compiled = gc.jit(f, target).compile(*args)
     same(compiled(*args), f(*args), rtol=1e-9)
-    assert target == "numpy" or "end in [32,9]: exchanged" in compiled.explain(full=True)
+    assert target == "numpy" or re.search(r"\[32,9\].*: exchanged", compiled.explain(full=True))
 
 
 def test_axes_that_continue_one_another_run_as_one_loop():

@@ -4,14 +4,15 @@ A convolution is a contraction over windows, and a pool is a reduction over them
 `i` lies at `i * stride + j * dilation`.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc.ir.node import MIXED, Labels, MaybeNodes, Node, Operands, Primitive, Sizes
-from graphc.ir.ops.arithmetic import COMBINATION, combine, terms_of
-from graphc.ir.ops.contraction import CONTRACTION, contract, label_groups
+from graphc.ir.ops.arithmetic import ADD, COMBINATION, combine, joined, terms_of
+from graphc.ir.ops.contraction import CONTRACTION, Factor, contract, label_groups
 from graphc.ir.ops.elementwise import LESS, Elementwise, cast
 from graphc.ir.ops.layout import Layout, broadcast, reshape, restrict, transpose, unbroadcast
 from graphc.ir.ops.leaves import full, is_zero, zeros_like
@@ -20,7 +21,7 @@ from graphc.ir.ops.slicing import pad, slice_axis
 from graphc.ir.types import Axes, Index, Type, other_axes, renumbered, without
 from graphc_runtime.dtypes import BOOL, INT32, Data
 from graphc_runtime.signature import Assumption
-from graphc_runtime.sizes import Shape, Size, is_never_negative, needs_no_check, resolve
+from graphc_runtime.sizes import Shape, Size, is_never_negative, resolve
 
 
 class Sliding(NamedTuple):
@@ -71,9 +72,9 @@ class _Regrouping(Primitive):
 
     def assumptions(self, node: Node) -> Iterable[Assumption]:
         how = node.params
-        need = f"window: {how.count} windows of {how.taps} must lie in an axis of {how.length}"
-        room = (how.length - how.reach) * how.count
-        return [] if needs_no_check(room) else [Assumption(room, need)]
+        span = (how.taps - 1) * how.dilation + 1
+        need = f"window: one that spans {span} must fit an axis of {how.length}, with any padding"
+        return [Assumption(how.length - span, need)]
 
     def axis_labels(self, node: Node) -> Sequence[Labels]:
         (x,), axis = node.operands, node.params.axis
@@ -148,15 +149,13 @@ class OverlapAdd(_Regrouping):
         if how.stride == 1 and all(_is_outer_product(y, how.axis) for _, y in terms):
             return combine([(weight, _over_windows(y, how)) for weight, y in terms])
         if how.stride > 1 and how.dilation > 1:
-            width = (how.taps - 1) * how.dilation + 1
-            spread = pad(x, how.axis + 1, 0, width, how.dilation)
-            return self.apply([spread], how._replace(taps=width, dilation=1))
+            return _by_phases(x, how)
         if how.stride == 1:
             return SUM(OVERLAPS.apply([x], how), [how.axis + 1])
         total = SUM(OVERLAPS.apply([x], how), [how.axis + 2])
         shape = total.shape
-        joined = (*shape[: how.axis], shape[how.axis] * how.stride, *shape[how.axis + 2 :])
-        return slice_axis(reshape(total, joined), how.axis, 0, how.length)
+        merged = (*shape[: how.axis], shape[how.axis] * how.stride, *shape[how.axis + 2 :])
+        return slice_axis(reshape(total, merged), how.axis, 0, how.length)
 
 
 class Overlaps(_Regrouping, Layout):
@@ -198,8 +197,7 @@ def windows(x: Node, axis: int, taps: Size, stride: int = 1, dilation: int = 1) 
     if taps == 1:
         every = slice_axis(x, axis, 0, count, stride)
         return reshape(every, (*x.shape[:axis], count, 1, *x.shape[axis + 1 :]))
-    how = Sliding(axis, x.shape[axis], count, taps, stride, dilation)
-    return WINDOWS.apply([slice_axis(x, axis, 0, how.reach)], how._replace(length=how.reach))
+    return WINDOWS.apply([x], Sliding(axis, x.shape[axis], count, taps, stride, dilation))
 
 
 def as_split(reshaped: Node) -> Node | None:
@@ -217,6 +215,25 @@ def as_split(reshaped: Node) -> Node | None:
                 return None
             x = windows(x, axis, whole // size, whole // size)
     return x if x.shape == reshaped.shape else None
+
+
+def _by_phases(x: Node, how: Sliding) -> Node:
+    """Taps a multiple of the stride apart lie on the same elements, on which their stride is 1."""
+    axis, length, count, taps, stride, dilation = how
+    common = math.gcd(stride, dilation)
+    phases, gap = stride // common, dilation // common
+    each = (taps + phases - 1) // phases
+    x, inner = (
+        pad(x, axis + 1, 0, each * phases),
+        Sliding(axis, count + (each - 1) * gap, count, each, 1, gap),
+    )
+    sums = [
+        OVERLAP_ADD.apply([slice_axis(x, axis + 1, j, each, phases)], inner) for j in range(phases)
+    ]
+    spread = [
+        pad(y, axis, j * dilation, length + phases * dilation, stride) for j, y in enumerate(sums)
+    ]
+    return slice_axis(joined(ADD, spread), axis, 0, length)
 
 
 def _is_outer_product(x: Node, axis: int) -> bool:
@@ -247,9 +264,9 @@ def _over_windows(product: Node, how: Sliding) -> Node:
     order = sorted(other, key=[*own, *other].index)
     flipped = slice_axis(weight, other.index(tap), how.taps - 1, how.taps, -1)
     weight = _COPY(transpose(flipped, map(other.index, order)))
-    return contract(
-        patches, own, weight, order, without(result, [how.axis + 1]), factors[:: -1 if side else 1]
-    )
+    # The padding's zeros must not meet an infinite weight.
+    kinds = Factor.MASKED, factors[1 - side] if factors else Factor.VALUE
+    return contract(patches, own, weight, order, without(result, [how.axis + 1]), kinds)
 
 
 def _padded(x: Node, axis: int, start: Size, length: Size) -> Node:

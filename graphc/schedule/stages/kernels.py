@@ -106,7 +106,7 @@ def _tile(
         "lanes within a row": ((within, False), costs.Estimate(first_time)),
     }
     heaviest = max(comps, key=lambda comp: estimate(comp.work))
-    return rows, *costs.cheapest(f"The tile for {heaviest.written[0].type}", options)
+    return rows, *costs.cheapest(f"The tile for {heaviest.written[0].type}", heaviest.node, options)
 
 
 def _row_bytes(node: Node, rows: Size) -> int:
