@@ -16,6 +16,7 @@ from graphc.ir.ops.indexing import GATHER
 from graphc.ir.ops.layout import BROADCAST, Layout
 from graphc.ir.origins import origin_of
 from graphc.ir.passes import side_table
+from graphc_runtime.errors import Origin
 from graphc_runtime.sizes import Shape, estimate
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Estimate(NamedTuple):
 
 class Decision(NamedTuple):
     subject: str
+    origin: Origin | None
     options: list[tuple[str, Estimate]]  # the chosen one first
 
 
@@ -54,9 +56,9 @@ def cheapest(subject: str, node: Node, options: Mapping[str, tuple[T, Estimate]]
     the node's line."""
     ranked = sorted(options, key=lambda name: options[name][1].price)
     if len(ranked) > 1:
-        decisions, where = side_table("decisions"), f" ({at})" if (at := origin_of(node)) else ""
+        decisions = side_table("decisions")
         decisions[len(decisions)] = Decision(
-            f"{subject}{where}", [(x, options[x][1]) for x in ranked]
+            subject, origin_of(node), [(x, options[x][1]) for x in ranked]
         )
     return options[ranked[0]][0]
 

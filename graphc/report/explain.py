@@ -10,7 +10,7 @@ from graphc.ir import costs
 from graphc.loops import program
 from graphc.report.formatting import amount, counted, shortened, some
 from graphc.report.kernels import KernelSummary, facts, is_tiled, summaries
-from graphc.report.lines import Lines
+from graphc.report.lines import Line, Lines
 from graphc.report.subject import Device, Subject
 from graphc_runtime.sizes import estimate, names, resolve
 
@@ -137,15 +137,16 @@ def _kernel(summary: KernelSummary, table: dict[str, str], most_lines: int | Non
 
 
 def _decisions(decisions: list[costs.Decision], most: int | None) -> Iterator[str]:
-    """Those that saved the most come first."""
+    """Those that saved the most come first, and those that saved next to nothing are left out."""
 
     def text(name: str, found: costs.Estimate) -> str:
         code = f", {counted(found.statements, 'statement')}" if found.statements else ""
         return f"{name} ({amount(round(found.time))}{code})"
 
-    real = (x for x in decisions if x.options[0][1] != x.options[1][1])
+    real = (x for x in decisions if x.options[1][1].price - x.options[0][1].price > costs.NEST)
     ranked = sorted(real, key=lambda x: x.options[0][1].price - x.options[1][1].price)
-    for subject, (chosen, *others) in ranked[:most]:
+    for subject, origin, (chosen, *others) in ranked[:most]:
+        subject += f" ({Line(origin.file, origin.line, '')})" if origin else ""
         line = f"{subject}: {text(*chosen)}, not {' or '.join(itertools.starmap(text, others))}"
         yield from textwrap.wrap(ir.printable(line), WIDTH - 2, subsequent_indent="  ")
     if hidden := len(ranked) - len(ranked[:most]):

@@ -80,7 +80,8 @@ def _shifts(order: list[Node]) -> dict[Node, float]:
 
 
 def _repays_storing(node: Node, expression: Expression, reads: float) -> bool:
-    """Whether computing it at every shift would cost more than a pass through memory."""
+    """Whether computing it at every shift would cost more than storing it. That need not go beyond
+    the caches, since a large array can be passed on through halos."""
     if reads <= 1 or not isinstance(node.op, ir.Elementwise):
         return False
     size = ir.byte_count([node])
@@ -88,7 +89,12 @@ def _repays_storing(node: Node, expression: Expression, reads: float) -> bool:
     again = (reads - 1) * (expression.cost + len(expression.loads)) * vectors
     options = {
         "compute it at each": (False, costs.Estimate(again)),
-        "store it": (True, costs.Estimate(3 * costs.passing(size, size) + costs.NEST * vectors)),
+        "store it": (
+            True,
+            costs.Estimate(
+                3 * costs.moving(size, min(size, costs.LEVELS[1][0])) + costs.NEST * vectors
+            ),
+        ),
     }
     return costs.cheapest(
         f"The {node.op.name} of {node.type}, read at several shifts", node, options

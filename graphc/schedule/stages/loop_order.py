@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from graphc.ir import Kind, costs
 from graphc.schedule.computations import Computation
+from graphc.schedule.machines.machine import VECTOR
 from graphc.schedule.stages.context import KernelBuilder
 from graphc.schedule.stages.skipping import skips_turns
 from graphc.schedule.tiles import Location
+from graphc_runtime.sizes import estimate, product
 
 MOST_JAMMED = 16  # each turn of the innermost loop may read a stream of its own
 
@@ -78,7 +80,8 @@ def _merged(comps: list[Computation], locations: list[Location]) -> list[Computa
     with one turn."""
     domain, row = list(comps[0].domain), comps[0].row
     fixed = {row, *(axis for comp in comps for axis in comp.counted_axes)}
-    if len(domain) < 2 or (last := len(domain) - 1) in fixed:
+    is_tiny = estimate(product(domain)) <= VECTOR  # it would only ask for wider vectors
+    if len(domain) < 2 or is_tiny or (last := len(domain) - 1) in fixed:
         return comps
     for axis in reversed(range(last)):
         is_alike = all((axis in x.summed_axes) == (last in x.summed_axes) for x in comps)
