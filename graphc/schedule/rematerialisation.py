@@ -109,7 +109,8 @@ class Rematerialisation:
                 return True
         elif not (is_aligned or halo):
             return False
-        if halo and (node.op is ir.GATHER or 2 * halo.extra > self._tile(comp, row)):
+        is_cached = ir.byte_count([node]) < 8 * SMALLEST  # in the threads' own caches
+        if halo and (is_cached or node.op is ir.GATHER or 2 * halo.extra > self._tile(comp, row)):
             return False
         copy = _with_halo(replace(comp, row=row, level=self.groups[number][0].level), halo)
         for source in comp.reads:

@@ -53,7 +53,7 @@ def _along_rows(comp: Computation, tile: int, outside: Container[Node]) -> float
     apart = sum(_is_strided(x, comp) for x in (comp.target, *comp.reads) if root(x.node) in outside)
     is_across = comp.kind is Kind.REDUCE and comp.row in comp.summed_axes
     each = comp.cost * TRANSPOSED * few * _itemsize(comp) / costs.VECTOR_BYTES
-    return points * (each + apart + is_across * 3 * costs.ACROSS / tile)
+    return points * (each + 2 * apart + is_across * 3 * costs.ACROSS / tile)
 
 
 def _within_rows(comp: Computation) -> float:
