@@ -53,7 +53,7 @@ def _along_rows(comp: Computation, tile: int, outside: Container[Node]) -> float
     apart = sum(_is_strided(x, comp) for x in (comp.target, *comp.reads) if root(x.node) in outside)
     is_across = comp.kind is Kind.REDUCE and comp.row in comp.summed_axes
     each = comp.cost * TRANSPOSED * few * _itemsize(comp) / costs.VECTOR_BYTES
-    return points * (each + 2 * apart + is_across * 3 * costs.ACROSS / tile)
+    return points * (each + costs.STRIDED / 2 * apart + is_across * 3 * costs.ACROSS / tile)
 
 
 def _within_rows(comp: Computation) -> float:
@@ -61,10 +61,16 @@ def _within_rows(comp: Computation) -> float:
     last = max(ir.other_axes(rank, [comp.row or 0]))
     length, points = max(1, estimate(comp.domain[last])), estimate(product(comp.domain))
     has_edges = comp.has_diagonal or any(last in index.axes for index in comp.guards)
-    run = length * _itemsize(comp)
-    run += -run % costs.VECTOR_BYTES + costs.RUN_BYTES + costs.EDGE_BYTES * has_edges
+    vectors = -(-length * _itemsize(comp) // costs.VECTOR_BYTES)
+    starting = (
+        min(comp.cost, costs.NEST) * costs.RUN_BYTES + comp.cost * costs.EDGE_BYTES * has_edges
+    )
     is_across = comp.kind is Kind.REDUCE and last in comp.summed_axes
-    return points / length * (comp.cost * run / costs.VECTOR_BYTES + is_across * costs.ACROSS)
+    return (
+        points
+        / length
+        * (comp.cost * vectors + starting / costs.VECTOR_BYTES + is_across * costs.ACROSS)
+    )
 
 
 def _itemsize(comp: Computation) -> int:
