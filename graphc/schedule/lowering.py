@@ -199,7 +199,10 @@ class _Block:
             for place, (x, (role, space)) in enumerate(zip((*inputs, *outputs), roles, strict=True))
         ]
         self.buffers.assign((*inputs, *outputs), arrays)
-        return Function(name, arrays, depth, self._inner(call, outputs, budget, {}).build(depth))
+        block = self._inner(call, outputs, budget, {})
+        if len(block.groups) > 1 and loop_steps.is_small(block.comps, block.isolated):
+            block.untile()
+        return Function(name, arrays, depth, block.build(depth))
 
 
 def _budget(outputs: Sequence[Node], machine: Machine) -> FusionBudget:

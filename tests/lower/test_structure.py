@@ -34,7 +34,7 @@ def test_a_broadcast_and_its_three_adjoints_are_one_pass():
 def test_source_does_not_grow_with_the_data():
     small, large = (broadcast_gradient(*shape).source for shape in [(1000, 500), (10**6, 50_000)])
     assert large.count("\n") <= 1.05 * small.count("\n")
-    examples = [(parameters([2, 20, 20, 1]), gc.input("x", (n, 2))) for n in (1000, 10**7)]
+    examples = [(parameters([2, 20, 20, 1]), gc.input("x", (n, 2))) for n in (10**4, 10**7)]
     small, large = (gc.jit(gc.grad(heat_loss)).compile(*x).source for x in examples)
     assert large.count("\n") == small.count("\n")
 
