@@ -1,26 +1,32 @@
-"""The C target: lowering, printing, building and loading, in that order."""
+"""The C target: lowering, printing, building and loading, in that order.
+
+The back end is imported where it is used, since a warm start needs none of it.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import graphc_templates
 from graphc.api.target_protocol import Timer
-from graphc.codegen import c_source
+from graphc.api.warm_start import remembered
 from graphc.ir import Node
-from graphc.loops import program
-from graphc.schedule.lowering import lower
-from graphc.schedule.machines import Cpu
 from graphc_runtime.dtypes import Data
 from graphc_runtime.executable import Needs
 from graphc_runtime.programs import CProgram
-from graphc_runtime.signature import Signature
+from graphc_runtime.signature import CheckSite, Signature
 from graphc_runtime.toolchain import processor
 from graphc_runtime.toolchain.code import Code
+
+if TYPE_CHECKING:
+    from graphc.loops import program
+    from graphc.schedule.machines import Cpu
 
 
 class CTarget:
@@ -38,13 +44,14 @@ class CTarget:
         self.inputs, self.outputs, self._signature = inputs, outputs, signature
         self._program: program.Program | None = None
         self._flushes = flushes
-        self._options = options or Cpu(processor.cache_bytes())
+        self._options, self._cache_bytes = options, processor.cache_bytes()
         bridge = Code(_bridge_source(), is_bridge=True)
         # On a first use, the bridge is built while we lower.
         with bridge.loading() if is_loaded else contextlib.nullcontext():
-            loops = self.program
-            self.source, self.kernels = c_source(loops, flushes), len(loops.kernels)
-            parts = signature, loops.constants, loops.check_sites, _needs(loops), self.kernels
+            settings = "c", flushes, self._cache_bytes, repr(options)
+            found = remembered(self._lowered, inputs, outputs, signature, settings)
+            self.source, constants, sites, needs, self.kernels = found
+            parts = signature, constants, sites, needs, self.kernels
             built = CProgram(*parts, Code(self.source), bridge)
             if is_loaded:
                 built.load()
@@ -56,9 +63,20 @@ class CTarget:
 
     @property
     def program(self) -> program.Program:
+        from graphc.schedule.lowering import lower
+        from graphc.schedule.machines import Cpu
+
         if self._program is None:
-            self._program = lower(self.inputs, self.outputs, self._signature, self._options)
+            machine = self._options or Cpu(self._cache_bytes)
+            self._program = lower(self.inputs, self.outputs, self._signature, machine)
         return self._program
+
+    def _lowered(self) -> tuple[str, Sequence[Data], Sequence[CheckSite], Needs, int]:
+        from graphc.codegen import c_source
+
+        loops = self.program
+        source = c_source(loops, self._flushes)
+        return source, loops.constants, loops.check_sites, loops.needs, len(loops.kernels)
 
     def device(self) -> None:
         return None
@@ -71,9 +89,11 @@ class CTarget:
 
     def _timer(self, flushes: bool) -> Timer:
         """It runs a second library, so that ordinary calls read no clock."""
+        from graphc.codegen import c_source
+
         loops = replace(self.program, is_timed=True)
         table = np.zeros((len(loops.kernels), 4))
-        parts = [*loops.constants, table], loops.check_sites, _needs(loops), len(table)
+        parts = [*loops.constants, table], loops.check_sites, loops.needs, len(table)
         codes = Code(c_source(loops, flushes)), Code(_bridge_source(), is_bridge=True)
         built = CProgram(self._signature, *parts, *codes)
 
@@ -90,19 +110,3 @@ def _bridge_source() -> str:
     """The library that all programs share."""
     text = "\n".join(map(graphc_templates.read, ["threads.c", "signals.c", "bridge.c"]))
     return graphc_templates.support_code(text) + text
-
-
-def _needs(loops: program.Program) -> Needs:
-    stages = (stage for kernel in loops.kernels for stage in kernel.all_stages)
-    every = (each for stage in stages for each in program.statements(stage.body))
-    return Needs(
-        loops.temporary_bytes,
-        tuple(kernel.bytes_per_thread for kernel in loops.kernels),
-        any(isinstance(each, program.RoutineCall) and each.symbols for each in every),
-        any(map(_is_loop, program.items(loops.order))),
-        tuple(loops.histories),
-    )
-
-
-def _is_loop(item: program.Item) -> bool:
-    return isinstance(item.repeat if isinstance(item, program.Kernel) else item, program.Repeat)

@@ -17,6 +17,7 @@ from graphc.ir import Node
 from graphc.simplify import Inlining
 from graphc.tracing import Array
 from graphc.tracing.conditions import conditions_of
+from graphc_runtime import progress
 from graphc_runtime.errors import ArgumentError, Origin, ShapeError, UnsupportedError, user_line
 from graphc_runtime.fast_path import always_miss
 from graphc_runtime.signature import Assumption, Signature, Slot
@@ -36,6 +37,18 @@ class Compiled(Inspectable):
         primal: Primal,
         options: Options,
         finished: list[Node] | None = None,
+    ) -> None:
+        with progress.compiling("other work") as clock:
+            self._build(arguments, results, primal, options, finished)
+            self._seconds = clock.reading()
+
+    def _build(
+        self,
+        arguments: Sequence[tuple[str, Tree]],
+        results: Tree,
+        primal: Primal,
+        options: Options,
+        finished: list[Node] | None,
     ) -> None:
         build = find_target(options.target)
         inputs = [node for _, tree in arguments for node in tree.nodes]

@@ -1,22 +1,25 @@
 """The CUDA target. Making one needs nothing of CUDA: it is built when a device first runs it."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc.api.target_protocol import Timer
+from graphc.api.warm_start import remembered
 from graphc.codegen.cuda import cuda_source, launch_plan
 from graphc.ir import Node
 from graphc.loops.program import Program
 from graphc.report.subject import Device
 from graphc.schedule.lowering import lower
 from graphc.schedule.machines import GPU
+from graphc_runtime.cuda.plan import Plan
 from graphc_runtime.cuda.timing import TimedCall
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import CompilerError
 from graphc_runtime.programs import CudaProgram
-from graphc_runtime.signature import Signature
+from graphc_runtime.signature import CheckSite, Signature
 from graphc_runtime.toolchain import nvcc
 
 
@@ -33,9 +36,10 @@ class CudaTarget:
     ) -> None:
         self.inputs, self.outputs, self._signature = inputs, outputs, signature
         self._program: Program | None = None
-        loops = self.program
-        self.source, self.plan = cuda_source(loops, flushes=flushes), launch_plan(loops)
-        parts = signature, loops.constants, loops.check_sites
+        lowered = functools.partial(self._lowered, flushes)
+        found = remembered(lowered, inputs, outputs, signature, ("cuda", flushes))
+        self.source, self.plan, constants, sites = found
+        parts = signature, constants, sites
         self._built = built = CudaProgram(*parts, self.plan, self.source, device)
         self.bind, self.run, self.fast_path = built.bind, built.run, built.fast_path
         self.workspace_bytes, self.to_save = built.workspace_bytes, built.to_save
@@ -49,6 +53,11 @@ class CudaTarget:
         if self._program is None:
             self._program = lower(self.inputs, self.outputs, self._signature, GPU)
         return self._program
+
+    def _lowered(self, flushes: bool) -> tuple[str, Plan, Sequence[Data], Sequence[CheckSite]]:
+        loops = self.program
+        source = cuda_source(loops, flushes=flushes)
+        return source, launch_plan(loops), loops.constants, loops.check_sites
 
     def timer(self) -> Timer:
         def timed(arrays: list[Any], sizes: dict[str, int]) -> Data:

@@ -48,16 +48,17 @@ def _graph(inputs: Any, outputs: Any, origins: Any, caller: Any, options: Any, n
 class Inspectable(Function):
     _graph: Graph
     _target: Target
+    _seconds: dict[str, float]  # that each phase of compiling took
 
     def explain(self, full: bool = False) -> str:
         """Each stage of compiling, and each kernel's lines, tile, work and reason to stand apart.
 
-        Long parts are cut short, unless `full`.
+        It ends with what compiling cost. Long parts are cut short, unless `full`.
         """
         from graphc.report.explain import explain
 
         with self._subject() as subject:
-            return explain(subject, self._target.device(), full)
+            return explain(subject, self._target.device(), self._seconds, full)
 
     def profile(self, *arguments: Any, calls: int = 5) -> Profile:
         """The time of each kernel on these arguments: the median of `calls`, after one more."""

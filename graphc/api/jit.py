@@ -22,6 +22,7 @@ from graphc.api.writes import Completion, Effects, Functionalization
 from graphc.tracing import Array, is_weak, to_node
 from graphc.tracing.conditions import collecting, declare
 from graphc.tracing.context import DEPTH, current_trace
+from graphc_runtime import progress
 from graphc_runtime.cuda.arguments import on_device
 from graphc_runtime.dtypes import Data, as_data, to_dtype
 from graphc_runtime.errors import ArgumentError, DTypeError
@@ -183,7 +184,7 @@ class Jitted:
         An example is a tree of arrays and, where sizes are to be named, of `gc.input`s. What the
         function captures is copied, so later changes to it do not show.
         """
-        with ir.using_origins(ir.Origins()):
+        with ir.using_origins(ir.Origins()), progress.compiling("tracing"):
             with collecting() as conditions:
                 traced = self._trace(args, kwargs)
             for node in traced.inputs:
@@ -243,6 +244,7 @@ class Jitted:
             with (
                 self._locks.setdefault(os.getpid(), threading.RLock()),
                 ir.using_origins(ir.Origins()),
+                progress.compiling("tracing"),
             ):
                 trace = functools.partial(self._trace, args, kwargs)
                 version = self._current(key) or self._new_version(key, trace, static, structure)

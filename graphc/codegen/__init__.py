@@ -6,6 +6,6 @@ from graphc.codegen.long import LongSource
 from graphc.loops.program import Program
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("printing")
 def c_source(loops: Program, flushes: bool = False) -> str:
     return (LongSource if loops.shares_stages else CSource)(loops).text(flushes)

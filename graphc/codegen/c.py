@@ -1,5 +1,6 @@
 """A C source: a function for each kernel, and the entry point that runs them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from graphc import ir
@@ -15,6 +16,7 @@ from graphc.loops.program import (
     Kernel,
     Repeat,
     RoutineCall,
+    Space,
     Stage,
     own,
 )
@@ -23,6 +25,9 @@ from graphc_runtime.sizes import Size, product
 
 C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
 MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
+PART_STATEMENTS = 80
+UNTILED_PART_STATEMENTS = 2500  # such stages are brief, and gain from passing values in registers
+WIDEST = 16  # lanes
 MOST_IN_REGISTERS = 48  # numbers that a loop carries
 # Routines that get a function of their own for each set of fixed sizes.
 SPECIALISED = ("product", "dot_products", "copy_matrix", "lanes_triangular")
@@ -35,6 +40,7 @@ class CSource(Source):
         super().__init__(loops, C, "")
         self.numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
         self.specialisations: dict[object, str] = {}
+        self._part_numbers, self._has_whole_rows = itertools.count(), False
 
     def text(self, flushes: bool) -> str:
         kernels = [self._kernel(kernel, n) for n, kernel in enumerate(self.program.kernels)]
@@ -55,38 +61,77 @@ class CSource(Source):
         return list(self.specialisations.values())
 
     def _kernel(self, kernel: Kernel, number: int) -> str:
+        """Its function, after those of its parts if it has some."""
+        self._has_whole_rows = _has_whole_rows(kernel)
         local = _local_carries(kernel)
+        parts = [] if local else self._parts(kernel)
+        calls = [self._part(kernel, number, stages) for stages in parts]
+        padded = [] if self._has_whole_rows else _with_unwritten_padding(kernel)
+        used = [*program.buffers(kernel.before if parts else kernel.all_stages), *padded]
         body = [
             *self._private_memory(kernel),
-            *self.pointers(kernel, local),
+            *self.pointers(kernel, (x for x in used if x not in local)),
             *self.stages(kernel.before),
         ]
         if local:
             body += self._in_registers(kernel, local)
-        elif kernel.rows is None:
-            body += self.tile(kernel)
-        elif _is_one_tile(kernel):
-            whole = f"const int64_t first = 0, rows = {kernel.rows};"
-            body += [whole, "(void)first, (void)rows;", *self.tile(kernel)]
         else:
-            body += [
-                "",
-                f"const Range share = share_of({self.size(kernel.rows)}, {kernel.granule}, task);",
-                f"for (int64_t first = share.first; first < share.end; first += {kernel.tile}) {{",
-                f"    const int64_t rows = least({kernel.tile}, share.end - first);",
-                *indented(self.tile(kernel)),
-                "}",
-            ]
+            lines = ["", *(call for call, _ in calls)] if parts else self.stages(kernel.stages)
+            tile = [*map(self._cleared, padded), *self.stepped(kernel, lines)]
+            body += self._for_each_tile(kernel, tile)
         header = f"{self.summary(kernel)}\nKERNEL kernel_{number}(Call *call, Task task)"
-        return self.function(header, body)
+        return "\n\n".join([*(text for _, text in calls), self.function(header, body)])
 
-    def tile(self, kernel: Kernel) -> list[str]:
-        clears = [
-            f"clear_padding_{vector_type(x.dtype)}"
-            f"({self.buffer(x)}, {self.size(x.count)}, {x.shape[-1]}, rows);"
-            for x in _with_unwritten_padding(kernel)
+    def _for_each_tile(self, kernel: Kernel, tile: list[str]) -> list[str]:
+        if kernel.rows is None or _is_one_tile(kernel):
+            return [*_fixed_rows(kernel), *tile]
+        return [
+            "",
+            f"const Range share = share_of({self.size(kernel.rows)}, {kernel.granule}, task);",
+            f"for (int64_t first = share.first; first < share.end; first += {kernel.tile}) {{",
+            f"    const int64_t rows = least({kernel.tile}, share.end - first);",
+            *indented(tile),
+            "}",
         ]
-        return [*clears, *super().tile(kernel)]
+
+    def _parts(self, kernel: Kernel) -> list[list[Stage]]:
+        """The stages of a long kernel, a few to a function. A compiler takes more than linear time
+        in the length of a function, and several compilers can share them."""
+        parts: list[list[Stage]] = []
+        room = 0
+        for stage in kernel.stages:
+            length = sum(1 for _ in program.statements(stage.body))
+            if length > room:
+                parts.append([])
+                room = PART_STATEMENTS if kernel.rows is not None else UNTILED_PART_STATEMENTS
+            parts[-1].append(stage)
+            room -= length
+        return parts if len(parts) > 2 else []
+
+    def _part(self, kernel: Kernel, number: int, stages: list[Stage]) -> tuple[str, str]:
+        """The call and the definition of a function that takes a tile through some stages."""
+        used, name = program.buffers(stages), f"stage_{next(self._part_numbers)}"
+        spaces = {x.space for x in used}
+        parameters = ["Call *call"]
+        parameters += ["char *scratch"] * (Space.SCRATCH in spaces)
+        parameters += ["char *partials"] * (Space.PARTIAL in spaces)
+        if kernel.rows is not None and not _is_one_tile(kernel):
+            parameters += ["int64_t first", "int64_t rows"]
+        if kernel.repeat:
+            parameters += [f"int64_t {x}{kernel.repeat.depth}" for x in ("step", "slot")]
+        body = [*self.pointers(kernel, used), *_fixed_rows(kernel), *self.stages(stages)]
+        header = f"/* Part of kernel {number}. */\nPART {name}({', '.join(parameters)})"
+        arguments = ", ".join(x.split()[-1].lstrip("*") for x in parameters)
+        return f"{name}({arguments});", self.function(header, body)
+
+    def is_whole(self, length: Size) -> bool:
+        if isinstance(length, int):
+            return length % WIDEST == 0
+        return length == program.ROWS and self._has_whole_rows
+
+    def _cleared(self, x: Buffer) -> str:
+        arguments = f"{self.buffer(x)}, {self.size(x.count)}, {x.shape[-1]}, rows"
+        return f"clear_padding_{vector_type(x.dtype)}({arguments});"
 
     def _in_registers(self, kernel: Kernel, carries: Sequence[Buffer]) -> list[str]:
         """A loop on copies of its carries, whose slots do not take turns. The compiler can then
@@ -244,6 +289,17 @@ def _is_one_tile(kernel: Kernel) -> bool:
     return is_one_task and isinstance(kernel.rows, int) and 0 < kernel.rows <= kernel.tile
 
 
+def _fixed_rows(kernel: Kernel) -> list[str]:
+    lines = [f"const int64_t first = 0, rows = {kernel.rows};", "(void)first, (void)rows;"]
+    return lines if _is_one_tile(kernel) else []
+
+
+def _has_whole_rows(kernel: Kernel) -> bool:
+    """Whether every tile's rows fill their last vector."""
+    lengths = [kernel.rows] if _is_one_tile(kernel) else [kernel.rows, kernel.tile, kernel.granule]
+    return all(isinstance(x, int) and x % WIDEST == 0 for x in lengths)
+
+
 def _specialisation(name: str, general: str, call: RoutineCall, fixed: dict[str, int]) -> str:
     def parameter(key: str, argument: Argument) -> str:
         stars = "**" if isinstance(argument, list) else "*" if isinstance(argument, Access) else ""
@@ -252,7 +308,7 @@ def _specialisation(name: str, general: str, call: RoutineCall, fixed: dict[str,
 
     parameters = ", ".join(parameter(k, x) for k, x in call.arguments.items() if k not in fixed)
     arguments = ", ".join(str(fixed.get(key, key)) for key in call.arguments)
-    return f"ROUTINE void {name}({parameters}) {{\n    {general}({arguments});\n}}"
+    return f"PART {name}({parameters}) {{\n    {general}({arguments});\n}}"
 
 
 def _elementary_calls(stage: Stage) -> int:

@@ -1,6 +1,7 @@
 """A CUDA source: a kernel for each of the program's, one more for each that has partial results to
 join, and the list of their launches."""
 
+from graphc import ir
 from graphc.codegen.source import Source
 from graphc.codegen.statements import Dialect, indented
 from graphc.loops import program
@@ -27,6 +28,7 @@ _OPENING = ("const Call *call = &parameters;",)
 _OUTSIDE = (Space.ARGUMENT, Space.RESULT, Space.CONSTANT)
 
 
+@ir.as_a_pass("printing")
 def cuda_source(loops: Program, linkage: str = 'extern "C"', flushes: bool = False) -> str:
     return _CudaSource(loops, linkage).text(flushes)
 
@@ -90,7 +92,10 @@ class _CudaSource(Source):
         return "\n".join(["struct Call {", *indented(fields), "};", "", index])
 
     def _kernel(self, kernel: Kernel, number: int) -> str:
-        body = [*self._private_memory(kernel), *self.pointers(kernel)]
+        body = [
+            *self._private_memory(kernel),
+            *self.pointers(kernel, program.buffers(kernel.all_stages)),
+        ]
         if kernel.joins:
             body += [
                 "",

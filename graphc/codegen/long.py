@@ -31,12 +31,15 @@ class LongSource(CSource):
     def helpers(self) -> list[str]:
         return [*super().helpers(), *self._definitions, UNOPTIMISED]
 
+    def _parts(self, kernel: program.Kernel) -> list[list[Stage]]:
+        return []
+
     def stages(self, stages: list[Stage]) -> list[str]:
         return ["", *map(self._call, stages)] if stages else []
 
     def _call(self, stage: Stage) -> str:
         c = _Parameters(stage, self)
-        body = StagePrinter(stage, self.dialect, c, self.routine).lines()
+        body = StagePrinter(stage, self.dialect, c, self.routine, self.is_whole).lines()
         header = f"({', '.join(['Call *call', *(' '.join(x) for x in c.arguments.values())])}) {{"
         text = "\n".join([header.replace("* ", "*"), *indented(["(void)call;", *body]), "}"])
         if text not in self._shared:

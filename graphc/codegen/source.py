@@ -1,7 +1,7 @@
 """What the sources of both dialects have in common: names, comments, pointers and stages."""
 
 import textwrap
-from collections.abc import Container
+from collections.abc import Iterable
 
 import graphc_templates
 from graphc.codegen.expressions import Expressions, scalar_type, vector_type
@@ -85,10 +85,10 @@ class Source:
         how = "" if is_whole else f"; {kernel.tile} of {kernel.rows} rows at a time"
         return comment(textwrap.wrap(f"Computes {kernel.description}{how}.", 94))
 
-    def pointers(self, kernel: Kernel, without: Container[Buffer] = ()) -> list[str]:
-        """A declaration of each buffer that the kernel touches, the call's own arrays first."""
-        used = sorted(program.buffers(kernel.all_stages), key=lambda buffer: buffer.space.value)
-        return [*self.counters(kernel), *(self._pointer(x) for x in used if x not in without)]
+    def pointers(self, kernel: Kernel, buffers: Iterable[Buffer]) -> list[str]:
+        """A declaration of each of these buffers, the call's own arrays first."""
+        used = sorted(dict.fromkeys(buffers), key=lambda buffer: buffer.space.value)
+        return [*self.counters(kernel), *map(self._pointer, used)]
 
     def counters(self, kernel: Kernel) -> list[str]:
         """The step that each loop around the kernel has reached."""
@@ -97,7 +97,9 @@ class Source:
 
     def tile(self, kernel: Kernel) -> list[str]:
         """All that a kernel does with one tile."""
-        lines = self.stages(kernel.stages)
+        return self.stepped(kernel, self.stages(kernel.stages))
+
+    def stepped(self, kernel: Kernel, lines: list[str]) -> list[str]:
         return ["", *self.repeated(kernel.repeat, lines[1:])] if kernel.repeat else lines
 
     def repeated(
@@ -141,11 +143,15 @@ class Source:
         lines = []
         for stage in stages:
             c = Expressions(stage.lane_bits, self.size, self.buffer, self.dialect.has_atomics)
-            body = StagePrinter(stage, self.dialect, c, self.routine).lines()
+            body = StagePrinter(stage, self.dialect, c, self.routine, self.is_whole).lines()
             if any(isinstance(each, program.Let) for each in program.statements(stage.body)):
                 body = self.scoped(stage, body)
             lines += ["", f"/* {comment_text(stage.description)} */", *body]
         return lines
+
+    def is_whole(self, length: Size) -> bool:
+        """Whether a loop over so many lanes, in the kernel being printed, has no partial vector."""
+        return False
 
     def scoped(self, stage: Stage, body: list[str]) -> list[str]:
         """A stage that has locals, in a scope of its own."""

@@ -29,7 +29,8 @@ def indented(lines: list[str] | Iterator[str]) -> list[str]:
 
 
 class StagePrinter:
-    """`routine` gives the name of a call's function and the arguments that are left to pass."""
+    """`routine` gives the name of a call's function and the arguments that are left to pass.
+    `is_whole` tells a length that fills its last vector."""
 
     def __init__(
         self,
@@ -37,8 +38,9 @@ class StagePrinter:
         dialect: Dialect,
         expressions: Expressions,
         routine: Callable[[RoutineCall], tuple[str, list[program.Argument]]],
+        is_whole: Callable[[Size], bool],
     ) -> None:
-        self.stage, self.dialect, self.routine = stage, dialect, routine
+        self.stage, self.dialect, self.routine, self.is_whole = stage, dialect, routine, is_whole
         self.c, self.size = expressions, expressions.size
         every = program.statements(stage.body)
         self.uses = Counter(local for each in every for local in program.locals_read(each))
@@ -151,6 +153,8 @@ class StagePrinter:
         name = "FOR_" if loop.role is Role.EXACT_LANES else "FOR_PADDED_"
         if bounds:
             header += f", {' && '.join(self._interior(bounds))}"
+        elif all(self.is_whole(stop - loop.start) for stop in loop.stops):
+            name = "FOR_WHOLE_"
         return [f"{name}{'INNER_' * bool(bounds)}VECTORS({header}, {{", *body, "})"]
 
 

@@ -17,7 +17,7 @@ _RULES: dict[ir.Primitive, Callable[..., Node]] = {
 }
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("deriving")
 def batch(outputs: Sequence[Node], values: Mapping[Node, Node], size: Size) -> list[Node]:
     """The outputs, stacked, for each variable set to each entry of its value's first axis."""
     batched = dict(values)

@@ -19,7 +19,7 @@ _RULES: dict[ir.Primitive, Callable[..., Node]] = {
 }
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("deriving")
 def tangents(
     outputs: Sequence[Node], directions: Mapping[Node, Node], later: Downstream = NOTHING
 ) -> list[Node]:

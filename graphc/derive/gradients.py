@@ -28,7 +28,7 @@ def check_mode(mode: str) -> None:
         raise OptionError(f"mode: expected one of {', '.join(map(repr, MODES))}, got {mode!r}.")
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("deriving")
 def gradients(
     outputs: Sequence[Node], seeds: Sequence[Node], variables: Sequence[Node], mode: str
 ) -> list[Node]:

@@ -16,7 +16,7 @@ from graphc.derive.reverse import adjoints
 from graphc.ir import Node
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("deriving")
 def jacobians(outputs: Sequence[Node], variables: Sequence[Node], mode: str) -> list[list[Node]]:
     """For each output, a block for each variable: the output's axes and then the variable's, in
     the variable's dtype."""

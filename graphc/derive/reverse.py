@@ -22,7 +22,7 @@ _RULES: dict[object, Callable[..., Shares]] = {
 }
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("deriving")
 def adjoints(
     outputs: Sequence[Node], seeds: Sequence[Node], variables: Sequence[Node]
 ) -> list[Node]:
@@ -35,7 +35,7 @@ def adjoints(
     return transpose(linear, seeds, [directions[x] for x in variables])
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("deriving")
 def transpose(
     outputs: Sequence[Node],
     seeds: Sequence[Node],

@@ -90,7 +90,7 @@ def is_linear(slope: Node, directions: Sequence[Node]) -> bool:
     return slope in vanishing and not ir.dependents(prune([derivative]), directions)
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("deriving")
 def _along(slope: Node, directions: Mapping[Node, Node | None]) -> Node | None:
     """A linear graph, for other directions. None is zero."""
     known = dict(directions)

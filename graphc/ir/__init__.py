@@ -7,6 +7,7 @@ Later packages use the names below as `ir.name`. The modules in here import from
 # fmt: off
 from graphc.ir.axes import passing_axes, row_axes
 from graphc.ir.checker import CheckError, check_graph, check_pass, is_checking
+from graphc.ir.digest import IMPORTED_AT, digest
 from graphc.ir.evaluator import evaluate, evaluator_of
 from graphc.ir.grids import Grid, mapped, tabulated
 from graphc.ir.limits import REVERSE_GROWTH, check_nesting, check_size

@@ -7,17 +7,19 @@ time of a large compilation.
 import gc
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
+
+from graphc_runtime import progress
 
 _tables: ContextVar[dict[str, dict[Any, Any]] | None] = ContextVar("tables", default=None)
 _is_paused = False
 
 
 @contextmanager
-def as_a_pass() -> Iterator[None]:
-    """Passes that this one runs share its tables."""
+def as_a_pass(phase: str = "") -> Iterator[None]:
+    """Passes that this one runs share its tables, and count toward its `phase` of compiling."""
     global _is_paused
     token = _tables.set({} if (tables := _tables.get()) is None else tables)
     pauses = gc.isenabled()  # else the user, an outer pass or another thread has paused it
@@ -25,7 +27,8 @@ def as_a_pass() -> Iterator[None]:
         if pauses:
             _is_paused = True
             gc.disable()
-        yield
+        with progress.phase(phase) if phase and tables is None else nullcontext():
+            yield
     finally:
         _tables.reset(token)
         if pauses:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphc.ir import Elementwise
 from graphc.ir.costs import Decision
 from graphc_runtime.dtypes import Data, DType
+from graphc_runtime.executable import Needs
 from graphc_runtime.signature import CheckSite, History
 from graphc_runtime.sizes import Polynomial, Shape, Size, named, product
 
@@ -346,6 +347,19 @@ class Program:
     @property
     def depth(self) -> int:
         return max((kernel.depth for kernel in self.kernels), default=0)
+
+    @property
+    def needs(self) -> Needs:
+        """What a call on a CPU must supply."""
+        every = (each for k in self.kernels for x in k.all_stages for each in statements(x.body))
+        loops = (x.repeat if isinstance(x, Kernel) else x for x in items(self.order))
+        return Needs(
+            self.temporary_bytes,
+            tuple(kernel.bytes_per_thread for kernel in self.kernels),
+            any(isinstance(each, RoutineCall) and each.symbols for each in every),
+            any(isinstance(each, Repeat) for each in loops),
+            tuple(self.histories),
+        )
 
 
 def items(order: Iterable[Item], seen: set[Function] | None = None) -> Iterator[Item]:

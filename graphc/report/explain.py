@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from graphc import ir
 from graphc.ir import costs
 from graphc.loops import program
+from graphc.report import compile_cost
 from graphc.report.formatting import amount, counted, shortened, some
 from graphc.report.kernels import KernelSummary, facts, is_tiled, summaries
 from graphc.report.lines import Line, Lines
@@ -18,10 +19,20 @@ PROGRAM_MARK = "/* ---- The program ---- */"
 NO_KERNELS = "The 'numpy' target generates no code: it makes one NumPy call for each operation."
 WIDTH, SOURCE_LINES, EXAMPLE_SIZE = 100, 40, 1000
 # How much of each part is shown, unless all is asked for.
-MOST = {"listing": 24, "kernels": 8, "lines": 8, "stages": 9, "loops": 40, "decisions": 6}
+MOST = {
+    "listing": 24,
+    "kernels": 8,
+    "lines": 8,
+    "stages": 9,
+    "loops": 40,
+    "decisions": 6,
+    "code": 5,
+}
 
 
-def explain(subject: Subject, device: Device | None, full: bool) -> str:
+def explain(
+    subject: Subject, device: Device | None, seconds: Mapping[str, float], full: bool
+) -> str:
     most: Mapping[str, int | None] = dict.fromkeys(MOST) if full else MOST
     lines = Lines(subject)
     sections = {title: text.splitlines() for title, text in graphs(subject, lines, most["listing"])}
@@ -39,6 +50,10 @@ def explain(subject: Subject, device: Device | None, full: bool) -> str:
         helpers, own = (part.strip().splitlines() for part in split_source(subject.source))
         title = f"Source: {counted(len(own), 'line')}, after {len(helpers):,} of helpers"
         sections[title] = own if full else _excerpt(own)
+        sections["Compiling"] = [
+            *textwrap.wrap(compile_cost.times(seconds), WIDTH - 2),
+            *compile_cost.largest_lines(found, lines, most["code"], WIDTH - 2),
+        ]
     parts = (
         f"{number}. {title}\n\n" + textwrap.indent("\n".join(body), "  ")
         for number, (title, body) in enumerate(sections.items(), 1)

@@ -23,7 +23,9 @@ MOST_USER_LINES = 12
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _UNCOLOURED = re.compile(r'<span class="[nopw]">([^<]*)</span>')  # most of a page's bytes
 _FUNCTION_ENDS = re.compile(r"(?<=\n})\n\n")
-_KERNEL_NUMBER = re.compile(r"^(?:KERNEL )?(?:kernel|join)_(\d+)\(", re.MULTILINE)
+_KERNEL_NUMBER = re.compile(
+    r"^(?:(?:KERNEL )?(?:kernel|join)_|/\* Part of kernel )(\d+)[(.]", re.MULTILINE
+)
 
 
 def page(subject: Subject, device: Device | None, head: str = "") -> str:

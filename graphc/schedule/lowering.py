@@ -31,7 +31,7 @@ from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("lowering")
 def lower(
     inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, machine: Machine
 ) -> program.Program:

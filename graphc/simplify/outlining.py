@@ -32,7 +32,7 @@ class _Cut(NamedTuple):
     results: list[Node]
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("simplifying")
 def outline(
     outputs: Sequence[Node], calls: Iterable[TracedCall], originals: Mapping[int, int]
 ) -> list[Node]:

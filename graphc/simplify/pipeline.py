@@ -73,7 +73,7 @@ def compute(outputs: Sequence[Node]) -> list[Data]:
     return ir.evaluate(finish(outputs, Inlining.FOR_CPU), {}, {})
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("simplifying")
 def _run(passes: dict[str, Pass], outputs: Sequence[Node]) -> list[Node]:
     outputs = list(outputs)
     if not any(node.operands for node in outputs):  # as for most calls on small NumPy data

@@ -19,7 +19,7 @@ class _Needed(NamedTuple):
     used: set[Node]
 
 
-@ir.as_a_pass()
+@ir.as_a_pass("simplifying")
 def prune_bodies(outputs: list[Node], finish: Finish | None = None) -> list[Node]:
     order, needed = ir.topological(outputs), set(outputs)
     wanted: dict[Node, set[int]] = defaultdict(set)

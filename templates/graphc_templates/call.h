@@ -10,7 +10,14 @@
 
 #define ROUTINE static OPAQUE __attribute__((unused))
 
+/* The program's own functions. A build in several parts shares them out, and so must link them. */
+#ifdef GRAPHC_IN_PARTS
+#define KERNEL __attribute__((visibility("hidden"))) OPAQUE void
+#else
 #define KERNEL static OPAQUE void
+#endif
+
+#define PART KERNEL
 
 /* One of `count` shares of a kernel's rows. No two tasks run on one `worker` at the same time. */
 typedef struct {

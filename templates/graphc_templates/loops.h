@@ -1,10 +1,20 @@
 /* Loops over vectors. In a loop's body, `lanes` says how many lanes are live. */
 
+/* For a length that is a multiple of any width. */
+#define FOR_WHOLE_VECTORS(i, start, stop, width, ...) \
+    for (int64_t i = start; i < (stop); i += width) { \
+        __attribute__((unused)) const int lanes = width; \
+        __VA_ARGS__ \
+    }
+
+/* For fixed bounds this is known while parsing, so a compiler drops dead code before working on it. */
+#define LEFT_OVER(start, stop, width) (int)(((stop) - (start)) % (width))
+
 /* The body is compiled twice: for whole vectors, and for a last one that is partial. */
 #define FOR_VECTORS(i, start, stop, width, ...) { \
     int64_t i = start; \
     for (const int lanes = width; i + lanes <= (stop); i += lanes) __VA_ARGS__ \
-    if (i < (stop)) { const int lanes = (int)((stop) - i); __VA_ARGS__ } \
+    if (LEFT_OVER(start, stop, width) > 0) { const int lanes = LEFT_OVER(start, stop, width); __VA_ARGS__ } \
 }
 
 #define UNROLL _Pragma("GCC unroll 16")
@@ -21,8 +31,8 @@
     for (int64_t i = start; i < (stop); i += width) { \
         for (const int lanes = width, at_edge = 0; i + lanes <= (stop) && inside; i += lanes) \
             __VA_ARGS__ \
-        const int lanes = (int)least(width, (stop) - i), at_edge = 1; \
-        if (lanes > 0) __VA_ARGS__ \
+        const int lanes = LEFT_OVER(start, stop, width) ? (int)least(width, (stop) - i) : width, at_edge = 1; \
+        if (i < (stop)) __VA_ARGS__ \
     }
 
 /* The same for padded arrays, where all lanes are at an edge or none is. */

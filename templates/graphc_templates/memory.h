@@ -4,19 +4,25 @@ typedef $T unaligned_$V __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof
 
 #define LOAD_LANE(lane, from, stride, lanes) (lane < lanes ? from[lane * stride] : 0)
 
+/* For a count that is known only at run time. Inlined, each use would be a loop to optimise. */
+ROUTINE $V load_lanes_$V(const $T *from, int64_t stride, int lanes) {
+    return ($V){EACH_$LANES(LOAD_LANE, from, stride, lanes)};
+}
+
 INLINE $V load_strided_$V(const $T *from, int64_t stride, int lanes) {
     if (__builtin_constant_p(lanes)) return ($V){EACH_$LANES(LOAD_LANE, from, stride, lanes)};
-    $V x = {0};
-    for (int lane = 0; lane < lanes; lane++) x[lane] = from[lane * stride];
-    return x;
+    return load_lanes_$V(from, stride, lanes);
+}
+
+#define STORE_LANE(lane, to, stride, lanes, x) (void)(lane < lanes ? to[lane * stride] = x[lane] : 0)
+
+ROUTINE void store_lanes_$V($T *to, int64_t stride, int lanes, $V x) {
+    EACH_$LANES(STORE_LANE, to, stride, lanes, x);
 }
 
 INLINE void store_strided_$V($T *to, int64_t stride, int lanes, $V x) {
-    if (__builtin_constant_p(lanes)) {
-        _Pragma("GCC unroll 16") for (int lane = 0; lane < lanes; lane++) to[lane * stride] = x[lane];
-    } else {
-        for (int lane = 0; lane < lanes; lane++) to[lane * stride] = x[lane];
-    }
+    if (__builtin_constant_p(lanes)) EACH_$LANES(STORE_LANE, to, stride, lanes, x);
+    else store_lanes_$V(to, stride, lanes, x);
 }
 
 /* The first lanes as a mask of 32-bit words, which suits masked moves of either width. */
@@ -24,8 +30,10 @@ INLINE i32v first_words(int words) {
     return (i32v)(lane_numbers_i32v() < words);
 }
 
-INLINE $V load_$V(const $T *from, int lanes) {
-    if (lanes == $LANES) return *(const unaligned_$V *)from;
+/* This and `store` are macros so that, for a whole vector, the rest is never inlined. */
+#define load_$V(from, lanes) ((lanes) == $LANES ? ($V)*(const unaligned_$V *)(from) : load_part_$V(from, lanes))
+
+INLINE $V load_part_$V(const $T *from, int lanes) {
     /* Unlike a masked load, these need not wait for a store to the same place to reach the cache. */
     if (__builtin_constant_p(lanes) && lanes <= 2) return load_strided_$V(from, 1, lanes);
 #if VECTOR_BYTES == 32 && defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
@@ -46,9 +54,13 @@ INLINE $V load_$V(const $T *from, int lanes) {
         memcpy((char *)to + start, (char *)&x + start, bytes); \
     }
 
-INLINE void store_$V($T *to, int lanes, $V x) {
-    if (lanes == $LANES) *(unaligned_$V *)to = x;
-    else if (__builtin_constant_p(lanes)) {
+#define store_$V(to, lanes, ...) do { \
+    const $V stored = __VA_ARGS__; \
+    if ((lanes) == $LANES) *(unaligned_$V *)(to) = stored; else store_part_$V(to, lanes, stored); \
+} while (0)
+
+INLINE void store_part_$V($T *to, int lanes, $V x) {
+    if (__builtin_constant_p(lanes)) {
         STORE_PIECE(to, x, lanes, 32) STORE_PIECE(to, x, lanes, 16)
         STORE_PIECE(to, x, lanes, 8) STORE_PIECE(to, x, lanes, 4)
     }

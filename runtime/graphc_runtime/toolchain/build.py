@@ -14,14 +14,17 @@ import struct
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
+from graphc_runtime import progress
 from graphc_runtime.errors import CompilerError
 from graphc_runtime.toolchain import cache
 
 # In the words of the C library, and of Zig.
 _NO_ROOM = re.compile("No space left on device|quota exceeded|NoSpaceLeft|DiskQuota", re.IGNORECASE)
-_SOURCE_ERROR = re.compile(r"program\.cu?[:(][\d:)]+ error")  # a missing header is a "fatal error"
+_SOURCE_ERROR = re.compile(
+    r"program\d*\.cu?[:(][\d:)]+ error"
+)  # a missing header is a "fatal error"
 _BAD_SOURCE = (
     "It rejected the generated source: graphc or one of its templates is at fault, unless the "
     "compiler is too old."
@@ -35,10 +38,14 @@ _FAST_MATH = re.compile(
 )
 
 
+Command: TypeAlias = tuple[str, ...]
+Process: TypeAlias = "subprocess.Popen[bytes]"
+
+
 class Recipe(NamedTuple):
     """`command` makes the file `product` from the file `source`, in its working folder."""
 
-    command: tuple[str, ...]
+    command: Command
     source: str
     product: str
     identity: str  # changes when the same command would build something else
@@ -67,8 +74,10 @@ class CachedBuild:
             self.entry = self.folder.parent / name
             self._built = _unpacked(cache.read(self.entry))
             if self._built is None:
-                cache.put(self.folder / recipe.source, source.encode())
-                self._run = cleanup.enter_context(_running(recipe, self.folder))
+                self._runs = [
+                    cleanup.enter_context(self._running(command))
+                    for command in self._prepare(source)
+                ]
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
@@ -79,16 +88,35 @@ class CachedBuild:
 
     def wait(self) -> Built:
         if self._built is None:
-            self._built = self._finish()
+            with progress.compiling(f"running {os.path.basename(self.recipe.command[0])}"):
+                self._built = self._finish()
             cache.write(self.entry, _packed(self._built), self.folder, self._room)
         return self._built
 
-    def _finish(self) -> Built:
-        assert self._run.stdout
-        messages = self._run.stdout.read().decode(errors="replace")
-        status, product = self._run.wait(), self.folder / self.recipe.product
-        if status or not product.exists():
+    def _prepare(self, source: str) -> list[Command]:
+        """Write what the compiler reads, and give the commands that are to run side by side."""
+        cache.put(self.folder / self.recipe.source, source.encode())
+        return [self.recipe.command]
+
+    def _running(self, command: Command) -> "contextlib.AbstractContextManager[Process]":
+        return _running(command, self.folder, self.recipe.advice)
+
+    def _messages_of(self, run: "Process") -> str:
+        """Wait for a command, which must succeed."""
+        assert run.stdout
+        messages = run.stdout.read().decode(errors="replace")
+        if status := run.wait():
             raise CompilerError(f"{self._failure(status, messages)}\n{messages[:2000]}")
+        return messages
+
+    def _complete(self) -> str:
+        """Wait until the product is made, and give what the compiler said."""
+        return "".join(map(self._messages_of, self._runs))
+
+    def _finish(self) -> Built:
+        messages, product = self._complete(), self.folder / self.recipe.product
+        if not product.exists():
+            raise CompilerError(f"{self._failure(0, messages)}\n{messages[:2000]}")
         contents = product.read_bytes()
         if _is_cut_short(contents):  # as nvcc leaves it, without a word, when the disk fills
             raise CompilerError(self._lack_of_room("wrote only a part of its output"))
@@ -148,11 +176,11 @@ def output_of(command: Sequence[str], advice: str) -> str:
 
 
 @contextlib.contextmanager
-def _running(recipe: Recipe, folder: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _running(command: Command, folder: Path, advice: str) -> Iterator["Process"]:
     """A compiler, which is killed on leaving, with all the programs that it has started."""
     try:
         process = subprocess.Popen(
-            recipe.command,
+            command,
             cwd=folder,
             # A killed compiler cannot remove its own files, and zig keeps a copy of each.
             env=os.environ | {"TMPDIR": ".", "ZIG_LOCAL_CACHE_DIR": ".", "LC_ALL": "C"},
@@ -162,7 +190,7 @@ def _running(recipe: Recipe, folder: Path) -> Iterator["subprocess.Popen[bytes]"
             process_group=0,
         )
     except OSError as error:
-        raise _cannot_run(recipe.command, error, recipe.advice) from None
+        raise _cannot_run(command, error, advice) from None
     with process:
         try:
             yield process

@@ -1,4 +1,4 @@
-"""The folder of built code: private to its user, and bounded in size.
+"""The folder of lowered and built code: private to its user, and bounded in size.
 
 An entry appears whole, by a rename, or not at all, and any process may remove one at any time. It
 ends in a checksum of its name and contents, since loading damaged code could crash the process.
@@ -25,7 +25,7 @@ USUAL_LIMIT = 256 << 20
 MAKE_ROOM = "Make room there, or set GRAPHC_CACHE_DIR to another folder."
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 # The folder may hold the user's own files too. Only names like these are ever removed.
-_ENTRY = re.compile(r"[0-9a-f]{32}\.(so|cubin)")
+_ENTRY = re.compile(r"[0-9a-f]{32}\.(so|cubin|lowered)")
 _WORKPLACE = "graphc-building-"
 _ABANDONED_SECONDS = 3600  # a workplace this old belongs to a process that was killed
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH

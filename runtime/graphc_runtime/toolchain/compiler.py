@@ -4,13 +4,15 @@ import functools
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
+import sys
 
 from graphc_runtime.errors import CompilerError
-from graphc_runtime.native import Library
-from graphc_runtime.toolchain import cache, processor
-from graphc_runtime.toolchain.build import CachedBuild, Recipe, find_compiler, output_of
+from graphc_runtime.native import Library, thread_count
+from graphc_runtime.toolchain import cache, parts, processor
+from graphc_runtime.toolchain.build import CachedBuild, Command, Recipe, find_compiler, output_of
 
 # No fast-math. Only the source's own `muladd` fuses a product with a sum, and integers wrap.
 FLAGS = (
@@ -18,10 +20,18 @@ FLAGS = (
     *("-fno-tree-vectorize", "-fPIC", "-shared", "-pipe", "-w"),
     "--param=iv-max-considered-uses=60",  # GCC's search is cubic in a loop's accesses
 )
+# These passes take a fifth of GCC's time, and find nothing in code that graphc has already
+# simplified. Value ranges, and the other passes that -O1 lacks, do pay.
+_IDLE_PASSES = """
+    thread-jumps gcse tree-pre code-hoisting rerun-cse-after-loop cse-follow-jumps crossjumping
+    tree-tail-merge tree-reassoc tree-bit-ccp tree-loop-distribute-patterns ipa-icf ipa-modref
+"""
+GCC_FLAGS = tuple(f"-fno-{name}" for name in _IDLE_PASSES.split())
 ADVICE = (
     "Install gcc or clang, or set CC to one, or install graphc's extra `cc`, which is "
     "`pip install ziglang`; target='numpy' needs no compiler."
 )
+MOST_COMPILERS = 16  # each takes about 100 MB
 _USUAL = ("cc", "gcc", "clang")
 
 
@@ -31,6 +41,23 @@ class Build(CachedBuild):
     def __init__(self, source: str, stays: bool = False) -> None:
         self._stays = stays
         super().__init__(source, _recipe(os.environ.get("CC", ""), os.environ.get("PATH", "")))
+
+    def _prepare(self, source: str) -> list[Command]:
+        texts = parts.shares(source, min(MOST_COMPILERS, thread_count()))
+        if len(texts) == 1:
+            return super()._prepare(source)
+        names = [f"program{number}.c" for number in range(len(texts))]
+        for name, text in zip(names, texts, strict=True):
+            cache.put(self.folder / name, text.encode())
+        return [(*_flags(self.recipe), "-c", name) for name in names]
+
+    def _complete(self) -> str:
+        messages = super()._complete()
+        if len(self._runs) == 1:
+            return messages
+        flags, objects = _flags(self.recipe), (f"program{n}.o" for n in range(len(self._runs)))
+        with self._running((*flags, *objects, *self.recipe.command[len(flags) + 1 :])) as linker:
+            return messages + self._messages_of(linker)
 
     def library(self) -> Library:
         """Loaded from a copy, so that nothing done to the cache later can reach the process."""
@@ -46,11 +73,22 @@ class Build(CachedBuild):
 @functools.cache
 def needs(recipe: Recipe) -> tuple[str, ...]:
     """The features of a machine that can run what this recipe builds."""
-    flags = recipe.command[: recipe.command.index(recipe.source)]
     try:
-        return processor.needs(output_of([*flags, "-dM", "-E", "-x", "c", os.devnull], ADVICE))
+        return processor.needs(
+            output_of([*_flags(recipe), "-dM", "-E", "-x", "c", os.devnull], ADVICE)
+        )
     except CompilerError:  # it has gone since
         return processor.needs("")
+
+
+def _flags(recipe: Recipe) -> Command:
+    return recipe.command[: recipe.command.index(recipe.source)]
+
+
+def _is_gcc(path: str) -> bool:
+    """Clang refuses the names of GCC's passes. Another name may be a script that runs either."""
+    name = os.path.basename(os.path.realpath(path))
+    return sys.platform == "linux" and bool(re.fullmatch(r"(.*-)?gcc(-[\d.]+)?", name))
 
 
 def _zig() -> str:
@@ -70,6 +108,6 @@ def _recipe(setting: str, search_path: str) -> Recipe:
     is_chosen = any(flag.startswith(("-march=", "-mcpu=")) for flag in compiler)
     machine = [] if is_chosen else ["-mcpu=native" if is_arm else "-march=native"]
     level = [] if any(flag.startswith("-O") for flag in compiler) else ["-O2"]
-    flags = (*level, *FLAGS, *machine)
+    flags = (*level, *FLAGS, *machine, *(GCC_FLAGS if _is_gcc(compiler[0]) else ()))
     command = (*compiler, *flags, "program.c", "-o", "program.so", "-lm", "-pthread")
     return Recipe(command, "program.c", "program.so", version + processor.identity(), ADVICE)
