@@ -50,7 +50,7 @@ class _Marked(Storage):
     def __init__(self, source: Storage, marks: dict[Node, Node]) -> None:
         self.contents, self.dtype, self.shape = source.contents, source.dtype, source.shape
         self.depth, self.version, self.may_alias = source.depth, 0, None
-        self.marks, self.is_written = marks, False
+        self.marks, self.is_written, self.places = marks, False, source.places and {}
 
     def _noted(self, values: Node) -> Node:
         value, axes = ir.unbroadcast(ir.set_origin(values, user_line()))
@@ -254,11 +254,13 @@ class Functionalization:
         return [new.get(x, x) for x in outputs], seen
 
     def outlined(self, tree: Any) -> Any:
-        """The tree, with a shared body for each jitted function that `f` called many times, and
-        one contraction for each convolution that it wrote out."""
+        """The tree, with a loop for each long Python loop of `f`, a shared body for each jitted
+        function that it called many times, and one contraction for each convolution written out."""
         nodes = [x._node for x in _arrays_in(tree)]
         calls = self._trace.calls[self._earlier_calls :]
-        shared = simplify.outline(nodes, calls, self._trace.originals) if calls else nodes
+        originals = self._trace.originals
+        shared = simplify.roll(nodes, self._start, originals)
+        shared = simplify.outline(shared, calls, originals) if calls else shared
         new = dict(zip(nodes, simplify.as_windows(shared, self._start), strict=True))
 
         def replaced(x: Any) -> Any:

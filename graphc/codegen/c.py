@@ -26,7 +26,7 @@ from graphc_runtime.sizes import Size, product
 C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
 MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
 PART_STATEMENTS = 80
-UNTILED_PART_STATEMENTS = 2500  # such stages are brief, and gain from passing values in registers
+MOST_UNTILED = 4000  # statements in one function. Brief stages gain from sharing registers
 WIDEST = 16  # lanes
 MOST_IN_REGISTERS = 48  # numbers that a loop carries
 # Routines that get a function of their own for each set of fixed sizes.
@@ -46,7 +46,9 @@ class CSource(Source):
         kernels = [self._kernel(kernel, n) for n, kernel in enumerate(self.program.kernels)]
         functions = list(map(self._function, program.functions(self.program.order)))
         functions += self._flushing_entry() if flushes else self._entry(ENTRY)
-        return self.assemble(list(self._switches()), [*self.helpers(), *kernels, *functions])
+        return self.assemble(
+            list(self._switches()), [*self.specialisations.values(), *kernels, *functions]
+        )
 
     def _switches(self) -> Iterator[str]:
         """The macros that adapt the templates to this program."""
@@ -55,10 +57,6 @@ class CSource(Source):
             yield "#define MATHS static __attribute__((noinline, const, unused))"
         if program.widest_lanes(self.program) <= 32:
             yield "#define FEW_LANES /* no loop would fill a vector of more than 32 bytes */"
-
-    def helpers(self) -> list[str]:
-        """The functions that the kernels have asked for."""
-        return list(self.specialisations.values())
 
     def _kernel(self, kernel: Kernel, number: int) -> str:
         """Its function, after those of its parts if it has some."""
@@ -97,13 +95,15 @@ class CSource(Source):
     def _parts(self, kernel: Kernel) -> list[list[Stage]]:
         """The stages of a long kernel, a few to a function. A compiler takes more than linear time
         in the length of a function, and several compilers can share them."""
+        lengths = [sum(1 for _ in program.statements(stage.body)) for stage in kernel.stages]
+        if kernel.rows is None and sum(lengths) <= MOST_UNTILED:
+            return []
         parts: list[list[Stage]] = []
         room = 0
-        for stage in kernel.stages:
-            length = sum(1 for _ in program.statements(stage.body))
+        for stage, length in zip(kernel.stages, lengths, strict=True):
             if length > room:
                 parts.append([])
-                room = PART_STATEMENTS if kernel.rows is not None else UNTILED_PART_STATEMENTS
+                room = PART_STATEMENTS
             parts[-1].append(stage)
             room -= length
         return parts if len(parts) > 2 else []

@@ -79,22 +79,13 @@ class Expressions:
     def type(self, dtype: DType) -> str:
         return self.mask if dtype == BOOL else vector_type(dtype)
 
-    def position(self, size: Size) -> str:
-        return self.size(size)
-
-    def literal(self, value: Any, dtype: DType) -> str:
-        return number(value, dtype)
-
-    def site(self, check: int) -> str:
-        return str(check)
-
     def expression(self, value: Expression, dtype: DType) -> str:
         vector = self.type(dtype)
         match value:
             case program.Literal(literal):
-                return f"splat_{vector}({self.literal(literal, dtype)})"
+                return f"splat_{vector}({number(literal, dtype)})"
             case program.Position(start, step):
-                position = self.position(start)
+                position = self.size(start)
                 return f"ramp_i64v({position}, {step})" if step else f"splat_i64v({position})"
             case program.Load(access):
                 return self.load(access)
@@ -106,7 +97,7 @@ class Expressions:
                 return f"across_{vector}({join.name.upper()}, {self.text[operand]})"
             case program.Checked(operand, size, site, counts_back):
                 limits = f"{self.size(-size if counts_back else 0)}, {self.size(size)}"
-                where = f"{self.lanes}, call, {self.site(site)}"
+                where = f"{self.lanes}, call, {site}"
                 return f"checked_i64v({self.text[operand]}, {limits}, {where})"
             case program.Operation():
                 return self._operation(value, dtype)
@@ -189,7 +180,7 @@ class Expressions:
         return self.width if access.is_padded else self.lanes
 
     def _offset(self, access: Access) -> str:
-        offset = self.position(access.offset)
+        offset = self.size(access.offset)
         if not access.shift:
             return offset
         shift = f"{grouped(self.text[access.shift])}[0]"
@@ -199,7 +190,7 @@ class Expressions:
         span = f"all_lanes({lanes}, {self.at_edge})"
         for position, length, along_lanes, _ in bounds:
             name = "lanes_within" if along_lanes else "if_within"
-            span = f"{name}({span}, {self.position(position)}, {self.size(length)})"
+            span = f"{name}({span}, {self.size(position)}, {self.size(length)})"
         return f"rarely({span})" if any(bound.usual for bound in bounds) else span
 
     def _operation(self, operation: program.Operation, dtype: DType) -> str:

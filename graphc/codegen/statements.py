@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from graphc.codegen.expressions import Expressions, scalar_type
+from graphc.codegen.expressions import Expressions, number, scalar_type
 from graphc.loops import program
 from graphc.loops.program import Access, Loop, Role, RoutineCall, Stage, Statement, Usual
 from graphc_runtime.dtypes import BOOL
@@ -84,7 +84,7 @@ class StagePrinter:
     def _let(self, let: program.Let, is_used_once: bool) -> list[str]:
         local, expression, is_mutable = let
         if isinstance(expression, program.Literal) and not is_mutable:
-            literal = self.c.literal(expression.value, local.dtype)
+            literal = number(expression.value, local.dtype)
             self.c.text[local] = f"splat_{self.c.type(local.dtype)}({literal})"
             if local.dtype != BOOL:
                 self.c.literals[local] = literal
@@ -139,7 +139,7 @@ class StagePrinter:
                 limits[position - limit - number, relation].append(-number)
         for (rest, relation), numbers in limits.items():
             tightest = max(numbers) if relation == " >=" else min(numbers)
-            yield f"{self.size(rest)}{relation} {self.c.position(tightest)}"
+            yield f"{self.size(rest)}{relation} {self.size(tightest)}"
 
     def _lanes(self, loop: Loop) -> list[str]:
         c = self.c

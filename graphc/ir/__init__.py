@@ -56,8 +56,8 @@ from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, over_
 from graphc.ir.ops.recurrence import RECURRENCE, recurrence
 from graphc.ir.ops.reductions import ANY, Extremum, MAX, MIN, PRODUCT, Reduction, SUM
 from graphc.ir.ops.resting import AT_REST, UNKNOWN
-from graphc.ir.ops.reuse import (byte_count, changed_arrays, element_count, is_long, lineage,
-    read_directly, views_of)
+from graphc.ir.ops.reuse import (FEW_ELEMENTS, byte_count, changed_arrays, element_count, is_long,
+    lineage, read_directly, views_of)
 from graphc.ir.ops.slicing import (AlongAxis, CONCATENATE, PAD, SLICE, Window, concatenate, offsets,
     pad, pick, slice_axis, stack)
 from graphc.ir.ops.sorting import ARGSORT
@@ -66,8 +66,8 @@ from graphc.ir.ops.svd import SVD
 from graphc.ir.ops.switch import SWITCH, switch
 from graphc.ir.ops.triangular import Triangle, triangular
 from graphc.ir.ops.tuples import PACK, RESULT, in_place_of, results
-from graphc.ir.ops.updates import (FEW_PICKS, Patch, Place, SPARSE, UPDATE, is_undoable, patches_of,
-    small_parts, undoable_updates, undoing)
+from graphc.ir.ops.updates import (FEW_PICKS, Patch, Place, SPARSE, UPDATE, Update, WRITE,
+    is_undoable, patches_of, small_parts, undoable_updates, undoing)
 from graphc.ir.ops.windows import OVERLAP_ADD, Sliding, WINDOWS, as_split, windows
 from graphc.ir.origins import (Origins, copy_of_origins, current_origins, derived_from,
     inherit_origin, is_derivative, note_repeat, origin_of, set_origin, using_origins)

@@ -337,7 +337,6 @@ class Program:
     pointers: int  # the places after `arrays`, at which a running function finds its own
     histories: list[History]  # what each loop stacks, or keeps in place
     decisions: list[Decision]  # for reports: what the cost model chose
-    shares_stages: bool = False  # whether those that are alike are to be one function
     is_timed: bool = False  # on a CPU: one array more than `arrays` takes each kernel's time
 
     @property

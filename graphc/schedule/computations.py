@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from graphc import ir
 from graphc.ir import Index, Kind, Node
 from graphc.schedule import views
-from graphc.schedule.budget import FusionBudget
 from graphc.schedule.storing import choose_stored
 from graphc.schedule.views import Element, each, is_given, root
 from graphc.simplify.legalise import oriented
@@ -120,14 +119,10 @@ def own_copy(node: Node) -> Node:
 class Computations:
     """Those that give `outputs`, in an order that works, and the nodes that are stored."""
 
-    def __init__(
-        self, outputs: Sequence[Node], budget: FusionBudget, in_memory: Sequence[Node] = ()
-    ) -> None:
+    def __init__(self, outputs: Sequence[Node], in_memory: Sequence[Node] = ()) -> None:
         order = ir.topological(outputs)
         pointed_at = {x for node in order for x in _needed_in_memory(node)}
-        self.stored = choose_stored(
-            order, [*outputs, *in_memory], pointed_at, budget.recompute_cost
-        )
+        self.stored = choose_stored(order, [*outputs, *in_memory], pointed_at)
         needed, found = set(outputs), []
         for node in reversed(order):
             if node in needed and node.op.kind is Kind.RESULT:

@@ -13,9 +13,8 @@ from graphc.ir import Kind, Node, costs
 from graphc.loops import checker, program
 from graphc.loops.memory import plan_pointers, plan_temporaries
 from graphc.loops.program import FIRST, ROWS, Access, Buffer, Function, Item, Repeat, Space
-from graphc.schedule import fusion, loop_steps, views
+from graphc.schedule import budget, fusion, loop_steps, views
 from graphc.schedule.argument_slices import slice_arguments
-from graphc.schedule.budget import COARSE, FusionBudget, choose_budget
 from graphc.schedule.buffers import BufferAssignment, row_by_row
 from graphc.schedule.computations import PLACE, Computation, Computations, own_copy
 from graphc.schedule.in_place import InPlace, kept_outputs
@@ -35,11 +34,11 @@ from graphc_runtime.sizes import product
 def lower(
     inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, machine: Machine
 ) -> program.Program:
-    budget = _budget(outputs, machine)
+    nest_cost = budget.nest_cost(outputs)
     outputs, slices = slice_arguments(outputs)
     outputs = _distinct_arrays(prepare(outputs, False, machine.small_product))
     buffers = BufferAssignment(inputs, outputs, signature, slices)
-    block = _Block(outputs, buffers, machine, budget)
+    block = _Block(outputs, buffers, machine, nest_cost)
     order = block.build(0)
     lowered = program.Program(
         arrays=buffers.arrays,
@@ -52,7 +51,6 @@ def lower(
         pointers=plan_pointers(order, len(buffers.arrays)),
         histories=buffers.histories,
         decisions=costs.decisions(),
-        shares_stages=budget.is_shared,
     )
     if ir.is_checking():
         checker.check_for_some_sizes(lowered, signature.assumptions)
@@ -66,13 +64,13 @@ class _Block:
     outputs: list[Node]
     buffers: BufferAssignment
     machine: Machine
-    budget: FusionBudget
+    nest_cost: int
     enclosing: tuple[Node, ...] = ()  # the loops and calls around it
     functions: dict[tuple[ir.Body, int], Function] = field(default_factory=dict)
     kept: dict[Node, Node] = field(default_factory=dict)  # outputs that have an input's memory
 
     def __post_init__(self) -> None:
-        self.found = Computations(self.outputs, self.budget, [y.operands[0] for y in self.kept])
+        self.found = Computations(self.outputs, [y.operands[0] for y in self.kept])
         in_place = InPlace(self.found.comps, self.outputs, self.kept)
         self.comps, self.homes = in_place.comps, in_place.homes
         self.buffers.share(self.homes)
@@ -89,9 +87,9 @@ class _Block:
         groups = fusion.kernels(self.comps, self.dependences, set(self.outputs), self.isolated)
         ordered = (other.node for comp in self.comps for other, *_ in comp.after)
         pinned = {*self.outputs, *self.homes, *ordered}
-        # The like stages of a long program must stay alike.
-        halo_bytes = 0 if self.budget.is_shared else self.machine.halo_bytes
-        again = Rematerialisation(groups, self.isolated, pinned, self.homes, halo_bytes)
+        again = Rematerialisation(
+            groups, self.isolated, pinned, self.homes, self.machine.halo_bytes
+        )
         self.groups, self.edges = again.run(self.dependences)
 
     def untile(self) -> None:
@@ -111,7 +109,7 @@ class _Block:
         writers = Counter(y for comp in self.comps for y in comp.written)
         memory = self.buffers, self.found.stored, live_out
         layout = {*self.homes}, exchanged_arrays(self.comps, self.outputs, self.homes)
-        context = KernelContext(self.machine, self.budget, *memory, writers, *layout, repeat)
+        context = KernelContext(self.machine, self.nest_cost, *memory, writers, *layout, repeat)
         region = Region(0, self.groups, self.edges, self.isolated, *memory, self.enclosing)
         order: list[Item] = []
         for count, comps in enumerate(self.groups):
@@ -127,10 +125,10 @@ class _Block:
         return order
 
     def _inner(
-        self, node: Node, outputs: list[Node], budget: FusionBudget, kept: dict[Node, Node]
+        self, node: Node, outputs: list[Node], nest_cost: int, kept: dict[Node, Node]
     ) -> "_Block":
         enclosing = *self.enclosing, node
-        return replace(self, outputs=outputs, budget=budget, enclosing=enclosing, kept=kept)
+        return replace(self, outputs=outputs, nest_cost=nest_cost, enclosing=enclosing, kept=kept)
 
     def _loop(self, comp: Computation, depth: int) -> list[Item]:
         ir.check_nesting(depth + 1)
@@ -141,7 +139,7 @@ class _Block:
         buffers.note_history(loop)
         carries = dict(zip(outputs, inputs[: body.carries], strict=False))
         kept = {y: x for y, x in carries.items() if y.op is not PLACE}
-        block = self._inner(loop, outputs, self.budget, kept)
+        block = self._inner(loop, outputs, self.nest_cost, kept)
 
         count = product(body.parameters[0].shape) if spec.predicated else 0
         start = program.slot(depth) * count
@@ -177,7 +175,7 @@ class _Block:
             for position, output in zip(body.changed, kept, strict=True):
                 outputs[position] = output
             buffers.assign((*inputs, *outputs), (*arrays, *map(buffers.buffer, comp.written)))
-            cases.append(self._inner(switch, outputs, self.budget, kept).build(depth))
+            cases.append(self._inner(switch, outputs, self.nest_cost, kept).build(depth))
         return program.Choice(arrays[0], cases)
 
     def _call(self, call: Node, depth: int) -> program.Invocation:
@@ -190,7 +188,7 @@ class _Block:
     def _function(self, call: Node, depth: int) -> Function:
         body, name, _ = call.params
         inputs, outputs = body.opened()
-        budget = _budget(outputs, self.machine)
+        nest_cost = budget.nest_cost(outputs)
         outputs = prepare(outputs, False, self.machine.small_product)
         outputs = _distinct_arrays(outputs, own=set(ir.dependents(outputs, inputs)))
         roles = [("in", Space.ARGUMENT)] * len(inputs) + [("out", Space.RESULT)] * len(outputs)
@@ -199,14 +197,10 @@ class _Block:
             for place, (x, (role, space)) in enumerate(zip((*inputs, *outputs), roles, strict=True))
         ]
         self.buffers.assign((*inputs, *outputs), arrays)
-        block = self._inner(call, outputs, budget, {})
+        block = self._inner(call, outputs, nest_cost, {})
         if len(block.groups) > 1 and loop_steps.is_small(block.comps, block.isolated):
             block.untile()
         return Function(name, arrays, depth, block.build(depth))
-
-
-def _budget(outputs: Sequence[Node], machine: Machine) -> FusionBudget:
-    return choose_budget(outputs) if machine.shares_stages else COARSE
 
 
 def _distinct_arrays(outputs: Sequence[Node], own: set[Node] | None = None) -> list[Node]:

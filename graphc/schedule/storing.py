@@ -16,6 +16,7 @@ from graphc.simplify.legalise import is_long_concatenation
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import estimate
 
+RECOMPUTE_COST = 16  # what an expression may cost and still be repeated rather than stored
 RECOMPUTE_SOURCES = 2  # the arrays that an expression may read and still be repeated, not stored
 RECOMPUTE_PADS = 3
 REPEAT_COST = 3  # the cost allowed under a broadcast, which repeats it many times
@@ -36,10 +37,7 @@ class Expression(NamedTuple):
         return sum(node.op.cost_of(node) for node in self.operations)
 
 
-def choose_stored(
-    order: list[Node], outputs: Sequence[Node], pointed_at: set[Node], budget: int
-) -> set[Node]:
-    """`budget` is what an expression may cost and still be repeated."""
+def choose_stored(order: list[Node], outputs: Sequence[Node], pointed_at: set[Node]) -> set[Node]:
     stored = {*outputs, *pointed_at, *(node for node in order if node.op is ir.ACCUMULATE)}
     changed = ir.changed_arrays(order)
     stored.update(ir.small_parts(order, outputs, changed) if changed else ())
@@ -54,7 +52,7 @@ def choose_stored(
         if _is_row(node, changed):
             inline[node] = _loaded(node)
             continue
-        expression = _expression(node, inline, budget, node in cropped, node in once)
+        expression = _expression(node, inline, node in cropped, node in once)
         if expression is not None and not _repays_storing(node, expression, shifts[node]):
             inline[node] = expression
     return {node for node in order if node not in inline}
@@ -130,7 +128,7 @@ def _read_once(order: list[Node]) -> set[Node]:
 
 
 def _expression(
-    node: Node, inline: dict[Node, Expression], budget: int, is_cropped: bool, is_read_once: bool
+    node: Node, inline: dict[Node, Expression], is_cropped: bool, is_read_once: bool
 ) -> Expression | None:
     """What the node costs each user, or None if it is better stored."""
     is_arithmetic = isinstance(node.op, ir.Elementwise) and not node.op.may_fail(node)
@@ -154,7 +152,7 @@ def _expression(
         return None
     if is_arithmetic and any(map(is_long_concatenation, expression.sources)):
         return None
-    is_cheap = expression.cost <= budget and len(expression.sources) <= RECOMPUTE_SOURCES
+    is_cheap = expression.cost <= RECOMPUTE_COST and len(expression.sources) <= RECOMPUTE_SOURCES
     return expression if is_cheap and expression.depth <= LONGEST_CHAIN else None
 
 

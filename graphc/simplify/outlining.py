@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.simplify.repetition import in_traced_order
 
 FEWEST_CALLS = 32  # fewer compile quickly, and do better to fuse with what is around them
 COMMON = 16  # what so many calls read is no longer their own
@@ -57,17 +58,12 @@ class _Graph:
 
     def __init__(self, outputs: Sequence[Node], since: int, originals: Mapping[int, int]) -> None:
         self._readers: dict[Node, list[Node]] = defaultdict(list)
-        self._times: dict[Node, int] = {}
-        self._factors: set[Node] = set()  # derivatives whose masks a contraction will read
-        for node in reversed(ir.topological(outputs, since)):
-            if node in self._factors or node.op is ir.CONTRACTION:
-                self._factors.update(_mask_sources(node))
-            if node.op is not ir.BROADCAST:
-                own = originals.get(node.serial, node.serial)
-                self._times[node] = min([own, *(self._times[x] for x in self._readers[node])])
-                for x in _sources(node):
-                    self._readers[x].append(node)
-        self._order = sorted(self._times, key=self._time)
+        self._times = in_traced_order(outputs, since, originals)
+        self._factors = masked_factors(list(self._times))
+        self._order = [node for node in self._times if node.op is not ir.BROADCAST]
+        for node in self._order:
+            for x in _sources(node):
+                self._readers[x].append(node)
         self._outputs = {ir.unbroadcast(y)[0] for y in outputs}
         self._inside: set[Node] = set()
         self._calls: dict[Node, tuple[_Cut, ir.Body, str]] = {}  # by the last node of each
@@ -127,9 +123,16 @@ class _Graph:
     def _is_clean(self, cut: _Cut) -> bool:
         """Whether it parts no tuple from its results, and no derivative from its mask."""
         ends = *cut.operands, *cut.results
-        return bool(cut.results) and not any(
-            x.members or (x in self._factors and ir.mask_of(x)) for x in ends
-        )
+        return bool(cut.results) and not any(x.members or x in self._factors for x in ends)
+
+
+def masked_factors(order: Sequence[Node]) -> set[Node]:
+    """The derivatives whose masks a contraction will read. They would not pass into a body."""
+    factors: set[Node] = set()
+    for node in reversed(order):
+        if node in factors or node.op is ir.CONTRACTION:
+            factors.update(_mask_sources(node))
+    return {x for x in factors if ir.mask_of(x)}
 
 
 def _body(cut: _Cut) -> ir.Body:

@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.simplify.patchwork import Box
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.errors import user_line
 from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Shape, Size
-
-# The start and the stop along some fixed axes. The others are taken whole.
-Box = dict[int, tuple[int, int]]
 
 NEW = -1  # in place of an axis that the source does not have
 

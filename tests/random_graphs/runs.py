@@ -19,8 +19,7 @@ from graphc.api import c_target
 from graphc.derive import checkpoints
 from graphc.ir import costs
 from graphc.loops import checker
-from graphc.schedule import lowering, rematerialisation
-from graphc.schedule.budget import FINE, FINEST, FusionBudget
+from graphc.schedule import budget, rematerialisation
 from graphc.schedule.machines import Cpu
 from graphc.simplify import inlining
 from graphc_runtime.toolchain import compiler
@@ -45,7 +44,7 @@ class Setting(NamedTuple):
     has_many_readers: bool = False  # of each result, in place of the usual comparisons
     batch: int = 4  # programs in one compiled function
     machine: Cpu | None = None
-    budget: FusionBudget | None = None
+    nest_cost: int | None = None
     compiler: str = "cc"
     level: tuple = ("-O2",)
     processor: str = (
@@ -71,8 +70,8 @@ CHANGES = {
     "one-value": {"has_many_readers": True},
     "untiled": {"machine": Cpu(tiling=False)},
     "smallest-tiles": {"machine": Cpu(cache_bytes=1024)},
-    "fine": {"budget": FINE},
-    "finest": {"budget": FINEST},
+    "fine": {"nest_cost": 24},
+    "finest": {"nest_cost": 0},
     "clang": {"compiler": "clang"},
     "unoptimised": {"level": ("-O0", "-Dalways_inline=unused")},  # several times as quick to build
     "x86-64": {"processor": "-march=x86-64"},
@@ -138,8 +137,8 @@ def _applied(setting):
         if setting.recomputes:
             enter(mock.patch.object(rematerialisation, "SMALLEST", 0))
             enter(mock.patch.object(costs, "passing", lambda size, _: 1e12 * size))
-        if setting.budget:
-            enter(mock.patch.object(lowering, "choose_budget", lambda _: setting.budget))
+        if setting.nest_cost is not None:
+            enter(mock.patch.object(budget, "nest_cost", lambda _: setting.nest_cost))
         yield
 
 

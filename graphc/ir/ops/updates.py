@@ -283,7 +283,18 @@ class Update(Primitive):
         return everywhere._replace(values=SELECT(patch.each_active, patch.values, unchanged)).on(x)
 
 
+class Write(Update):
+    """An update of a fixed box, which the end of its trace rolls up or cuts into patches."""
+
+    def simplify(self, node: Node) -> Node | None:
+        return None
+
+    def expand(self, node: Node) -> Node | None:
+        return Patch.of(node).on(node.operands[0])
+
+
 UPDATE = Update("update")
+WRITE = Write("write")
 
 
 def _added_narrowly(x: Node, patch: Patch) -> Node:

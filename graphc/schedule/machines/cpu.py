@@ -36,7 +36,6 @@ class Cpu:
     tiling: bool = True
     has_blas: bool = True  # and LAPACK
     has_atomics = False
-    shares_stages = True
     packs_operands = True
     small_product = 6**3
     widest_staged = 8192

@@ -35,7 +35,6 @@ class Gpu:
     tiling: bool = True
     has_blas = has_plain_routines = False
     has_atomics = True
-    shares_stages = False
     packs_operands = False
     small_product = 12**3
     widest_staged = 256

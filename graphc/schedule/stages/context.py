@@ -8,7 +8,6 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.loops import program
 from graphc.loops.program import Access, Buffer, Join, Kernel, RoutineCall, Space, Stage, Statement
-from graphc.schedule.budget import FusionBudget
 from graphc.schedule.buffers import BufferAssignment
 from graphc.schedule.computations import Computation
 from graphc.schedule.machines import Machine
@@ -21,7 +20,7 @@ class KernelContext:
     """What a kernel needs to know of the whole program."""
 
     machine: Machine
-    budget: FusionBudget
+    nest_cost: int  # the most that the computations of one nest may cost
     buffers: BufferAssignment
     stored: set[Node]
     live_out: set[Node]  # the nodes that outlive the kernel that writes them

@@ -26,7 +26,7 @@ def build_kernel(comps: list[Computation], edges: list[Edge], context: KernelCon
     """`edges` are those between the kernel's own computations."""
     if comps[0].kind is Kind.ROUTINE and context.machine.is_isolated(comps[0]):
         return routine_kernel(comps[0], context)
-    stages = fusion.stages(comps, edges, context.live_out, context.budget.nest_cost)
+    stages = fusion.stages(comps, edges, context.live_out, context.nest_cost)
     lifetimes = _lifetimes(stages, edges)
     rows, shape, rows_last = _tile(comps, lifetimes, context)
     tiles = Tiles(rows, shape, rows_last, context.buffers.buffer, context.exchanged)
