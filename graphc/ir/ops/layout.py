@@ -201,7 +201,8 @@ def varying_axes(nodes: Iterable[Node]) -> Axes:
 
 
 def transpose(x: Node, order: Iterable[int]) -> Node:
-    return TRANSPOSE(x, axes=tuple(order))
+    axes = tuple(order)
+    return x if axes == tuple(range(x.ndim)) else TRANSPOSE(x, axes=axes)
 
 
 def move_axis(x: Node, source: int, destination: int) -> Node:
@@ -211,7 +212,7 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    return RESHAPE(x, shape=shape)
+    return x if shape == x.shape else RESHAPE(x, shape=shape)
 
 
 def is_repeated(node: Node, axis: int) -> bool:

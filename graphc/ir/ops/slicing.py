@@ -186,6 +186,8 @@ CONCATENATE = Concatenate("concatenate")
 
 
 def slice_axis(x: Node, axis: int, start: Size, length: Size, step: int = 1) -> Node:
+    if start == 0 and step == 1 and length == x.shape[axis]:  # the commonest slice by far
+        return x
     return SLICE.apply((x,), Window(axis, start, length, 1 if length == 1 else step))
 
 
@@ -195,7 +197,8 @@ def pick(x: Node, axis: int, index: Size) -> Node:
 
 
 def pad(x: Node, axis: int, start: Size, total: Size, step: int = 1) -> Node:
-    return PAD.apply((x,), Window(axis, start, total, step))
+    is_whole = start == 0 and step == 1 and total == x.shape[axis]
+    return x if is_whole else PAD.apply((x,), Window(axis, start, total, step))
 
 
 def concatenate(parts: Sequence[Node], axis: int) -> Node:
@@ -239,11 +242,13 @@ def _window_fits(node: Node, part: Node, whole: Node) -> list[Assumption]:
     length, total = part.shape[axis], whole.shape[axis]
     ends = (start, start + (length - 1) * step)
     low, high = ends if step > 0 else ends[::-1]
+    # Scaled by the length, since an empty window fits anywhere.
+    rooms = [room * length for room in (low, total - 1 - high) if not is_never_negative(room)]
+    if not rooms:
+        return []
     need = f"slice: {length} elements from index {start} must lie in axis {axis} of {whole.type}"
     if length == 1:
         need = f"index: {start} must lie in axis {axis} of {whole.type}"
-    # Scaled by the length, since an empty window fits anywhere.
-    rooms = [room * length for room in (low, total - 1 - high) if not is_never_negative(room)]
     return [Assumption(x, need, is_index=length == 1) for x in rooms if not needs_no_check(x)]
 
 
