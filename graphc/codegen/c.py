@@ -1,13 +1,14 @@
 """A C source: a function for each kernel, and the entry point that runs them."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Hashable, Iterator, Sequence
 
 from graphc import ir
 from graphc.codegen.expressions import grouped, scalar_type, vector_type
 from graphc.codegen.source import Source, comment
 from graphc.codegen.statements import Dialect, indented
-from graphc.loops import program
+from graphc.loops import likeness, program
 from graphc.loops.program import (
     Access,
     Argument,
@@ -23,14 +24,15 @@ from graphc.loops.program import (
 from graphc_runtime.dtypes import FLOAT32, FLOAT64
 from graphc_runtime.sizes import Size, product
 
-C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}")
+C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}", hider="HIDE")
 MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
 PART_STATEMENTS = 80
-MOST_UNTILED = 4000  # statements in one function. Brief stages gain from sharing registers
+MOST_UNTILED = 6000  # statements in one function. Brief stages gain from sharing registers
 WIDEST = 16  # lanes
 MOST_IN_REGISTERS = 48  # numbers that a loop carries
 # Routines that get a function of their own for each set of fixed sizes.
 SPECIALISED = ("product", "dot_products", "copy_matrix", "lanes_triangular")
+_COUNTER = re.compile(r"\b(?:first|rows|step\d+|slot\d+)\b")
 ENTRY = """/* Runs the program. Returns 0, or the number of the index check that failed. */
 int graphc_run(Call *call)"""
 
@@ -41,6 +43,16 @@ class CSource(Source):
         self.numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
         self.specialisations: dict[object, str] = {}
         self._part_numbers, self._has_whole_rows = itertools.count(), False
+        self._fixed_rows: list[str] = []
+        self._like = likeness.like_stages(
+            [
+                (stage, (_has_whole_rows(kernel), *_fixed_rows(kernel)))
+                for kernel in loops.kernels
+                if kernel.rows is not None
+                for stage in kernel.stages
+            ]
+        )
+        self._shared: dict[Hashable, tuple[str, list[str]]] = {}  # a name and the counters it takes
 
     def text(self, flushes: bool) -> str:
         kernels = [self._kernel(kernel, n) for n, kernel in enumerate(self.program.kernels)]
@@ -60,7 +72,7 @@ class CSource(Source):
 
     def _kernel(self, kernel: Kernel, number: int) -> str:
         """Its function, after those of its parts if it has some."""
-        self._has_whole_rows = _has_whole_rows(kernel)
+        self._has_whole_rows, self._fixed_rows = _has_whole_rows(kernel), _fixed_rows(kernel)
         local = _local_carries(kernel)
         parts = [] if local else self._parts(kernel)
         calls = [self._part(kernel, number, stages) for stages in parts]
@@ -95,7 +107,7 @@ class CSource(Source):
     def _parts(self, kernel: Kernel) -> list[list[Stage]]:
         """The stages of a long kernel, a few to a function. A compiler takes more than linear time
         in the length of a function, and several compilers can share them."""
-        lengths = [sum(1 for _ in program.statements(stage.body)) for stage in kernel.stages]
+        lengths = [1 if id(x) in self._like else likeness.length(x) for x in kernel.stages]
         if kernel.rows is None and sum(lengths) <= MOST_UNTILED:
             return []
         parts: list[list[Stage]] = []
@@ -123,6 +135,30 @@ class CSource(Source):
         header = f"/* Part of kernel {number}. */\nPART {name}({', '.join(parameters)})"
         arguments = ", ".join(x.split()[-1].lstrip("*") for x in parameters)
         return f"{name}({arguments});", self.function(header, body)
+
+    def stage(self, stage: Stage) -> list[str]:
+        """Like stages call one function, whose parameters have the names of the first's arrays."""
+        if (key := self._like.get(id(stage))) is None:
+            return super().stage(stage)
+        buffers, check = program.buffers([stage]), likeness.first_check(stage)
+        if key not in self._shared:
+            self._shared[key] = self._share(stage, key, check)
+        name, counters = self._shared[key]
+        arguments = ["call", *map(self.buffer, buffers), *counters, *[str(check)] * bool(check)]
+        return [f"{name}({', '.join(arguments)});"]
+
+    def _share(self, stage: Stage, key: Hashable, check: int | None) -> tuple[str, list[str]]:
+        outer, self._sizes_used = self._sizes_used, set()
+        body = self.statements(stage, lambda site: f"check + {site - (check or 0)}")
+        counters = sorted(set(_COUNTER.findall("\n".join(body))))
+        counters = [x for x in counters if not (self._fixed_rows and x in ("first", "rows"))]
+        parameters = ["Call *call", *map(self.declaration, program.buffers([stage]))]
+        parameters += [*(f"int64_t {x}" for x in counters), *["int check"] * bool(check)]
+        name = f"stage_{next(self._part_numbers)}"
+        header = f"{comment([stage.description])}\nPART {name}({', '.join(parameters)})"
+        self.specialisations[key] = self.function(header, [*self._fixed_rows, *body])
+        self._sizes_used = outer
+        return name, counters
 
     def is_whole(self, length: Size) -> bool:
         if isinstance(length, int):

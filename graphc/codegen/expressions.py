@@ -69,8 +69,9 @@ class Expressions:
         size: Callable[[Size], str],
         buffer: Callable[[Buffer], str],
         has_atomics: bool,
+        site: Callable[[int], str],
     ) -> None:
-        self.size, self.buffer, self.has_atomics = size, buffer, has_atomics
+        self.size, self.buffer, self.has_atomics, self.site = size, buffer, has_atomics, site
         self.width, self.mask = f"LANES{lane_bits}", f"i{lane_bits}v"
         self.lanes, self.at_edge = "1", "1"
         self.text: dict[Local, str] = {}  # a name, or the expression of a local used only once
@@ -97,7 +98,7 @@ class Expressions:
                 return f"across_{vector}({join.name.upper()}, {self.text[operand]})"
             case program.Checked(operand, size, site, counts_back):
                 limits = f"{self.size(-size if counts_back else 0)}, {self.size(size)}"
-                where = f"{self.lanes}, call, {site}"
+                where = f"{self.lanes}, call, {self.site(site)}"
                 return f"checked_i64v({self.text[operand]}, {limits}, {where})"
             case program.Operation():
                 return self._operation(value, dtype)

@@ -1,7 +1,7 @@
 """What the sources of both dialects have in common: names, comments, pointers and stages."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import graphc_templates
 from graphc.codegen.expressions import Expressions, scalar_type, vector_type
@@ -123,8 +123,7 @@ class Source:
         return ["!must_stop(call)"]
 
     def declaration(self, buffer: Buffer) -> str:
-        constant = "const " * (buffer.space in (Space.ARGUMENT, Space.CONSTANT))
-        return f"{constant}{scalar_type(buffer.dtype)} *{self.buffer(buffer)}"
+        return f"{'const ' * buffer.is_read_only}{scalar_type(buffer.dtype)} *{self.buffer(buffer)}"
 
     def _pointer(self, buffer: Buffer) -> str:
         declaration = f"{self.declaration(buffer)} = {self.start(buffer)};"
@@ -140,14 +139,16 @@ class Source:
         return f"{cast}({_BASES[buffer.space]} + {self.size(buffer.place)})"
 
     def stages(self, stages: list[Stage]) -> list[str]:
-        lines = []
-        for stage in stages:
-            c = Expressions(stage.lane_bits, self.size, self.buffer, self.dialect.has_atomics)
-            body = StagePrinter(stage, self.dialect, c, self.routine, self.is_whole).lines()
-            if any(isinstance(each, program.Let) for each in program.statements(stage.body)):
-                body = self.scoped(stage, body)
-            lines += ["", f"/* {comment_text(stage.description)} */", *body]
-        return lines
+        return [line for x in stages for line in ("", comment([x.description]), *self.stage(x))]
+
+    def stage(self, stage: Stage) -> list[str]:
+        has_locals = any(isinstance(x, program.Let) for x in program.statements(stage.body))
+        return self.scoped(stage, self.statements(stage)) if has_locals else self.statements(stage)
+
+    def statements(self, stage: Stage, site: Callable[[int], str] = str) -> list[str]:
+        """`site` spells the number of a check."""
+        c = Expressions(stage.lane_bits, self.size, self.buffer, self.dialect.has_atomics, site)
+        return StagePrinter(stage, self.dialect, c, self.routine, self.is_whole).lines()
 
     def is_whole(self, length: Size) -> bool:
         """Whether a loop over so many lanes, in the kernel being printed, has no partial vector."""

@@ -13,6 +13,7 @@ from graphc_runtime.sizes import Size, estimate, names, resolve, substitute
 LONGEST_INLINE = 48  # characters, up to which a value used once is written where it is used
 
 MOST_UNROLLED = 100  # statements
+MOST_ADDRESSES = 60  # in a loop whose counter is left for the compiler to reason about
 
 
 class Dialect(NamedTuple):
@@ -22,6 +23,7 @@ class Dialect(NamedTuple):
     pointers: str  # the format of a list of pointers, given their type and their text
     leader: str = ""  # the condition that picks one thread of a group
     has_atomics: bool = False
+    hider: str = ""  # the macro that hides a counter from the optimiser
 
 
 def indented(lines: list[str] | Iterator[str]) -> list[str]:
@@ -150,6 +152,8 @@ class StagePrinter:
         c.lanes, c.at_edge = "lanes", "at_edge" if bounds else "1"
         body = indented(self._block(loop.body))
         c.lanes = c.at_edge = "1"
+        if self.dialect.hider and _has_many_addresses(loop):
+            body.insert(0, f"    {self.dialect.hider}({self.size(loop.variable)});")
         name = "FOR_" if loop.role is Role.EXACT_LANES else "FOR_PADDED_"
         if bounds:
             header += f", {' && '.join(self._interior(bounds))}"
@@ -162,6 +166,12 @@ def _is_worth_unrolling(loop: Loop) -> bool:
     turns = loop.stops[0] - loop.start
     is_fixed = loop.role is Role.SHORT and len(loop.stops) == 1 and isinstance(turns, int)
     return is_fixed and estimate(turns) * len(loop.body) <= MOST_UNROLLED
+
+
+def _has_many_addresses(loop: Loop) -> bool:
+    every = (x for each in program.statements(loop.body) for x in program.accesses(each))
+    count = sum(1 if x.stride == 1 else 4 for x in every)
+    return count > MOST_ADDRESSES and estimate(loop.stops[0] - loop.start) > 16
 
 
 def _bounds_in(body: list[Statement]) -> Iterator[program.Bound]:

@@ -69,6 +69,10 @@ class Buffer:
     def count(self) -> Size:
         return product(self.shape)
 
+    @property
+    def is_read_only(self) -> bool:
+        return self.space in (Space.ARGUMENT, Space.CONSTANT)
+
 
 class Local(NamedTuple):
     number: int

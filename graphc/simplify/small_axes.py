@@ -42,6 +42,23 @@ class _Region:
         return self.limits[-1] == limit
 
 
+class _Overdrawn(Exception):
+    """The region whose trial has made too much code to win."""
+
+
+class _Allowance:
+    def __init__(self, regions: list[_Region]) -> None:
+        on_trial = [region for region in regions if region.limits[-1] > 1]
+        self._regions = {node: region for region in on_trial for node in region.nodes}
+        self._left = {id(x): 2 * costs.STATEMENTS + 2 * len(x.nodes) for x in on_trial}
+
+    def spend(self, node: Node, count: int) -> None:
+        if region := self._regions.get(node):
+            self._left[id(region)] -= count
+            if self._left[id(region)] < 0:
+                raise _Overdrawn(region)
+
+
 def unroll_small_axes(outputs: Sequence[Node], is_loop_body: bool) -> list[Node]:
     """The same values, with those families unrolled for which it pays, and no axes of size one."""
     order = ir.topological(outputs)
@@ -70,7 +87,12 @@ def unroll_small_axes(outputs: Sequence[Node], is_loop_body: bool) -> list[Node]
             region.limits.pop()
     while True:
         limits = {node: region.limits[-1] for region in regions for node in region.nodes}
-        unrolled, sources = unroll(order, outputs, {x: axes_of(x, limits.get(x, 1)) for x in order})
+        axes = {x: axes_of(x, limits.get(x, 1)) for x in order}
+        try:
+            unrolled, sources = unroll(order, outputs, axes, _Allowance(regions).spend)
+        except _Overdrawn as error:
+            error.args[0].limits.pop()
+            continue
         made = defaultdict(list)
         for node in ir.topological(unrolled) if regions else ():
             made[sources.get(node, node)].append(node)

@@ -4,7 +4,7 @@ Moving elements along those axes is then NumPy's work on the grid, and the const
 zeros and ones of a basis and share what entries have in common.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,13 @@ from graphc_runtime.sizes import Shape
 
 
 def unroll(
-    order: list[Node], outputs: Sequence[Node], axes: dict[Node, Axes]
+    order: list[Node],
+    outputs: Sequence[Node],
+    axes: dict[Node, Axes],
+    spend: Callable[[Node, int], None],
 ) -> tuple[list[Node], dict[Node, Node]]:
     """The outputs, computed with the given axes of each node unrolled; and for each new node, the
-    old one that it was first made for."""
+    old one that it was first made for. `spend` is told how many nodes each old one has made."""
     grids: dict[Node, Grid] = {}
     sources: dict[Node, Node] = {}
     wholes, wanted, changed = {}, set(outputs), ir.changed_arrays(order)
@@ -33,7 +36,8 @@ def unroll(
                 wholes[node] = _whole(grids[node])
         for piece in grids[node].pieces.ravel():
             ir.inherit_origin(piece, node)
-        sources |= {x: node for x in made if x not in sources}
+        sources |= (new := {x: node for x in made if x not in sources})
+        spend(node, len(new))
     return [wholes[output] for output in outputs], sources
 
 

@@ -17,6 +17,9 @@
     if (LEFT_OVER(start, stop, width) > 0) { const int lanes = LEFT_OVER(start, stop, width); __VA_ARGS__ } \
 }
 
+/* GCC's search for the best counters is cubic in a loop's addresses, and gains nothing in a long one. */
+#define HIDE(i) __asm__("" : "+r"(i))
+
 #define UNROLL _Pragma("GCC unroll 16")
 
 /* For arrays that are padded to whole vectors. */

@@ -224,7 +224,7 @@ INLINE void dot_products_$F(int outputs, int terms, int64_t m, int64_t n, int64_
 }
 
 /* Whether `lines` runs of `length` elements, which start `step` apart, are all finite. */
-INLINE int is_finite_matrix_$F(const $T *x, int64_t lines, int64_t length, int64_t step) {
+ROUTINE int is_finite_matrix_$F(const $T *x, int64_t lines, int64_t length, int64_t step) {
     $M is_not = splat_$M(0);
     for (int64_t i = 0; i < lines; i++)
         for (int64_t j = 0; j < length; j += $LANES) {
@@ -234,17 +234,25 @@ INLINE int is_finite_matrix_$F(const $T *x, int64_t lines, int64_t length, int64
     return !any_$M(is_not);
 }
 
-/* Through cblas_sgemm or cblas_dgemm. One stride of each operand is 1. */
-ROUTINE void blas_product_$F(Call *call, int outputs, int terms, int64_t m, int64_t n, int64_t k,
-                             const $T **a, int64_t a_row, int64_t a_column,
-                             const $T **b, int64_t b_row, int64_t b_column,
-                             const $T **c, int64_t c_row, int accumulates, int masked) {
+/* One product through cblas_sgemm or cblas_dgemm, whose operands have these steps between lines. */
+ROUTINE void gemm_$F(Call *call, int64_t m, int64_t n, int64_t k, const $T *a, int a_as_is, int64_t a_step,
+                     const $T *b, int b_as_is, int64_t b_step, $T *c, int64_t c_row, int adds) {
     enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 };
     typedef void Gemm(int, int, int, int64_t, int64_t, int64_t, $T, const $T *, int64_t,
                       const $T *, int64_t, $T, $T *, int64_t);
+    ((Gemm *)call->blas[sizeof($T) == 8])(
+        ROW_MAJOR, a_as_is ? AS_IS : TRANSPOSED, b_as_is ? AS_IS : TRANSPOSED, m, n, k,
+        1, a, a_step + !a_step, b, b_step + !b_step, adds, c, c_row);
+}
+
+/* Through the BLAS. One stride of each operand is 1. */
+INLINE void blas_product_$F(Call *call, int outputs, int terms, int64_t m, int64_t n, int64_t k,
+                            const $T **a, int64_t a_row, int64_t a_column,
+                            const $T **b, int64_t b_row, int64_t b_column,
+                            const $T **c, int64_t c_row, int accumulates, int masked) {
     int a_as_is = a_column == 1 && a_row >= k, b_as_is = b_column == 1 && b_row >= n;
     int64_t a_step = a_as_is ? a_row : a_column, b_step = b_as_is ? b_row : b_column;
-    for (int term = 0; m > 0 && n > 0 && term < outputs * terms; term++) {
+    ROLLED for (int term = 0; m > 0 && n > 0 && term < outputs * terms; term++) {
         $T *to = ($T *)c[term / terms];
         int adds = accumulates || term % terms;
         if ((masked & 1 && !is_finite_matrix_$F(b[term], b_as_is ? k : n, b_as_is ? n : k, b_step))
@@ -252,8 +260,6 @@ ROUTINE void blas_product_$F(Call *call, int outputs, int terms, int64_t m, int6
             masked_product_$F(masked, 1, m, n, k, a + term, 0, a_row, a_column,
                               b + term, 0, b_row, b_column, to, c_row, adds);
         else
-            ((Gemm *)call->blas[sizeof($T) == 8])(
-                ROW_MAJOR, a_as_is ? AS_IS : TRANSPOSED, b_as_is ? AS_IS : TRANSPOSED, m, n, k,
-                1, a[term], a_step + !a_step, b[term], b_step + !b_step, adds, to, c_row);
+            gemm_$F(call, m, n, k, a[term], a_as_is, a_step, b[term], b_as_is, b_step, to, c_row, adds);
     }
 }

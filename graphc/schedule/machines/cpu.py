@@ -117,6 +117,8 @@ class Cpu:
             length = _rows_for_products([comp for comp in comps if comp.kind is Kind.PRODUCT])
         else:
             length = max(1, min(32, fits))
+            if length > VECTOR and any(comp.row == comp.node.ndim - 1 for comp in comps):
+                length -= length % VECTOR  # some lanes run along the rows
         if extra := max(comp.halo.extra if comp.halo else 0 for comp in comps):
             longest = costs.HALO_ROWS * (8 if rows_are_last_anyway(comps) else 1)
             length = max(length, 2 * extra, min(longest, self.halo_bytes // max(1, row_bytes)))
