@@ -7,6 +7,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from graphc import ir
 from graphc.codegen.expressions import grouped, scalar_type, vector_type
 from graphc.codegen.source import Source, comment
+from graphc.codegen.specialisation import (
+    SPECIALISED,
+    Specialisations,
+    definition,
+    key_of,
+    wished_name,
+)
 from graphc.codegen.statements import Dialect, indented
 from graphc.loops import likeness, program
 from graphc.loops.program import (
@@ -30,8 +37,6 @@ PART_STATEMENTS = 80
 MOST_UNTILED = 6000  # statements in one function. Brief stages gain from sharing registers
 WIDEST = 16  # lanes
 MOST_IN_REGISTERS = 48  # numbers that a loop carries
-# Routines that get a function of their own for each set of fixed sizes.
-SPECIALISED = ("product", "dot_products", "copy_matrix", "lanes_triangular")
 _COUNTER = re.compile(r"\b(?:first|rows|step\d+|slot\d+)\b")
 ENTRY = """/* Runs the program. Returns 0, or the number of the index check that failed. */
 int graphc_run(Call *call)"""
@@ -41,7 +46,8 @@ class CSource(Source):
     def __init__(self, loops: program.Program) -> None:
         super().__init__(loops, C, "")
         self.numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
-        self.specialisations: dict[object, str] = {}
+        self._specialisations = Specialisations(loops)
+        self._helpers: dict[Hashable, str] = {}  # the functions that kernels have asked for
         self._part_numbers, self._has_whole_rows = itertools.count(), False
         self._fixed_rows: list[str] = []
         self._like = likeness.like_stages(
@@ -59,7 +65,7 @@ class CSource(Source):
         functions = list(map(self._function, program.functions(self.program.order)))
         functions += self._flushing_entry() if flushes else self._entry(ENTRY)
         return self.assemble(
-            list(self._switches()), [*self.specialisations.values(), *kernels, *functions]
+            list(self._switches()), [*self._helpers.values(), *kernels, *functions]
         )
 
     def _switches(self) -> Iterator[str]:
@@ -156,7 +162,7 @@ class CSource(Source):
         parameters += [*(f"int64_t {x}" for x in counters), *["int check"] * bool(check)]
         name = f"stage_{next(self._part_numbers)}"
         header = f"{comment([stage.description])}\nPART {name}({', '.join(parameters)})"
-        self.specialisations[key] = self.function(header, [*self._fixed_rows, *body])
+        self._helpers[key] = self.function(header, [*self._fixed_rows, *body])
         self._sizes_used = outer
         return name, counters
 
@@ -206,11 +212,9 @@ class CSource(Source):
             return general, [own("call"), *arguments]
         if call.routine not in SPECIALISED:
             return general, arguments
-        fixed = {name: x for name, x in call.arguments.items() if isinstance(x, int)}
-        named = (x for x in ("m", "n", "k", "height", "width") if x in call.arguments)
-        key, sides = (general, *fixed.items()), "x".join(str(fixed.get(x, x)) for x in named)
-        name = self.names.of(key, f"{call.routine}_{sides}")
-        self.specialisations.setdefault(key, _specialisation(name, general, call, fixed))
+        key, fixed = key_of(call), self._specialisations.fixed(call)
+        name = self.names.of(key, wished_name(call))
+        self._helpers.setdefault(key, definition(name, general, call, fixed))
         return name, [x for name, x in call.arguments.items() if name not in fixed]
 
     def _flushing_entry(self) -> list[str]:
@@ -334,17 +338,6 @@ def _has_whole_rows(kernel: Kernel) -> bool:
     """Whether every tile's rows fill their last vector."""
     lengths = [kernel.rows] if _is_one_tile(kernel) else [kernel.rows, kernel.tile, kernel.granule]
     return all(isinstance(x, int) and x % WIDEST == 0 for x in lengths)
-
-
-def _specialisation(name: str, general: str, call: RoutineCall, fixed: dict[str, int]) -> str:
-    def parameter(key: str, argument: Argument) -> str:
-        stars = "**" if isinstance(argument, list) else "*" if isinstance(argument, Access) else ""
-        kind = f"{'' if key == 'to' else 'const '}{scalar_type(call.dtype)} {stars}"
-        return f"{kind}{key}" if stars else f"int64_t {key}"
-
-    parameters = ", ".join(parameter(k, x) for k, x in call.arguments.items() if k not in fixed)
-    arguments = ", ".join(str(fixed.get(key, key)) for key in call.arguments)
-    return f"PART {name}({parameters}) {{\n    {general}({arguments});\n}}"
 
 
 def _elementary_calls(stage: Stage) -> int:

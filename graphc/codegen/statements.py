@@ -13,7 +13,7 @@ from graphc_runtime.sizes import Size, estimate, names, resolve, substitute
 LONGEST_INLINE = 48  # characters, up to which a value used once is written where it is used
 
 MOST_UNROLLED = 100  # statements
-MOST_ADDRESSES = 60  # in a loop whose counter is left for the compiler to reason about
+MOST_ADDRESSES = 300  # in a loop whose counter is left for the compiler to reason about
 
 
 class Dialect(NamedTuple):
