@@ -27,7 +27,12 @@ def test_against_numpy(seed):
 
 
 def test_the_programs_reach_every_primitive():
-    missing = set(ir.PRIMITIVES.values()) - {ir.PACK, ir.DEBUG_PRINT, ir.CONSOLE.op}  # never drawn
+    missing = set(ir.PRIMITIVES.values()) - {
+        ir.PACK,
+        ir.WRITE,
+        ir.DEBUG_PRINT,
+        ir.CONSOLE.op,
+    }  # never drawn
     words = set()
     for program in (program for seed in range(30) for program in draw(seed, 100)):
         # To save time, only those that use something new are derived.

@@ -8,7 +8,7 @@ import pytest
 
 import graphc as gc
 from checks import same, sample
-from graphc.codegen import source
+from graphc.codegen import c, source
 from graphc.ir import limits
 from graphc.ir.limits import NODE_LIMIT
 from graphc.schedule import budget
@@ -28,7 +28,8 @@ def test_a_chain_of_20000_operations_and_its_slope():
     assert compiled.source.count("sin_f64v(") < 100  # what the C compiler's time depends on
 
 
-def test_a_chain_that_does_not_repeat_has_few_kinds_of_stage():
+def test_a_chain_that_does_not_repeat_is_cut_into_short_functions(monkeypatch):
+    monkeypatch.setattr(budget, "MANY_NODES", 1000)
     functions = [np.sin, np.cos, np.tanh, np.arctan, np.negative, lambda x: x * 0.9, np.square]
     chosen = random.Random(0).choices(functions, k=2000)
 
@@ -39,13 +40,12 @@ def test_a_chain_that_does_not_repeat_has_few_kinds_of_stage():
 
     compiled = gc.jit(chain).compile(sample(20))
     same(compiled(sample(20)), chain(sample(20)))
-    assert compiled.source.count("void stage_") < 100
+    assert max(part.count("_f64v(") for part in compiled.source.split("\n}\n")) < 200
 
 
-@pytest.mark.parametrize("most_patterns", [0, 10**6])
-def test_shared_stages_of_every_kind(monkeypatch, most_patterns):
-    monkeypatch.setattr(budget, "LONG_CHAIN", 0)
-    monkeypatch.setattr(budget, "MOST_PATTERNS", most_patterns)
+def test_parts_with_stages_of_every_kind(monkeypatch):
+    monkeypatch.setattr(c, "PART_STATEMENTS", 1)
+    monkeypatch.setattr(c, "MOST_UNTILED", 1)
 
     def f(x, w, index):
         for step in range(3):
