@@ -11,6 +11,7 @@ import pytest
 import graphc
 from gpu_simulator import activation
 from gpu_simulator.toolkit import find_nvcc, quick_flags
+from graphc.simplify import without_rolling
 
 pytest.register_assert_rewrite("checks")
 
@@ -51,6 +52,13 @@ def quick_builds(request):
             patch.setenv("CC", f"{os.environ.get('CC') or 'cc'} -O0")
             if request.node.get_closest_marker("cuda") and activation.is_simulated():
                 patch.setenv("NVCC_APPEND_FLAGS", quick_flags(), prepend=" ")
+        yield
+
+
+@pytest.fixture
+def unrolled():
+    """For tests of what becomes of steps that rolling leaves."""
+    with without_rolling():
         yield
 
 

@@ -68,6 +68,16 @@ def test_len_is_the_number_of_all_rows(data):
     assert total(data[1]) == (1000, np.sum(Y > 0))
 
 
+def test_a_long_python_loop_may_need_a_total_at_each_step():
+    def f(y):
+        centre = 0.0
+        for _ in range(60):
+            centre = centre + np.mean(np.tanh(y - centre)) / 9
+        return centre
+
+    assert_allclose(sum_rows(f, "numpy")(da.from_array(Y, 1000)), f(Y))
+
+
 def test_a_compiled_function_is_split_by_its_graph(data):
     inputs = gc.input("x", ("n", 3)), gc.input("y", "n")
     total = sum_rows(gc.jit(gc.value_and_grad(squares)).compile(PARAMS, *inputs))

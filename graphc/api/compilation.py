@@ -164,6 +164,7 @@ def compile(
         twice = next(node for node in nodes if nodes.count(node) > 1)
         raise ArgumentError(f"compile: the input {twice.params.name} is listed twice.")
     results = to_tree(outputs, "compile: outputs")
+    results = results._replace(nodes=simplify.roll(results.nodes))
     return Compiled(arguments, results, primal_of(outputs), options)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc import derive, ir
+from graphc import derive, ir, simplify
 from graphc.api.primals import derived
 from graphc.api.staging import Tree, flatten_inputs, matching, require_float, scalar, to_tree
 from graphc.ir import Node
@@ -55,7 +55,7 @@ def adjoint(y: Any, wrt: Any, seed: Any = None, mode: str = "auto") -> Any:
     else:
         tree = to_tree(y, "adjoint: y")
         outputs, seeds = tree.nodes, matching(tree, seed, "adjoint: seed")
-    floating = [outputs[place] for place in seeds]
+    floating = simplify.roll([outputs[place] for place in seeds])
     results = derive.gradients(floating, list(seeds.values()), variables.nodes, mode)
     return derived(variables.structure.build(map(Array, results)), y)
 
@@ -67,7 +67,7 @@ def tangent(y: Any, wrt: Any, direction: Any) -> Any:
     for place, step in matching(variables, direction, "tangent: direction").items():
         x = variables.nodes[place]
         directions[x] = ir.ADD(directions[x], step) if x in directions else step
-    slopes = derive.tangents(outputs.nodes, directions)
+    slopes = derive.tangents(simplify.roll(outputs.nodes), directions)
     return derived(outputs.structure.build(map(Array, slopes)), y)
 
 

@@ -18,6 +18,7 @@ from graphc.api.staging import Function, wraps
 from graphc.api.targets import Options, find_target
 from graphc.chunks.plans import Plan
 from graphc.chunks.tasks import Chunks, is_dask
+from graphc.simplify import without_rolling
 from graphc.tracing import Array, is_weak
 from graphc_runtime.dtypes import as_data, type_text
 from graphc_runtime.errors import (
@@ -213,7 +214,8 @@ def _trace(
 
     def on(size: int | str) -> Compiled:
         examples = [x if i in static else _like(x, size) for i, x in enumerate(arguments)]
-        return jit(f, "numpy", static).compile(*examples)
+        with without_rolling():  # a step of a loop cannot wait for a total
+            return jit(f, "numpy", static).compile(*examples)
 
     with contextlib.suppress(TypeError, ValueError, IndexError):  # a mistake shows again below
         return on("rows"), True

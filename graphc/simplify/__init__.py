@@ -3,7 +3,7 @@
 from graphc.simplify.inlining import Inlining, inline_calls
 from graphc.simplify.outlining import TracedCall, outline
 from graphc.simplify.pipeline import compute, finish, prepare, prune
-from graphc.simplify.rolling import roll
+from graphc.simplify.rolling import roll, without_rolling
 from graphc.simplify.shifted_slices import as_windows
 
 __all__ = [
@@ -17,4 +17,5 @@ __all__ = [
     "prepare",
     "prune",
     "roll",
+    "without_rolling",
 ]

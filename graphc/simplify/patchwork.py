@@ -71,7 +71,7 @@ def without_writes(
             operands = list(map(current, node.operands))
             new[node] = ir.inherit_origin(ir.UPDATE.apply(operands, node.params), node)
         elif node.op is ir.WRITE and not node.params.shared:
-            old, box = versions.get(x) or current(x), _box(node.params.windows)
+            old, box = versions.get(x) or _apart(current(x)), _box(node.params.windows)
             versions[node], views[node] = patched(old, box, current(node.operands[1])), (node, {})
         elif node.op is ir.SLICE and x in views and _is_plain(node.params, views[x][1], x):
             views[node] = views[x][0], views[x][1] | _box([node.params])
@@ -79,6 +79,16 @@ def without_writes(
             new[node] = rebuilt
             originals.setdefault(rebuilt.serial, time)
     return list(map(current, outputs))
+
+
+def _apart(x: Node, outer: tuple[int, ...] = ()) -> Contents:
+    """The patchwork that was joined to be written to."""
+    if x.op is not ir.CONCATENATE or (axis := x.params.axis) in outer:
+        return x
+    edges: Any = (*ir.offsets(x), x.shape[axis])
+    if not all(isinstance(edge, int) for edge in edges):
+        return x
+    return Patchwork(axis, edges, tuple(_apart(part, (*outer, axis)) for part in x.operands))
 
 
 def _is_plain(window: ir.Window, box: Box, x: Node) -> bool:

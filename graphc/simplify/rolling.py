@@ -6,6 +6,8 @@ that differ from the rest, as the first or the last may, stay as they are.
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -22,16 +24,29 @@ from graphc.simplify.steps import Step
 ROUNDS = 3  # each may find loops around the last one's, or over their results
 EFFORT = 12  # times that a round may go through the nodes, in attempts that fail
 MOST_PHASES = 3
+_IS_ON = ContextVar("rolls", default=True)
+
+
+@contextmanager
+def without_rolling() -> Iterator[None]:
+    token = _IS_ON.set(False)
+    try:
+        yield
+    finally:
+        _IS_ON.reset(token)
 
 
 @ir.as_a_pass("simplifying")
 def roll(
-    outputs: Sequence[Node], since: int, originals: dict[int, int], is_step: bool = False
+    outputs: Sequence[Node],
+    since: int = 0,
+    originals: dict[int, int] | None = None,
+    is_step: bool = False,
 ) -> list[Node]:
     """Only nodes from the serial `since` on are looked at. `originals` has, by serial, the serial
     that a node had before it was rebuilt, and is kept up."""
-    rolled = list(outputs)
-    for _ in range(ROUNDS):
+    rolled, originals = list(outputs), {} if originals is None else originals
+    for _ in range(ROUNDS if _IS_ON.get() else 0):
         if sum(map(repetition.work, ir.topological(rolled, since))) < repetition.WORTHWHILE:
             break
         times = in_traced_order(rolled, since, originals)
@@ -111,7 +126,7 @@ class _Round:
 
 
 def _tidy(outputs: list[Node], since: int) -> list[Node]:
-    return roll(outputs, since, {}, is_step=True)
+    return roll(outputs, since, is_step=True)
 
 
 def _is_safe(result: Node, since: int) -> bool:

@@ -53,7 +53,9 @@ class Storage:
 
     def read(self, selection: Selection) -> Node:
         box, inner = selection.boxed(self.shape)
-        block, self.contents = patchwork.read(self.contents, box)
+        block, contents = patchwork.read(before := self.contents, box)
+        if contents is not before:
+            self.contents = contents
         return inner.read(block)
 
     def update(self, selection: Selection, change: Change, name: str) -> None:

@@ -12,6 +12,7 @@ from checks import same, sample
 from graphc import ir
 from graphc.derive import calls, forward
 
+pytestmark = pytest.mark.usefixtures("unrolled")
 STEPS = 400
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import graphc as gc
 from checks import MODES, check_derivatives, same, sample
-from graphc import ir
+from graphc import ir, simplify
 from graphc.tracing import tracing
 
 
@@ -171,7 +171,7 @@ def test_the_last_of_repeated_indices_wins(target, size):
         f(indices + 20, values)
 
 
-def test_filling_entry_by_entry_stays_linear():
+def test_filling_entry_by_entry_stays_linear(unrolled):
     def f(x):
         y, z = gc.zeros((1000, 500)), gc.zeros(1000)
         for k in range(1, 300):
@@ -181,7 +181,7 @@ def test_filling_entry_by_entry_stays_linear():
 
     x = gc.input("x")
     with tracing():
-        nodes = ir.topological(y._node for y in f(x))
+        nodes = ir.topological(simplify.roll([y._node for y in f(x)]))
     assert sum(len(node.operands) for node in nodes) < 20 * 300
     assert sum(node.shape in ((1000, 500), (1000,)) for node in nodes) == 2
 

@@ -59,6 +59,16 @@ def test_the_graph_does_not_grow_with_the_steps():
     assert np.array_equal(many(u, f), jacobi(u, f, 200))
 
 
+def test_a_graph_that_was_built_by_hand():
+    x = y = gc.input("x", "n")
+    for _ in range(500):
+        y = y * 1.001 + 0.01
+    compiled = gc.compile([x], [y, gc.adjoint(y.sum(), x), gc.tangent(y, x, x)], "numpy")
+    gain = 1.001**500
+    same(compiled(B), [gain * B + 10 * (gain - 1), np.full_like(B, gain), gain * B])
+    assert compiled.stats.nodes < 100
+
+
 def test_a_short_loop_stays_unrolled():
     u = sample((20, 30))
     assert ir.LOOP not in operations(gc.jit(jacobi, "numpy", 2).compile(u, u, 9))

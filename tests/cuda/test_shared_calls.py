@@ -9,6 +9,7 @@ from checks import same, sample
 from graphc.simplify import inlining
 from shared_bodies import shared
 
+pytestmark = pytest.mark.usefixtures("unrolled")
 STEPS = 120
 
 

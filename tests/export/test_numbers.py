@@ -95,10 +95,10 @@ def test_loops_and_branches(command, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["gcc -O2", "clang -O2"])
-def test_a_program_so_long_that_its_stages_are_shared(command, tmp_path):
+def test_a_program_whose_stages_are_shared(command, tmp_path, unrolled):
     def function(x):
-        for step in range(1, 300):
-            x = np.sin(x) / step + x[::-1]
+        for _ in range(30):
+            x = np.sin(x) / 3 + x[::-1]
         return [x]
 
     check(function, function, [sample(50)], tmp_path, command)

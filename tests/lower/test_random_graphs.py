@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 import graphc as gc
-from graphc.api import c_target
+from graphc import codegen
 from graphc.codegen import c_source
 from graphc.export import c as c_export
 from graphc.loops import checker, program
@@ -71,7 +71,7 @@ def test_builds_for_avx512(monkeypatch):
     ],
 )
 def test_wrong_c_is_caught(names, right, wrong, message, monkeypatch):
-    for module in (c_target, c_export):
+    for module in (codegen, c_export):
         monkeypatch.setattr(module, "c_source", lambda *x: c_source(*x).replace(right, wrong))
     with pytest.raises(AssertionError, match=message):
         check([TANH], named(f"{names}+unoptimised"))

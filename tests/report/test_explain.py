@@ -73,7 +73,11 @@ def test_the_tile_is_the_one_in_the_source(target):
 def test_the_stages(target):
     text = compiled(gc.grad(gc.jit(lambda x: np.sin(x).sum())), ("n",), target=target).explain()
     titles = re.findall(r"(?m)^\d\. ([A-Za-z ,]+)", text)
-    rest = ["Regions, loops and source"] if target == "numpy" else ["Regions", "Loops", "Source"]
+    rest = (
+        ["Regions, loops and source"]
+        if target == "numpy"
+        else ["Regions", "Loops", "Source", "Compiling"]
+    )
     assert titles == ["Graph", "Derived graph", *rest]
     _, written, derived, *_ = re.split(r"(?m)^\d\. ", text)
     assert "sin(x)" in written and "cos" not in written
