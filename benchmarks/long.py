@@ -1,51 +1,99 @@
 #!/usr/bin/env python3
-"""The time to the first result of long unrolled programs, from an empty cache."""
+"""Long programs from Python loops: the time to the first result of each and of its gradient, from
+an empty cache, and then the time of a call beside NumPy's."""
 
 import argparse
 import os
+import random
 import tempfile
 import time
 
 import numpy as np
 
 import graphc as gc
+from compare import seconds_per_call
 
-WEIGHT = np.random.default_rng(0).normal(size=(8, 8)) / 3
+RANDOM = np.random.default_rng(0)
 
-# Each step, and the operations that it has.
-STEPS = {
-    "elementwise": (lambda x: np.sin(x) + 0.01, 2),
-    "products": (lambda x: np.tanh(x @ WEIGHT), 2),
-    "stencil": (lambda x: x + 0.1 * np.sin(np.roll(x, 1, 0)), 4),
+
+def jacobi(u, f):
+    """1,000 sweeps of 128 by 128."""
+    u = u.copy()
+    for _ in range(1000):
+        around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+        u[1:-1, 1:-1] = 0.25 * (around - f[1:-1, 1:-1])
+    return u
+
+
+def substitution(a, b):
+    """Forward, over 2,000 rows."""
+    x = np.zeros_like(b)
+    for i in range(len(b)):
+        x[i] = (b[i] - a[i, :i] @ x[:i]) / a[i, i]
+    return x
+
+
+def cholesky(a):
+    """By outer products, of 200 by 200."""
+    a = a.copy()
+    for k in range(len(a)):
+        a[k, k] = np.sqrt(a[k, k])
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k + 1 :, k])
+    return np.tril(a)
+
+
+def layers(x, weights):
+    """1,000 of them, 8 wide."""
+    for weight in weights:
+        x = np.tanh(x @ weight)
+    return x
+
+
+def irregular(x):
+    """5,000 functions in an order that does not repeat."""
+    for f in random.Random(0).choices([np.sin, np.cos, np.tanh, lambda x: 0.9 * x], k=5000):
+        x = f(x)
+    return x
+
+
+def triangle(n):
+    return RANDOM.random((n, n)) / n + np.eye(n)
+
+
+PROGRAMS = {
+    jacobi: list(RANDOM.random((2, 128, 128))),
+    substitution: [triangle(2000), RANDOM.random(2000)],
+    cholesky: [triangle(200)],
+    layers: [RANDOM.random((50, 8)), RANDOM.normal(size=(1000, 8, 8)) / 3],
+    irregular: [RANDOM.random(400)],
 }
 
 
-def seconds_to_first_result(name, operations, is_gradient):
-    step, size = STEPS[name]
+def timed(f, args):
+    start, jitted = time.perf_counter(), gc.jit(f)
+    result = jitted(*args)
+    first = time.perf_counter() - start
+    return result, f"{first:4.1f} s {1e3 * seconds_per_call(lambda: jitted(*args)):6.2f} ms"
 
-    def chain(x):
-        for _ in range(operations // size):
-            x = step(x)
-        return np.sum(x)
 
-    start = time.perf_counter()
-    gc.jit(gc.grad(chain) if is_gradient else chain)(np.ones((50, 8)))
-    return time.perf_counter() - start
+def measure(f, args):
+    value, forward = timed(f, args)
+    np.testing.assert_allclose(value, f(*args), rtol=1e-6, atol=1e-12)
+    _, backward = timed(gc.grad(lambda *args: np.sum(f(*args) ** 2)), args)
+    numpy = 1e3 * seconds_per_call(lambda: f(*args))
+    print(f"{f.__name__:13} {forward}  NumPy {numpy:6.2f} ms  gradient {backward}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--operations", type=int, nargs="+", default=[2000, 20_000])
-    lengths = parser.parse_args().operations
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["GRAPHC_CACHE_DIR"] = folder
+    parser.add_argument("names", nargs="*", default=[f.__name__ for f in PROGRAMS])
+    names = parser.parse_args().names
+    with tempfile.TemporaryDirectory() as os.environ["GRAPHC_CACHE_DIR"]:
         gc.jit(np.sin)(1.0)  # what any first call pays
-        for name in STEPS:
-            for is_gradient in (False, True):
-                times = (
-                    f"{n}: {seconds_to_first_result(name, n, is_gradient):.1f} s" for n in lengths
-                )
-                print(f"{name:12} {'gradient' if is_gradient else 'value':9}", *times, flush=True)
+        for f, args in PROGRAMS.items():
+            if f.__name__ in names:
+                measure(f, args)
 
 
 if __name__ == "__main__":
