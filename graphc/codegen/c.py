@@ -34,7 +34,8 @@ from graphc_runtime.sizes import Size, product
 C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}", hider="HIDE")
 MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
 PART_STATEMENTS = 80
-MOST_UNTILED = 6000  # statements in one function. Brief stages gain from sharing registers
+MOST_UNTILED = 9000  # statements in one function. Brief stages gain from sharing registers
+BUFFER_STATEMENTS = 14  # what each buffer counts for in that
 WIDEST = 16  # lanes
 MOST_IN_REGISTERS = 48  # numbers that a loop carries
 _COUNTER = re.compile(r"\b(?:first|rows|step\d+|slot\d+)\b")
@@ -114,7 +115,8 @@ class CSource(Source):
         """The stages of a long kernel, a few to a function. A compiler takes more than linear time
         in the length of a function, and several compilers can share them."""
         lengths = [1 if id(x) in self._like else likeness.length(x) for x in kernel.stages]
-        if kernel.rows is None and sum(lengths) <= MOST_UNTILED:
+        size = sum(lengths) + BUFFER_STATEMENTS * len(program.buffers(kernel.stages))
+        if kernel.rows is None and size <= MOST_UNTILED:
             return []
         parts: list[list[Stage]] = []
         room = 0

@@ -10,10 +10,11 @@ from graphc import ir
 from graphc.ir import Node
 
 MANY_NODES = 6000  # beyond this, a program is long
+RESULT_NODES = 12  # what a result counts for: a compiler compares each store with all the others
 NEST_COST, SHORT_NEST_COST = 2500, 250
 
 
 def nest_cost(outputs: Sequence[Node]) -> int:
     """The most that the computations of one nest may cost together."""
-    count = len(outputs) + sum(1 for _ in ir.with_bodies(ir.topological(outputs)))
+    count = RESULT_NODES * len(outputs) + sum(1 for _ in ir.with_bodies(ir.topological(outputs)))
     return NEST_COST if count <= MANY_NODES else SHORT_NEST_COST

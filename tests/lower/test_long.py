@@ -43,6 +43,12 @@ def test_a_chain_that_does_not_repeat_is_cut_into_short_functions(monkeypatch):
     assert max(part.count("_f64v(") for part in compiled.source.split("\n}\n")) < 200
 
 
+def test_no_function_stores_a_thousand_results():
+    hessian = gc.hessian(lambda p: sum(p) ** 3)
+    source = gc.jit(hessian, "c").compile([0.5] * 32).source
+    assert max(part.count("] = ") for part in source.split("\n}\n")) < 500
+
+
 def test_parts_with_stages_of_every_kind(monkeypatch):
     monkeypatch.setattr(c, "PART_STATEMENTS", 1)
     monkeypatch.setattr(c, "MOST_UNTILED", 1)
