@@ -77,6 +77,24 @@ def batches(a, b):
     return sum(np.sum(np.tanh(a[i : i + 4] @ b) ** 2) for i in range(len(a) - 4))
 
 
+def durbin(a, b):
+    y = b.copy()
+    for k in range(2, len(b)):
+        y[:k] += np.sin(a[0, :k] @ y[:k]) / 9 * np.flip(y[:k])
+    return y
+
+
+def rank_update(a, b):
+    c = np.outer(b, b)
+    for i in range(len(a)):
+        c[i, : i + 1] += 1.5 * a[: i + 1] @ a[i]
+    return c
+
+
+def running_integrals(a, b):
+    return np.stack([np.trapezoid(np.sin(a[0, i:] * b[i:])) for i in range(len(b) - 2)])
+
+
 def kicked(a, b):
     for step in range(160):
         b = np.tanh(a @ b)
@@ -87,7 +105,7 @@ def kicked(a, b):
 
 SQUARE = [
     *(forward_substitution, backward_substitution, cholesky, gram_schmidt, gauss_seidel),
-    *(leapfrog, trajectory, batches, kicked),
+    *(leapfrog, trajectory, batches, kicked, durbin, rank_update, running_integrals),
 ]
 SIDE = 70
 
@@ -120,7 +138,8 @@ def drawn(seed):
 
     def vector(where):
         one, other = part(where), part(where)
-        return pick([one, f"np.sin({one} + {other})", f"np.cos({one} * {number(1)})"])
+        turned = f"np.sin({one} * 2)[::-1]"
+        return pick([one, f"np.sin({one} + {other})", f"np.cos({one} * {number(1)})", turned])
 
     def number(depth=0):
         simple = ["s", "t", "0.01 * i", "(i % 3) * t", part(index()), f"m[{index()}, {index()}]"]
@@ -129,6 +148,7 @@ def drawn(seed):
             return pick(simple)
         one, other = vector(where), vector(where)
         return pick([f"np.sin({one} @ {other})", f"np.sum({one}) / 40", f"np.prod(1 + {one} / 99)",
+                     f"np.sum(np.diff({one}) ** 2) / 40", f"np.cos({one})[{pick([0, -1])}]",
                      f"np.sin({pick(simple)} + {pick(simple)})"])  # fmt: skip
 
     def statement():

@@ -54,8 +54,11 @@ class MovingParts:
             data[step, ...][place] = x.params.data
         return self._table(data)
 
-    def operation(self, column: Column, operands: list[Node], params: Any) -> Node:
-        """What the column's nodes come to, on the nodes that their operands have come to."""
+    def operation(
+        self, column: Column, sources: Sequence[Column], operands: list[Node], params: Any
+    ) -> Node:
+        """What the column's nodes come to, if the columns of their operands, the `sources`, have
+        come to `operands`."""
         node, op, shape = column[0], column[0].op, _padded(column)
         if op is ir.SLICE:
             return self._sliced(column, *operands)
@@ -63,30 +66,31 @@ class MovingParts:
             return self._updated(column, *operands)
         if op is ir.BROADCAST:
             return ir.broadcast(operands[0], shape, params.to_axes)
-        if all(x.shape == y.shape for z in column for x, y in _beside(z, node)):
+        if not (moving := changes(list(zip(*map(_shapes, (column, *sources)), strict=True)))):
             return op.apply(operands, params)
         if op is ir.RESHAPE and all(map(ir.only_adds_or_drops_ones, column)):
             return ir.reshape(operands[0], shape)
         if isinstance(op, ir.Reduction) or (op is ir.CONTRACTION and not params.factors):
             filler = op.start(node.dtype) if isinstance(op, ir.Reduction) else 0
-            for place, x in enumerate(operands):
-                own = [y.operands[place] for y in column]
-                operands[place] = self._selected(own, x, ir.full_like(x, filler))
+            pairs = zip(sources, operands, strict=True)
+            operands = [self._selected(own, x, ir.full_like(x, filler)) for own, x in pairs]
         elif not (isinstance(op, ir.Elementwise) or op is ir.TRANSPOSE) or op.may_fail(node):
-            raise Irregular(changes([[x.shape for x in (y, *y.operands)] for y in column]))
+            raise Irregular(moving)
         return op.apply(operands, params)
 
     def _selected(self, column: Column, x: Node, other: Node) -> Node:
         """`x`, but `other` in the padding."""
         for axis, lengths in enumerate(_lengths(column)):
             if changes(lengths):
-                places, size = ir.iota(longest := x.shape[axis]), np.array(lengths, INT64)
-                is_at_end = lengths in self._at_end
-                edge = self._table(longest - size if is_at_end else size)
-                inside = ir.LESS(places, ir.broadcast(edge, places.shape, ()))
-                inside = ir.broadcast(inside, x.shape, [axis])
-                x = ir.SELECT(inside, other, x) if is_at_end else ir.SELECT(inside, x, other)
+                x = ir.SELECT(ir.broadcast(self._inside(lengths), x.shape, [axis]), x, other)
         return x
+
+    def _inside(self, lengths: Any) -> Node:
+        """Where an axis of these lengths is not padding."""
+        places, size = ir.iota(longest := max(lengths)), np.array(lengths, INT64)
+        if lengths in self._at_end:
+            return ir.LESS(ir.broadcast(self._table(longest - size - 1), (longest,), ()), places)
+        return ir.LESS(places, ir.broadcast(self._table(size), (longest,), ()))
 
     def _part(self, windows: Sequence[ir.Window], size: Size) -> ir.Window | Node:
         """The padded window, if that stands still; or else its indices in each step."""
@@ -112,10 +116,11 @@ class MovingParts:
         return ir.MINIMUM(ir.MAXIMUM(indices, ir.zeros_like(indices)), last)
 
     def _sliced(self, column: Column, x: Node) -> Node:
-        axis = column[0].params.axis
-        if found := changes([y.operands[0].shape[axis] for y in column]):
-            raise Irregular(found)
-        part = self._part([y.params for y in column], x.shape[axis])
+        axis, windows = column[0].params.axis, [y.params for y in column]
+        if (sizes := tuple(y.operands[0].shape[axis] for y in column)) in self._at_end:
+            pairs = zip(windows, sizes, strict=True)
+            windows = [each._replace(start=each.start + x.shape[axis] - n) for each, n in pairs]
+        part = self._part(windows, x.shape[axis])
         # Slices of several axes are one read, or else each step would copy a row for an entry.
         base, parts = self._picks.get(x, _Pick(x, {}))
         base, parts = (x, {axis: part}) if axis in parts else (base, parts | {axis: part})
@@ -129,17 +134,23 @@ class MovingParts:
         if active.ndim or changes([y.shape for y in column]):
             raise Irregular
         parts: Parts = {}
+        clipped: dict[int, Node] = {}  # indices repeat in the padding, so those must not count
         for windows in zip(*(y.params.windows for y in column), strict=True):
             parts[windows[0].axis] = part = self._part(windows, x.shape[windows[0].axis])
-            if isinstance(part, Node) and changes([each.length for each in windows]):
-                raise Irregular(is_padded)  # its clipped indices would repeat
+            if isinstance(part, Node) and changes(own := tuple(each.length for each in windows)):
+                clipped[windows[0].axis] = self._inside(own)
         if is_padded:
             unchanged = ir.full_like(values, -0.0) if place.adds else _read(x, parts)
             values = self._selected(written, values, unchanged)
         patch, order, shape = _patch(x, parts)
         values = ir.reshape(ir.transpose(values, order), shape)
         patch = patch.writing(values, place.adds)
-        patch = patch._replace(active=ir.broadcast(active, patch.active.shape, ()))
+        counts = ir.broadcast(active, patch.active.shape, ())
+        for axis, inside in clipped.items():
+            counts = ir.AND(
+                counts, ir.broadcast(inside, counts.shape, [_long_axes(parts).index(axis)])
+            )
+        patch = patch._replace(active=counts)
         if patch.indices or is_padded:
             return patch.on(x)
         return column[0].op.apply((x, values, active), patch.place)
@@ -150,8 +161,8 @@ def changes(items: Sequence[Any]) -> list[int]:
     return [k for k in range(1, len(items)) if items[k] != items[k - 1]]
 
 
-def _beside(a: Node, b: Node) -> "zip[tuple[Node, Node]]":
-    return zip((a, *a.operands), (b, *b.operands), strict=True)
+def _shapes(column: Column) -> list[Shape]:
+    return [x.shape for x in column]
 
 
 def _lengths(column: Column) -> list[Lengths]:
@@ -177,11 +188,16 @@ def _shape(x: Node, parts: Parts) -> Shape:
     return tuple(sizes.values())
 
 
+def _long_axes(parts: Parts) -> list[int]:
+    """Those that have several indices."""
+    return sorted(axis for axis, part in parts.items() if isinstance(part, Node) and part.ndim)
+
+
 def _patch(x: Node, parts: Parts) -> tuple[ir.Patch, list[int], Shape]:
     """One that names the parts; the order in which it has the axes; and the shape of its values."""
     indices = {axis: part for axis, part in sorted(parts.items()) if isinstance(part, Node)}
     windows = tuple(sorted(part for part in parts.values() if not isinstance(part, Node)))
-    long, sizes = [axis for axis in indices if indices[axis].ndim], _shape(x, parts)
+    long, sizes = _long_axes(parts), _shape(x, parts)
     picks = tuple(sizes[axis] for axis in long)
     each = (ir.broadcast(i, picks, [long.index(a)] if i.ndim else ()) for a, i in indices.items())
     place = ir.Place(tuple(indices), windows)

@@ -62,6 +62,8 @@ def token(node: Node) -> Hashable:
         params = getattr(params, "to_axes", ())
     elif op is ir.COMBINATION:
         params = tuple(sorted(params.weights))
+    elif op is ir.CONTRACTION:
+        params = frozenset(params.operand_labels), params.result, frozenset(params.factors)
     return op, params, node.dtype, *[size == 1 for size in node.shape]
 
 
@@ -140,6 +142,10 @@ class NodeSequence:
         if node.op is ir.COMBINATION:
             terms = sorted(ir.terms_of(node), key=lambda term: (term[0], age(term[1])))
             return [x for _, x in terms], node.op.Params(tuple(w for w, _ in terms))
+        if node.op is ir.CONTRACTION:
+            (a, b), (left, right, result, factors) = node.operands, node.params
+            if (right, age(b)) < (left, age(a)):
+                return (b, a), node.op.Params(right, left, result, factors[::-1])
         commutes = isinstance(node.op, ir.Elementwise) and node.op.commutes
         return sorted(node.operands, key=age) if commutes else node.operands, node.params
 

@@ -19,11 +19,13 @@ from graphc.simplify.moving_parts import Irregular
 from graphc.simplify.outlining import masked_factors
 from graphc.simplify.patchwork import without_writes
 from graphc.simplify.repetition import NodeSequence, Run, in_traced_order
-from graphc.simplify.steps import Step
+from graphc.simplify.steps import LONGEST_DELAY, Step
 
 ROUNDS = 3  # each may find loops around the last one's, or over their results
 EFFORT = 12  # times that a round may go through the nodes, in attempts that fail
 MOST_PHASES = 3
+FUSED_WORTHWHILE = 4  # times the usual saving, for steps that run faster unrolled
+BYTES_FOR_WORK = 1000  # that a loop may add to each call, for each unit of work that it saves
 _IS_ON = ContextVar("rolls", default=True)
 
 
@@ -50,9 +52,12 @@ def roll(
         if sum(map(repetition.work, ir.topological(rolled, since))) < repetition.WORTHWHILE:
             break
         times = in_traced_order(rolled, since, originals)
-        if not (loops := _Round(NodeSequence(list(times), rolled)).found):
+        attempt = _Round(NodeSequence(list(times), rolled))
+        if attempt.read_late:
+            attempt = _Round(NodeSequence(attempt.with_readers_inside(), rolled))
+        if not attempt.found:
             break
-        rolled = _replaced(rolled, loops, times, originals)
+        rolled = _replaced(rolled, attempt.found, times, originals)
     rolled = without_writes(rolled, since, originals, is_step)
     ir.check_pass("rolling", outputs, rolled)
     return rolled
@@ -63,6 +68,8 @@ class _Round:
 
     def __init__(self, sequence: NodeSequence) -> None:
         self.sequence, self.found = sequence, dict[Node, Node]()
+        self.read_late: list[Run] = []  # those that would have to keep too much for later readers
+        self._needed: set[Node] = set()  # by loops that would otherwise come to wait for themselves
         self._effort = EFFORT * len(sequence.nodes)
         self._is_taken = np.zeros(len(sequence.nodes), bool)
         runs = sequence.runs()
@@ -70,6 +77,7 @@ class _Round:
         for run, slack in runs:
             for each in self._phases(run, slack):
                 self._try(each)
+        self.found = {x: y for x, y in self.found.items() if x not in self._needed}
 
     def _phases(self, run: Run, slack: int) -> Iterator[Run]:
         """The run with its steps cut at different places: first where least is handed on."""
@@ -101,9 +109,13 @@ class _Round:
         try:
             since = ir.next_serial()
             step = Step(self.sequence, run, self._whole)
-            if step.saving < repetition.WORTHWHILE:
+            wanted, kept_bytes = self._wanted(run)
+            least = repetition.WORTHWHILE * (FUSED_WORTHWHILE if step.fuses_unrolled() else 1)
+            allowed = BYTES_FOR_WORK * step.saving
+            self.read_late += [run] * (kept_bytes > allowed)
+            if step.saving < least or step.stacked_bytes + kept_bytes > allowed:
                 raise Irregular
-            found = step.rolled(self._wanted(run), _tidy, since)
+            found = step.rolled(wanted, _tidy, since)
             if not all(_is_safe(x, since) for x in found.values() if x.op is ir.RESULT):
                 raise Irregular
         except Irregular as error:
@@ -113,16 +125,39 @@ class _Round:
                 self._try(run.part(first, end))
             return
         self._is_taken[run.start : run.stop] = True
+        # What the loop computes once, before its steps, may be the very node that some step made.
+        later = set(self.sequence.nodes[run.start :])
+        self._needed |= later.intersection(ir.topological(found.values()))
         self.found |= {x: ir.inherit_origin(y, x) for x, y in found.items()}
 
-    def _wanted(self, run: Run) -> list[Node]:
-        """Its nodes that something else reads."""
-        index = self.sequence.index
-        wanted = set(self.sequence.outputs)
+    def _wanted(self, run: Run) -> tuple[list[Node], int]:
+        """Its nodes that something else reads, and the bytes of those that only a loop would store:
+        all but the last steps', the results, and the parts of concatenations."""
+        index, outputs = self.sequence.index, self.sequence.outputs
+        wanted, stored = set(outputs), set(outputs)
         for node in reversed(self.sequence.order):
             if node in wanted and not run.start <= index.get(node, -1) < run.stop:
                 wanted.update(node.operands)
-        return [x for x in self.sequence.nodes[run.start : run.stop] if x in wanted]
+                if node.op is ir.CONCATENATE or (
+                    node in stored and ir.only_adds_or_drops_ones(node)
+                ):
+                    stored.update(node.operands)
+        own = [x for x in self.sequence.nodes[run.start : run.stop] if x in wanted]
+        end = run.stop - LONGEST_DELAY * run.period
+        return own, ir.byte_count(x for x in own if x not in stored and index[x] < end)
+
+    def with_readers_inside(self) -> list[Node]:
+        """The order, with the later readers of each step in `read_late` moved into that step."""
+        sequence = self.sequence
+        places = {x: place for place, x in enumerate(sequence.order)}
+        inside = {x for run in self.read_late for x in sequence.nodes[run.start : run.stop]}
+        for node in sequence.order:
+            sources = [x for x in node.operands if sequence.ready.get(x, -1) >= 0]
+            latest = max(sources, key=places.__getitem__, default=None)
+            if node not in inside and latest in inside:
+                places[node] = places[latest]
+                inside.add(node)
+        return sorted(places, key=places.__getitem__)
 
 
 def _tidy(outputs: list[Node], since: int) -> list[Node]:
@@ -135,7 +170,10 @@ def _is_safe(result: Node, since: int) -> bool:
     if loop.op is not ir.LOOP or loop.serial < since:
         return True
     body = loop.params.body
-    return body.depth < 3 and not _is_kinked([*loop.operands, *body.outputs[body.carries :]])
+    given = list(zip(body.parameters, loop.operands, strict=True))[body.carries :]
+    readers = ir.dependents(body.outputs, [x for x, operand in given if _is_kinked([operand])])
+    is_straight = all(x.op.linear or x.op.piecewise_linear or not x.has_floats for x in readers)
+    return body.depth < 3 and is_straight and not _is_kinked(body.outputs[body.carries :])
 
 
 def _is_kinked(nodes: Sequence[Node]) -> bool:

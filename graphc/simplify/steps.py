@@ -14,6 +14,7 @@ import numpy as np
 from graphc import ir
 from graphc.ir import Node
 from graphc.simplify import repetition
+from graphc.simplify.inlining import CACHED_BYTES
 from graphc.simplify.moving_parts import Column, Irregular, Lengths, MovingParts, changes
 from graphc.simplify.repetition import NodeSequence, Run, is_picking, token
 from graphc.simplify.rotation import period, rotation
@@ -27,15 +28,15 @@ class Step:
 
     def __init__(self, sequence: NodeSequence, run: Run, whole: Set[Node]) -> None:
         self.sequence, self.run, self._whole = sequence, run, whole
-        self.saving = sequence.saving(run)
-        at_end: set[Lengths] = set()
-        while (count := len(at_end)) >= 0:
+        at_end, known = set[Lengths](), -1
+        while len(at_end) > known:
+            known = len(at_end)
             self._build(MovingParts(self._table, at_end))
-            if len(at_end) == count:
-                break
 
     def _build(self, parts: MovingParts) -> None:
         self._parts = parts
+        self.saving = self.sequence.saving(self.run)
+        self.stacked_bytes = 0  # that each call will copy
         self.values: list[Node] = []  # for each place in the period
         # By the place, from the step's start, of the node that each holds: so these are negative.
         self._carries: dict[int, Node] = {}
@@ -53,8 +54,11 @@ class Step:
         if any(x.op.prints for x in ir.with_bodies(column[:1])):
             raise Irregular  # a loop would print in another order
         operands, params = zip(*map(self.sequence.arranged, column), strict=True)
-        own = [self._operand(each) for each in zip(*operands, strict=True)]
-        result = self._parts.operation(column, own, params[0])
+        if column[0].op is ir.CONTRACTION and (found := changes(params)):
+            raise Irregular(found)
+        sources = list(zip(*operands, strict=True))
+        own = list(map(self._operand, sources))
+        result = self._parts.operation(column, sources, own, params[0])
         return ir.inherit_origin(result, column[len(column) // 2])
 
     def _operand(self, column: tuple[Node, ...]) -> Node:
@@ -82,6 +86,7 @@ class Step:
         if usual.members or not self._whole.isdisjoint(column):
             raise Irregular
         self.saving -= steps * repetition.COPY_WORK
+        self.stacked_bytes += ir.byte_count(column)
         return self._row_of(ir.inherit_origin(ir.stack(column, 0), usual))
 
     def _require_earlier(self, column: Column) -> None:
@@ -120,6 +125,17 @@ class Step:
             raise Irregular(found)
         return column[0]
 
+    def fuses_unrolled(self) -> bool:
+        """Whether it works element by element on large arrays, or on numbers, of which `vmap` may
+        make such arrays. Unrolled, a tile then takes all the steps, and so does its gradient."""
+        carries = list(self._carries.values())
+        arrays = (x for x in self.sequence.nodes[self.run.start :][: self.run.period] if x.ndim)
+        if not all(isinstance(x.op, ir.Elementwise) for x in arrays):
+            return False
+        is_named = not all(isinstance(size, int) for x in carries for size in x.shape)
+        is_large = is_named or ir.byte_count(carries) > CACHED_BYTES
+        return is_large or all(isinstance(x.op, ir.Elementwise) and not x.ndim for x in self.values)
+
     def _table(self, data: Data) -> Node:
         return self._row_of(ir.constant(data))
 
@@ -147,9 +163,13 @@ class Step:
         carries = list(self._carries.values())
         following = [self._carries.get(at + length) or self.values[at] for at in self._carries]
         initial, ys = [self._initial[at] for at in self._carries], []
+        is_stacked = {
+            place: 2 * len(each) >= steps or not ir.is_long(self.values[place])
+            for place, each in collected.items()
+        }
         for place, each in collected.items():
             self.passed(place)
-            if 2 * len(each) >= steps or not ir.is_long(self.values[place]):
+            if is_stacked[place]:
                 ys.append(self.values[place])
             else:
                 state = self._collecting(self.values[place], list(each))
@@ -160,7 +180,7 @@ class Step:
         found = {node: last[list(self._carries).index(at)] for node, at in kept.items()}
         others, rows = iter(last[len(self._carries) :]), iter(stacks)
         for place, each in collected.items():
-            if 2 * len(each) >= steps or not ir.is_long(self.values[place]):
+            if is_stacked[place]:
                 pick = functools.partial(ir.pick, next(rows), 0)
                 found |= {node: pick(step) for step, node in each.items()}
             else:

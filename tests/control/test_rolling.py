@@ -61,10 +61,10 @@ def test_the_graph_does_not_grow_with_the_steps():
 
 def test_a_graph_that_was_built_by_hand():
     x = y = gc.input("x", "n")
-    for _ in range(500):
+    for _ in range(2000):
         y = y * 1.001 + 0.01
     compiled = gc.compile([x], [y, gc.adjoint(y.sum(), x), gc.tangent(y, x, x)], "numpy")
-    gain = 1.001**500
+    gain = 1.001**2000
     same(compiled(B), [gain * B + 10 * (gain - 1), np.full_like(B, gain), gain * B])
     assert compiled.stats.nodes < 100
 
@@ -140,6 +140,60 @@ def test_a_few_snapshots_do_not_keep_every_step():
     compiled = gc.jit(f).compile(u)
     same(compiled(u), f(u))
     assert ir.LOOP in operations(compiled) and compiled.stats.workspace_bytes < 12 * u.nbytes
+
+
+def test_a_history_that_is_read_afterwards_is_not_kept():
+    def f(u):
+        states = []
+        for _ in range(150):
+            states.append(u := np.roll(u, 1) * 0.5 + u * 0.5)
+        return np.stack([x[5] for x in states]), sum(np.sum(x * x) for x in states)
+
+    u = sample(50_000)
+    compiled = gc.jit(f).compile(u)
+    for got, want in zip(compiled(u), f(u), strict=True):
+        same(got, want)
+    assert ir.LOOP in operations(compiled) and compiled.stats.workspace_bytes < 12 * u.nbytes
+
+
+def test_what_runs_faster_unrolled_stays_so():
+    def horner(x, y=0.0):
+        for k in range(400):
+            y = y * x + 1 / (k + 1)
+        return y
+
+    def layers(x, weights):
+        for w in weights:
+            x = np.tanh(x @ w)
+        return x
+
+    large = gc.input("x", 200_000)
+    weights = [gc.input("w", (300, 300)) for _ in range(100)]
+    for f, args in (horner, [large]), (gc.vmap(horner), [large]), (layers, [np.ones(300), weights]):
+        assert ir.LOOP not in operations(gc.jit(f, "numpy").compile(*args))
+    assert ir.LOOP in operations(gc.jit(horner, "numpy").compile(B))
+
+
+def test_lengths_that_are_only_added_up_do_not_stop_it():
+    def f(x):
+        costs, best = np.abs(x[:, None] - B), x
+        for row in costs:
+            best = row + np.minimum(best, np.roll(best, 1)) + np.min(best)
+        return best
+
+    compiled = gc.jit(f, "numpy").compile(B / 2)
+    same(compiled(B / 2), f(B / 2))
+    assert ir.LOOP in operations(compiled)
+
+
+def test_a_padded_invariant_that_is_also_one_steps_value():
+    def f(x):
+        y = 2 * x
+        sums = [np.sum(np.sin(y[:i])) for i in range(2, len(x))]
+        return np.stack(sums), np.sin(y[:-1])
+
+    for got, want in zip(gc.jit(f, "numpy")(B), f(B), strict=True):
+        same(got, want)
 
 
 def test_a_factor_of_zero_still_ends_a_derivative():
