@@ -26,7 +26,12 @@ _IDLE_PASSES = """
     thread-jumps gcse tree-pre code-hoisting rerun-cse-after-loop cse-follow-jumps crossjumping
     tree-tail-merge tree-reassoc tree-bit-ccp tree-loop-distribute-patterns ipa-icf ipa-modref
 """
-GCC_FLAGS = tuple(f"-fno-{name}" for name in _IDLE_PASSES.split())
+GCC_FLAGS = (
+    *(f"-fno-{name}" for name in _IDLE_PASSES.split()),
+    "-ftrack-macro-expansion=0",  # which only serves its messages
+    # These searches are quadratic in the values that a long block spills.
+    *("--param=lra-max-considered-reload-pseudos=40", "--param=max-cselib-memory-locations=40"),
+)
 ADVICE = (
     "Install gcc or clang, or set CC to one, or install graphc's extra `cc`, which is "
     "`pip install ziglang`; target='numpy' needs no compiler."
