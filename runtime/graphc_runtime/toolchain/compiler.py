@@ -20,10 +20,10 @@ FLAGS = (
     *("-fno-tree-vectorize", "-fPIC", "-shared", "-pipe", "-w"),
     "--param=iv-max-considered-uses=60",  # GCC's search is cubic in a loop's accesses
 )
-# These passes take a fifth of GCC's time, and find nothing in code that graphc has already
-# simplified. Value ranges, and the other passes that -O1 lacks, do pay.
+# These passes take a sixth of GCC's time, and find nothing in code that graphc has already
+# simplified. Value ranges do pay, and so does `gcse`, which takes constants out of loops.
 _IDLE_PASSES = """
-    thread-jumps gcse tree-pre code-hoisting rerun-cse-after-loop cse-follow-jumps crossjumping
+    thread-jumps tree-pre code-hoisting rerun-cse-after-loop cse-follow-jumps crossjumping
     tree-tail-merge tree-reassoc tree-bit-ccp tree-loop-distribute-patterns ipa-icf ipa-modref
 """
 GCC_FLAGS = (
