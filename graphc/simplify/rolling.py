@@ -116,7 +116,8 @@ class _Round:
             if step.saving < least or step.stacked_bytes + kept_bytes > allowed:
                 raise Irregular
             found = step.rolled(wanted, _tidy, since)
-            if not all(_is_safe(x, since) for x in found.values() if x.op is ir.RESULT):
+            loops = (x for x in ir.topological(found.values(), since) if x.op is ir.LOOP)
+            if not all(map(_is_safe, loops)):
                 raise Irregular
         except Irregular as error:
             self._effort -= run.stop - run.start
@@ -164,11 +165,8 @@ def _tidy(outputs: list[Node], since: int) -> list[Node]:
     return roll(outputs, since, is_step=True)
 
 
-def _is_safe(result: Node, since: int) -> bool:
+def _is_safe(loop: Node) -> bool:
     """A loop must not nest too deeply, nor part a norm from the functions of it."""
-    loop = result.operands[0]
-    if loop.op is not ir.LOOP or loop.serial < since:
-        return True
     body = loop.params.body
     given = list(zip(body.parameters, loop.operands, strict=True))[body.carries :]
     readers = ir.dependents(body.outputs, [x for x, operand in given if _is_kinked([operand])])

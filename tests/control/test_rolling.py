@@ -214,6 +214,14 @@ def test_a_norm_is_not_parted_from_its_functions():
     same(gc.hessian(f)(np.zeros(2)), -np.eye(2) * sum(k * k for k in range(2, 80)))
 
 
+def test_nor_is_it_when_the_steps_are_only_collected():
+    def f(x):
+        r = np.abs(x)
+        return np.stack([np.sum(np.cos(k * r)) for k in range(2, 80)]).sum()
+
+    same(gc.hessian(f)(np.zeros(2)), -np.eye(2) * sum(k * k for k in range(2, 80)))
+
+
 def test_prints_keep_their_order(capfd):
     def f(x):
         for _ in range(70):
