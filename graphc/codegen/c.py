@@ -28,6 +28,7 @@ from graphc.loops.program import (
     Stage,
     own,
 )
+from graphc.schedule.machines.machine import VECTOR
 from graphc_runtime.dtypes import FLOAT32, FLOAT64
 from graphc_runtime.sizes import Size, product
 
@@ -36,7 +37,6 @@ MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs mor
 PART_STATEMENTS = 80
 MOST_UNTILED = 9000  # statements in one function. Brief stages gain from sharing registers
 BUFFER_STATEMENTS = 14  # what each buffer counts for in that
-WIDEST = 16  # lanes
 MOST_IN_REGISTERS = 48  # numbers that a loop carries
 _COUNTER = re.compile(r"\b(?:first|rows|step\d+|slot\d+)\b")
 ENTRY = """/* Runs the program. Returns 0, or the number of the index check that failed. */
@@ -170,7 +170,7 @@ class CSource(Source):
 
     def is_whole(self, length: Size) -> bool:
         if isinstance(length, int):
-            return length % WIDEST == 0
+            return length % VECTOR == 0
         return length == program.ROWS and self._has_whole_rows
 
     def _cleared(self, x: Buffer) -> str:
@@ -339,7 +339,7 @@ def _fixed_rows(kernel: Kernel) -> list[str]:
 def _has_whole_rows(kernel: Kernel) -> bool:
     """Whether every tile's rows fill their last vector."""
     lengths = [kernel.rows] if _is_one_tile(kernel) else [kernel.rows, kernel.tile, kernel.granule]
-    return all(isinstance(x, int) and x % WIDEST == 0 for x in lengths)
+    return all(isinstance(x, int) and x % VECTOR == 0 for x in lengths)
 
 
 def _elementary_calls(stage: Stage) -> int:

@@ -31,7 +31,8 @@ class Specialisations:
 def key_of(call: RoutineCall) -> Hashable:
     """What the calls of one function have in common."""
     every = call.arguments.items()
-    return call[:2], *((name, x) for name, x in every if isinstance(x, int) and name not in _MINOR)
+    major = ((name, x) for name, x in every if isinstance(x, int) and name not in _MINOR)
+    return call.routine, call.dtype, *major
 
 
 def wished_name(call: RoutineCall) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from graphc.loops import program
+from graphc.loops import likeness
 from graphc.report.formatting import shortened
 from graphc.report.kernels import KernelSummary
 from graphc.report.lines import Line, Lines
@@ -20,7 +20,7 @@ def largest_lines(
     """A kernel's statements are shared equally among its operations."""
     statements: dict[Line | None, float] = defaultdict(float)
     for summary in found:
-        count = sum(1 for x in summary.kernel.all_stages for _ in program.statements(x.body))
+        count = sum(map(likeness.length, summary.kernel.all_stages))
         for operation in summary.operations:
             line = lines.near(operation.node)
             statements[line and line._replace(function="")] += count / len(summary.operations)

@@ -99,7 +99,7 @@ class MovingParts:
             return windows[0]
         if not all(isinstance(n, int) for x in windows for n in (x.start, x.length, size)):
             raise Irregular(changes(windows))
-        starts, lengths = np.array([x[1:3] for x in windows], INT64).T
+        starts, lengths = np.array([(x.start, x.length) for x in windows], INT64).T
         longest, key = int(lengths.max()), tuple(lengths.tolist())
         if np.ptp(lengths) and not np.ptp(starts + step * lengths):
             self._at_end.add(key)
@@ -130,8 +130,8 @@ class MovingParts:
 
     def _updated(self, column: Column, x: Node, values: Node, active: Node) -> Node:
         place, written = column[0].params, [y.operands[1] for y in column]
-        is_padded = changes([y.shape for y in written])
-        if active.ndim or changes([y.shape for y in column]):
+        is_padded = changes(_shapes(written))
+        if active.ndim or changes(_shapes(column)):
             raise Irregular
         parts: Parts = {}
         clipped: dict[int, Node] = {}  # indices repeat in the padding, so those must not count
@@ -170,7 +170,7 @@ def _lengths(column: Column) -> list[Lengths]:
 
 
 def _padded(column: Column) -> Shape:
-    if not (found := changes([x.shape for x in column])):
+    if not (found := changes(_shapes(column))):
         return column[0].shape
     moving: Any = [lengths for lengths in _lengths(column) if changes(lengths)]
     if not all(isinstance(n, int) and n > 0 for lengths in moving for n in lengths):

@@ -216,7 +216,8 @@ def _joined(node: Node) -> Node:
         place, x = pair
         while ir.only_adds_or_drops_ones(x):
             (x,) = x.operands
-        is_row = x.op is ir.SLICE and x.params[::2] == (0, 1) and x.operands[0].op is ir.RESULT
+        is_row = x.op is ir.SLICE and (x.params.axis, x.params.length) == (0, 1)
+        is_row = is_row and x.operands[0].op is ir.RESULT
         return (x.operands[0], x.params.start - place, pair[1].shape) if is_row else place
 
     for key, group in itertools.groupby(enumerate(node.operands), source):

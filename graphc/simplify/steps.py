@@ -5,7 +5,6 @@ is one node for all steps, or another column of the same step or of an earlier o
 table, or views of such columns. Anything else is stacked, or is `Irregular`.
 """
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
 
@@ -53,12 +52,12 @@ class Step:
     def _operation(self, column: Column) -> Node:
         if any(x.op.prints for x in ir.with_bodies(column[:1])):
             raise Irregular  # a loop would print in another order
-        operands, params = zip(*map(self.sequence.arranged, column), strict=True)
-        if column[0].op is ir.CONTRACTION and (found := changes(params)):
+        operands, each_params = zip(*map(self.sequence.arranged, column), strict=True)
+        if column[0].op is ir.CONTRACTION and (found := changes(each_params)):
             raise Irregular(found)
         sources = list(zip(*operands, strict=True))
         own = list(map(self._operand, sources))
-        result = self._parts.operation(column, sources, own, params[0])
+        result = self._parts.operation(column, sources, own, each_params[0])
         return ir.inherit_origin(result, column[len(column) // 2])
 
     def _operand(self, column: tuple[Node, ...]) -> Node:
@@ -129,7 +128,9 @@ class Step:
         """Whether it works element by element on large arrays, or on numbers, of which `vmap` may
         make such arrays. Unrolled, a tile then takes all the steps, and so does its gradient."""
         carries = list(self._carries.values())
-        arrays = (x for x in self.sequence.nodes[self.run.start :][: self.run.period] if x.ndim)
+        arrays = (
+            x for x in self.sequence.nodes[self.run.start : self.run.part(0, 1).stop] if x.ndim
+        )
         if not all(isinstance(x.op, ir.Elementwise) for x in arrays):
             return False
         is_named = not all(isinstance(size, int) for x in carries for size in x.shape)
@@ -178,14 +179,11 @@ class Step:
         outputs = tidy([*following, *ys], since)
         last, stacks = _loop(steps, carries, self._xs, outputs, initial)
         found = {node: last[list(self._carries).index(at)] for node, at in kept.items()}
-        others, rows = iter(last[len(self._carries) :]), iter(stacks)
+        others, stacked = iter(last[len(self._carries) :]), iter(stacks)
         for place, each in collected.items():
-            if is_stacked[place]:
-                pick = functools.partial(ir.pick, next(rows), 0)
-                found |= {node: pick(step) for step, node in each.items()}
-            else:
-                pick = functools.partial(ir.pick, next(others), 0)
-                found |= {node: pick(row) for row, node in enumerate(each.values())}
+            whole = next(stacked if is_stacked[place] else others)
+            rows = each.items() if is_stacked[place] else enumerate(each.values())
+            found |= {node: ir.pick(whole, 0, row) for row, node in rows}
         return found
 
     def _collecting(self, value: Node, steps: list[int]) -> tuple[Node, Node, Node]:
