@@ -26,7 +26,7 @@ import libraries
 import workloads
 
 # The modules that add to `workloads.WORKLOADS`.
-COLLECTIONS = ["science", "gradbench", "control", "meshes"]
+COLLECTIONS = ["science", "gradbench", "control", "meshes", "equations"]
 
 
 def leaves(tree):

@@ -195,4 +195,7 @@ def implicit_root(ad, n=30, knobs=5):
         shift = ad.jvp(lambda p: balance(x, p), primals, tangents)[1]
         return x, -xp.linalg.solve(ad.jacfwd(balance)(x, *primals), shift)
 
-    return (normal(2, knobs),), {"plain": ad.hessian(lambda p: xp.sum((root(p) - 1) ** 2))}
+    def solved(p):
+        return root(p) if ad.is_jax else ad.solvers.root(balance, xp.zeros(n), p)
+
+    return (normal(2, knobs),), {"plain": ad.hessian(lambda p: xp.sum((solved(p) - 1) ** 2))}

@@ -18,7 +18,13 @@ from numpy import (
     pi as pi,
 )
 
-from graphc import linalg as linalg, nn as nn, optim as optim, special as special
+from graphc import (
+    linalg as linalg,
+    nn as nn,
+    optim as optim,
+    solvers as solvers,
+    special as special,
+)
 from graphc.api.branches import *
 from graphc.api.checkpointing import *
 from graphc.api.compilation import *
@@ -26,6 +32,7 @@ from graphc.api.control import *
 from graphc.api.custom_rules import *
 from graphc.api.graphs import *
 from graphc.api.higher_order import *
+from graphc.api.implicit import *
 from graphc.api.jit import *
 from graphc.api.mapping import *
 from graphc.api.transforms import *
@@ -63,7 +70,7 @@ __version__ = "0.1.0"
 
 if not _typing.TYPE_CHECKING:  # a type checker cannot compute it, and would see no other name
     # Without the names of builtins, so that `from graphc import *` does not shadow `sum`.
-    __all__ = ["linalg", "nn", "optim", "special"] + [
+    __all__ = ["linalg", "nn", "optim", "solvers", "special"] + [
         name
         for name, value in globals().items()
         if not (name.startswith("_") or hasattr(_builtins, name) or isinstance(value, _ModuleType))

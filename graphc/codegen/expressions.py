@@ -96,6 +96,9 @@ class Expressions:
                 return f"live_{vector}({self.text[operand]}, {self.lanes}, {number(filler, dtype)})"
             case program.Across(join, operand):
                 return f"across_{vector}({join.name.upper()}, {self.text[operand]})"
+            case program.Checked(operand, _, site, _, (figure, instance)):
+                given = ", ".join(self.text[x] for x in (operand, figure, instance))
+                return f"converged_i64v({given}, {self.lanes}, call, {self.site(site)})"
             case program.Checked(operand, size, site, counts_back):
                 limits = f"{self.size(-size if counts_back else 0)}, {self.size(size)}"
                 where = f"{self.lanes}, call, {self.site(site)}"

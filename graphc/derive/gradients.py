@@ -13,7 +13,7 @@ from graphc.derive.basis import over_basis
 from graphc.derive.downstream import can_part_at
 from graphc.derive.forward import tangents
 from graphc.derive.partials import partials, units
-from graphc.derive.reverse import adjoints
+from graphc.derive.reverse import adjoints, reverse_rules
 from graphc.ir import Node
 from graphc_runtime.errors import OptionError
 from graphc_runtime.sizes import estimate, product
@@ -36,7 +36,7 @@ def gradients(
     check_mode(mode)
     if mode == "forward":
         return [_forward(outputs, seeds, x, None) for x in variables]
-    if mode == "auto":
+    if may_go_forward(outputs, variables, mode):
         # Of a derivative, a few more passes now are cheaper than doubling at each later order.
         passes = FEW if _takes_a_derivative(outputs, variables) else 1
         for rows in ([None] * len(variables), list(map(_longest_axis, variables))):
@@ -45,6 +45,11 @@ def gradients(
                     _forward(outputs, seeds, x, a) for x, a in zip(variables, rows, strict=True)
                 ]
     return adjoints(outputs, seeds, variables)
+
+
+def may_go_forward(outputs: Sequence[Node], variables: Sequence[Node], mode: str) -> bool:
+    """Whether the mode is left to us, and no rule was written for reverse mode."""
+    return mode == "auto" and not reverse_rules(ir.dependents(outputs, variables))
 
 
 def entries(x: Node, rows: int | None = None) -> int:

@@ -10,7 +10,7 @@ from graphc import ir
 from graphc.derive.basis import over_basis, stacked_over_basis
 from graphc.derive.collapse import sum_early
 from graphc.derive.forward import tangents
-from graphc.derive.gradients import check_mode, entries, gradients, is_few
+from graphc.derive.gradients import check_mode, entries, gradients, is_few, may_go_forward
 from graphc.derive.partials import partials, units
 from graphc.derive.reverse import adjoints
 from graphc.ir import Node
@@ -28,7 +28,7 @@ def jacobians(outputs: Sequence[Node], variables: Sequence[Node], mode: str) -> 
 
     check_mode(mode)
     is_tall = sum(map(entries, variables)) <= sum(map(entries, outputs))
-    if mode == "reverse" or (mode == "auto" and not is_tall):
+    if mode != "forward" and not (is_tall and may_go_forward(outputs, variables, mode)):
         return [row(y) for y in outputs]
     columns = [[ir.cast(block, x.dtype) for block in _column(outputs, x)] for x in variables]
     return [[blocks[position] for blocks in columns] for position in range(len(outputs))]

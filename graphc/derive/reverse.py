@@ -32,7 +32,21 @@ def adjoints(
         ir.check_size(ir.REVERSE_GROWTH * len(order))  # refuse it before building it
     directions = {x: ir.variable_like(x, "direction") for x in variables}
     linear = tangents(outputs, directions, Downstream(is_transposed=True))
-    return transpose(linear, seeds, [directions[x] for x in variables])
+    found = transpose(linear, seeds, [directions[x] for x in variables])
+    spent = reverse_rules(order)
+    return ir.rewrite_deeply(found, lambda x: _forward_half(x, spent)) if spent else found
+
+
+def reverse_rules(order: Sequence[Node]) -> set[object]:
+    """Those of `custom_vjp` among the nodes."""
+    rules = (x.params.rule for x in ir.with_bodies(order) if x.op is ir.CUSTOM_RULE)
+    return {rule for rule in rules if rule.is_reverse}
+
+
+def _forward_half(node: Node, spent: set[object]) -> Node | None:
+    """A reverse rule serves one derivative. The next is taken of its two halves."""
+    is_spent = node.op is ir.CUSTOM_RULE and node.params.rule in spent
+    return node.params.rule.forward_value(node) if is_spent else None
 
 
 @ir.as_a_pass("deriving")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphc.codegen import c_source
 from graphc.codegen.expressions import scalar_type
 from graphc.export.interface import (
-    OVERLAP,
+    LAST_STATUSES,
     STATUSES,
     WORKSPACE,
     Function,
@@ -35,7 +35,7 @@ def files(
     flushes: bool,
 ) -> dict[str, str]:
     program = lower(inputs, outputs, signature, Cpu(has_blas=False))
-    interface = Interface(name, signature, STATUSES | OVERLAP, by_value=True)
+    interface = Interface(name, signature, STATUSES | LAST_STATUSES, by_value=True)
     sizes = Sizes(interface, program, "")
     constants = {f"graphc_constant_{i}": data for i, data in enumerate(program.constants)}
     per_thread = [kernel.bytes_per_thread for kernel in program.kernels]
@@ -55,6 +55,7 @@ def files(
             embedded("static const", key, scalar_type(x.dtype), x) for key, x in constants.items()
         ),
         sizes=sizes.workspace_function(True, list(map(sizes, private)), private, ALIGNMENT - 1),
+        failure=interface.failure(program.check_sites),
         overlaps=sizes.overlap_function(),
         definitions=interface.definitions(functions),
     )

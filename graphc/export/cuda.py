@@ -6,7 +6,7 @@ from graphc.codegen.cuda import cuda_source, launch_plan
 from graphc.codegen.expressions import scalar_type
 from graphc.codegen.statements import indented
 from graphc.export.interface import (
-    OVERLAP,
+    LAST_STATUSES,
     STATUSES,
     WORKSPACE,
     Function,
@@ -40,7 +40,7 @@ ALIGNMENT = 256
 CUDA_STATUSES = STATUSES | {
     "MISALIGNED": "an array does not start at a multiple of 16 bytes",
     "CUDA_ERROR": "a call to CUDA failed; cudaGetLastError says why",
-    **OVERLAP,
+    **LAST_STATUSES,
 }
 
 
@@ -85,6 +85,7 @@ def files(
         sizes=sizes.workspace_function(
             False, choices, largest, ALIGNMENT - 1, ALIGNMENT * has_checks
         ),
+        failure=interface.failure(program.check_sites),
         overlaps=sizes.overlap_function(),
         launches=_run_function(program, plan, sizes, list(constants)),
         definitions=interface.definitions(functions),
@@ -169,7 +170,7 @@ def _walk(order: Sequence[Item], plan: Plan, sizes: Sizes, depth: int) -> list[s
         step, count = f"step{depth}", sizes(item.flag_count)
         conditions = ["!queue.is_broken"]
         if item.length is None:  # after a failed check its values mean nothing: it might never end
-            conditions.append(f"({step} % 16 != 15 || !queue.has_failed_check())")
+            conditions.append(f"({step} % 16 != 15 || !queue.failed_check())")
         else:
             conditions.append(f"{step} < {sizes(item.length)}")
         if item.flags is not None:

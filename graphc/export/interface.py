@@ -21,7 +21,10 @@ STATUSES = {
     "BAD_INDEX": "an index or an integer is out of range",
     "SMALL_WORKSPACE": "the workspace is too small",
 }
-OVERLAP = {"OVERLAP": "a result or the workspace overlaps another array"}  # each target's last
+LAST_STATUSES = {  # after each target's own
+    "OVERLAP": "a result or the workspace overlaps another array",
+    "NOT_CONVERGED": "a solver has not found a solution, or its derivative",
+}
 
 
 class Parameter(NamedTuple):
@@ -93,13 +96,20 @@ class Interface:
         """For each status that a line of the user's can cause, a comment that quotes them."""
         causes = {
             "BAD_SIZE": [x.origin for x in self.signature.assumptions if x.origin],
-            "BAD_INDEX": [x.origin for x in sites if x and x.origin],
+            "BAD_INDEX": [x.origin for x in sites if x.origin and x.batch is None],
+            "NOT_CONVERGED": [x.origin for x in sites if x.origin and x.batch is not None],
         }
         return [
             comment([f"{self._status(key)} can arise", *dict.fromkeys(f"  {x}" for x in origins)])
             for key, origins in causes.items()
             if origins
         ]
+
+    def failure(self, sites: Sequence[CheckSite]) -> str:
+        """The status once the check with the number `check` has failed."""
+        tests = [f"check == {i}" for i, x in enumerate(sites, 1) if x.batch is not None]
+        by_solver = f"{' || '.join(tests)} ? {self._status('NOT_CONVERGED')} : " if tests else ""
+        return by_solver + self._status("BAD_INDEX")
 
     def forwarding(self, constants: Sequence[str], last: str) -> list[str]:
         """The body of a function that hands its parameters on, as arrays, to `graphc_start`."""

@@ -16,13 +16,14 @@ from graphc.ir.node import (Kind, MIXED, MaybeNodes, Node, PRIMITIVES, Primitive
 from graphc.ir.ops.arithmetic import (ACCUMULATE, ADD, COMBINATION, DIVIDE, MULADD, MULTIPLY,
     NEGATIVE, SUBTRACT, WeightedSum, add_terms, combine, divide, plus, scale, split_weight,
     terms_of, times)
-from graphc.ir.ops.blockwise import Routine
-from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, free_values, parameters_for
+from graphc.ir.ops.blockwise import Routine, is_surely_true
+from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, free_values, parameters_for, rewrite_deeply
 from graphc.ir.ops.call import CALL, inline, outlined, outlined_like
 from graphc.ir.ops.cholesky import CHOLESKY
 from graphc.ir.ops.closed_forms import CLOSED_FORM, Derivatives, Orders
 from graphc.ir.ops.contraction import (CONTRACTION, Factor, contract, fused_if_small, label_sizes,
     masked_sides)
+from graphc.ir.ops.convergence import CONVERGENCE_CHECK, check_convergence
 from graphc.ir.ops.custom import CUSTOM_RULE, STOP_GRADIENT, SURROGATE, derivatives_commute
 from graphc.ir.ops.determinants import COFACTORS, DETERMINANT, determinant, determinant_sign, minor
 from graphc.ir.ops.eigh import EIGH
@@ -58,6 +59,7 @@ from graphc.ir.ops.reductions import ANY, Extremum, MAX, MIN, PRODUCT, Reduction
 from graphc.ir.ops.resting import AT_REST, UNKNOWN
 from graphc.ir.ops.reuse import (FEW_ELEMENTS, byte_count, changed_arrays, element_count, is_long,
     lineage, read_directly, views_of)
+from graphc.ir.ops.ruled import CallRule, RULED_CALL, ruled_call
 from graphc.ir.ops.slicing import (AlongAxis, CONCATENATE, PAD, SLICE, Window, concatenate, offsets,
     pad, pick, slice_axis, stack)
 from graphc.ir.ops.sorting import ARGSORT

@@ -156,6 +156,8 @@ class Checked(NamedTuple):
     size: Size
     site: int
     counts_back: bool  # whether -1 is the last
+    # For a solver, a figure and an instance. It fails with those, unless the operand is 0.
+    report: tuple[Local, ...] = ()
 
 
 Expression: TypeAlias = (
@@ -430,7 +432,7 @@ def locals_read(statement: Statement) -> list[Local]:
         if isinstance(statement.expression, Operation):
             found += statement.expression.operands
         elif isinstance(statement.expression, Inside | ActiveLanes | Across | Checked):
-            found.append(statement.expression.operand)
+            found += (statement.expression.operand, *getattr(statement.expression, "report", ()))
     return found
 
 

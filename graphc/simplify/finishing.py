@@ -1,9 +1,23 @@
-"""Two passes that finish a graph: they drop resting terms, and merge index checks."""
+"""Passes that finish a graph: they open ruled calls, drop resting terms and merge index checks."""
 
 from collections.abc import Hashable, Sequence
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.simplify.inlining import Inlining, inline_calls
+
+
+def open_calls(outputs: list[Node], inlining: Inlining) -> list[Node]:
+    """Each ruled call becomes its values, and other calls are inlined if that pays. Either kind may
+    hold the other."""
+
+    def opened(node: Node) -> Node | None:
+        return ir.PACK(*node.params.rule.values(node)) if node.op is ir.RULED_CALL else None
+
+    while True:
+        inlined = inline_calls(outputs, inlining)
+        if (outputs := ir.rewrite(inlined, opened)) == inlined:
+            return outputs
 
 
 def drop_resting(outputs: list[Node]) -> list[Node]:

@@ -12,7 +12,7 @@ from graphc.ir import Node
 from graphc.simplify import finishing, legalise, multiply_adds, narrow
 from graphc.simplify.double_buffering import double_buffer
 from graphc.simplify.forwarding import forward_stores
-from graphc.simplify.inlining import Inlining, hoist_invariants, inline_calls
+from graphc.simplify.inlining import Inlining, hoist_invariants
 from graphc.simplify.inner_selects import without_inner_select
 from graphc.simplify.loop_fusion import fuse_loops
 from graphc.simplify.predication import without_cheap_switch
@@ -27,7 +27,7 @@ Pass = Callable[[list[Node]], list[Node]]
 
 def finish(outputs: Sequence[Node], inlining: Inlining = Inlining.ALL) -> list[Node]:
     passes: dict[str, Pass] = {
-        "inline calls": partial(inline_calls, inlining=inlining),
+        "open and inline calls": partial(finishing.open_calls, inlining=inlining),
         "drop resting terms": finishing.drop_resting,
         "apply masks": _at_each_node(lambda x: x.op.apply_masks(x)),
         "drop hints": _at_each_node(lambda x: x.operands[0] if x.op.transparent else None),

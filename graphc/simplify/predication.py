@@ -83,8 +83,14 @@ def silenced(outputs: Sequence[Node], predicate: Node) -> list[Node]:
     update writes. All that the outputs are made of is silenced, so they must start at variables."""
 
     def rule(node: Node) -> Node | None:
-        if node.op is ir.INDEX_CHECK:
-            return node.op.apply([ir.keep(_like(predicate, node), node.operands[0])], node.params)
+        if node.op is ir.INDEX_CHECK or node.op is ir.CONVERGENCE_CHECK:
+            checked, *report = node.operands
+            return ir.rebuild(node, [ir.keep(_like(predicate, node), checked), *report])
+        if node.op is ir.RULED_CALL:
+            return ir.PACK(*node.params.rule.silenced(node, predicate))
+        if node.op is ir.CUSTOM_RULE:
+            params = node.params._replace(rule=node.params.rule.silenced())
+            return node.op.apply([*node.operands, predicate], params)
         if node.op is ir.UPDATE:
             x, values, active, *indices = node.operands
             return ir.rebuild(node, [x, values, ir.AND(active, _like(predicate, active)), *indices])

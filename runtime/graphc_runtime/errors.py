@@ -7,6 +7,9 @@ import functools
 import linecache
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -15,6 +18,7 @@ __all__ = [
     "ArgumentError",
     "AxisError",
     "CompilerError",
+    "ConvergenceError",
     "DTypeError",
     "DeviceError",
     "FormatError",
@@ -63,8 +67,23 @@ def _is_library(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARIES
 
 
+_pinned_line: ContextVar[Origin | None] = ContextVar("pinned_line", default=None)
+
+
+@contextmanager
+def on_behalf_of(line: Origin | None) -> Iterator[None]:
+    """For work that a line of the user's has asked for, and that is done after it has run."""
+    token = _pinned_line.set(line)
+    try:
+        yield
+    finally:
+        _pinned_line.reset(token)
+
+
 def user_line() -> Origin | None:
     """The innermost line of the live stack that is not a library's."""
+    if line := _pinned_line.get():
+        return line
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if not _is_library(str(frame.f_globals.get("__name__"))):
@@ -150,6 +169,10 @@ class FormatError(GraphcError, ValueError):
 
 class NaNError(GraphcError, FloatingPointError):
     """A function that was compiled with `find_nan` gave a NaN."""
+
+
+class ConvergenceError(GraphcError, ArithmeticError, ValueError):
+    """A solver has not found a solution, or its derivative."""
 
 
 class CompilerError(GraphcError, RuntimeError):

@@ -54,6 +54,7 @@ def encode(
         "written": written,
         "checks": [[_origin_data(x.origin, quote_source), x.label_of] for x in sites],
         "problems": [x.problem for x in sites],
+        "batches": [x.batch for x in sites],
         "histories": [[_size_data(x), _origin_data(at, quote_source)] for x, at in histories],
         "constants": [_constant_data(x, attachments) for x in program.constants],
         **own,
@@ -86,8 +87,14 @@ def _piece(place: list[int], attached: memoryview) -> memoryview:
 
 
 def _sites(data: Any) -> list[CheckSite]:
-    pairs = zip(data["checks"], data.get("problems", itertools.repeat("")), strict=False)
-    return [CheckSite(_origin(origin), label_of, problem) for (origin, label_of), problem in pairs]
+    problems = data.get("problems", itertools.repeat(""))
+    batches = data.get("batches", itertools.repeat(None))
+    return [
+        CheckSite(_origin(origin), label_of, problem, batch if batch is None else tuple(batch))
+        for (origin, label_of), problem, batch in zip(
+            data["checks"], problems, batches, strict=False
+        )
+    ]
 
 
 def _histories(data: Any) -> tuple[History, ...]:

@@ -1,5 +1,6 @@
 """What a compiled function takes and gives, and the checks of its arguments."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from graphc_runtime import sizes as size_algebra
 from graphc_runtime.dtypes import Data, DType, as_data, as_number, is_integer, type_text
 from graphc_runtime.errors import (
     ArgumentError,
+    ConvergenceError,
     DTypeError,
     GraphcError,
     IndexingError,
@@ -56,6 +58,8 @@ class CheckSite(NamedTuple):
     origin: Origin | None
     label_of: str = ""  # the operation, if the index is a label
     problem: str = ""  # the message, if what is checked is no index
+    # Only for a solver's check: the shape of its batch, with 0 for the first size.
+    batch: tuple[int, ...] | None = None
 
     def __repr__(self) -> str:
         return repr(self[1:])  # graphs are ordered by this, and their source must not show lines
@@ -152,12 +156,25 @@ def as_result(array: Any) -> Any:
 
 
 def index_error(index: int, size: int, site: CheckSite | None) -> GraphcError:
-    origin, label_of, problem = site or CheckSite(None)
+    """The error for the two words that a failed check has left."""
+    origin, label_of, problem, batch = site = site or CheckSite(None)
+    if batch is not None:
+        return convergence_error(float(np.int64(index).view(np.float64)), size, site)
     if problem:
         return RangeError(f"{problem}.", origin)
     if label_of:
         return IndexingError(f"{label_of}: expected labels 0 to {size - 1}, got {index}.", origin)
     return IndexingError(f"index: {index} is out of range for an axis of size {size}.", origin)
+
+
+def convergence_error(figure: float, instance: int, site: CheckSite) -> ConvergenceError:
+    solver, _, problem = site.problem.replace("{}", f"{figure:.6g}").partition(": ")
+    if site.batch:
+        inner = site.batch[1:]
+        first, rest = divmod(int(instance), math.prod(inner))
+        place = (first, *map(int, np.unravel_index(rest, inner))) if inner else first
+        problem = f"in instance {place}, {problem}"
+    return ConvergenceError(f"{solver}: {problem}.", site.origin)
 
 
 def convert(value: Any, slot: Slot) -> Data:

@@ -112,3 +112,12 @@ INLINE i64v checked_i64v(i64v index, int64_t low, int64_t size, int lanes, Call 
             if (outside[lane]) fail_check(call, check, index[lane], size);
     return wrapped & ~outside;
 }
+
+/* Fails the call in a lane where a solver has failed, with its figure's bits and its instance. */
+INLINE i64v converged_i64v(i64v failed, f64v figure, i64v instance, int lanes, Call *call, int check) {
+    failed = live_i64v(failed, lanes, 0);
+    if (__builtin_expect(any_i64v((i64v)(failed != 0)), 0))
+        for (int lane = 0; lane < lanes; lane++)
+            if (failed[lane]) fail_check(call, check, ((i64v)figure)[lane], instance[lane]);
+    return failed;
+}

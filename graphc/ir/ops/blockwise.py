@@ -76,7 +76,7 @@ class Blockwise(Primitive):
         value, mask = self.apply(operands, params), mask_of(derivative)
         if mask:
             free = self.free_axes(Node(self, operands, params)) + self.is_rowwise
-            if not _is_surely_true(reached := ANY(mask, range(free, mask.ndim))):
+            if not is_surely_true(reached := ANY(mask, range(free, mask.ndim))):
                 value = keep(broadcast(reached, value.shape, range(free)), value)
         return times(weight, value)
 
@@ -154,7 +154,7 @@ def _inherited(op: Primitive, params: Any, *types: ArrayType) -> list[Assumption
     return assumptions(topological([expansion] if expansion else []))
 
 
-def _is_surely_true(mask: Node) -> bool:
+def is_surely_true(mask: Node) -> bool:
     """As it is for the rows of a triangle or a diagonal, which are not worth a pass."""
     order = topological([mask])
     if is_computable([mask]):

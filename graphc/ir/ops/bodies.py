@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from graphc.ir.node import Kind, Node, Operands, Primitive
@@ -19,7 +19,15 @@ from graphc.ir.ops.layout import BROADCAST
 from graphc.ir.ops.leaves import VARIABLE, variable_like
 from graphc.ir.origins import current_origins, origin_of
 from graphc.ir.types import Type
-from graphc.ir.walk import dependents, rebuild, substitute, topological, with_bodies
+from graphc.ir.walk import (
+    Rewrite,
+    dependents,
+    rebuild,
+    rewrite,
+    substitute,
+    topological,
+    with_bodies,
+)
 from graphc_runtime.dtypes import DType
 from graphc_runtime.errors import Origin
 from graphc_runtime.sizes import Shape
@@ -92,6 +100,21 @@ class WithBody(Primitive):
 
     def body(self, node: Node) -> Any:
         return node.params.body
+
+
+def rewrite_deeply(outputs: Sequence[Node], rule: Rewrite) -> list[Node]:
+    """`rewrite`, inside bodies too. A replacement may read only what its node does."""
+
+    @functools.cache
+    def rewritten(body: Body) -> Body:
+        return replace(body, outputs=tuple(rewrite(body.outputs, at_node)))
+
+    def at_node(node: Node) -> Node | None:
+        if body := node.op.body(node):
+            return node.op.apply(node.operands, node.params._replace(body=rewritten(body)))
+        return rule(node)
+
+    return rewrite(outputs, at_node)
 
 
 def free_values(outputs: Sequence[Node], own: Sequence[Node], inside: set[Node]) -> list[Node]:

@@ -28,6 +28,9 @@ class TangentRule(Protocol):
     def batched(self, size: Size) -> TangentRule:
         """The rule for arguments and results that all have a new first axis."""
 
+    def silenced(self) -> TangentRule:
+        """The rule with one more operand, a predicate. Where that is false, it does not fail."""
+
 
 class CustomRule(Primitive):
     """One result of a call. The operands are its value and then all that the rule reads, so that
@@ -78,7 +81,7 @@ class CustomRule(Primitive):
 
     def axis_labels(self, node: Node) -> Sequence[Labels]:
         count = node.params.batch_axes
-        return [[*range(count), *[MIXED] * (x.ndim - count)] for x in (*node.operands, node)]
+        return [[*range(count), *[MIXED] * x.ndim][: x.ndim] for x in (*node.operands, node)]
 
 
 class StopGradient(Elementwise):

@@ -100,6 +100,9 @@ class Values:
         if node.op is ir.INDEX_CHECK:
             size, counts_back = node.params.size, not node.params.site.label_of
             return self._let(INT64, Checked(operands[0], size, self.check_site(node), counts_back))
+        if node.op is ir.CONVERGENCE_CHECK:
+            site = self.check_site(node)
+            return self._let(INT64, Checked(operands[0], 1, site, False, operands[1:]))
         assert isinstance(node.op, ir.Elementwise), node
         if node.op is ir.CAST and operands[0].dtype == node.dtype:
             return operands[0]
@@ -230,5 +233,5 @@ def _dependencies(expression: Expression) -> tuple[list[Local], list[Size]]:
     if isinstance(expression, Inside):
         return [expression.operand], [bound.position for bound in expression.bounds]
     if isinstance(expression, Checked):
-        return [expression.operand], []
+        return [expression.operand, *expression.report], []
     return [], [expression.start] if isinstance(expression, Position) else []

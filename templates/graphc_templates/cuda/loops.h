@@ -115,3 +115,14 @@ INLINE Vector<int64_t, N> checked_i64v(Vector<int64_t, N> index, int64_t low, in
     }
     return index;
 }
+
+/* Fails the call in a lane where a solver has failed, with its figure's bits and its instance. */
+template <int N>
+INLINE Vector<int64_t, N> converged_i64v(Vector<int64_t, N> failed, Vector<double, N> figure,
+                                         Vector<int64_t, N> instance, int lanes, const Call *call,
+                                         int check) {
+    UNROLLED(i, N)
+        if (i < lanes && failed[i] && atomicCAS((unsigned long long *)call->failure, 0ull, (unsigned long long)check) == 0)
+            call->failure[1] = __double_as_longlong(figure[i]), call->failure[2] = instance[i];
+    return failed;
+}

@@ -61,7 +61,9 @@ static @name@_status graphc_start(
     if (graphc_overlaps(arrays, sizes, workspace, needed)) return @NAME@_OVERLAP;
     Call call = {.arrays = arrays, .sizes = sizes, .threads = threads, .in_parallel = graphc_in_parallel};
     if (needed > 0) call.workspace = (char *)workspace + -(uintptr_t)workspace % @alignment@;
-    return graphc_run(&call) ? @NAME@_BAD_INDEX : @NAME@_SUCCESS;
+    int check = graphc_run(&call);
+    if (check) return @failure@;
+    return @NAME@_SUCCESS;
 }
 
 @restore@@definitions@

@@ -89,9 +89,10 @@ struct graphc_queue {
         return read(&number, place, sizeof number) ? number : -1;
     }
 
-    bool has_failed_check() {
+    /* The number of the check that has failed, or 0. */
+    long long failed_check() {
         long long check = 0;
-        return has_checks && read(&check, call.failure, sizeof check) && check != 0;
+        return has_checks && read(&check, call.failure, sizeof check) ? check : 0;
     }
 };
 
@@ -114,7 +115,7 @@ struct graphc_queue {
         queue.clear(queue.call.failure, 3 * sizeof(long long));
     }
     graphc_run(queue, arrays, sizes);
-    if (queue.has_failed_check()) return @NAME@_BAD_INDEX;
+    if (long long check = queue.failed_check()) return @failure@;
     return queue.is_broken ? @NAME@_CUDA_ERROR : @NAME@_SUCCESS;
 }
 

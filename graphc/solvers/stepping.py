@@ -1,0 +1,194 @@
+"""The loop that takes a differential equation from its first time to its last, by adaptive steps.
+
+Times and step lengths have no derivative, so this loop's derivative is the same method applied to
+the equation's own. For that to be accurate the steps must suit it too. So the loop also carries
+*probes*: the solution's derivatives along one fixed, irregular direction of all that is being
+differentiated. Each must meet the tolerance.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc.api.control import while_loop
+from graphc.api.staging import Function
+from graphc.api.transforms import jvp, stop_gradient
+from graphc.solvers.methods import Method, Point, Step
+from graphc.solvers.states import epsilon, irregular, largest
+
+SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0  # of a step's length over the last one's
+
+
+class Equation(NamedTuple):
+    rate: Function  # of the time, the state and the parameters
+    event: Function | None  # likewise
+    parameters: list[Any]
+
+
+class Control(NamedTuple):
+    method: Method
+    rtol: Any
+    atol: Any
+    longest: Any
+    max_steps: int
+
+
+class Probing(NamedTuple):
+    order: int
+    moves_start: bool
+    moving: Sequence[int]  # of the parameters
+
+
+class Piece(NamedTuple):
+    """The solution during one step, or during each of several."""
+
+    start: Any
+    end: Any
+    curve: Any  # stacked
+
+
+class Progress(NamedTuple):
+    steps: Any
+    t: Any
+    h: Any  # the length to try next
+    points: list[Point]  # the solution, and then the probes
+    pieces: Piece  # one for each time: see `_recorded`
+    row: Any
+    side: Any  # the sign of the event's function, or 0 as long as that has been zero
+    last: Piece | None  # if there is an event
+    has_crossed: Any
+
+
+def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: Probing) -> Progress:
+    """The times do not decrease."""
+    (rate, event, parameters), first, final = equation, times[0], times[-1]
+    frozen = stop_gradient(parameters)
+    directions = {i: _direction(frozen[i], i + 1) for i in probing.moving}
+    with_probes = _with_probes(parameters, directions)
+
+    def advance(now: Progress) -> Progress:
+        end = np.minimum(now.t + now.h, final)
+
+        def step(point: Point, parameters: list[Any]) -> Step:
+            return control.method(lambda t, y: rate(t, y, parameters), now.t, end - now.t, point)
+
+        trials = with_probes(step, now.points)
+        error = _error(stop_gradient(trials), control)
+        is_good, piece = error <= 1, Piece(now.t, end, np.stack(trials[0].curve))
+        factor = np.where(error == error, SAFETY * error**-0.2, 0).clip(LEAST_FACTOR, MOST_FACTOR)
+        new = now._replace(
+            steps=now.steps + 1,
+            t=np.where(is_good, end, now.t),
+            h=np.minimum((end - now.t) * factor, control.longest),
+            points=[_where(is_good, x.end, old) for x, old in zip(trials, now.points, strict=True)],
+        )
+        if not isinstance(times.size, int) or times.size > 2:  # the last time is a step's end
+            new = _recorded(new, piece, is_good & (times.at[now.row].get(mode="clip") <= end))
+        if event:
+            side = np.sign(event(new.t, stop_gradient(new.points[0].y), frozen))
+            has_crossed = (now.side != 0) & (side != now.side)
+            new = new._replace(side=side, last=piece, has_crossed=has_crossed)
+        return new
+
+    def goes_on(now: Progress) -> Any:
+        has_room = (now.steps < control.max_steps) & ~is_stuck(now)
+        return (now.t < final) & has_room & np.logical_not(now.has_crossed)
+
+    zero = np.zeros_like(y)
+    starts = [
+        y,
+        _direction(stop_gradient(y), 0) if probing.moves_start else zero,
+        *[zero] * probing.order,
+    ]
+    points = with_probes(lambda y, own: Point(y, rate(first, y, own)), starts[: probing.order + 1])
+    h = _first_length(stop_gradient(points[0]), first, final, control)
+    still = Piece(first - 1 - abs(first), first, np.stack([y, y, zero, zero, zero]))
+    side = np.sign(event(first, stop_gradient(y), frozen)) if event else 0
+    pieces = _rows(still, times)
+    start = Progress(0, first, h, points, pieces, 1, side, still if event else None, False)
+    return while_loop(goes_on, advance, start)  # type: ignore[no-any-return]
+
+
+def is_stuck(now: Progress) -> Any:
+    """Whether the next step is too short to change the time by more than its rounding."""
+    return ~(now.h > 4 * epsilon(now.t) * abs(now.t) + float(np.finfo(now.t.dtype).tiny) * 2**24)
+
+
+def _direction(x: Any, seed: int) -> Any:
+    """A term that a zero or tiny factor switches off is switched on in the probes."""
+    return irregular(x, seed) * np.where(np.isfinite(x), np.maximum(abs(x), 1), 0)
+
+
+def _with_probes(parameters: list[Any], directions: dict[int, Any]) -> Callable[..., list[Any]]:
+    """Gives `f(x, parameters)` and its derivatives along the probes' direction, from those of x."""
+
+    def jets(f: Function, xs: list[Any], own: list[Any]) -> list[Any]:
+        def lower(xs: list[Any], moving: dict[int, Any]) -> list[Any]:
+            return jets(f, xs, [moving.get(i, x) for i, x in enumerate(own)])
+
+        if len(xs) == 1:
+            return [f(xs[0], own)]
+        values, slopes = jvp(
+            lower, (xs[:-1], {i: own[i] for i in directions}), (xs[1:], directions)
+        )
+        return [*values, slopes[-1]]
+
+    def apply(f: Function, xs: list[Any]) -> list[Any]:
+        probes = jets(f, *stop_gradient((xs, parameters)))[1:] if xs[1:] else []
+        return [f(xs[0], parameters), *probes]
+
+    return apply
+
+
+def _error(trials: list[Step], control: Control) -> Any:
+    """The worst estimate over its tolerance. A probe that is not finite has no say: the derivative
+    is then not finite either, but the solution may be."""
+    size = np.maximum(abs(trials[0].curve[0]), abs(trials[0].end.y))
+    worst = np.where(np.isfinite(largest(trials[0].end.slope) + largest(size)), 0, np.nan).astype(
+        size.dtype
+    )
+    for order, trial in enumerate(trials):
+        own = np.maximum(size, np.maximum(abs(trial.curve[0]), abs(trial.end.y)))
+        for error in trial.errors:
+            square = _mean_square(error, control.atol + control.rtol * own)
+            worst = np.maximum(worst, np.where(square == square, square, 0) if order else square)
+    return np.sqrt(worst)
+
+
+def _mean_square(x: Any, scale: Any) -> Any:
+    ratio = x / np.maximum(scale, float(np.finfo(x.dtype).tiny))
+    return np.sum(ratio * ratio) / np.maximum(x.size, 1).astype(x.dtype)
+
+
+def _first_length(start: Point, first: Any, final: Any, control: Control) -> Any:
+    """About a hundredth of the time in which the state would change by its own size."""
+    scale, span = control.atol + control.rtol * abs(start.y), final - first
+    size, speed = (np.sqrt(_mean_square(x, scale)) for x in start)
+    guess = np.where((size > 1) & (speed > 0), 0.01 * size / speed, 1e-6 * span)
+    guess = np.maximum(
+        np.minimum(guess, 0.01 * span), 64 * epsilon(first) * abs(first) + 1e-24 * span
+    )
+    return np.minimum(guess, control.longest)
+
+
+def _rows(still: Piece, times: Any) -> Piece:
+    """The first is for the first time. The others end after all times, until they are written."""
+    is_first = np.zeros_like(times, bool).at[0].set(True)
+    curves = (
+        np.zeros_like(still.curve, shape=(times.size, *still.curve.shape)).at[0].set(still.curve)
+    )
+    return Piece(np.where(is_first, still.start, 0), np.where(is_first, still.end, np.inf), curves)
+
+
+def _recorded(now: Progress, piece: Piece, is_due: Any) -> Progress:
+    """A step is kept if it has reached the time with the number of the next row. That number may
+    lag behind, since a step can pass many times, but then the steps after it are kept too. So every
+    step that passes a time is kept, with no search."""
+    row = np.where(is_due, now.row, now.pieces.end.size)
+    pieces = (rows.at[row].set(x, mode="drop") for rows, x in zip(now.pieces, piece, strict=True))
+    return now._replace(pieces=Piece(*pieces), row=now.row + is_due)
+
+
+def _where(condition: Any, yes: Point, no: Point) -> Point:
+    return Point(*(np.where(condition, a, b) for a, b in zip(yes, no, strict=True)))
