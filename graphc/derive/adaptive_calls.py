@@ -2,7 +2,8 @@
 
 An integrator that chooses its steps for the solution alone can give wrong derivatives: at an
 equilibrium it takes huge steps, whatever a perturbation would do. So such a call is differentiated
-only when it is opened, and the order is known.
+only when it is opened, and the order is known. The value and all derivatives in one graph then have
+one form, and so share their loops.
 
 Until then a derivative is a *form*: `w . D^k f(x)[v1, ..., vk]`, with all of its *slots* filled but
 one. A tangent in x adds a slot, and a transpose changes which slot is open. Any stack of modes thus
@@ -11,21 +12,37 @@ comes to forward mode k times, and at most one transpose.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphc import ir
 from graphc.derive.forward import tangents
+from graphc.derive.partials import units
 from graphc.derive.reverse import adjoints
-from graphc.derive.ruled_calls import VALUE_ONLY, BaseRule, Purpose, kept, reached
+from graphc.derive.ruled_calls import BaseRule, Purposes, kept, reached
 from graphc.ir import MaybeNodes, Node
 from graphc_runtime.dtypes import BOOL
+from graphc_runtime.sizes import product
+
+FEW_ENTRIES = 6
 
 Slot = dict[int, Node]  # an array for some of the operands or results, by position
 
 
+class Purpose(NamedTuple):
+    """The derivatives that will be taken of a call's opened form."""
+
+    order: int = 0
+    moving: frozenset[int] = frozenset()  # the positions of the operands
+
+
 @dataclass(frozen=True, repr=False)
 class Adaptive(BaseRule):
-    """A subclass has `values`, which heeds its purpose."""
+    def suited(self, operands: Sequence[Node], purpose: Purpose) -> list[Node]:
+        """The results, in a form that may be differentiated so."""
+        raise NotImplementedError
+
+    def values(self, call: Node, purposes: Purposes) -> list[Node]:
+        return self.suited(call.operands, purposes.get(self, Purpose()))
 
     def tangents(self, call: Node, given: MaybeNodes) -> MaybeNodes:
         """A batch is derived as a whole, so that shared weights get one gradient between them."""
@@ -84,19 +101,46 @@ class Form(BaseRule):
         )
         return {number: found[i] for i, number in wanted.items()}
 
-    def values(self, call: Node, purpose: Purpose = VALUE_ONLY) -> list[Node]:
+    def note(self, purposes: Purposes) -> None:
+        order, moving = purposes.get(rule := self.of.rule.core, Purpose())
+        purposes[rule] = Purpose(max(order, len(self.slots) - 1), moving.union(*self.slots[:-1]))
+
+    def values(self, call: Node, purposes: Purposes) -> list[Node]:
+        self.note(purposes)
         x, (*slots, weights) = self._parts(call, call.operands)
         own = {i: ir.variable_like(x[i]) for slot in slots for i in slot}
         inner = Node(ir.RULED_CALL, tuple(own.get(i, y) for i, y in enumerate(x)), self.of)
-        outputs = self.of.rule.values(inner, Purpose(len(slots), frozenset(own)))
+        outputs = self.of.rule.values(inner, purposes)
         outputs = [outputs[i] for i in weights]
         for place, slot in enumerate(slots):
             if place == self.open:
                 seeds = [kept(call.operands[-1], w) for w in weights.values()]
-                outputs = adjoints(outputs, seeds, [own[i] for i in slot])
+                outputs = self._gradients(outputs, seeds, {i: own[i] for i in slot})
             else:
                 outputs = tangents(outputs, {own[i]: t for i, t in slot.items()})
         return ir.substitute(outputs, {variable: x[i] for i, variable in own.items()})
+
+    def _gradients(self, outputs: list[Node], seeds: list[Node], variables: Slot) -> list[Node]:
+        """If each instance has few entries, forward mode does it in one loop, with no history."""
+        axes, shared = self.of.rule.instances()
+        leading = {x: 0 if i in shared else axes for i, x in variables.items()}
+        total = sum(product(x.shape[count:]) for x, count in leading.items())
+        if not isinstance(total, int) or total > FEW_ENTRIES:
+            return adjoints(outputs, seeds, list(leading))
+        return [_by_entries(outputs, seeds, x, count) for x, count in leading.items()]
+
+
+def _by_entries(outputs: list[Node], seeds: list[Node], x: Node, axes: int) -> Node:
+    """The gradient, from a tangent for each entry. One serves all indices of the first axes."""
+
+    def slope(unit: Node) -> Node:
+        pairs = zip(seeds, tangents(outputs, {x: unit}), strict=True)
+        terms = (ir.cast(ir.SUM(ir.scale(w, t), range(axes, t.ndim)), x.dtype) for w, t in pairs)
+        return ir.add_terms(terms) or ir.full(0, x.dtype, x.shape[:axes])
+
+    own = ir.variable("entries", x.dtype, x.shape[axes:])
+    slopes = [slope(ir.broadcast(unit, x.shape, range(axes, x.ndim))) for unit in units(own)]
+    return ir.reshape(ir.stack(slopes, axes), x.shape) if slopes else ir.zeros_like(x)
 
 
 def _form(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from graphc import ir
 from graphc.derive.reverse import transpose
-from graphc.derive.ruled_calls import VALUE_ONLY, BaseRule, Purpose, kept, reached, tangents_at
+from graphc.derive.ruled_calls import BaseRule, Purposes, kept, reached, tangents_at
 from graphc.derive.rules import are_linear, only_along
 from graphc.ir import Body, MaybeNodes, Node
 from graphc_runtime.errors import UnsupportedError, user_line
@@ -64,7 +64,7 @@ class _OneWay(_Linear):
 
     def tangents(self, call: Node, given: MaybeNodes) -> MaybeNodes:
         def opened(operands: list[Node]) -> list[Node]:
-            return self.values(Node(call.op, tuple(operands), call.params))
+            return self.values(Node(call.op, tuple(operands), call.params), {})
 
         terms, others = [self.on(given, call, call.operands)], given[self.count :]
         if any(others):
@@ -78,7 +78,7 @@ class _OneWay(_Linear):
 class Iterative(_OneWay):
     """A map that is linear by the user's word, though its form does not show it."""
 
-    def values(self, call: Node, purpose: Purpose = VALUE_ONLY) -> list[Node]:
+    def values(self, call: Node, purposes: Purposes) -> list[Node]:
         return self.body.at(call.operands)
 
     def cotangents(self, call: Node, seeds: MaybeNodes, linear: list[int]) -> dict[int, Node]:
@@ -93,7 +93,7 @@ class Iterative(_OneWay):
 class Backward(_OneWay):
     """The body is the transpose, which need not be linear: it may clip a gradient."""
 
-    def values(self, call: Node, purpose: Purpose = VALUE_ONLY) -> list[Node]:
+    def values(self, call: Node, purposes: Purposes) -> list[Node]:
         found = _body_transposed(
             self.body, call.operands[: self.count], call.operands[self.count :]
         )
@@ -131,7 +131,7 @@ class LinearSolve(_Linear):
     def simplified(self, call: Node) -> list[Node] | None:
         return super().simplified(call) if len(call.members) == self.count else None
 
-    def values(self, call: Node, purpose: Purpose = VALUE_ONLY) -> list[Node]:
+    def values(self, call: Node, purposes: Purposes) -> list[Node]:
         return (self.first or self.system.solve).at(call.operands)[: len(call.members)]
 
     def tangents(self, call: Node, given: MaybeNodes) -> MaybeNodes:
@@ -174,7 +174,7 @@ class Root(BaseRule):
     solve: Body  # from the first guess; it may give more than x
     inverse: Body  # of f_x: it takes x and a right side
 
-    def values(self, call: Node, purpose: Purpose = VALUE_ONLY) -> list[Node]:
+    def values(self, call: Node, purposes: Purposes) -> list[Node]:
         return self.solve.at(call.operands)
 
     def tangents(self, call: Node, given: MaybeNodes) -> MaybeNodes:

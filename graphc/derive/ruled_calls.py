@@ -17,16 +17,7 @@ from graphc.simplify.predication import silenced
 from graphc_runtime.sizes import Size
 
 Question = Callable[[Node, MaybeNodes], Sequence[Node | None]]  # of a call and some derivatives
-
-
-class Purpose(NamedTuple):
-    """The derivatives that will be taken of a call's opened form."""
-
-    order: int = 0
-    moving: frozenset[int] = frozenset()  # the positions of the operands
-
-
-VALUE_ONLY = Purpose()
+Purposes = dict[Any, Any]  # see `adaptive_calls.py`
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +35,10 @@ class BaseRule:
     def simplified(self, call: Node) -> list[Node] | None:
         return None
 
-    def values(self, call: Node, purpose: Purpose = VALUE_ONLY) -> list[Node]:
+    def note(self, purposes: Purposes) -> None:
+        pass
+
+    def values(self, call: Node, purposes: Purposes) -> list[Node]:
         raise NotImplementedError
 
     def tangents(self, call: Node, given: MaybeNodes) -> MaybeNodes:
@@ -95,8 +89,11 @@ class _Wrapper(BaseRule):
     def instances(self) -> tuple[int, set[int]]:
         return self.inner.rule.instances()  # type: ignore[no-any-return]
 
-    def values(self, call: Node, purpose: Purpose = VALUE_ONLY) -> list[Node]:
-        return list(filter(None, self.ask(lambda x, _: x.params.rule.values(x, purpose), call, [])))
+    def note(self, purposes: Purposes) -> None:
+        self.core.note(purposes)
+
+    def values(self, call: Node, purposes: Purposes) -> list[Node]:
+        return list(filter(None, self.ask(lambda x, _: x.params.rule.values(x, purposes), call, [])))
 
     def tangents(self, call: Node, given: MaybeNodes) -> MaybeNodes:
         return self.core.wrapped_tangents(call, given) or self._tangents(call, given)

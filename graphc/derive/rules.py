@@ -94,7 +94,7 @@ def are_linear(slopes: Sequence[Node], directions: Sequence[Node]) -> bool:
     dependent = set(ir.dependents(slopes, directions))
     for node in ir.topological(slopes):
         is_sum = node.op.linear or node.op in (ir.ADD, ir.SUBTRACT, ir.NEGATIVE, ir.SURROGATE)
-        is_product = node.op in (ir.MULTIPLY, ir.DIVIDE)
+        is_product = node.op.bilinear or node.op is ir.DIVIDE
         if node in dependent and isinstance(node.op, ir.Elementwise) and not (is_sum or is_product):
             return False
         terms = [x in vanishing for x in node.operands if x.has_floats]

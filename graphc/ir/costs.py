@@ -104,6 +104,8 @@ def _of_node(node: Node) -> Estimate:
         count = max(1, len(node.operands) - 1)
         fused = sum(x.op is MULTIPLY for x in node.operands) if op is COMBINATION else 0
         return Estimate(own * op.cost * max(0, count - fused), min(op.cost, NEST) * count)
+    if op.kind is Kind.UPDATE:  # in place, as a rule
+        return Estimate(2 * _vectors(node.operands[1].shape, node) + NEST, NEST)
     given = sum(_vectors(x.shape, x) for x in node.operands)
     if op is BROADCAST:  # its readers are in another nest than its operand
         (x,) = node.operands

@@ -1,6 +1,7 @@
 """Passes that finish a graph: they open ruled calls, drop resting terms and merge index checks."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from graphc import ir
 from graphc.ir import Node
@@ -11,13 +12,17 @@ def open_calls(outputs: list[Node], inlining: Inlining) -> list[Node]:
     """Each ruled call becomes its values, and other calls are inlined if that pays. Either kind may
     hold the other."""
 
-    def opened(node: Node) -> Node | None:
-        return ir.PACK(*node.params.rule.values(node)) if node.op is ir.RULED_CALL else None
+    def opened(x: Node) -> Node | None:
+        return ir.PACK(*x.params.rule.values(x, purposes)) if x.op is ir.RULED_CALL else None
 
+    purposes: dict[Any, Any] = {}
     while True:
-        inlined = inline_calls(outputs, inlining)
-        if (outputs := ir.rewrite(inlined, opened)) == inlined:
+        outputs = inline_calls(outputs, inlining)
+        if not (calls := [x for x in ir.topological(outputs) if x.op is ir.RULED_CALL]):
             return outputs
+        for call in calls:
+            call.params.rule.note(purposes)
+        outputs = ir.rewrite(outputs, opened)
 
 
 def drop_resting(outputs: list[Node]) -> list[Node]:

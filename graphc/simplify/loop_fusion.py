@@ -4,7 +4,8 @@ The derivative of a loop carries the loop's own values again: beside their tange
 them for the way back. Interning cannot see that, because the bodies differ. Two carries are
 *congruent* if they are equal at every step. A loop whose carries all have congruent ones in another
 loop is fused into that one, and adds only its ys. So is one that updates the same array, which
-both could not do in place. Switches on one index are joined likewise.
+both could not do in place, and a `while_loop` with a congruent condition, since that takes most of
+its work to compute. Switches on one index are joined likewise.
 """
 
 from collections import defaultdict
@@ -82,7 +83,8 @@ def _joined_switches(switches: list[Node]) -> dict[Node, Node]:
 def _takes_in(leader: list[int], other: list[int], loop: Node) -> bool:
     stops_alike = not loop.params.spec.predicated or leader[0] == other[0]
     shares_array = any(other[i] in leader for i in loop.params.body.changed)
-    return bool(other) and stops_alike and (shares_array or set(other) <= set(leader))
+    is_needed = loop.params.spec.length is None or shares_array or set(other) <= set(leader)
+    return bool(other) and stops_alike and is_needed
 
 
 class _StandIns:

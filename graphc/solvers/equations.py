@@ -5,6 +5,7 @@ series of the solution there, which the equation itself gives, so it is as accur
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,15 +17,14 @@ from graphc.api.control import fori_loop
 from graphc.api.mapping import vmap
 from graphc.api.staging import Function, scalar, wraps
 from graphc.api.transforms import jvp, stop_gradient
-from graphc.derive.adaptive_calls import Adaptive
+from graphc.derive.adaptive_calls import Adaptive, Purpose
 from graphc.derive.linear_calls import closed_over
-from graphc.derive.ruled_calls import VALUE_ONLY, Purpose
 from graphc.functions.creation import asarray
 from graphc.ir import Node
 from graphc.solvers.methods import METHODS, interpolated
 from graphc.solvers.outcomes import Failure, Policy, count, require_choice, tolerance
 from graphc.solvers.states import State, epsilon, solver
-from graphc.solvers.stepping import Control, Equation, Piece, Probing, Progress, is_stuck, stepped
+from graphc.solvers.stepping import Control, Equation, Piece, Probing, Progress, Watch, is_stuck, stepped
 from graphc.tracing import Array, tracing
 from graphc_runtime.dtypes import FLOAT32, FLOAT64
 from graphc_runtime.errors import Origin, ShapeError, on_behalf_of, user_line
@@ -98,9 +98,9 @@ class _Integration(Adaptive):
     policy: Policy
     line: Origin | None
 
-    def values(self, call: Node, purpose: Purpose = VALUE_ONLY) -> list[Node]:
+    def suited(self, operands: Sequence[Node], purpose: Purpose) -> list[Node]:
         with tracing(), on_behalf_of(self.line):
-            return [x._node for x in self._solved(list(map(Array, call.operands)), purpose)]
+            return [x._node for x in self._solved(list(map(Array, operands)), purpose)]
 
     def _solved(self, operands: list[Any], purpose: Purpose) -> tuple[Any, Any]:
         (y, given, *limits), parameters = operands[:OWN_OPERANDS], operands[OWN_OPERANDS:]
@@ -134,11 +134,11 @@ class _Integration(Adaptive):
     def _failures(
         self, last: Progress, times: Any, sense: Any, is_ordered: Any, disorder: Any
     ) -> list[Failure]:
-        is_short, t = (last.t < times[-1]) & np.logical_not(last.has_crossed), sense * last.t
+        is_short, t = (last.t < times[-1]) & ~last.has_crossed, sense * last.t
         advice = "If the equation is stiff, pass method='stiff'; or raise" * (self.method != "stiff")
         return [
             Failure(~np.all(is_ordered), disorder, "expected finite times that all rise or all fall, but {} is out of order"),
-            Failure(np.isnan(last.side), t, "the event is NaN at t = {}"),
+            Failure(np.isnan(last.watch.side if last.watch else 0 * t), t, "the event is NaN at t = {}"),
             Failure(is_short & is_stuck(last), t, "the step underflows at t = {}. The solution or its derivative may be singular there, or f not finite"),
             Failure(is_short, t, f"{self.max_steps} steps have reached only t = {{}}. {advice or 'Raise'} max_steps"),
         ]
@@ -148,12 +148,12 @@ def _outputs(equation: Equation, last: Progress, times: Any, shifts: Any, order:
     """The solution at each time, and the time at which it ended. `shifts` are zero, with the times'
     derivatives, or None if they have none."""
     end, y, shift = last.t, last.points[0].y, 0 * last.t if shifts is None else shifts[-1]
-    if last.last:
-        at_event, y_at_event = _located(equation, last.last)
+    if last.watch:
+        at_event, y_at_event = _located(equation, last.watch)
         end, y = (np.where(last.has_crossed, *x) for x in ((at_event, end), (y_at_event, y)))
         shift = np.where(last.has_crossed, _event_shift(equation, end, y, order), shift)
         shifts = np.where(last.has_crossed & (times >= end), shift, 0 if shifts is None else shifts)
-    rows = np.minimum(np.searchsorted(last.pieces.end, times), times.size - 1)
+    rows = np.minimum(np.searchsorted(last.pieces.ends[:, 1], times), times.size - 1)
     ys = vmap(_on_piece)(Piece(*(x[rows] for x in last.pieces)), times)
     ys = vmap(lambda t, inside: np.where(t < end, inside, y))(times, ys)
     if order and shifts is not None:
@@ -162,13 +162,14 @@ def _outputs(equation: Equation, last: Progress, times: Any, shifts: Any, order:
 
 
 def _on_piece(piece: Piece, t: Any) -> Any:
-    share = (t - piece.start) / (piece.end - piece.start)
+    share = (t - piece.ends[0]) / (piece.ends[1] - piece.ends[0])
     return interpolated(piece.curve, share.astype(piece.curve.dtype))
 
 
-def _located(equation: Equation, piece: Piece) -> tuple[Any, Any]:
-    """The first time found, by bisection, at which the event has lost its sign; and the state."""
-    frozen, parameters = stop_gradient((piece, equation.parameters))
+def _located(equation: Equation, watch: Watch) -> tuple[Any, Any]:
+    """The last time before the event loses its sign, by bisection, and the state then. A solution
+    that is turned round there thus starts again on the same side."""
+    frozen, parameters = stop_gradient((piece := watch.last, equation.parameters))
 
     def side(t: Any) -> Any:
         assert equation.event
@@ -176,10 +177,10 @@ def _located(equation: Equation, piece: Piece) -> tuple[Any, Any]:
 
     def halve(_: Any, ends: Any) -> Any:
         middle = ends[0] + (ends[1] - ends[0]) / 2
-        is_before = side(middle) == side(frozen.start)
+        is_before = side(middle) == watch.side
         return np.where(is_before, middle, ends[0]), np.where(is_before, ends[1], middle)
 
-    t = fori_loop(0, np.finfo(piece.end.dtype).nmant + 8, halve, (frozen.start, frozen.end))[1]
+    t = fori_loop(0, np.finfo(piece.ends.dtype).nmant + 8, halve, tuple(frozen.ends))[0]
     return t, _on_piece(piece, t)
 
 
@@ -198,7 +199,7 @@ def _event_shift(equation: Equation, t: Any, y: Any, order: int) -> Any:
 
 
 def _shifted(equation: Equation, t: Any, y: Any, shift: Any, order: int) -> Any:
-    """The Taylor polynomial of the solution through `y` at `t`."""
+    """`y`, with the derivatives of the solution through it at `t + shift`. The shift is zero."""
 
     def derivative(t: Any, y: Any, k: int) -> Any:
         slope = equation.rate(t, y, equation.parameters)
@@ -207,4 +208,4 @@ def _shifted(equation: Equation, t: Any, y: Any, shift: Any, order: int) -> Any:
         return jvp(lambda *x: derivative(*x, k - 1), (t, y), (np.ones_like(t), slope))[1]
 
     terms = (shift.astype(y.dtype) ** k / math.factorial(k) * derivative(t, y, k) for k in range(1, order + 1))
-    return sum(terms, y)
+    return Array(ir.SURROGATE(y._node, sum(terms, y)._node))

@@ -27,10 +27,9 @@ class Dense:
 
     def descent(self, f: Function, x: Any, gradient: Any) -> tuple[Any, Any]:
         """Newton's step for the Hessian with its eigenvalues made positive, and whether they were.
-        The variables are first scaled to give that a unit diagonal."""
+        The variables are first scaled to bring its rows to one size."""
         hessian = matrix_of(f, x)
-        diagonal = abs(np.diagonal(hessian))
-        scales = nonzero(np.maximum(diagonal, epsilon(x) ** 2 * largest(hessian))) ** -0.5
+        scales = nonzero(np.max(abs(hessian), 1, initial=0)) ** -0.5
         values, vectors = eigh(scales[:, None] * hessian * scales)
         floor = nonzero(8 * epsilon(x) * largest(values))
         shares = (scales * gradient.ravel()) @ vectors
@@ -62,7 +61,8 @@ class MatrixFree:
         self._krylov = krylov
 
     def _attempt(self, krylov: Krylov, f: Function, x: Any, b: Any) -> Any:
-        return krylov.attempt(lambda u: jvp(f, (x,), (u,))[1], b, epsilon(x) ** 0.25)
+        """A looser solve could miss a soft direction, and its short step pass for convergence."""
+        return krylov.attempt(lambda u: jvp(f, (x,), (u,))[1], b, epsilon(x) ** 0.5)
 
     def newton_step(self, f: Function, x: Any, residual: Any) -> tuple[Any, Any]:
         step, _, is_good = self._attempt(self._krylov, f, x, -residual)

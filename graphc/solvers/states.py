@@ -88,12 +88,13 @@ def dot(a: Any, b: Any) -> Any:
 
 def largest(x: Any) -> Any:
     """The greatest magnitude of an entry, or NaN if there is one."""
-    return np.max(abs(x), initial=0)
+    return np.max(abs(x), initial=None if isinstance(x.size, int) and x.size else 0)
 
 
 def length(x: Any) -> Any:
-    """The Euclidean norm, which does not overflow before it must."""
-    return np.linalg.norm(x.ravel())
+    """The Euclidean norm, scaled so that its squares neither overflow nor vanish."""
+    scale = nonzero(largest(x))
+    return scale * np.sqrt(dot(x / scale, x / scale))
 
 
 def nonzero(x: Any) -> Any:
@@ -104,5 +105,6 @@ def nonzero(x: Any) -> Any:
 def irregular(like: Any, seed: int = 0) -> Any:
     """Fixed numbers of size 1/2 to 1 and either sign, with no pattern that a model would share."""
     count = Array(ir.iota(product(like._node.shape))).astype(FLOAT64) + 7.3 * (seed + 1)
-    spread = (count * count * 0.6180339887498949) % 1.0 - 0.5
+    turns = count * count * 0.6180339887498949
+    spread = turns - np.rint(turns)
     return (spread + np.copysign(0.5, spread)).astype(like.dtype).reshape(like.shape)

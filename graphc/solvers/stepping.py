@@ -11,11 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphc import ir
 from graphc.api.control import while_loop
 from graphc.api.staging import Function
 from graphc.api.transforms import jvp, stop_gradient
+from graphc.functions.creation import asarray
+from graphc.functions.shapes import broadcast_to
 from graphc.solvers.methods import Method, Point, Step
-from graphc.solvers.states import epsilon, irregular, largest
+from graphc.solvers.states import epsilon, irregular, largest, length
+from graphc.tracing import Array
 
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0  # of a step's length over the last one's
 
@@ -43,9 +47,14 @@ class Probing(NamedTuple):
 class Piece(NamedTuple):
     """The solution during one step, or during each of several."""
 
-    start: Any
-    end: Any
+    ends: Any  # its first and last time
     curve: Any  # stacked
+
+
+class Watch(NamedTuple):
+    side: Any  # the sign of the event's function, until it is lost; 0 while that has been zero
+    has_crossed: Any
+    last: Piece
 
 
 class Progress(NamedTuple):
@@ -55,9 +64,11 @@ class Progress(NamedTuple):
     points: list[Point]  # the solution, and then the probes
     pieces: Piece  # one for each time: see `_recorded`
     row: Any
-    side: Any  # the sign of the event's function, or 0 as long as that has been zero
-    last: Piece | None  # if there is an event
-    has_crossed: Any
+    watch: Watch | None  # if there is an event
+
+    @property
+    def has_crossed(self) -> Any:
+        return self.watch.has_crossed if self.watch else np.False_
 
 
 def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: Probing) -> Progress:
@@ -75,8 +86,8 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
 
         trials = with_probes(step, now.points)
         error = _error(stop_gradient(trials), control)
-        is_good, piece = error <= 1, Piece(now.t, end, np.stack(trials[0].curve))
-        factor = np.where(error == error, SAFETY * error**-0.2, 0).clip(LEAST_FACTOR, MOST_FACTOR)
+        is_good, piece = error <= 1, Piece(np.stack([now.t, end]), np.stack(trials[0].curve))
+        factor = np.where(error == error, SAFETY * np.exp2(-0.1 * np.log2(error)), 0).clip(LEAST_FACTOR, MOST_FACTOR)
         new = now._replace(
             steps=now.steps + 1,
             t=np.where(is_good, end, now.t),
@@ -84,16 +95,21 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
             points=[_where(is_good, x.end, old) for x, old in zip(trials, now.points, strict=True)],
         )
         if not isinstance(times.size, int) or times.size > 2:  # the last time is a step's end
-            new = _recorded(new, piece, is_good & (times.at[now.row].get(mode="clip") <= end))
-        if event:
-            side = np.sign(event(new.t, stop_gradient(new.points[0].y), frozen))
-            has_crossed = (now.side != 0) & (side != now.side)
-            new = new._replace(side=side, last=piece, has_crossed=has_crossed)
+            new = _recorded(new, piece, is_good, times)
+        if now.watch:
+            before, side = now.watch.side, np.sign(level(new.t, new.points[0].y))
+            has_crossed = is_good & (before != 0) & (side != before)
+            side = np.where((before == 0) | np.isnan(side), side, before)
+            new = new._replace(watch=Watch(side, has_crossed, piece))
         return new
+
+    def level(t: Any, y: Any) -> Any:
+        assert event
+        return stop_gradient(event(t, y, parameters))
 
     def goes_on(now: Progress) -> Any:
         has_room = (now.steps < control.max_steps) & ~is_stuck(now)
-        return (now.t < final) & has_room & np.logical_not(now.has_crossed)
+        return (now.t < final) & has_room & ~now.has_crossed
 
     zero = np.zeros_like(y)
     starts = [
@@ -103,10 +119,9 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
     ]
     points = with_probes(lambda y, own: Point(y, rate(first, y, own)), starts[: probing.order + 1])
     h = _first_length(stop_gradient(points[0]), first, final, control)
-    still = Piece(first - 1 - abs(first), first, np.stack([y, y, zero, zero, zero]))
-    side = np.sign(event(first, stop_gradient(y), frozen)) if event else 0
-    pieces = _rows(still, times)
-    start = Progress(0, first, h, points, pieces, 1, side, still if event else None, False)
+    still = Piece(np.stack([first - 1 - abs(first), first]), np.stack([y, y, zero, zero, zero]))
+    watch = Watch(_first_side(equation, first, points[0]), np.False_, still) if event else None
+    start = Progress(np.int64(0), first, h, points, _rows(still, times), np.int64(1), watch)
     return while_loop(goes_on, advance, start)  # type: ignore[no-any-return]
 
 
@@ -142,7 +157,7 @@ def _with_probes(parameters: list[Any], directions: dict[int, Any]) -> Callable[
 
 
 def _error(trials: list[Step], control: Control) -> Any:
-    """The worst estimate over its tolerance. A probe that is not finite has no say: the derivative
+    """The square of the worst estimate over its tolerance. A probe that is not finite has no say: the derivative
     is then not finite either, but the solution may be."""
     size = np.maximum(abs(trials[0].curve[0]), abs(trials[0].end.y))
     worst = np.where(np.isfinite(largest(trials[0].end.slope) + largest(size)), 0, np.nan).astype(
@@ -153,7 +168,7 @@ def _error(trials: list[Step], control: Control) -> Any:
         for error in trial.errors:
             square = _mean_square(error, control.atol + control.rtol * own)
             worst = np.maximum(worst, np.where(square == square, square, 0) if order else square)
-    return np.sqrt(worst)
+    return worst
 
 
 def _mean_square(x: Any, scale: Any) -> Any:
@@ -162,32 +177,45 @@ def _mean_square(x: Any, scale: Any) -> Any:
 
 
 def _first_length(start: Point, first: Any, final: Any, control: Control) -> Any:
-    """About a hundredth of the time in which the state would change by its own size."""
+    """What the tolerance would allow if the solution were an exponential."""
     scale, span = control.atol + control.rtol * abs(start.y), final - first
-    size, speed = (np.sqrt(_mean_square(x, scale)) for x in start)
-    guess = np.where((size > 1) & (speed > 0), 0.01 * size / speed, 1e-6 * span)
+    size, speed = np.sqrt(_mean_square(start.y, scale)), length(start.slope) / length(start.y)
+    guess = np.where((size > 1) & (speed > 0), 3 * size**-0.2 / speed, 1e-6 * span)
     guess = np.maximum(
-        np.minimum(guess, 0.01 * span), 64 * epsilon(first) * abs(first) + 1e-24 * span
+        np.minimum(guess, 0.1 * span), 64 * epsilon(first) * abs(first) + 1e-24 * span
     )
     return np.minimum(guess, control.longest)
 
 
+def _first_side(equation: Equation, t: Any, start: Point) -> Any:
+    """A solution that starts on the event's surface, as a ball does after a bounce, is on the side
+    to which it moves."""
+    (t, start, parameters), event = stop_gradient((t, start, equation.parameters)), equation.event
+    assert event
+    level, rise = jvp(lambda *x: event(*x, parameters), (t, start.y), (np.ones_like(t), start.slope))
+    return np.sign(np.where(level == 0, rise, level))
+
+
 def _rows(still: Piece, times: Any) -> Piece:
     """The first is for the first time. The others end after all times, until they are written."""
-    is_first = np.zeros_like(times, bool).at[0].set(True)
-    curves = (
-        np.zeros_like(still.curve, shape=(times.size, *still.curve.shape)).at[0].set(still.curve)
-    )
-    return Piece(np.where(is_first, still.start, 0), np.where(is_first, still.end, np.inf), curves)
+    unwritten = Piece(np.array([0, np.inf], times.dtype), np.zeros((), still.curve.dtype))
+    rows = (broadcast_to(x, (times.size, *y.shape)) for x, y in zip(unwritten, still, strict=True))
+    return _with_row(Piece(*rows), asarray(0), still, asarray(True))
 
 
-def _recorded(now: Progress, piece: Piece, is_due: Any) -> Progress:
+def _with_row(pieces: Piece, row: Any, piece: Piece, is_due: Any) -> Piece:
+    """It is changed in place, however few the rows."""
+    place, pairs = ir.Place(indexed=(0,)), zip(pieces, piece, strict=True)
+    return Piece(*(Array(ir.Patch(x._node, is_due._node, (row._node,), place).on(rows._node)) for rows, x in pairs))
+
+
+def _recorded(now: Progress, piece: Piece, is_good: Any, times: Any) -> Progress:
     """A step is kept if it has reached the time with the number of the next row. That number may
     lag behind, since a step can pass many times, but then the steps after it are kept too. So every
     step that passes a time is kept, with no search."""
-    row = np.where(is_due, now.row, now.pieces.end.size)
-    pieces = (rows.at[row].set(x, mode="drop") for rows, x in zip(now.pieces, piece, strict=True))
-    return now._replace(pieces=Piece(*pieces), row=now.row + is_due)
+    row = np.minimum(now.row, times.size - 1)
+    is_due = is_good & (now.row == row) & (Array(ir.gather(times._node, [row._node])) <= piece.ends[1])
+    return now._replace(pieces=_with_row(now.pieces, row, piece, is_due), row=now.row + is_due)
 
 
 def _where(condition: Any, yes: Point, no: Point) -> Point:

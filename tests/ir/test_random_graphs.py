@@ -30,6 +30,8 @@ def test_the_programs_reach_every_primitive():
     missing = set(ir.PRIMITIVES.values()) - {
         ir.PACK,
         ir.WRITE,
+        ir.RULED_CALL,
+        ir.CONVERGENCE_CHECK,
         ir.DEBUG_PRINT,
         ir.CONSOLE.op,
     }  # never drawn

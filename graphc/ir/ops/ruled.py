@@ -29,7 +29,10 @@ class CallRule(Protocol):
     def simplified(self, call: Node, /) -> list[Node] | None:
         """Its results from a simpler call or none, if there is such a way."""
 
-    def values(self, call: Node, /) -> list[Node]:
+    def note(self, purposes: dict[Any, Any], /) -> None:
+        """Record what it needs of other rules that are opened together with it."""
+
+    def values(self, call: Node, purposes: dict[Any, Any], /) -> list[Node]:
         """Its results, from other primitives."""
 
     def tangents(self, call: Node, given: MaybeNodes, /) -> MaybeNodes:
@@ -61,7 +64,7 @@ class RuledCall(Primitive):
 
     def evaluate(self, node: Node, values: list[Data], sizes: Sizes) -> Any:
         variables = tuple(map(variable_like, node.operands))
-        outputs = node.params.rule.values(Node(self, variables, node.params))
+        outputs = node.params.rule.values(Node(self, variables, node.params), {})
         return tuple(evaluate(outputs, dict(zip(variables, values, strict=True)), sizes))
 
     def assumptions(self, node: Node) -> Iterable[Assumption]:

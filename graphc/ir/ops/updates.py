@@ -276,7 +276,10 @@ class Update(Primitive):
             return x
         if node.params.adds and (x.dtype in CARRIERS or (x.dtype == BOOL and patch.is_single)):
             return _added_narrowly(x, patch)
-        if patch.active is everywhere.active or not (node.params.adds or patch.is_single):
+        # For one element, to write back the old one costs less than a branch may.
+        is_row = patch.indices and element_count(patch.values) > element_count(patch.active)
+        is_masked = not node.params.adds and (is_row or not patch.is_single)
+        if patch.active is everywhere.active or is_masked:
             indices = tuple(cast(index, INT64) for index in patch.indices)
             return patch._replace(indices=indices).on(x)
         unchanged = full_like(patch.values, -0.0) if node.params.adds else patch.read(x)

@@ -107,10 +107,21 @@ class _Nest:
         elif self.lane is None:
             body = _once([*self.values.invariant, *body])
         else:
-            body = [*self.values.invariant, *self._lanes(body)]
+            body = [*self.values.invariant, *self._lanes_if_active(body)]
         if self.held:
             body = [*self.start, *self._around(self.held, body), *self.joined, *_once(self.end)]
         return self._around([axis for axis in self.outer if axis not in self.held], body)
+
+    def _lanes_if_active(self, body: list[Statement]) -> list[Statement]:
+        """If it only makes stores under one mask that is the same all along, one test serves."""
+        tests = [x for x in body if isinstance(x, Loop) and x.role is Role.IF_ANY]
+        fixed = {x.local for x in self.values.invariant if isinstance(x, Let)}
+        is_shared = len({x.when for x in tests}) == 1 and tests[0].when in fixed
+        has_checks = any(isinstance(getattr(x, "expression", None), program.Checked) for x in body)
+        if not is_shared or has_checks or len(tests) < len(self.comps):
+            return self._lanes(body)
+        plain = [y for x in body for y in (x.body if isinstance(x, Loop) else [x])]
+        return [tests[0]._replace(body=self._lanes(plain))]
 
     def _held_axes(self) -> list[int]:
         """The innermost of the outer loops, through which sums across the lanes can stay in their
@@ -218,9 +229,21 @@ class _Nest:
         elif comp.node.params.adds:
             values.body.append(AddTo(access, values.of(value)))
         elif indices and (access.shift_varies or not ir.uniform_value(active.node)):
-            values.body.append(Store(access, values.of(value), values.of(active)))
+            store = Store(access, values.of(value), values.of(active))
+            is_plain = ir.uniform_value(active.node) or self.builder.context.machine.has_atomics
+            values.body.append(store if is_plain else self._if_active(store))
         else:
             values.body.append(Store(access, values.of(value)))
+
+    def _if_active(self, store: Store) -> Statement:
+        """A masked store that costs little if no lane is active, or if they share an index."""
+        access, new, when = store
+        body: list[Statement] = [store]
+        if when and not access.shift_varies and access.stride == 1:
+            old, chosen = self.values.fresh(new.dtype), self.values.fresh(new.dtype)
+            choice = Operation(ir.SELECT, (when, new, old))
+            body = [Let(old, Load(access)), Let(chosen, choice), Store(access, chosen)]
+        return Loop(own("once"), 0, (1,), Role.IF_ANY, body, when=when)
 
     def _reduce(self, comp: Computation) -> None:
         value = self.values.of(comp.operands[0])
