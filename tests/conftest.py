@@ -23,7 +23,16 @@ WITHOUT_CUDA = ("api", "arrays", "derive", "runtime", "templates", "test_transfo
 
 # These test what a program means, not how it is lowered, so their code is built the quickest way.
 MEANING_ONLY = (
-    *("api/", "arrays/", "derive/", "models/", "solvers/", "symbolic/", "test_chunks", "control/test_loops.py"),
+    *(
+        "api/",
+        "arrays/",
+        "derive/",
+        "models/",
+        "solvers/",
+        "symbolic/",
+        "test_chunks",
+        "control/test_loops.py",
+    ),
     *("test_find_nan.py", "test_kinks.py", "test_nesting.py", "test_transforms.py"),
     "ir/test_primitives.py::test_batched_",
     "linalg/test_every_function.py",

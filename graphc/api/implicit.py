@@ -2,7 +2,8 @@
 function theorem. They have JAX's signatures."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from graphc import ir
 from graphc.api import writes
@@ -74,9 +75,9 @@ def linear_solve(
     if symmetric:
         graphs += [operator, solving(transpose_solve, operator) if transpose_solve else solution]
     elif transpose_solve and (outputs := transposed(operator.own, operator.outputs, operator.own)):
-        graphs += [vecmat := operator._replace(outputs=outputs), solving(transpose_solve, vecmat)]
+        graphs += [vecmat := replace(operator, outputs=outputs), solving(transpose_solve, vecmat)]
     extra = [solving(first, operator)] if first else []
-    bodies, fixed = closed_over(*(graph[:2] for graph in (*graphs, *extra)))
+    bodies, fixed = closed_over(*((x.own, x.outputs) for x in (*graphs, *extra)))
     transpose = System(*bodies[2:4]) if graphs[2:] else None
     rule = LinearSolve(
         name, len(sides.nodes), System(*bodies[:2]), transpose, *bodies[len(graphs) :]
@@ -115,13 +116,14 @@ def implicit_root(
 
     solution = traced(f"{name}: the solution", lambda x: solve(residual, x), [start], has_aux)
     graphs = residual, solution, traced(name, inverse, [start, start])
-    bodies, fixed = closed_over(*(graph[:2] for graph in graphs))
+    bodies, fixed = closed_over(*((x.own, x.outputs) for x in graphs))
     return _results(
         context, Root(name, len(start.nodes), *bodies), [*start.nodes, *fixed], solution
     )
 
 
-class Graph(NamedTuple):
+@dataclass(frozen=True)
+class Graph:
     """A function that has been traced on variables. A call puts values in their place."""
 
     own: list[Node]

@@ -8,13 +8,21 @@ one form, and so share their loops.
 Until then a derivative is a *form*: `w . D^k f(x)[v1, ..., vk]`, with all of its *slots* filled but
 one. A tangent in x adds a slot, and a transpose changes which slot is open. Any stack of modes thus
 comes to forward mode k times, and at most one transpose.
+
+The call is taken to mix all the entries of an instance, so its loops carry no masks. It must keep
+NaN from spreading by selects of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphc import ir
+from graphc.derive.basis import over_basis
+from graphc.derive.downstream import Downstream
 from graphc.derive.forward import tangents
 from graphc.derive.partials import units
 from graphc.derive.reverse import adjoints
@@ -24,6 +32,7 @@ from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import product
 
 FEW_ENTRIES = 6
+_UNMASKED = Downstream(carries_masks=False)
 
 Slot = dict[int, Node]  # an array for some of the operands or results, by position
 
@@ -106,18 +115,27 @@ class Form(BaseRule):
         purposes[rule] = Purpose(max(order, len(self.slots) - 1), moving.union(*self.slots[:-1]))
 
     def values(self, call: Node, purposes: Purposes) -> list[Node]:
+        """The forms of one call start alike, so each stage is remembered, on shared variables."""
         self.note(purposes)
         x, (*slots, weights) = self._parts(call, call.operands)
-        own = {i: ir.variable_like(x[i]) for slot in slots for i in slot}
+        known, purpose = ir.side_table("stages of forms"), purposes[self.of.rule.core]
+        own = {
+            i: known.setdefault((self.of, i, x[i].type), ir.variable_like(x[i]))
+            for i in purpose.moving
+        }
         inner = Node(ir.RULED_CALL, tuple(own.get(i, y) for i, y in enumerate(x)), self.of)
-        outputs = self.of.rule.values(inner, purposes)
-        outputs = [outputs[i] for i in weights]
+        key: Hashable = self.of, inner.operands, purpose
+        known[key] = known.get(key) or self.of.rule.values(inner, purposes)
+        outputs, key = [known[key][i] for i in weights], (key, *weights)
         for place, slot in enumerate(slots):
             if place == self.open:
                 seeds = [kept(call.operands[-1], w) for w in weights.values()]
-                outputs = self._gradients(outputs, seeds, {i: own[i] for i in slot})
+                stage = partial(self._gradients, outputs, seeds, {i: own[i] for i in slot})
+                key = key, *slot, *seeds
             else:
-                outputs = tangents(outputs, {own[i]: t for i, t in slot.items()})
+                stage = partial(tangents, outputs, {own[i]: t for i, t in slot.items()}, _UNMASKED)
+                key = key, *slot.items()
+            outputs = known[key] = known.get(key) or stage()
         return ir.substitute(outputs, {variable: x[i] for i, variable in own.items()})
 
     def _gradients(self, outputs: list[Node], seeds: list[Node], variables: Slot) -> list[Node]:
@@ -125,22 +143,42 @@ class Form(BaseRule):
         axes, shared = self.of.rule.instances()
         leading = {x: 0 if i in shared else axes for i, x in variables.items()}
         total = sum(product(x.shape[count:]) for x, count in leading.items())
-        if not isinstance(total, int) or total > FEW_ENTRIES:
-            return adjoints(outputs, seeds, list(leading))
-        return [_by_entries(outputs, seeds, x, count) for x, count in leading.items()]
+        if not isinstance(total, int) or not 0 < total <= FEW_ENTRIES:
+            return adjoints(outputs, seeds, list(leading), carries_masks=False)
+        return _by_entries(outputs, seeds, leading, axes)
 
 
-def _by_entries(outputs: list[Node], seeds: list[Node], x: Node, axes: int) -> Node:
-    """The gradient, from a tangent for each entry. One serves all indices of the first axes."""
+def _by_entries(
+    outputs: list[Node], seeds: list[Node], leading: dict[Node, int], axes: int
+) -> list[Node]:
+    """Gradients, from a tangent for each entry. One serves all indices of a variable's `leading`
+    axes, which are those of the batch or none."""
+    lengths = [product(x.shape[count:]) for x, count in leading.items()]
+    parts = [
+        (x, count, sum(lengths[:k]), lengths[k]) for k, (x, count) in enumerate(leading.items())
+    ]
+    like = ir.variable("entries", np.result_type(*(x.dtype for x in leading)), (sum(lengths),))
 
-    def slope(unit: Node) -> Node:
-        pairs = zip(seeds, tangents(outputs, {x: unit}), strict=True)
-        terms = (ir.cast(ir.SUM(ir.scale(w, t), range(axes, t.ndim)), x.dtype) for w, t in pairs)
-        return ir.add_terms(terms) or ir.full(0, x.dtype, x.shape[:axes])
+    def slope(unit: Node) -> list[Node]:
+        directions: dict[Node, Node] = {}
+        for x, count, start, length in parts:
+            own = ir.cast(
+                ir.reshape(ir.slice_axis(unit, 0, start, length), x.shape[count:]), x.dtype
+            )
+            directions |= (
+                {} if ir.is_zero(own) else {x: ir.broadcast(own, x.shape, range(count, x.ndim))}
+            )
+        pairs = zip(seeds, tangents(outputs, directions, _UNMASKED), strict=True)
+        terms = (ir.cast(ir.SUM(ir.scale(w, t), range(axes, t.ndim)), like.dtype) for w, t in pairs)
+        return [ir.add_terms(terms) or ir.full(0, like.dtype, outputs[0].shape[:axes])]
 
-    own = ir.variable("entries", x.dtype, x.shape[axes:])
-    slopes = [slope(ir.broadcast(unit, x.shape, range(axes, x.ndim))) for unit in units(own)]
-    return ir.reshape(ir.stack(slopes, axes), x.shape) if slopes else ir.zeros_like(x)
+    # Lanes run along the instances if there are any, and otherwise along the entries.
+    rows = ir.stack([slope(u)[0] for u in units(like)], 0) if axes else over_basis(like, slope)[0]
+    found = []
+    for x, count, start, length in parts:
+        own = ir.SUM(ir.slice_axis(rows, 0, start, length), range(1 + count, rows.ndim))
+        found.append(ir.cast(ir.reshape(ir.move_axis(own, 0, count), x.shape), x.dtype))
+    return found
 
 
 def _form(

@@ -14,26 +14,27 @@ class Downstream(NamedTuple):
     saturated: Set[Node] = frozenset()  # see `saturation`
     bent: Set[Node] = frozenset()  # see `norms`
     bending: Set[Node] = frozenset()
-    # Whether the tangents will only be transposed. What their masks would discard, the transposes
-    # of the selects and pads that made those masks discard anyway.
-    is_transposed: bool = False
+    is_transposed: bool = False  # whether the tangents will only be transposed
+    # Whether masks go through loops and switches beside their tangents. If those are transposed,
+    # the selects and pads that made the masks discard the same anyway.
+    carries_masks: bool = True
 
     def moved(self, old: Sequence[Node], new: Sequence[Node]) -> "Downstream":
         pairs = list(zip(old, new, strict=True))
         saturated, bent, bending = ({y for x, y in pairs if x in nodes} for nodes in self[:3])
-        return Downstream(saturated, bent, bending, self.is_transposed)
+        return Downstream(saturated, bent, bending, *self[3:])
 
     def of_body(self, node: Node, outputs: Sequence[Node]) -> "Downstream":
         """What it says of a node, said of the outputs of that node's body."""
         pairs = zip(ir.results(node), outputs, strict=True)
         saturated = {y for result, y in pairs if result in self.saturated}
         bent = set(outputs if node in self.bent else ())
-        return Downstream(saturated, bent, is_transposed=self.is_transposed)
+        return Downstream(saturated, bent, frozenset(), *self[3:])
 
     def key(self, node: Node) -> tuple[bool, ...]:
         """All that `of_body` depends on."""
         saturated = (result in self.saturated for result in ir.results(node))
-        return node in self.bent, self.is_transposed, *saturated
+        return node in self.bent, *self[3:], *saturated
 
 
 NOTHING = Downstream()
@@ -47,9 +48,7 @@ def downstream_of(
 ) -> Downstream:
     """For the nodes in `order`, from what `later` says of the outputs."""
     saturated = saturated_nodes(order, later.saturated)
-    return Downstream(
-        saturated, *bent_nodes(order, outputs, later.bent, carries), later.is_transposed
-    )
+    return Downstream(saturated, *bent_nodes(order, outputs, later.bent, carries), *later[3:])
 
 
 def for_forward_mode(

@@ -83,8 +83,8 @@ class Iterative(_OneWay):
 
     def cotangents(self, call: Node, seeds: MaybeNodes, linear: list[int]) -> dict[int, Node]:
         raise UnsupportedError(
-            f"{self.name}: reverse mode cannot transpose it, since it iterates in a way that is not "
-            f"linear in form. {_ADVICE}, or pass mode='forward'.",
+            f"{self.name}: reverse mode cannot transpose it, since it iterates in a way that is "
+            f"not linear in form. {_ADVICE}, or pass mode='forward'.",
             ir.origin_of(call),
         )
 

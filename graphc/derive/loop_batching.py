@@ -28,7 +28,9 @@ def loop_batch(
     # A mask that all instances shared would need a kernel of its own at every step.
     masks = [i for i in range(spec.predicated, body.carries) if variables[i].dtype.kind == "b"]
     if masks and any(i < body.carries for i in varying):
-        varying = spread(body, sorted({*varying, *masks}), reached)
+        wider = spread(body, sorted({*varying, *masks}), reached)
+        # But a flag that steers values, as a checkpoint's predicate does, would take them along.
+        varying = wider if set(wider) <= {*varying, *masks} else varying
     if spec.predicated and (0 in varying or variables[0].shape):
         varying = sorted({*varying, *range(body.carries)})
         if not variables[0].shape:

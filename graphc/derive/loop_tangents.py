@@ -37,7 +37,7 @@ def loop_tangent(
 
     groups = Inputs(initial, [given[i] for i in carries]), Inputs(sliced, [given[i] for i in xs])
     bind = dict(zip(body.split(variables)[2], constants, strict=True))
-    if around.is_transposed:
+    if not around.carries_masks:
         last, ys = ir.loop(spec, step, groups[0].every, groups[1].every, bind)
     else:
         last, ys = _with_masks(node, step, *groups, bind)

@@ -24,15 +24,18 @@ _RULES: dict[object, Callable[..., Shares]] = {
 
 @ir.as_a_pass("deriving")
 def adjoints(
-    outputs: Sequence[Node], seeds: Sequence[Node], variables: Sequence[Node]
+    outputs: Sequence[Node],
+    seeds: Sequence[Node],
+    variables: Sequence[Node],
+    carries_masks: bool = True,
 ) -> list[Node]:
     """The gradient, in each variable, of the sum of the outputs weighted by their seeds."""
     order = ir.dependents(outputs, variables)
     if any(map(ir.is_derivative, order)):
         ir.check_size(ir.REVERSE_GROWTH * len(order))  # refuse it before building it
     directions = {x: ir.variable_like(x, "direction") for x in variables}
-    linear = tangents(outputs, directions, Downstream(is_transposed=True))
-    found = transpose(linear, seeds, [directions[x] for x in variables])
+    linear = tangents(outputs, directions, Downstream(is_transposed=True, carries_masks=False))
+    found = transpose(linear, seeds, [directions[x] for x in variables], False, carries_masks)
     spent = reverse_rules(order)
     return ir.rewrite_deeply(found, lambda x: _forward_half(x, spent)) if spent else found
 

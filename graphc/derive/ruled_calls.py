@@ -6,7 +6,7 @@ the answer is then batched or silenced. So a rule is written for one instance, a
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 from graphc import ir
 from graphc.derive.batching import batch
@@ -93,7 +93,9 @@ class _Wrapper(BaseRule):
         self.core.note(purposes)
 
     def values(self, call: Node, purposes: Purposes) -> list[Node]:
-        return list(filter(None, self.ask(lambda x, _: x.params.rule.values(x, purposes), call, [])))
+        return list(
+            filter(None, self.ask(lambda x, _: x.params.rule.values(x, purposes), call, []))
+        )
 
     def tangents(self, call: Node, given: MaybeNodes) -> MaybeNodes:
         return self.core.wrapped_tangents(call, given) or self._tangents(call, given)

@@ -65,8 +65,9 @@ class Rule:
         variables, directions, values, slopes, _ = self._graph()
         captured = list(zip(variables, given, strict=True))[len(directions) :]
         if not ir.is_zero(tangents([values[position]], {x: x for x, t in captured if t})[0]):
+            kind = "custom_vjp" if self.is_reverse else "custom_jvp"
             raise UnsupportedError(
-                f"custom_{'vjp' if self.is_reverse else 'jvp'}: {self.name} closes over a value that is being differentiated, "
+                f"{kind}: {self.name} closes over a value that is being differentiated, "
                 "for which its rule has no tangent; pass that value as an argument."
             )
         slope = ir.substitute([slopes[position]], dict(zip(variables, arguments, strict=True)))[0]

@@ -21,7 +21,7 @@ def switch_tangent(
         moving = {x: t for x, t in zip(inputs, directions, strict=True) if t}
         branches = body.split(body.at(inputs))
         slopes = [tangents(each, moving, around.of_body(node, each)) for each in branches]
-        if around.is_transposed:
+        if not around.carries_masks:
             return _switch(inputs[0], slopes)
         # To a transpose, every result of a switch with a linear operand counts as linear.
         masks = _switch(inputs[0], [list(map(ir.whole_mask, each)) for each in slopes])

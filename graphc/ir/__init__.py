@@ -17,7 +17,8 @@ from graphc.ir.ops.arithmetic import (ACCUMULATE, ADD, COMBINATION, DIVIDE, MULA
     NEGATIVE, SUBTRACT, WeightedSum, add_terms, combine, divide, plus, scale, split_weight,
     terms_of, times)
 from graphc.ir.ops.blockwise import Routine, is_surely_true
-from graphc.ir.ops.bodies import Body, PARAMETER, WithBody, free_values, parameters_for, rewrite_deeply
+from graphc.ir.ops.bodies import (Body, PARAMETER, WithBody, free_values, parameters_for,
+    rewrite_deeply)
 from graphc.ir.ops.call import CALL, inline, outlined, outlined_like
 from graphc.ir.ops.cholesky import CHOLESKY
 from graphc.ir.ops.closed_forms import CLOSED_FORM, Derivatives, Orders

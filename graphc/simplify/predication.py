@@ -64,7 +64,10 @@ def stopped(loop: Node, carries: Sequence[Node], outputs: Sequence[Node]) -> lis
 def _only_updates(node: Node, position: int) -> bool:
     """Whether this result of a loop or a switch differs from an operand only by updates."""
     # A loop's carry may be short in one instance, and still be long in a batch.
-    body, place = node.params.body, position if node.op is ir.LOOP else node.op.reuses(node).get(position)
+    body, place = (
+        node.params.body,
+        position if node.op is ir.LOOP else node.op.reuses(node).get(position),
+    )
     if place is None:
         return False
     for outputs in body.split(body.outputs) if node.op is ir.SWITCH else [body.outputs]:

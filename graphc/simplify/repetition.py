@@ -70,6 +70,8 @@ def token(node: Node) -> Hashable:
 def work(node: Node) -> int:
     if isinstance(node.op, ir.Elementwise):
         return ARRAY_WORK if node.ndim else 1
+    if node.op is ir.RULED_CALL:  # a solver, which is some loops once it is opened
+        return WORTHWHILE
     if body := node.op.body(node):
         return STAGE_WORK + sum(work(x) for x in body.nodes if not x.op.body(x))
     if node.op.kind in (ir.Kind.COPY, ir.Kind.UPDATE):

@@ -2,6 +2,7 @@
 restarted GMRES (Saad and Schultz 1986)."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from graphc.api.control import fori_loop, while_loop
 from graphc.api.implicit import linear_solve, traced
-from graphc.api.staging import Function, to_tree
+from graphc.api.staging import Function, to_tree, wraps
 from graphc.derive.linear_calls import transposed
 from graphc.functions.creation import arange, eye, zeros
 from graphc.linalg import solve_triangular
@@ -54,6 +55,7 @@ def gmres(matvec: Function, b: Any, x0: Any = None, *, rtol: Any = None, atol: A
 
 def _on_trees(policy: Policy, method: Method, matvec: Function, b: Any, x0: Any, rtol: Any,
               atol: Any, max_steps: Any, preconditioner: Function | None) -> Any:
+    wraps(matvec, policy.name)
     name, state = policy.name, State(f"{policy.name}: b", b, matvec)
     b = state.start
     rtol = tolerance(f"{name}: rtol", rtol, usual_rtol(b), b)
@@ -72,7 +74,8 @@ def _on_trees(policy: Policy, method: Method, matvec: Function, b: Any, x0: Any,
 
     operator = state.on_arrays(matvec, f"{name}: matvec")
     # A derivative has a scale of its own, so an absolute tolerance means nothing to it.
-    return state.tree(krylov.linear_solve(operator, b, np.where(rtol > 0, rtol, usual_rtol(b)), first))
+    for_derivatives = np.where(rtol > 0, rtol, usual_rtol(b))
+    return state.tree(krylov.linear_solve(operator, b, for_derivatives, first))
 # fmt: on
 
 
@@ -112,8 +115,8 @@ class Krylov(NamedTuple):
         if not self.preconditioner or self.method is conjugate_gradients:
             return self.preconditioner
         graph = traced(self.policy.name, self.preconditioner, [to_tree(like, "b")])
-        return graph._replace(
-            outputs=transposed(graph.own, graph.outputs, graph.own) or graph.outputs
+        return replace(
+            graph, outputs=transposed(graph.own, graph.outputs, graph.own) or graph.outputs
         )
 
 

@@ -1,5 +1,6 @@
 """How a nonlinear solver deals with its Jacobian: as a matrix, or through products alone."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from graphc.api.staging import Function
 from graphc.api.transforms import jacobian, jvp
 from graphc.linalg import eigh, solve
-from graphc.solvers.krylov import Krylov, conjugate_gradients, minimal_residuals, usual_rtol
-from graphc.solvers.outcomes import Failure, Policy, require_choice
+from graphc.solvers.krylov import Krylov, Method, conjugate_gradients, minimal_residuals, usual_rtol
+from graphc.solvers.outcomes import Failure, Policy
 from graphc.solvers.states import epsilon, irregular, largest, length, nonzero
 
 
@@ -69,7 +70,7 @@ class MatrixFree:
         return step, is_good
 
     def _while_convex(self, f: Function, x: Any, b: Any) -> Any:
-        krylov = self._krylov._replace(method=lambda *args: conjugate_gradients(*args, convex=True))
+        krylov = self._krylov._replace(method=partial(conjugate_gradients, convex=True))
         return self._attempt(krylov, f, x, b)
 
     def descent(self, f: Function, x: Any, gradient: Any) -> tuple[Any, Any]:
@@ -86,22 +87,8 @@ class MatrixFree:
         return self._krylov.linear_solve(g, b, usual_rtol(b))
 
 
-def linearisation(
-    policy: Policy,
-    choice: str,
-    x: Any,
-    preconditioner: Function | None,
-    most_dense: int,
-    usual: str,
-) -> Dense | MatrixFree:
-    """By default, dense for up to `most_dense` unknowns, and otherwise the `usual` Krylov method."""
-    methods = {"cg": conjugate_gradients} | (
-        {"gmres": minimal_residuals} if usual == "gmres" else {}
-    )
-    require_choice(policy.name, "linear_solver", choice, "auto", "dense", *methods)
-    is_small = isinstance(x.size, int) and x.size <= most_dense and not preconditioner
-    if choice == "dense" or (choice == "auto" and is_small):
-        return Dense(policy)
-    return MatrixFree(
-        Krylov(policy, methods[usual if choice == "auto" else choice], preconditioner)
+def linearisation(policy: Policy, choice: str, rough: Function | None) -> Dense | MatrixFree:
+    methods: dict[str, Method] = {"cg": conjugate_gradients, "gmres": minimal_residuals}
+    return (
+        MatrixFree(Krylov(policy, methods[choice], rough)) if choice in methods else Dense(policy)
     )

@@ -121,8 +121,8 @@ def tsitouras(f: Function, t: Any, span: Any, start: Point) -> Step:
 
 
 def rodas(f: Function, t: Any, span: Any, start: Point) -> Step:
-    """A Rosenbrock pair of orders 5 and 4: linearly implicit, and L-stable. With no inner iteration,
-    a step is the same work in every lane."""
+    """A Rosenbrock pair of orders 5 and 4: linearly implicit, and L-stable. With no inner
+    iteration, a step is the same work in every lane."""
     (y, slope), h = start, span.astype(start.y.dtype)
     drift = h * jvp(lambda t: f(t, y), (t,), (np.ones_like(t),))[1]
     matrix = eye(y.size, dtype=y.dtype) / (_GAMMA * h) - matrix_of(lambda y: f(t, y), y)

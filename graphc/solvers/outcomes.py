@@ -53,7 +53,7 @@ def tolerance(name: str, value: Any, default: float, like: Any) -> Any:
     """A number that is not negative, and may be traced."""
     value = default if value is None else value
     if not isinstance(value, Array) and not (
-        isinstance(value, Real | np.ndarray) and np.all(value >= 0)
+        isinstance(value, Real | np.ndarray) and np.all(np.asarray(value) >= 0)
     ):
         raise OptionError(f"{name}: expected a number of 0 or more, got {value!r}.")
     node = ir.cast(to_node(value, name), like.dtype)

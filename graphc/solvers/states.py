@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.api import writes
-from graphc.api.staging import Function, TransformContext, Tree, matching, to_tree, wraps
+from graphc.api.staging import Function, TransformContext, Tree, matching, to_tree
 from graphc.tracing import Array, is_weak, tracing
 from graphc_runtime.dtypes import FLOAT32, FLOAT64, DType
 from graphc_runtime.errors import ArgumentError
@@ -38,7 +38,6 @@ class State:
     """
 
     def __init__(self, name: str, tree: Any, f: Function) -> None:
-        wraps(f, name.partition(":")[0])
         nodes, structure = to_tree(tree, name)
         if not nodes:
             raise ArgumentError(f"{name}: expected some arrays, got {tree!r}.")
@@ -88,11 +87,13 @@ def dot(a: Any, b: Any) -> Any:
 
 def largest(x: Any) -> Any:
     """The greatest magnitude of an entry, or NaN if there is one."""
-    return np.max(abs(x), initial=None if isinstance(x.size, int) and x.size else 0)
+    return abs(x).max(initial=None if isinstance(x.size, int) and x.size else 0)
 
 
 def length(x: Any) -> Any:
     """The Euclidean norm, scaled so that its squares neither overflow nor vanish."""
+    if isinstance(x.size, int) and x.size == 1:
+        return largest(x)
     scale = nonzero(largest(x))
     return scale * np.sqrt(dot(x / scale, x / scale))
 

@@ -29,6 +29,13 @@ class Equation(NamedTuple):
     event: Function | None  # likewise
     parameters: list[Any]
 
+    def level(self, t: Any, y: Any) -> Any:
+        assert self.event
+        return self.event(t, y, self.parameters)
+
+    def frozen(self) -> "Equation":
+        return self._replace(parameters=stop_gradient(self.parameters))
+
 
 class Control(NamedTuple):
     method: Method
@@ -70,12 +77,18 @@ class Progress(NamedTuple):
     def has_crossed(self) -> Any:
         return self.watch.has_crossed if self.watch else np.False_
 
+    @property
+    def is_stuck(self) -> Any:
+        """Whether the next step is too short to change the time by more than its rounding."""
+        least = float(np.finfo(self.t.dtype).tiny) * 2**24
+        return ~(self.h > 4 * epsilon(self.t) * abs(self.t) + least)
+
 
 def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: Probing) -> Progress:
     """The times do not decrease."""
     (rate, event, parameters), first, final = equation, times[0], times[-1]
-    frozen = stop_gradient(parameters)
-    directions = {i: _direction(frozen[i], i + 1) for i in probing.moving}
+    frozen = equation.frozen()
+    directions = {i: _direction(frozen.parameters[i], i + 1) for i in probing.moving}
     with_probes = _with_probes(parameters, directions)
 
     def advance(now: Progress) -> Progress:
@@ -87,7 +100,9 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
         trials = with_probes(step, now.points)
         error = _error(stop_gradient(trials), control)
         is_good, piece = error <= 1, Piece(np.stack([now.t, end]), np.stack(trials[0].curve))
-        factor = np.where(error == error, SAFETY * np.exp2(-0.1 * np.log2(error)), 0).clip(LEAST_FACTOR, MOST_FACTOR)
+        factor = np.where(error == error, SAFETY * np.exp2(-0.1 * np.log2(error)), 0).clip(
+            LEAST_FACTOR, MOST_FACTOR
+        )
         new = now._replace(
             steps=now.steps + 1,
             t=np.where(is_good, end, now.t),
@@ -97,18 +112,12 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
         if not isinstance(times.size, int) or times.size > 2:  # the last time is a step's end
             new = _recorded(new, piece, is_good, times)
         if now.watch:
-            before, side = now.watch.side, np.sign(level(new.t, new.points[0].y))
-            has_crossed = is_good & (before != 0) & (side != before)
-            side = np.where((before == 0) | np.isnan(side), side, before)
-            new = new._replace(watch=Watch(side, has_crossed, piece))
+            level = frozen.level(new.t, stop_gradient(new.points[0].y))
+            new = new._replace(watch=_watched(now.watch, level, is_good, piece))
         return new
 
-    def level(t: Any, y: Any) -> Any:
-        assert event
-        return stop_gradient(event(t, y, parameters))
-
     def goes_on(now: Progress) -> Any:
-        has_room = (now.steps < control.max_steps) & ~is_stuck(now)
+        has_room = (now.steps < control.max_steps) & ~now.is_stuck
         return (now.t < final) & has_room & ~now.has_crossed
 
     zero = np.zeros_like(y)
@@ -117,22 +126,29 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
         _direction(stop_gradient(y), 0) if probing.moves_start else zero,
         *[zero] * probing.order,
     ]
-    points = with_probes(lambda y, own: Point(y, rate(first, y, own)), starts[: probing.order + 1])
+    points = with_probes(
+        lambda y, own: Point(y, quarantined(rate(first, y, own))), starts[: probing.order + 1]
+    )
     h = _first_length(stop_gradient(points[0]), first, final, control)
     still = Piece(np.stack([first - 1 - abs(first), first]), np.stack([y, y, zero, zero, zero]))
-    watch = Watch(_first_side(equation, first, points[0]), np.False_, still) if event else None
+    watch = (
+        Watch(_first_side(frozen, first, stop_gradient(points[0])), np.False_, still)
+        if event
+        else None
+    )
     start = Progress(np.int64(0), first, h, points, _rows(still, times), np.int64(1), watch)
     return while_loop(goes_on, advance, start)  # type: ignore[no-any-return]
 
 
-def is_stuck(now: Progress) -> Any:
-    """Whether the next step is too short to change the time by more than its rounding."""
-    return ~(now.h > 4 * epsilon(now.t) * abs(now.t) + float(np.finfo(now.t.dtype).tiny) * 2**24)
+def quarantined(x: Any, witness: Any = None) -> Any:
+    """`x` if it is finite, or the witness is; else NaN, through which no derivative passes. An
+    instance that fails at once then leaves alone the gradient of what it shares with others."""
+    return np.where(np.isfinite(largest(x if witness is None else witness)), x, np.nan)
 
 
 def _direction(x: Any, seed: int) -> Any:
     """A term that a zero or tiny factor switches off is switched on in the probes."""
-    return irregular(x, seed) * np.where(np.isfinite(x), np.maximum(abs(x), 1), 0)
+    return irregular(x, seed) * np.where(np.isfinite(x), np.maximum(abs(x), 1), 1)
 
 
 def _with_probes(parameters: list[Any], directions: dict[int, Any]) -> Callable[..., list[Any]]:
@@ -157,8 +173,8 @@ def _with_probes(parameters: list[Any], directions: dict[int, Any]) -> Callable[
 
 
 def _error(trials: list[Step], control: Control) -> Any:
-    """The square of the worst estimate over its tolerance. A probe that is not finite has no say: the derivative
-    is then not finite either, but the solution may be."""
+    """The square of the worst estimate over its tolerance. A probe that is NaN has no say: the
+    derivative is then NaN too, but the solution need not be."""
     size = np.maximum(abs(trials[0].curve[0]), abs(trials[0].end.y))
     worst = np.where(np.isfinite(largest(trials[0].end.slope) + largest(size)), 0, np.nan).astype(
         size.dtype
@@ -190,10 +206,14 @@ def _first_length(start: Point, first: Any, final: Any, control: Control) -> Any
 def _first_side(equation: Equation, t: Any, start: Point) -> Any:
     """A solution that starts on the event's surface, as a ball does after a bounce, is on the side
     to which it moves."""
-    (t, start, parameters), event = stop_gradient((t, start, equation.parameters)), equation.event
-    assert event
-    level, rise = jvp(lambda *x: event(*x, parameters), (t, start.y), (np.ones_like(t), start.slope))
+    level, rise = jvp(equation.level, (t, start.y), (np.ones_like(t), start.slope))
     return np.sign(np.where(level == 0, rise, level))
+
+
+def _watched(watch: Watch, level: Any, is_good: Any, piece: Piece) -> Watch:
+    side = np.sign(level)
+    has_crossed = is_good & (watch.side != 0) & (side != watch.side)
+    return Watch(np.where((watch.side == 0) | np.isnan(side), side, watch.side), has_crossed, piece)
 
 
 def _rows(still: Piece, times: Any) -> Piece:
@@ -206,7 +226,12 @@ def _rows(still: Piece, times: Any) -> Piece:
 def _with_row(pieces: Piece, row: Any, piece: Piece, is_due: Any) -> Piece:
     """It is changed in place, however few the rows."""
     place, pairs = ir.Place(indexed=(0,)), zip(pieces, piece, strict=True)
-    return Piece(*(Array(ir.Patch(x._node, is_due._node, (row._node,), place).on(rows._node)) for rows, x in pairs))
+    return Piece(
+        *(
+            Array(ir.Patch(x._node, is_due._node, (row._node,), place).on(rows._node))
+            for rows, x in pairs
+        )
+    )
 
 
 def _recorded(now: Progress, piece: Piece, is_good: Any, times: Any) -> Progress:
@@ -214,7 +239,9 @@ def _recorded(now: Progress, piece: Piece, is_good: Any, times: Any) -> Progress
     lag behind, since a step can pass many times, but then the steps after it are kept too. So every
     step that passes a time is kept, with no search."""
     row = np.minimum(now.row, times.size - 1)
-    is_due = is_good & (now.row == row) & (Array(ir.gather(times._node, [row._node])) <= piece.ends[1])
+    is_due = (
+        is_good & (now.row == row) & (Array(ir.gather(times._node, [row._node])) <= piece.ends[1])
+    )
     return now._replace(pieces=_with_row(now.pieces, row, piece, is_due), row=now.row + is_due)
 
 

@@ -83,7 +83,9 @@ def test_cg_on_an_operator_that_is_not_quite_symmetric():
 
 def test_restarts_with_a_named_size():
     b = gc.input("b", "n")
-    x = gmres(lambda u: 2.8 * u - 1.8 * np.pad(u, (1, 0))[:-1] - np.pad(u, (0, 1))[1:], b, restart=5)
+    x = gmres(
+        lambda u: 2.8 * u - 1.8 * np.pad(u, (1, 0))[:-1] - np.pad(u, (0, 1))[1:], b, restart=5
+    )
     solve = gc.compile([b], x)
     for n in (N, 3):
         same(solve(B[:n]), np.linalg.solve(DRIFT[:n, :n], B[:n]), rtol=1e-8)
@@ -92,9 +94,14 @@ def test_restarts_with_a_named_size():
 @both
 def test_failure(solve, matrix):
     name = solve.__name__
-    with pytest.raises(gc.ConvergenceError, match=f"{name}: no convergence: the relative residual is"):
+    with pytest.raises(
+        gc.ConvergenceError, match=f"{name}: no convergence: the relative residual is"
+    ):
         solve(lambda u: matrix @ u, B, max_steps=3)
-    singular = lambda d, **options: solve(lambda u: d * u, B[:2], **options)
+
+    def singular(d, **options):
+        return solve(lambda u: d * u, B[:2], **options)
+
     rows = np.array([[1.0, 2.0], [1.0, 0.0]])
     with pytest.raises(gc.ConvergenceError, match="in instance 1"):
         gc.vmap(singular)(rows)
@@ -103,8 +110,10 @@ def test_failure(solve, matrix):
 
 def test_memory_does_not_follow_the_steps():
     def workspace(max_steps):
-        f = lambda d: cg(lambda u: d * u - np.roll(u, 1) - np.roll(u, -1), d, max_steps=max_steps)
+        def f(d):
+            return cg(lambda u: d * u - np.roll(u, 1) - np.roll(u, -1), d, max_steps=max_steps)
+
         compiled = gc.jit(gc.grad(lambda d: np.sum(f(d) ** 2))).compile(np.full(5000, 3.0))
-        return compiled.stats["workspace_bytes"]
+        return compiled.stats.workspace_bytes
 
     assert workspace(10) == workspace(10**6) < 20 * 8 * 5000

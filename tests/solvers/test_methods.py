@@ -9,7 +9,7 @@ from graphc.solvers.methods import METHODS, Point, interpolated
 
 def rate(t, y):
     """Its solution is (exp(sin t), 1 / (2 + t))."""
-    return np.stack([np.cos(t) * y[0] * y[1] * (2 + t), -y[1] ** 2 * y[0] / np.exp(np.sin(t))])
+    return np.stack([np.cos(t) * y[0] * y[1] * (2 + t), -(y[1] ** 2) * y[0] / np.exp(np.sin(t))])
 
 
 def exact(t):

@@ -79,12 +79,19 @@ def test_gradient_in_many_weights_from_an_equilibrium(method):
     a, times = sample((3, 3)) * 3 - 2 * np.eye(3), np.array([0, 0.3, 1.0])
 
     def f(y0, force):
-        rate = lambda t, y: a @ y + force[:3] * np.sin(9 * t) + force[3:]
+        def rate(t, y):
+            return a @ y + force[:3] * np.sin(9 * t) + force[3:]
+
         return odeint(rate, y0, times, method=method, rtol=1e-7)[1:, 0].sum()
 
     slopes = gc.grad(f, (0, 1))(np.zeros(3), np.zeros(6))
-    row = lambda t: linalg.expm(a * t)[0]
-    pushed = lambda end: integrate.quad_vec(lambda s: np.outer([np.sin(9 * s), 1], row(end - s)), 0, end)[0]
+
+    def row(t):
+        return linalg.expm(a * t)[0]
+
+    def pushed(end):
+        return integrate.quad_vec(lambda s: np.outer([np.sin(9 * s), 1], row(end - s)), 0, end)[0]
+
     same(slopes[0], row(0.3) + row(1.0), rtol=2e-6)
     same(slopes[1], (pushed(0.3) + pushed(1.0)).ravel(), rtol=2e-6)
 
@@ -95,10 +102,17 @@ def test_hessian_of_a_batch_in_a_shared_matrix():
     def loss(a, solve):
         return np.sum(solve(a) ** 2)
 
-    ours = lambda a: gc.vmap(lambda y: odeint(lambda t, y: a @ y, y, [0, 1], rtol=1e-7)[1])(starts)
+    def ours(a):
+        return gc.vmap(lambda y: odeint(lambda t, y: a @ y, y, [0, 1], rtol=1e-7)[1])(starts)
+
     got = gc.grad(lambda a: np.sum(gc.grad(loss)(a, ours) * v))(a)
-    exact = lambda a: loss(a, lambda a: starts @ linalg.expm(a).T)
-    slope = lambda a: exact(a + 1e-30j * v).imag / 1e-30
+
+    def exact(a):
+        return loss(a, lambda a: starts @ linalg.expm(a).T)
+
+    def slope(a):
+        return exact(a + 1e-30j * v).imag / 1e-30
+
     want = [(slope(a + d) - slope(a - d)) / 2e-5 for d in 1e-5 * np.eye(9).reshape(9, 3, 3)]
     same(got.ravel(), want, rtol=1e-5)
 
@@ -106,13 +120,18 @@ def test_hessian_of_a_batch_in_a_shared_matrix():
 def test_stiff_solution_between_its_steps():
     """At the end of a step it is right however long that was."""
     times = np.linspace(0, 10, 50)
-    rate = lambda t, y: -1e8 * (y - np.sin(t)) + np.cos(t)
+
+    def rate(t, y):
+        return -1e8 * (y - np.sin(t)) + np.cos(t)
+
     same(odeint(rate, 0.0, times, method="stiff"), np.sin(times), rtol=0, atol=2e-6)
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_float32_tree_backward_in_time(method):
-    rate = lambda t, y: {"x": y["v"], "v": -y["x"], "clock": np.cos(t)}
+    def rate(t, y):
+        return {"x": y["v"], "v": -y["x"], "clock": np.cos(t)}
+
     times, start = np.linspace(2, -1, 7), np.array([1, 2], "f")
     atol = {"x": 1e-7, "v": np.array([1e-7, 1e-6]), "clock": 1e-6}
     ys = odeint(rate, {"x": start, "v": 0 * start, "clock": 0.0}, times, method=method, atol=atol)
@@ -129,7 +148,9 @@ def test_named_numbers_of_times_and_states():
 
 
 def test_longest_step_finds_a_narrow_pulse():
-    pulse = lambda t, y: np.exp(-(((t - 7) / 0.05) ** 2))
+    def pulse(t, y):
+        return np.exp(-(((t - 7) / 0.05) ** 2))
+
     same(odeint(pulse, 0.0, [0, 10], longest_step=0.2)[1], 0.05 * np.pi**0.5, rtol=1e-5)
 
 
@@ -166,8 +187,13 @@ def test_ball_bounces_and_one_never_lands():
 
 def test_shooting_with_a_root_in_the_rate():
     """The rate is sqrt(y), so y(1) is (sqrt(y0) + 1/2)**2."""
-    rate = lambda t, y: root(lambda z: z * z - y, 1.0)
-    start = lambda goal: root(lambda y0: odeint(rate, y0, [0, 1])[1] - goal, 2.0, rtol=1e-5)
+
+    def rate(t, y):
+        return root(lambda z: z * z - y, 1.0)
+
+    def start(goal):
+        return root(lambda y0: odeint(rate, y0, [0, 1])[1] - goal, 2.0, rtol=1e-5)
+
     check(start, lambda goal: (mp.sqrt(goal) - 0.5) ** 2, 4.0, [(), ("reverse",)], 1e-5)
 
 
@@ -192,7 +218,9 @@ def test_failed_instance_is_nan_and_may_be_discarded():
     starts, weights = np.array([0.5, np.nan, 3.0]), np.full(7, 1 / 7)
 
     def ends(starts, w):
-        solve = lambda y: odeint(lambda t, y: np.sum(w * y) * y, y, [0, 1], on_failure="nan", rtol=1e-5)
+        def solve(y):
+            return odeint(lambda t, y: np.sum(w * y) * y, y, [0, 1], on_failure="nan", rtol=1e-5)
+
         return gc.vmap(solve)(starts)[:, 1]
 
     def total(*args):
@@ -206,7 +234,9 @@ def test_failed_instance_is_nan_and_may_be_discarded():
 
 def test_memory_does_not_follow_the_steps():
     def workspace(max_steps):
-        f = lambda y: odeint(lambda t, y: np.roll(y, 1), y, [0, 1], max_steps=max_steps)[1, 0]
-        return gc.jit(gc.grad(f)).compile(np.ones(20)).stats["workspace_bytes"]
+        def f(y):
+            return odeint(lambda t, y: np.roll(y, 1), y, [0, 1], max_steps=max_steps)[1, 0]
+
+        return gc.jit(gc.grad(f)).compile(np.ones(20)).stats.workspace_bytes
 
     assert workspace(10) == workspace(10**9)

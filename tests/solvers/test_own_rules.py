@@ -53,7 +53,9 @@ def test_reverse_rule_on_trees_with_fixed_arguments():
 
     f = gc.custom_vjp(product, nondiff_argnums=0)
     f.defvjp(lambda power, pair, *rest: (product(power, pair, *rest), pair), backward)
-    loss = gc.grad(lambda pair: gc.vmap(lambda a: f(2, (a, pair[1]), 3, [a, a])["y"])(pair[0]).sum())
+    loss = gc.grad(
+        lambda pair: gc.vmap(lambda a: f(2, (a, pair[1]), 3, [a, a])["y"])(pair[0]).sum()
+    )
     first, second = gc.jit(loss)((B, 2.0))
     same(first, 8 * B), same(second, 0.0)
 
@@ -70,7 +72,7 @@ def test_rule_that_clips_is_for_reverse_mode_alone():
     # The gradient is clip(2 x), whichever mode takes its derivative.
     for mode in MODES:
         same(gc.jacobian(gc.grad(loss), mode=mode)(x), np.diag([2.0, 0.0]))
-    with pytest.raises(gc.UnsupportedError, match="not linear in the cotangent.*mode='reverse'"):
+    with pytest.raises(gc.UnsupportedError, match=r"not linear in the cotangent.*mode='reverse'"):
         gc.grad(loss, mode="forward")(x)
 
 
@@ -139,8 +141,12 @@ def test_linear_solve(matrix, options):
 
 def test_linear_solve_on_a_tree_with_more_results():
     def f(a, b):
-        solve = lambda _, b: ({"u": b["u"] / a, "v": b["v"] / 2}, (3 * a, 7))
-        matvec = lambda x: {"u": a * x["u"], "v": 2 * x["v"]}
+        def solve(_, b):
+            return ({"u": b["u"] / a, "v": b["v"] / 2}, (3 * a, 7))
+
+        def matvec(x):
+            return {"u": a * x["u"], "v": 2 * x["v"]}
+
         x, aux = gc.custom_linear_solve(matvec, {"u": b, "v": B}, solve, has_aux=True)
         return x["u"] + x["v"].sum() + aux[0], aux[1]
 
@@ -165,7 +171,9 @@ def test_root_by_bisection_which_has_no_slope_of_its_own():
         return gc.fori_loop(0, 55, halve, (0.0, 4.0))[0], 55
 
     def cube_root(t, p):
-        f = lambda x: x**3 - t - p
+        def f(x):
+            return x**3 - t - p
+
         return gc.custom_root(f, 1.0, bisect, lambda g, y: y / g(1.0), has_aux=True)[0]
 
     check_derivatives("numpy", cube_root, lambda t, p: mp.cbrt(t + p), np.array([2.0, 9.0]), 3)
@@ -179,7 +187,9 @@ def test_every_tangent_is_seen_to_be_linear():
         xs = [input_of(shape, float)._node for shape in shapes]
         if (y := build(*xs)).dtype.kind == "f":
             ts, gradients = list(map(ir.variable_like, xs)), derive.adjoints([y], [y], xs)
-            assert are_linear(derive.tangents([y, *gradients], dict(zip(xs, ts, strict=True))), ts), y
+            assert are_linear(
+                derive.tangents([y, *gradients], dict(zip(xs, ts, strict=True))), ts
+            ), y
 
 
 def test_a_batch_does_not_copy_a_shared_matrix():

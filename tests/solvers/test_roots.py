@@ -45,7 +45,9 @@ def test_all_three_in_float32(target):
 def test_published_system(name, linear_solver):
     f, start, published = SYSTEMS[name]
     x = root(f, np.array(start), linear_solver=linear_solver)
-    want = optimize.root(f, x + 1e-3, tol=1e-12).x if published is None else np.array(published, float)
+    want = (
+        optimize.root(f, x + 1e-3, tol=1e-12).x if published is None else np.array(published, float)
+    )
     assert np.abs(f(x)).max() < 1e-13
     same(x, want, rtol=1e-6, atol=1e-9)
 
@@ -70,7 +72,9 @@ def test_tree_through_a_preconditioned_matrix_free_solve():
         return {"u": diagonal * x["u"] + x["u"] ** 3 - x["c"] * load, "c": x["c"] - k}
 
     def total(k):
-        rough = lambda r: {"u": r["u"] / diagonal, "c": r["c"]}
+        def rough(r):
+            return {"u": r["u"] / diagonal, "c": r["c"]}
+
         x = root(f, {"u": np.zeros(30), "c": 0.0}, k, preconditioner=rough)
         return x["u"].sum(), x["u"]
 
@@ -100,7 +104,9 @@ def test_nested_and_in_a_loop():
 
 
 def test_no_minimum_is_mistaken_for_one():
-    well = lambda x: (x[0] ** 2 - 1) ** 2 + x[1] ** 2
+    def well(x):
+        return (x[0] ** 2 - 1) ** 2 + x[1] ** 2
+
     same(abs(argmin(well, np.zeros(2))), [1.0, 0.0])
     with pytest.raises(gc.ConvergenceError, match="saddle"):
         argmin(well, np.zeros(2), linear_solver="cg")

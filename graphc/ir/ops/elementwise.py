@@ -166,6 +166,8 @@ def _absorbing(absorbs: bool) -> Callable[[Node, Node], Node | None]:
                 return x if uniform_value(x) == absorbs else other
             if x.op is NOT and x.dtype == BOOL and x.operands[0] is other:
                 return full_like(x, absorbs)
+            if absorbs and other.op is AND and x in other.operands:
+                return x
         if absorbs and a.op is AND and b.op is AND and a is not b:
             # Factored, a condition that all of a sum's terms share stays plain to see.
             for shared in (x for x in a.operands if x in b.operands):

@@ -8,10 +8,12 @@ everywhere", and costs nothing.
 
 from graphc.ir.evaluator import evaluate
 from graphc.ir.node import Kind, Node
-from graphc.ir.ops.layout import unbroadcast
-from graphc.ir.ops.leaves import full, is_computable, uniform_value
-from graphc.ir.ops.slicing import PAD
+from graphc.ir.ops.elementwise import AND
+from graphc.ir.ops.layout import broadcast, is_repeated, restrict, unbroadcast
+from graphc.ir.ops.leaves import full, full_like, is_computable, uniform_value
+from graphc.ir.ops.slicing import CONCATENATE, PAD, SLICE
 from graphc.ir.passes import side_table
+from graphc.ir.types import other_axes
 from graphc.ir.walk import topological
 from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import estimate, product
@@ -31,8 +33,29 @@ def mask_of(derivative: Node) -> Node | None:
             pending += unknown
         elif pending.pop() not in known:
             mask = node.op.mask(node, [known[source] for source in sources]) if is_float else None
-            known[node] = None if mask is None or _is_all_true(mask) else mask
+            known[node] = mask and _needed(_factored(mask))
     return known[derivative]
+
+
+def _factored(mask: Node) -> Node:
+    """A condition that is the same all along an axis stays outside the slices, pads and joins of
+    that axis. Where pads complement each other, it is then all that is left."""
+    if mask.op not in (SLICE, PAD, CONCATENATE):
+        return mask
+    axis, others = mask.params.axis, other_axes(mask.ndim, [mask.params.axis])
+    parts = [x.operands if x.op is AND else (x, full_like(x, True)) for x in mask.operands]
+    pairs = [(a, b) if is_repeated(a, axis) else (b, a) for a, b in parts]
+    shared = {restrict(x, others) if is_repeated(x, axis) else None for x, _ in pairs}
+    if len(shared) > 1 or not (condition := shared.pop()):
+        return mask
+    rest = mask.op.apply([x for _, x in pairs], mask.params)
+    return AND(broadcast(condition, mask.shape, others), rest)
+
+
+def _needed(mask: Node) -> Node | None:
+    """The mask without what is true everywhere."""
+    parts = [x for x in (mask.operands if mask.op is AND else [mask]) if not _is_all_true(x)]
+    return mask if len(parts) == 2 else parts[0] if parts else None
 
 
 def _is_all_true(mask: Node) -> bool:
