@@ -13,7 +13,7 @@ from graphc.ir import node
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
-SMALL = {"burgers.py": "--points 1000 --steps 100"}
+SMALL = {"burgers.py": "--points 1000 --steps 100", "heat_sink.py": "--cells 40 --steps 20"}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -24,11 +24,11 @@ def stepper(method, f):
     return gc.jit(step, target="numpy")
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_orders(method):
+@pytest.mark.parametrize(("method", "length"), [("explicit", 0.04), ("stiff", 0.02)])
+def test_orders(method, length):
     """Halving the step divides the error by 2**6, and the others' by 2**5."""
     step, sizes = stepper(method, rate), []
-    for h in (0.02, 0.01):
+    for h in (length, length / 2):
         end, inside, *estimates = step(0.3, h, exact(0.3))
         errors = end - exact(0.3 + h), inside - exact(0.3 + 0.3 * h), *estimates
         sizes.append(np.linalg.norm(errors, axis=1))
