@@ -23,6 +23,7 @@ from graphc import (
     nn as nn,
     optim as optim,
     solvers as solvers,
+    sparse as sparse,
     special as special,
 )
 from graphc.api.branches import *
@@ -70,7 +71,7 @@ __version__ = "0.1.0"
 
 if not _typing.TYPE_CHECKING:  # a type checker cannot compute it, and would see no other name
     # Without the names of builtins, so that `from graphc import *` does not shadow `sum`.
-    __all__ = ["linalg", "nn", "optim", "solvers", "special"] + [
+    __all__ = ["linalg", "nn", "optim", "solvers", "sparse", "special"] + [
         name
         for name, value in globals().items()
         if not (name.startswith("_") or hasattr(_builtins, name) or isinstance(value, _ModuleType))

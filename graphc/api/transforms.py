@@ -36,7 +36,7 @@ def value_and_grad(
     @wraps(fun, "value_and_grad")
     def both(*args: Any, **kwargs: Any) -> Any:
         context = TransformContext("value_and_grad", (args, kwargs))
-        args, variables = _with_variables(context, args, argnums)
+        args, variables = with_variables(context, args, argnums)
         result, aux = context.call(fun, args, kwargs, has_aux)
         value = scalar(result, context.name)
         gradient = _gradient(value, variables, mode, context.name)
@@ -135,7 +135,7 @@ def derivative_of(
     @wraps(fun, name)
     def derivative(*args: Any, **kwargs: Any) -> Any:
         context = TransformContext(name, (args, kwargs))
-        args, variables = _with_variables(context, args, argnums)
+        args, variables = with_variables(context, args, argnums)
         with growth.level(name, mode) as level:
             result, aux = context.call(fun, args, kwargs, has_aux)
             derived = rule(result, variables)
@@ -160,7 +160,7 @@ def _gradient(result: Any, variables: Tree, mode: str, name: str) -> Any:
     return variables.structure.build(gradients)
 
 
-def _with_variables(
+def with_variables(
     context: TransformContext, args: Any, argnums: Argnums
 ) -> tuple[tuple[Any, ...], Tree]:
     """The arguments with fresh variables at `argnums`, and the tree that a derivative has."""

@@ -22,7 +22,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.derive.basis import over_basis
-from graphc.derive.downstream import Downstream
+from graphc.derive.downstream import UNMASKED
 from graphc.derive.forward import tangents
 from graphc.derive.partials import units
 from graphc.derive.reverse import adjoints
@@ -32,7 +32,6 @@ from graphc_runtime.dtypes import BOOL
 from graphc_runtime.sizes import product
 
 FEW_ENTRIES = 6
-_UNMASKED = Downstream(carries_masks=False)
 
 Slot = dict[int, Node]  # an array for some of the operands or results, by position
 
@@ -133,7 +132,7 @@ class Form(BaseRule):
                 stage = partial(self._gradients, outputs, seeds, {i: own[i] for i in slot})
                 key = key, *slot, *seeds
             else:
-                stage = partial(tangents, outputs, {own[i]: t for i, t in slot.items()}, _UNMASKED)
+                stage = partial(tangents, outputs, {own[i]: t for i, t in slot.items()}, UNMASKED)
                 key = key, *slot.items()
             outputs = known[key] = known.get(key) or stage()
         return ir.substitute(outputs, {variable: x[i] for i, variable in own.items()})
@@ -168,7 +167,7 @@ def _by_entries(
             directions |= (
                 {} if ir.is_zero(own) else {x: ir.broadcast(own, x.shape, range(count, x.ndim))}
             )
-        pairs = zip(seeds, tangents(outputs, directions, _UNMASKED), strict=True)
+        pairs = zip(seeds, tangents(outputs, directions, UNMASKED), strict=True)
         terms = (ir.cast(ir.SUM(ir.scale(w, t), range(axes, t.ndim)), like.dtype) for w, t in pairs)
         return [ir.add_terms(terms) or ir.full(0, like.dtype, outputs[0].shape[:axes])]
 

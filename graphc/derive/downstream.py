@@ -38,6 +38,7 @@ class Downstream(NamedTuple):
 
 
 NOTHING = Downstream()
+UNMASKED = Downstream(carries_masks=False)
 
 
 def downstream_of(

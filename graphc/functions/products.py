@@ -10,10 +10,11 @@ import numpy as np
 from graphc import ir
 from graphc.functions.decorators import operation, plain, possible_alias
 from graphc.functions.shapes import diagonal_of
+from graphc.functions.sparse_products import sparse_matmul
 from graphc.ir import Node
 from graphc.tracing.array import Array
 from graphc.tracing.operands import common_size, flat, to_node
-from graphc_runtime.dtypes import BOOL, INT64, to_dtype
+from graphc_runtime.dtypes import BOOL, INT64, is_sparse, to_dtype
 from graphc_runtime.errors import ArgumentError, ShapeError
 from graphc_runtime.sizes import Size, estimate
 
@@ -30,7 +31,9 @@ class Term(NamedTuple):
 
 @operation
 def matmul(x1: Any, x2: Any, /) -> Node:
-    """The matrix product, over any leading axes."""
+    """The matrix product, over any leading axes. One operand may be a `scipy.sparse` matrix."""
+    if is_sparse(x1) or is_sparse(x2):
+        return sparse_matmul(x1, x2, True) if is_sparse(x1) else sparse_matmul(x2, x1, False)
     a, b = to_node(x1, "matmul"), to_node(x2, "matmul")
     if not a.ndim or not b.ndim:
         raise ShapeError(f"matmul: cannot contract {a.type} with {b.type}: use `*` for a scalar.")

@@ -8,7 +8,7 @@ Later packages use the names below as `ir.name`. The modules in here import from
 from graphc.ir.axes import passing_axes, row_axes
 from graphc.ir.checker import CheckError, check_graph, check_pass, is_checking
 from graphc.ir.digest import IMPORTED_AT, digest
-from graphc.ir.evaluator import evaluate, evaluator_of
+from graphc.ir.evaluator import Evaluator, evaluate, evaluator_of
 from graphc.ir.grids import Grid, mapped, tabulated
 from graphc.ir.limits import REVERSE_GROWTH, check_nesting, check_size
 from graphc.ir.node import (Kind, MIXED, MaybeNodes, Node, PRIMITIVES, Primitive, next_serial,

@@ -31,7 +31,10 @@ def evaluate(
         _FLUSHES.reset(token)
 
 
-def evaluator_of(outputs: Sequence[Node]) -> Callable[..., list[Data]]:
+Evaluator = Callable[..., list[Data]]
+
+
+def evaluator_of(outputs: Sequence[Node]) -> Evaluator:
     """The function of arguments and sizes that gives the outputs' values, which may be views."""
     order = topological(outputs)
     last_use = {operand: node for node in order for operand in node.operands}

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,13 @@ import numpy as np
 from graphc.api.higher_order import hvp
 from graphc.api.jit import jit
 from graphc.api.transforms import hessian, value_and_grad
+from graphc.optim.constraints import Constrained, Constraint, checked_constraints
+from graphc.optim.interior_points import import_cyipopt, solved
 from graphc.optim.minima import Loss, Point, Search
 from graphc.optim.runs import Result, Run, Status, as_tuple, checked_loss
-from graphc_runtime.dtypes import FLOAT64, Data, DType, as_data
-from graphc_runtime.errors import DTypeError, GraphcError, OptionError, ShapeError
+from graphc.optim.vectors import bounds_of, checked_steps, start_of, tree_from
+from graphc_runtime.dtypes import FLOAT64, Data, DType
+from graphc_runtime.errors import GraphcError, OptionError
 from graphc_runtime.layouts import as_array
 from graphc_runtime.raveling import ravel_tree
 from graphc_runtime.trees import flatten, tree_map
@@ -36,8 +39,9 @@ def minimize(
     loss: Callable[..., Any],
     params: Any,
     args: Any = (),
-    method: str = "L-BFGS-B",
+    method: str | None = None,
     *,
+    constraints: Sequence[Constraint] = (),
     steps: int | None = None,
     lower: Any = None,
     upper: Any = None,
@@ -52,6 +56,8 @@ def minimize(
     The bounds `lower` and `upper` are each a number, None, or a tree like `params`. `tol` and
     `options` go to SciPy. `callback(step, params, loss)` may return True to stop, as Ctrl-C does.
     Where the method stops, Newton's steps go on, and the status is "converged" only at a minimum.
+
+    The method is "L-BFGS-B" by default. With `constraints` it is "trust-constr", or may be "ipopt".
     """
     import scipy.optimize
     from threadpoolctl import threadpool_limits
@@ -60,10 +66,21 @@ def minimize(
 
     # A loss from `chunks.sum_rows` says what it sums, and how to sum that function's derivatives.
     loss, build = getattr(loss, "_sum_of", (loss, functools.partial(jit, target=target)))
-    method, loss = _method(method), checked_loss(loss, callback, "minimize")
-    bounds = _bounds(lower, upper, params, method)
+    constraints, loss = checked_constraints(constraints), checked_loss(loss, callback, "minimize")
+    method, is_bounded = _method(method, bool(constraints)), lower is not None or upper is not None
+    start, steps = start_of(params, "minimize"), checked_steps(steps, "minimize")
+    limits = bounds_of(lower, upper, params, "minimize")
+    if constraints or method == "ipopt":
+        if getattr(build, "func", None) is not jit:
+            raise OptionError("minimize: a loss from `sum_rows` takes no constraints, nor IPOPT.")
+        with Run("minimize", start, steps, progress) as run:
+            whole = Constrained(loss, params, as_tuple(args), constraints, limits, target, run)
+            return solved(whole, method, run, steps, tol, options or {}, callback)
+    if is_bounded and method not in ("L-BFGS-B", "trust-constr"):
+        raise OptionError(f"minimize: {method} takes no bounds; use L-BFGS-B or trust-constr.")
+    bounds = scipy.optimize.Bounds(*limits) if is_bounded else None
     options = {**_step_options(steps, method), **(options or {})}
-    with Run("minimize", _start(params), steps, progress) as run:
+    with Run("minimize", start, steps, progress) as run:
         problem = _Problem(loss, params, as_tuple(args), bounds, build, run, callback)
         second = {name: getattr(problem, name) for name in [METHODS[method]] if name}
         found = None
@@ -104,8 +121,7 @@ class _Problem:
         run: Run,
         callback: Any,
     ) -> None:
-        flat, unravel = ravel_tree(params)
-        self.tree: Callable[[Any], Any] = lambda x: unravel(x.astype(flat.dtype))
+        flat, self.tree = ravel_tree(params)[0], tree_from(params)
         self._args, self._run, self._callback = args, run, callback
         self._start, self._dtype = run.best[1], flat.dtype
         self._leaf_dtypes = {as_array(leaf, "params").dtype for leaf in flatten(params)[0]}
@@ -224,60 +240,18 @@ def _steps_left(found: Any, run: Run, options: dict[str, Any]) -> int | None:
     return None if steps is None else max(0, int(steps) - max(found.nit, len(run.history)))
 
 
-def _method(name: Any) -> str:
-    for method in METHODS:
-        if str(name).lower() == method.lower():
+def _method(name: Any, has_constraints: bool) -> str:
+    methods = ["trust-constr", "ipopt"] if has_constraints else [*METHODS, "ipopt"]
+    for method in methods:
+        if name is None or str(name).lower() == method.lower():
+            if method == "ipopt":
+                import_cyipopt()  # before any time is spent
             return method
-    raise OptionError(f"minimize: expected one of {', '.join(METHODS)} as method, got {name!r}.")
+    raise OptionError(f"minimize: expected one of {', '.join(methods)} as method, got {name!r}.")
 
 
 def _step_options(steps: int | None, method: str) -> dict[str, Any]:
     if steps is None:
         return {}
-    if not hasattr(steps, "__index__") or steps < 1:
-        raise OptionError(f"minimize: expected 1 or more steps, got {steps!r}.")
     # L-BFGS-B also has a limit on evaluations, which would end a long run early.
     return {"maxiter": steps, **({"maxfun": 100 * steps} if method == "L-BFGS-B" else {})}
-
-
-def _start(params: Any) -> Data:
-    leaves, structure = flatten(params)
-    for leaf, path in zip(leaves, structure.paths("minimize: params"), strict=True):
-        if (dtype := as_array(leaf, path).dtype).kind != "f":
-            raise DTypeError(f"{path}: expected floats, got {dtype}.")
-    flat: Data = ravel_tree(params)[0].astype(np.float64)
-    if not flat.size:
-        raise ShapeError("minimize: params holds no number to vary.")
-    return flat
-
-
-def _bounds(lower: Any, upper: Any, params: Any, method: str) -> Any:
-    import scipy.optimize
-
-    if lower is None and upper is None:
-        return None
-    if method not in ("L-BFGS-B", "trust-constr"):
-        raise OptionError(f"minimize: {method} takes no bounds; use L-BFGS-B or trust-constr.")
-    lows = _bound(lower, params, "minimize: lower", -np.inf)
-    highs = _bound(upper, params, "minimize: upper", np.inf)
-    for path in lows:
-        if not np.all(lows[path] <= highs[path]):
-            raise OptionError(f"minimize: expected lower{path} to be at most upper{path}.")
-    return scipy.optimize.Bounds(ravel_tree(lows)[0], ravel_tree(highs)[0])
-
-
-def _bound(bound: Any, params: Any, name: str, default: float) -> dict[str, Data]:
-    """For the path of each leaf, an array of its shape."""
-    leaves, structure = flatten(params, split=True)
-    is_one = bound is None or np.isscalar(bound) or getattr(bound, "shape", None) == ()
-    parts = [bound] * len(leaves) if is_one else structure.match(bound, name)
-    arrays = {}
-    for path, part, shape in zip(structure.paths(""), parts, map(np.shape, leaves), strict=True):
-        array = as_data(default if part is None else part, name + path)
-        try:
-            arrays[path] = np.broadcast_to(array.astype(np.float64), shape)
-        except ValueError:
-            raise ShapeError(
-                f"{name}{path}: expected the shape {shape}, got {array.shape}."
-            ) from None
-    return arrays

@@ -1,4 +1,4 @@
-"""What `train` and `minimize` share: the progress bar, the best parameters so far, the result."""
+"""What `train`, `minimize` and `least_squares` share: the progress bar, the best parameters so far, the result."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from graphc.tracing import Array
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import ArgumentError
 
-Status = Literal["finished", "converged", "stopped", "failed", "interrupted", "nan"]
+Status = Literal["finished", "converged", "stopped", "failed", "infeasible", "interrupted", "nan"]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NoReturn
@@ -28,7 +29,7 @@ from graphc.tracing.registry import find
 from graphc.tracing.selection import Selection
 from graphc.tracing.storage import IndexedStorage, Storage
 from graphc.tracing.tracer import SizeTracer, Tracer, is_weak, located
-from graphc_runtime.dtypes import BOOL, INT64, require_plain
+from graphc_runtime.dtypes import BOOL, INT64, is_sparse, require_plain
 from graphc_runtime.errors import (
     DTypeError,
     OptionError,
@@ -54,7 +55,7 @@ def _method(name: str) -> Method:
 def _operate(name: str, *operands: Any) -> Any:
     """A Python operator. Between Python numbers it follows Python, and gives another."""
     for x in operands:
-        if not isinstance(x, Array) and not isinstance(x, _OPERANDS):
+        if not isinstance(x, (Array, *_OPERANDS)) and not (name == "matmul" and is_sparse(x)):
             require_plain(x, name)
             return NotImplemented
     if all(map(is_weak, operands)):
@@ -255,12 +256,19 @@ class Array(Tracer):
         "make shapes with `gc.zeros` and its kin, index NumPy data as `gc.asarray(a)[i]`, "
         "or list the argument in `static_argnums`",
     )
-    __array__ = _needs_value(
+    _refuse_conversion = _needs_value(
         "conversion to NumPy",
         "use `gc.array([x, y])` for a list, `gc.hstack` for `np.r_`, `gc.zeros` for an array to "
         "fill, or `gc.asarray`, also on NumPy data that it indexes",
     )
     item = tolist = _needs_value("item", "return it from the function instead")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        """A sparse matrix of SciPy's leaves `@` to an operand only if that converts to an object."""
+        caller = sys._getframe(1)
+        if caller.f_code.co_name == "_matmul_dispatch" and is_sparse(caller.f_locals.get("self")):
+            return np.array(None)
+        return self._refuse_conversion()
 
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")

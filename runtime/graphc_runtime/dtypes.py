@@ -1,5 +1,6 @@
 """The dtypes, and how other data becomes an array of one of them."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -96,8 +97,15 @@ def as_number(value: Any, dtype: DType, name: str, error: type[GraphcError]) -> 
         raise kind(f"{name}: cannot be read as an array of {dtype}: {cause}") from None
 
 
+def is_sparse(value: Any) -> bool:
+    """Whether it is a sparse matrix of SciPy's, which is slow to import."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
 def require_plain(value: Any, name: str) -> None:
     """Refuse what NumPy would turn into an array that means something else."""
+    if is_sparse(value):
+        raise DTypeError(f"{name}: a sparse matrix can only be a constant, which is closed over and used with `@`.")
     for attribute, why in _NOT_PLAIN.items():
         if hasattr(type(value), attribute):
             raise DTypeError(f"{name}: a {type(value).__name__} {why}.")

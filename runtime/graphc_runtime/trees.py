@@ -1,4 +1,5 @@
 """Trees: arrays nested in dicts, lists, tuples, namedtuples, dataclasses, None and Components.
+A sparse result is a container of its entries.
 
 Any dataclass is a container without being registered, and dicts keep their order while being
 matched by key; no tree library offers both.
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from graphc_runtime import records
 from graphc_runtime.errors import ArgumentError, TreeError
 from graphc_runtime.exactness import exactly
+from graphc_runtime.patterns import SparseMatrix
 
 Labels = tuple[Any, ...]
 
@@ -103,6 +105,10 @@ class Structure(NamedTuple):
     def is_labelled(self) -> bool:
         return self.kind is not None and issubclass(self.kind, Labelled)
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.kind is not None and issubclass(self.kind, SparseMatrix)
+
     def labels(self) -> list[Labels]:
         """Those of each leaf that is the array of a Components, and () for any other."""
         if self.kind is None or (self.is_labelled and self.children == (LEAF,)):
@@ -119,6 +125,8 @@ class Structure(NamedTuple):
         """What a path gains from the child with this key."""
         if self.is_labelled:
             return ""
+        if self.is_sparse:
+            return ".data"
         is_field = isinstance(key, str) and not issubclass(self.kind or object, dict)
         return f".{key}" if is_field else f"[{key!r}]"
 
@@ -171,6 +179,8 @@ def assemble(kind: type, keys: tuple[Any, ...], values: list[Any], factory: Any 
     if issubclass(kind, Labelled):
         (labels,), (value,) = keys, values
         return kind._joined(labels, value) if type(value) is dict else kind._of(value, labels)
+    if issubclass(kind, SparseMatrix):
+        return kind.of(*keys, *values)
     return records.build(kind, keys, values)
 
 
@@ -185,6 +195,8 @@ def parts_of(tree: Any) -> dict[Any, Any] | None:
         return {}
     if isinstance(tree, Labelled):
         return {tree._labels: tree._array}
+    if isinstance(tree, SparseMatrix):
+        return {tree.pattern: tree.data}
     return None if records.fields(kind) is None else records.parts(tree)
 
 

@@ -1,0 +1,151 @@
+"""A problem with constraints, as compiled functions of a vector; and whether a point solves it.
+
+The Lagrangian is `weight * loss + prices @ constraints`. A price is positive where an upper bound
+holds the solution back, and negative at a lower one.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc import sparse
+from graphc.api.graphs import input as variable
+from graphc.api.higher_order import hvp
+from graphc.api.jit import jit
+from graphc.api.transforms import value_and_grad
+from graphc.functions.creation import zeros
+from graphc.optim.runs import Run, Status
+from graphc.optim.vectors import as_constants, bounds_of, tree_from
+from graphc.tracing import tracing
+from graphc_runtime.dtypes import FLOAT64, Data
+from graphc_runtime.errors import ArgumentError, LimitError
+from graphc_runtime.raveling import ravel_tree
+
+SMALL_GRADIENT = 1e-4  # at the start, below which the loss is scaled up: tolerances are absolute
+
+
+class Constraint(NamedTuple):
+    """`lower <= g(params, *args) <= upper`. A bound is a number, None, or a tree like the result."""
+
+    g: Callable[..., Any]
+    lower: Any
+    upper: Any
+
+
+class Values(NamedTuple):
+    loss: Any
+    gradient: Any
+    constraints: Any
+    jacobian: Any
+
+
+class Errors(NamedTuple):
+    """In the conditions of Karush, Kuhn and Tucker."""
+
+    violation: float  # of a constraint or a bound, over its size if that exceeds 1
+    imbalance: float  # of the Lagrangian's gradient; or a price times the room that it has left
+
+
+class Constrained:
+    def __init__(
+        self,
+        loss: Callable[..., Any],
+        params: Any,
+        args: tuple[Any, ...],
+        constraints: Sequence[Constraint],
+        bounds: tuple[Data, Data],
+        target: str,
+        run: Run,
+    ) -> None:
+        self.tree = tree = tree_from(params)
+        self.start, self.bounds, self._run = np.clip(run.best[1], *bounds), bounds, run
+        self.precision = float(np.finfo(ravel_tree(params)[0].dtype).eps)
+
+        def parts(x: Any) -> list[Any]:
+            return [each.g(tree(x), *as_constants(args)) for each in constraints]
+
+        def objective(x: Any) -> Any:
+            return loss(tree(x), *as_constants(args)).astype(FLOAT64)
+
+        def joined(x: Any) -> Any:
+            return ravel_tree([zeros(0), parts(x)])[0]
+
+        def lagrangian(x: Any, weight: Any, prices: Any) -> Any:
+            return weight * objective(x) + np.sum(prices * joined(x))
+
+        def values(x: Any) -> Values:
+            return Values(*value_and_grad(objective)(x), joined(x), sparse.jacobian(joined)(x))
+
+        self._lagrangian, self._build = lagrangian, functools.partial(jit, target=target)
+        self.limits = _limits(constraints, parts, len(self.start))
+        self._values = self._compiled(values, self.start)
+        self._last: tuple[Data, Values] | None = None
+        self.slope = float(abs(self.at(self.start).gradient).max())
+        self.scale = 1 / self.slope if 0 < self.slope < SMALL_GRADIENT else 1.0
+
+    def _compiled(self, f: Any, *examples: Any) -> Callable[..., Any]:
+        compiled = self._run.timed(self._build(f).compile, *examples, kind="compiling")
+        return functools.partial(self._run.timed, compiled)
+
+    def at(self, x: Data) -> Values:
+        """A solver asks for these one by one."""
+        if self._last is None or not np.array_equal(self._last[0], x):
+            self._last = x.copy(), self._values(x)
+        return self._last[1]
+
+    @functools.cached_property
+    def hessian(self) -> Callable[[Data, Any, Data], Any] | None:
+        """Of the Lagrangian; None if it is too dense for memory."""
+        try:
+            return self._compiled(sparse.hessian(self._lagrangian), self.start, 1.0, self.limits[0])
+        except LimitError:
+            return None
+
+    @functools.cached_property
+    def hessian_product(self) -> Callable[[Data, Data, Any, Data], Any]:
+        return self._compiled(hvp(self._lagrangian), self.start, self.start, 1.0, self.limits[0])
+
+    def errors(self, x: Data, prices: Data, bound_prices: Data) -> Errors:
+        _, gradient, constraints, jacobian = self.at(x)
+        values, every = np.concatenate([constraints, x]), np.concatenate([prices, bound_prices])
+        lower, upper = (np.concatenate(pair) for pair in zip(self.limits, self.bounds, strict=True))
+        violation = abs(values - np.clip(values, lower, upper)) / np.maximum(1, abs(values))
+        room = np.clip(np.where(every > 0, upper - values, values - lower), 0, 1) * (lower < upper)
+        residual = gradient + jacobian.T @ prices + bound_prices
+        size = max(1 / self.scale, float(abs(gradient).max()))
+        imbalance = np.abs(np.concatenate([residual, every * room])).max()
+        return Errors(float(violation.max()), float(imbalance) / size)
+
+    def verdict(self, errors: Errors, tol: float, reason: str) -> tuple[Status, str]:
+        """For a solver that has stopped of its own accord. Its word alone counts for nothing."""
+        allowed = max(1e-6, 100 * tol)
+        if not np.isfinite(errors).all():
+            return "nan", f"the loss, a constraint or a derivative is not finite. {reason}"
+        if errors.violation > allowed:
+            return "infeasible", f"a constraint is missed by {errors.violation:.3g}. {reason}"
+        if errors.imbalance > allowed:
+            return "failed", f"the loss still falls, by a slope of {errors.imbalance:.3g}. {reason}"
+        return "converged", "the constraints hold, and their prices balance the gradient."
+
+
+def checked_constraints(constraints: Any) -> list[Constraint]:
+    every = [constraints] if isinstance(constraints, Constraint | dict) else list(constraints)
+    if not all(isinstance(x, Constraint) and callable(x.g) for x in every):
+        raise ArgumentError(
+            "minimize: expected a list of `gc.optim.Constraint(g, lower, upper)` as constraints, "
+            f"got {constraints!r}."
+        )
+    return every
+
+
+def _limits(constraints: Sequence[Constraint], parts: Any, size: int) -> tuple[Data, Data]:
+    with tracing():
+        results = parts(variable("x", size))
+    pairs = [
+        bounds_of(each.lower, each.upper, like, f"minimize: constraints[{k}]")
+        for k, (each, like) in enumerate(zip(constraints, results, strict=True))
+    ]
+    lower, upper = (np.concatenate([np.zeros(0), *(x[side] for x in pairs)]) for side in (0, 1))
+    return lower, upper

@@ -1,0 +1,168 @@
+"""The two solvers for problems with constraints: SciPy's trust-constr, and IPOPT through cyipopt."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc.optim.constraints import Constrained, Errors
+from graphc.optim.runs import Result, Run, Status
+from graphc_runtime.dtypes import Data
+from graphc_runtime.errors import OptionError
+
+MOST_STEPS = 3000
+AfterStep = Callable[[Data, float], bool]  # of the point and its loss; whether to stop
+
+
+class Ending(NamedTuple):
+    x: Data
+    errors: Errors
+    status: Status | None  # None if the solver has stopped of its own accord
+    reason: str
+    state: Any
+
+
+def solved(
+    problem: Constrained,
+    method: str,
+    run: Run,
+    steps: int | None,
+    tol: float | None,
+    options: dict[str, Any],
+    callback: Callable[[int, Any, float], Any] | None,
+) -> Result:
+    """The loss may rise on the way to the constraints, so the last point counts as the best."""
+    from threadpoolctl import threadpool_limits
+
+    def after_step(x: Data, loss: float) -> bool:
+        run.best = float(loss), x.copy()
+        run.step(float(loss))
+        return bool(callback and callback(len(run.history) - 1, problem.tree(x), float(loss)))
+
+    tol, (loss, *first) = tol or problem.precision**0.5, problem.at(problem.start)
+    run.best, state = (float(loss), problem.start), None
+    status: Status = "nan"
+    message = "the loss, a constraint or a derivative is not finite at the start."
+    try:
+        if all(np.isfinite(x).all() for x in (loss, *first[:2], first[2].data)):
+            solver = ipopt if method == "ipopt" else trust_constr
+            with threadpool_limits(1, "blas"):  # its idle threads spin, and would starve ours
+                x, errors, ended, reason, state = solver(problem, steps or MOST_STEPS, tol, options, after_step)
+            run.best, reason = (float(problem.at(x).loss), x), f"The solver ended with: {reason}"
+            status, message = problem.verdict(errors, tol, reason)
+            status = ended if ended and (ended == "stopped" or status != "converged") else status
+    except KeyboardInterrupt:
+        status, message = "interrupted", "interrupted by Ctrl-C."
+    return run.result(problem.tree(run.best[1]), run.best[0], state, status, message)
+
+
+def trust_constr(
+    problem: Constrained, steps: int, tol: float, options: dict[str, Any], after_step: AfterStep
+) -> Ending:
+    """Its own test passes while its barrier still holds the point back, so ours ends it."""
+    from scipy import optimize
+    from scipy.sparse.linalg import LinearOperator
+
+    count, scale, is_stopped = len(problem.limits[0]), problem.scale, False
+    is_bounded = bool(np.isfinite(problem.bounds).any())
+
+    def hessian(x: Data, weight: float, prices: Data) -> Any:
+        if problem.hessian:
+            return problem.hessian(x, weight, prices)
+        return LinearOperator((len(x),) * 2, lambda v: problem.hessian_product(x, v.ravel(), weight, prices), dtype=float)
+
+    def errors(state: Any) -> Errors:
+        prices = state.v[0] if count else np.zeros(0)
+        return problem.errors(state.x, prices / scale, state.v[-1] / scale if is_bounded else 0 * state.x)
+
+    def callback(intermediate_result: Any) -> bool:  # SciPy goes by this parameter's name
+        nonlocal is_stopped
+        is_stopped = after_step(intermediate_result.x, intermediate_result.fun / scale)
+        return is_stopped or max(errors(intermediate_result)) <= tol
+
+    def loss(x: Data) -> tuple[float, Data]:
+        value, gradient, *_ = problem.at(x)
+        return (scale * value, scale * gradient) if np.isfinite(value) else (np.inf, 0 * x)
+
+    constraint = optimize.NonlinearConstraint(
+        lambda x: problem.at(x).constraints,
+        *problem.limits,
+        jac=lambda x: problem.at(x).jacobian,
+        hess=lambda x, prices: hessian(x, 0.0, prices),
+    )
+    found = optimize.minimize(
+        loss,
+        problem.start,
+        method="trust-constr",
+        jac=True,
+        hess=lambda x: hessian(x, scale, np.zeros(count)),
+        bounds=optimize.Bounds(*problem.bounds) if is_bounded else None,
+        constraints=[constraint] if count else [],
+        callback=callback,
+        options={"maxiter": steps, "gtol": 0, "xtol": tol / 1e4, "barrier_tol": tol / 100, **options},
+    )
+    status: Status | None = "stopped" if is_stopped else "finished" if found.status == 0 else None
+    return Ending(found.x, errors(found), status, found.message, found)
+
+
+def ipopt(
+    problem: Constrained, steps: int, tol: float, options: dict[str, Any], after_step: AfterStep
+) -> Ending:
+    cyipopt, latest = import_cyipopt(), problem.start
+
+    def checked(name: str) -> Callable[[Data], Any]:
+        """IPOPT shortens a step that leads to this error."""
+
+        def value(x: Data) -> Any:
+            nonlocal latest
+            found = getattr(problem.at(x), name)
+            latest = x.copy() if name == "gradient" else latest  # asked only at accepted points
+            if not np.isfinite(found := found.data if name == "jacobian" else found).all():
+                raise cyipopt.CyIpoptEvaluationError
+            return found
+
+        return value
+
+    calls = SimpleNamespace(
+        objective=checked("loss"),
+        **{name: checked(name) for name in ("gradient", "constraints", "jacobian")},
+        jacobianstructure=lambda: problem.at(problem.start).jacobian.tocoo().coords,
+        intermediate=lambda _, step, loss, *more: not after_step(latest, loss),
+    )
+    # It would otherwise relax each bound a little, and then move the solution back inside.
+    defaults = {"print_level": 0, "sb": "yes", "max_iter": steps, "tol": tol, "bound_relax_factor": 0.0}
+    if hessian := problem.hessian:
+        rows, columns = hessian(problem.start, 1.0, np.zeros_like(problem.limits[0])).tocoo().coords
+        lower = np.flatnonzero(rows >= columns)
+        calls.hessianstructure = lambda: (rows[lower], columns[lower])
+        calls.hessian = lambda x, prices, weight: hessian(x, weight, prices).data[lower]
+    else:
+        defaults["hessian_approximation"] = "limited-memory"
+    counts = len(problem.start), len(problem.limits[0])
+    solver = cyipopt.Problem(*counts, calls, *problem.bounds, *problem.limits)
+    for name, value in (defaults | {"obj_scaling_factor": problem.scale} | options).items():
+        try:
+            solver.add_option(name, value)
+        except TypeError:
+            raise OptionError(f"minimize: IPOPT has no option {name} = {value!r}.") from None
+    x, found = solver.solve(problem.start)
+    # It leaves out the variables that their bounds fix, which may then have any price.
+    values, is_fixed = problem.at(x), problem.bounds[0] == problem.bounds[1]
+    pull = values.gradient + values.jacobian.T @ found["mult_g"]
+    bound_prices = np.where(is_fixed, -pull, found["mult_x_U"] - found["mult_x_L"])
+    statuses: dict[int, Status] = {-1: "finished", -4: "finished", 5: "stopped", -13: "nan"}
+    errors, reason = problem.errors(x, found["mult_g"], bound_prices), found["status_msg"].decode()
+    return Ending(x, errors, statuses.get(found["status"]), reason, found)
+
+
+def import_cyipopt() -> Any:
+    try:
+        import cyipopt
+    except ImportError as error:
+        raise OptionError(
+            f"minimize: method='ipopt' needs cyipopt and IPOPT ({error}). Install the library, as "
+            "with `apt install coinor-libipopt-dev pkg-config` or `brew install ipopt`, and then "
+            "`pip install cyipopt`; or both with `conda install -c conda-forge cyipopt`."
+        ) from None
+    return cyipopt
