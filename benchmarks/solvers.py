@@ -98,7 +98,8 @@ def krylov_costs(cells=128):
             rounds = [[seconds_per_call(lambda f=f: f(k), 0.3) for f in pair] for _ in range(5)]
             value, both = np.min(rounds, axis=0)
             print(
-                f"{solve.__name__} to {rtol:g}: {1e3 * value:.1f} ms; its gradient {both / value:.2f}"
+                f"{solve.__name__} to {rtol:g}: {1e3 * value:.1f} ms;"
+                f" its gradient {both / value:.2f}"
                 f" times that, in {pair[1].stats.workspace_bytes / 1e6:.1f} MB"
             )
 

@@ -153,7 +153,8 @@ def _reverse_rule(name: str, places: list[int], fwd: Function, bwd: Function, *g
         )
     found = matching(directions, _with_zeros(shares, tangents, name), f"{name}: cotangents")
     own = [x for x in seeds if x.has_floats]
-    (body,), closed = closed_over((own, [*found.values()]))
+    # It reads the arguments too, and so stays in any loop that they are handed to.
+    (body, _), closed = closed_over((own, [*found.values()]), ([], to_tree(primals, name).nodes))
     operands = [*(directions.nodes[place] for place in found), *closed]
     call = ir.ruled_call(Backward(name, len(found), body), operands, own) if own else []
     slopes = (ir.set_origin(y, user_line()) for y in call)

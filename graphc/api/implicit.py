@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from graphc import ir
 from graphc.api import writes
 from graphc.api.staging import (
@@ -22,7 +24,7 @@ from graphc.derive.rules import are_linear, iterates
 from graphc.ir import Node
 from graphc.tracing import Array
 from graphc_runtime.errors import ArgumentError, user_line
-from graphc_runtime.trees import Structure, flatten
+from graphc_runtime.trees import Structure, flatten, tree_map
 
 __all__ = ["custom_linear_solve", "custom_root"]
 
@@ -103,23 +105,33 @@ def implicit_root(
     solve: Function,
     tangent_solve: Function,
     has_aux: bool = False,
+    validity: Function = lambda aux: 1.0,
 ) -> Any:
+    """`validity(aux)` is a factor for the derivatives: 1, or NaN if there are none."""
     wraps(f, name), wraps(solve, name), wraps(tangent_solve, name)
     context = TransformContext(name, guess)
     start = _held(context, guess, "initial_guess")
     residual = traced(f"{name}: f", f, [start])
 
-    def inverse(x: Any, b: Any) -> Any:
-        return linear_solve(
+    def inverse(found: Any, b: Any) -> Any:
+        """A linear problem's derivative does not read x, but must fail if that has."""
+        x, aux = found if has_aux else (found, None)
+        has_failed = np.stack([np.isnan(y).any() for y in flatten(x)[0]]).any()
+        factor = np.where(has_failed, np.nan, validity(aux))
+        slopes = linear_solve(
             f"{name}: tangent_solve", lambda u: jvp(residual, (x,), (u,))[1], b, tangent_solve
         )
+        return tree_map(lambda y: y * factor.astype(y.dtype), slopes)
 
     solution = traced(f"{name}: the solution", lambda x: solve(residual, x), [start], has_aux)
-    graphs = residual, solution, traced(name, inverse, [start, start])
-    bodies, fixed = closed_over(*((x.own, x.outputs) for x in graphs))
-    return _results(
-        context, Root(name, len(start.nodes), *bodies), [*start.nodes, *fixed], solution
+    graphs = (
+        residual,
+        solution,
+        traced(name, inverse, [Tree(solution.outputs, solution.result), start]),
     )
+    bodies, fixed = closed_over(*((x.own, x.outputs) for x in graphs))
+    rule = Root(name, len(start.nodes), *bodies)
+    return _results(context, rule, [*start.nodes, *fixed], solution)
 
 
 @dataclass(frozen=True)

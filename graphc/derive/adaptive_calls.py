@@ -7,7 +7,9 @@ one form, and so share their loops.
 
 Until then a derivative is a *form*: `w . D^k f(x)[v1, ..., vk]`, with all of its *slots* filled but
 one. A tangent in x adds a slot, and a transpose changes which slot is open. Any stack of modes thus
-comes to forward mode k times, and at most one transpose.
+comes to forward mode k times, and at most one transpose. For example, a Hessian-vector product of
+`loss(f(x))` along v has f itself and three forms, where w is the loss's gradient and `_` is open:
+`_ . Df[v]`, `dw . Df[_]` and `w . D^2 f[_, v]`.
 
 The call is taken to mix all the entries of an instance, so its loops carry no masks. It must keep
 NaN from spreading by selects of its own.

@@ -5,7 +5,7 @@ all that the user's functions close over. Each of its bodies takes those last.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from graphc import ir
@@ -14,8 +14,6 @@ from graphc.derive.ruled_calls import BaseRule, Purposes, kept, reached, tangent
 from graphc.derive.rules import are_linear, only_along
 from graphc.ir import Body, MaybeNodes, Node
 from graphc_runtime.errors import UnsupportedError, user_line
-
-_ADVICE = "Write the solve with `gc.custom_linear_solve`, `gc.solvers.cg` or `gc.solvers.gmres`"
 
 
 def closed_over(*graphs: tuple[Sequence[Node], Sequence[Node]]) -> tuple[list[Body], list[Node]]:
@@ -84,14 +82,19 @@ class Iterative(_OneWay):
     def cotangents(self, call: Node, seeds: MaybeNodes, linear: list[int]) -> dict[int, Node]:
         raise UnsupportedError(
             f"{self.name}: reverse mode cannot transpose it, since it iterates in a way that is "
-            f"not linear in form. {_ADVICE}, or pass mode='forward'.",
+            "not linear in form. Write the solve with `gc.custom_linear_solve`, `gc.solvers.cg` or "
+            "`gc.solvers.gmres`, or pass mode='forward'.",
             ir.origin_of(call),
         )
 
 
 @dataclass(frozen=True, repr=False)
 class Backward(_OneWay):
-    """The body is the transpose, which need not be linear: it may clip a gradient."""
+    """The body is the transpose, which need not be linear: it may clip a gradient. So each call
+    gets its own cotangent: it is merged with no other, and stays in its loop."""
+
+    identity: object = field(default_factory=object)
+    is_pinned = True
 
     def values(self, call: Node, purposes: Purposes) -> list[Node]:
         found = _body_transposed(
@@ -100,8 +103,9 @@ class Backward(_OneWay):
         if found is None:
             raise UnsupportedError(
                 f"{self.name}: forward mode needs the transpose of the backward rule, but that is "
-                "not linear in the cotangent, or iterates. Pass mode='reverse'. If it solves a "
-                "linear system, use `gc.custom_linear_solve` in it.",
+                "not linear in the cotangent, or iterates. Pass mode='reverse'; but a function "
+                "that a solver takes always needs forward mode. If the rule solves a linear "
+                "system, use `gc.custom_linear_solve` in it.",
                 ir.origin_of(call) or user_line(),
             )
         return found
@@ -158,8 +162,8 @@ class LinearSolve(_Linear):
         if (found := _body_transposed(body, own[: self.count], own[self.count :])) is None:
             raise UnsupportedError(
                 f"{self.name}: reverse mode needs the transposed system, and cannot make it from a "
-                f"function that is not linear in form. {_ADVICE}; give the first `transpose_solve` "
-                "or `symmetric=True`.",
+                "function that iterates. Give `gc.custom_linear_solve` a `transpose_solve` or "
+                "`symmetric=True`, or solve with `gc.solvers.cg` or `gc.solvers.gmres`.",
                 ir.origin_of(call),
             )
         return Body.of(own, found)
@@ -172,7 +176,7 @@ class Root(BaseRule):
     count: int  # of the arrays in x
     residual: Body
     solve: Body  # from the first guess; it may give more than x
-    inverse: Body  # of f_x: it takes x and a right side
+    inverse: Body  # of f_x: it takes all that `solve` gives, and a right side
 
     def values(self, call: Node, purposes: Purposes) -> list[Node]:
         return self.solve.at(call.operands)
@@ -181,7 +185,7 @@ class Root(BaseRule):
         x, fixed = ir.results(call)[: self.count], call.operands[self.count :]
         sides = [ir.times(-1.0, y) for y in _shift(self.residual, x, fixed, given[self.count :])]
         own = list(map(ir.variable_like, sides))
-        solved = self.inverse.at([*x, *own, *fixed])
+        solved = self.inverse.at([*ir.results(call), *own, *fixed])
         return _padded(only_along(solved, dict(zip(own, sides, strict=True))), call)
 
 

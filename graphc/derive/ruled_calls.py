@@ -25,6 +25,7 @@ class BaseRule:
     """See `ir.CallRule`."""
 
     name: str
+    is_pinned = False
 
     def __repr__(self) -> str:
         return self.name
@@ -148,7 +149,7 @@ class Batched(_Wrapper):
     def ask(self, question: Question, call: Node, derivatives: MaybeNodes) -> MaybeNodes:
         stand_ins = _StandIns(of_batch=True)
         operands = list(map(stand_ins, self._whole(call.operands)))
-        with for_instances(self.size):
+        with for_instances(self.size):  # a loop's history will be that many times as large
             found = self._answer(question, operands, derivatives, stand_ins)
         return _mapped(lambda nodes: batch(nodes, stand_ins.values, self.size), found)
 

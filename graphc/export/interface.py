@@ -8,6 +8,7 @@ from typing import NamedTuple
 from graphc.codegen.expressions import scalar_type
 from graphc.codegen.names import ParameterNames
 from graphc.codegen.source import comment
+from graphc.export.patterns import SparseResult
 from graphc.export.text import WIDTH, filled, function, listed
 from graphc_runtime.dtypes import BOOL, FLOAT16
 from graphc_runtime.layouts import Layout
@@ -64,6 +65,8 @@ class Interface:
         self.sizes = [Parameter("int64_t ", self._size_name(x)) for x in signature.size_sources]
         results = self._named(signature.results, "result")
         self.arrays += [Parameter(f"{_c_type(slot)} *", name) for slot, name in results]
+        pairs = zip(results, signature.result_tree.patterns(), strict=True)
+        self._sparse = [SparseResult(name, own, pattern) for (_, own), pattern in pairs if pattern]
 
     def requirements(self) -> dict[Size, str]:
         """What must not be negative, besides the named sizes, and why."""
@@ -101,8 +104,8 @@ class Interface:
         }
         return [
             comment([f"{self._status(key)} can arise", *dict.fromkeys(f"  {x}" for x in origins)])
-            for key, origins in causes.items()
-            if origins
+            for key, own in causes.items()
+            if (origins := sorted(own, key=lambda x: (x.file, x.line)))
         ]
 
     def failure(self, sites: Sequence[CheckSite]) -> str:
@@ -137,11 +140,12 @@ class Interface:
         statuses = [f"    {self._status(key)}, /* {x} */" for key, x in self.statuses.items()]
         statuses[0] = f"    {self._status('SUCCESS')} = 0,"
         declarations = ["\n".join([comment(x.note), *x.prototype()]) + ";" for x in functions]
+        patterns = [x.declarations() for x in self._sparse]
         return filled(
             "header.h",
             name=self.name,
             statuses="\n".join(statuses),
-            declarations="\n\n".join([*preamble, *declarations]),
+            declarations="\n\n".join([*preamble, *patterns, *declarations]),
         )
 
     def definitions(self, functions: Sequence[Function]) -> str:
@@ -150,7 +154,8 @@ class Interface:
             [f"const char *{self.name}_status_text({self.status_type} status)"],
             ["switch (status) {", *cases, "}", 'return "not a status of this function";'],
         )
-        return "\n\n".join([*(function(x.prototype(), x.body) for x in functions), text])
+        bodies = [function(x.prototype(), x.body) for x in functions]
+        return "\n\n".join([*bodies, text, *(x.definitions() for x in self._sparse)])
 
     def _named(self, slots: Sequence[Slot], role: str) -> list[tuple[Slot, str]]:
         return [(slot, self._names.of((role, i), slot.name)) for i, slot in enumerate(slots)]

@@ -24,7 +24,9 @@ def sparse_matmul(matrix: Any, other: Any, is_left: bool, entries: Node | None =
     from scipy.sparse import csr_array
 
     x, ndim = to_node(other, "matmul"), len(matrix.shape)
-    axis, size = (max(0, x.ndim - 2), matrix.shape[-1]) if is_left else (x.ndim - 1, matrix.shape[0])
+    axis, size = (
+        (max(0, x.ndim - 2), matrix.shape[-1]) if is_left else (x.ndim - 1, matrix.shape[0])
+    )
     if not x.ndim or x.shape[axis] != size:
         types = [f"a sparse {list(matrix.shape)}", x.type][:: 1 if is_left else -1]
         raise ShapeError(f"matmul: cannot contract {types[0]} with {types[1]}.")
@@ -46,7 +48,10 @@ def product(
     first, counts = parts[0], np.diff(matrix.indptr)
     widths, rest = _WIDTHS[np.searchsorted(_WIDTHS, counts)], first.shape[1:]
     zero = [ir.full(0, first.dtype, (1, *rest))] if (widths != counts).any() else []
-    x, order = ir.concatenate([*parts, *zero], 0), np.arange(len(counts)) if order is None else order
+    x, order = (
+        ir.concatenate([*parts, *zero], 0),
+        np.arange(len(counts)) if order is None else order,
+    )
     if (widths == 1).all():
         return _sums(matrix, order, 1, x, entries)
     groups = {int(width): np.flatnonzero(widths == width) for width in np.unique(widths)}

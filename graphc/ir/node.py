@@ -138,7 +138,7 @@ class Primitive:
     unsigned: Literal["wraps", "compares"] | None = None
     transparent = False  # it has its first operand's value, and leaves a finished graph
     drops_axes = False  # it has `without_axes`
-    prints = False  # so it stays in the loop in which it was written, and tracing never computes it
+    prints = False  # so tracing never computes it
     folds = True  # to a constant, if its operands are small constants
     kind: Kind | None = None  # None if `expand` or `legalise` always replaces it
     strided_operands = 0  # so many first ones are read as a pointer and strides
@@ -206,6 +206,10 @@ class Primitive:
     def may_fail(self, node: Node) -> bool:
         """Whether computing it can raise an error or never end."""
         return False
+
+    def is_pinned(self, node: Node) -> bool:
+        """Whether it stays in the loop in which it was written, though no step changes it."""
+        return self.prints
 
     def body(self, node: Node) -> Any:
         """The Body that it runs, if any. Such a primitive's rules are passes, in `derive`."""

@@ -27,7 +27,7 @@ SMALL_GRADIENT = 1e-4  # at the start, below which the loss is scaled up: tolera
 
 
 class Constraint(NamedTuple):
-    """`lower <= g(params, *args) <= upper`. A bound is a number, None, or a tree like the result."""
+    """`lower <= g(params, *args) <= upper`. A bound is a number, None, or like the result."""
 
     g: Callable[..., Any]
     lower: Any
@@ -76,7 +76,8 @@ class Constrained:
             return weight * objective(x) + np.sum(prices * joined(x))
 
         def values(x: Any) -> Values:
-            return Values(*value_and_grad(objective)(x), joined(x), sparse.jacobian(joined)(x))
+            value, gradient = value_and_grad(objective)(x)
+            return Values(value, gradient, joined(x), sparse.jacobian(joined)(x))
 
         self._lagrangian, self._build = lagrangian, functools.partial(jit, target=target)
         self.limits = _limits(constraints, parts, len(self.start))
@@ -131,13 +132,13 @@ class Constrained:
 
 
 def checked_constraints(constraints: Any) -> list[Constraint]:
-    every = [constraints] if isinstance(constraints, Constraint | dict) else list(constraints)
+    every: Any = [constraints] if isinstance(constraints, Constraint | dict) else list(constraints)
     if not all(isinstance(x, Constraint) and callable(x.g) for x in every):
         raise ArgumentError(
             "minimize: expected a list of `gc.optim.Constraint(g, lower, upper)` as constraints, "
             f"got {constraints!r}."
         )
-    return every
+    return list(every)
 
 
 def _limits(constraints: Sequence[Constraint], parts: Any, size: int) -> tuple[Data, Data]:

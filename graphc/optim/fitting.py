@@ -1,4 +1,4 @@
-"""`least_squares`: SciPy's trust-region solver on a tree of parameters, with a compiled Jacobian."""
+"""`least_squares`: SciPy's trust-region solver on a tree, with a compiled Jacobian."""
 
 import contextlib
 from collections.abc import Callable
@@ -43,8 +43,10 @@ def least_squares(
 
     checked_loss(residuals, callback, NAME), checked_steps(steps, NAME)
     start, tree, args = start_of(params, NAME), tree_from(params), as_tuple(args)
-    bounds, precision = bounds_of(lower, upper, params, NAME), np.finfo(ravel_tree(params)[0].dtype).eps
-    start, tol, status = np.clip(start, *bounds), tol or float(precision) ** 0.75, None
+    bounds = bounds_of(lower, upper, params, NAME)
+    precision = float(np.finfo(ravel_tree(params)[0].dtype).eps)
+    start, tol = np.clip(start, *bounds), tol or precision**0.75
+    status: Status | None = None
 
     def flat(x: Any) -> Any:
         return ravel_tree(residuals(tree(x), *as_constants(args)))[0].astype(FLOAT64)
@@ -78,11 +80,12 @@ def least_squares(
                     **defaults | (options or {}),
                 )
             run.best = float(found.cost), found.x
-            status, message = _outcome(found, first, status, max(tol, float(precision)))
+            status, message = _outcome(found, first, status, max(tol, precision))
         except KeyboardInterrupt:
             status, message = "interrupted", "interrupted by Ctrl-C."
         except FloatingPointError:
-            status, message = "nan", f"a residual or its slope is not finite at step {len(run.history)}."
+            status = "nan"
+            message = f"a residual or its slope is not finite at step {len(run.history)}."
         return run.result(tree(run.best[1]), run.best[0], found, status, message)
 
 
@@ -106,7 +109,9 @@ def _outcome(found: Any, first: Data, status: Status | None, tol: float) -> tupl
     """SciPy also stops where it stalls. At a minimum the residual is at right angles to each free
     column of the Jacobian, but for what rounding leaves of it."""
     if status or found.status == 0:
-        what = "the callback stopped it" if status == "stopped" else "the limit on steps was reached"
+        what = (
+            "the callback stopped it" if status == "stopped" else "the limit on steps was reached"
+        )
         return status or "finished", f"{what}."
     lengths = np.sqrt((found.jac * found.jac).sum(axis=0))
     rounding = tol * (np.linalg.norm(lengths * found.x) + np.linalg.norm(first))

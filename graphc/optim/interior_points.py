@@ -1,4 +1,4 @@
-"""The two solvers for problems with constraints: SciPy's trust-constr, and IPOPT through cyipopt."""
+"""The two solvers that take constraints: SciPy's trust-constr, and IPOPT through cyipopt."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -48,7 +48,9 @@ def solved(
         if all(np.isfinite(x).all() for x in (loss, *first[:2], first[2].data)):
             solver = ipopt if method == "ipopt" else trust_constr
             with threadpool_limits(1, "blas"):  # its idle threads spin, and would starve ours
-                x, errors, ended, reason, state = solver(problem, steps or MOST_STEPS, tol, options, after_step)
+                x, errors, ended, reason, state = solver(
+                    problem, steps or MOST_STEPS, tol, options, after_step
+                )
             run.best, reason = (float(problem.at(x).loss), x), f"The solver ended with: {reason}"
             status, message = problem.verdict(errors, tol, reason)
             status = ended if ended and (ended == "stopped" or status != "converged") else status
@@ -70,11 +72,17 @@ def trust_constr(
     def hessian(x: Data, weight: float, prices: Data) -> Any:
         if problem.hessian:
             return problem.hessian(x, weight, prices)
-        return LinearOperator((len(x),) * 2, lambda v: problem.hessian_product(x, v.ravel(), weight, prices), dtype=float)
+        return LinearOperator(
+            (len(x),) * 2,
+            lambda v: problem.hessian_product(x, v.ravel(), weight, prices),
+            dtype=float,
+        )
 
     def errors(state: Any) -> Errors:
         prices = state.v[0] if count else np.zeros(0)
-        return problem.errors(state.x, prices / scale, state.v[-1] / scale if is_bounded else 0 * state.x)
+        return problem.errors(
+            state.x, prices / scale, state.v[-1] / scale if is_bounded else 0 * state.x
+        )
 
     def callback(intermediate_result: Any) -> bool:  # SciPy goes by this parameter's name
         nonlocal is_stopped
@@ -100,7 +108,13 @@ def trust_constr(
         bounds=optimize.Bounds(*problem.bounds) if is_bounded else None,
         constraints=[constraint] if count else [],
         callback=callback,
-        options={"maxiter": steps, "gtol": 0, "xtol": tol / 1e4, "barrier_tol": tol / 100, **options},
+        options={
+            "maxiter": steps,
+            "gtol": 0,
+            "xtol": tol / 1e4,
+            "barrier_tol": tol / 100,
+            **options,
+        },
     )
     status: Status | None = "stopped" if is_stopped else "finished" if found.status == 0 else None
     return Ending(found.x, errors(found), status, found.message, found)
@@ -131,7 +145,13 @@ def ipopt(
         intermediate=lambda _, step, loss, *more: not after_step(latest, loss),
     )
     # It would otherwise relax each bound a little, and then move the solution back inside.
-    defaults = {"print_level": 0, "sb": "yes", "max_iter": steps, "tol": tol, "bound_relax_factor": 0.0}
+    defaults = {
+        "print_level": 0,
+        "sb": "yes",
+        "max_iter": steps,
+        "tol": tol,
+        "bound_relax_factor": 0.0,
+    }
     if hessian := problem.hessian:
         rows, columns = hessian(problem.start, 1.0, np.zeros_like(problem.limits[0])).tocoo().coords
         lower = np.flatnonzero(rows >= columns)

@@ -1,4 +1,4 @@
-"""What `train`, `minimize` and `least_squares` share: the progress bar, the best parameters so far, the result."""
+"""What the optimisers share: the progress bar, the best parameters so far, the result."""
 
 import math
 import time

@@ -12,6 +12,7 @@ from graphc.report import compile_cost
 from graphc.report.formatting import amount, counted, shortened, some
 from graphc.report.kernels import KernelSummary, facts, is_tiled, summaries
 from graphc.report.lines import Line, Lines
+from graphc.report.patterns import sparse_results
 from graphc.report.subject import Device, Subject
 from graphc_runtime.sizes import estimate, names, resolve
 
@@ -36,6 +37,8 @@ def explain(
     most: Mapping[str, int | None] = dict.fromkeys(MOST) if full else MOST
     lines = Lines(subject)
     sections = {title: text.splitlines() for title, text in graphs(subject, lines, most["listing"])}
+    if sparse := [ir.printable(text) for text, _ in sparse_results(subject.signature)]:
+        sections["Sparse results"] = [x for text in sparse for x in textwrap.wrap(text, WIDTH - 2)]
     if subject.program is None:
         sections["Regions, loops and source"] = [NO_KERNELS]
     else:

@@ -14,6 +14,7 @@ from graphc.report import explain
 from graphc.report.formatting import counted
 from graphc.report.kernels import KernelSummary, facts, summaries
 from graphc.report.lines import Lines
+from graphc.report.patterns import drawing, sparse_results
 from graphc.report.picture import COLOURS, picture
 from graphc.report.subject import Device, Subject
 
@@ -32,7 +33,8 @@ def page(subject: Subject, device: Device | None, head: str = "") -> str:
     lines, code = Lines(subject), _Highlighter("cuda" if device else "c")
     found = summaries(subject, lines)
     svg, note = picture(subject, found, lines)
-    sections, overview = [], explain.NO_KERNELS
+    sparse, overview = sparse_results(subject.signature), explain.NO_KERNELS
+    sections = [_details(ir.printable(text), drawing(pattern), True) for text, pattern in sparse]
     if subject.program:
         helpers, own = explain.split_source(subject.source)
         sources = _by_kernel(own)

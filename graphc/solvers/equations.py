@@ -17,12 +17,12 @@ from graphc.ir import Node
 from graphc.solvers.methods import METHODS
 from graphc.solvers.outcomes import Failure, Policy, count, require_choice, tolerance
 from graphc.solvers.outputs import outputs, shifted
-from graphc.solvers.states import State, epsilon, solver
+from graphc.solvers.states import State, epsilon, largest, solver
 from graphc.solvers.stepping import Control, Equation, Probing, Progress, quarantined, stepped
 from graphc.tracing import Array, tracing
 from graphc_runtime.dtypes import FLOAT32, FLOAT64
-from graphc_runtime.errors import Origin, ShapeError, on_behalf_of, user_line
-from graphc_runtime.trees import flatten, tree_map
+from graphc_runtime.errors import OptionError, Origin, ShapeError, on_behalf_of, user_line
+from graphc_runtime.trees import flatten
 
 # The positions of the call's operands. Between the last two stand rtol, atol and the longest step.
 START, TIMES, PARAMETERS = 0, 1, 5
@@ -70,10 +70,12 @@ def odeint(
         _absolute_tolerance(atol, state),
         tolerance("odeint: longest_step", longest_step, np.inf, times),
     )
+    if isinstance(longest_step, int | float) and not longest_step:
+        raise OptionError("odeint: expected more than 0 as longest_step.")
     options = method, count("odeint: max_steps", max_steps, 1_000_000), bool(control_derivatives)
-    rule = _Integration(
-        "odeint", tuple(bodies), *options, Policy("odeint", on_failure), user_line()
-    )
+    every = ir.variable_like(times._node)
+    needs, policy = ir.Body.of([every], [ir.pick(every, 0, 0)]), Policy("odeint", on_failure)
+    rule = _Integration("odeint", tuple(bodies), *options, policy, user_line(), needs)
     like = [ir.variable("ys", y.dtype, (*times._node.shape, *y._node.shape)), own[0]]
     found = ir.ruled_call(rule, [*(x._node for x in (y, times, *limits)), *parameters], like)
     ys, end = (Array(ir.set_origin(x, rule.line)) for x in found)
@@ -91,8 +93,9 @@ def _times(given: Any, state: State) -> Any:
 def _absolute_tolerance(atol: Any, state: State) -> Any:
     if flatten(atol)[1].kind is None and not np.shape(atol):
         return tolerance("odeint: atol", atol, 1e-9, state.start)
-    like = state.tree(state.start)
-    whole = tree_map(lambda x, own: np.broadcast_to(abs(asarray(own)), x.shape), like, atol)
+    like, structure = flatten(state.tree(state.start))
+    pairs = zip(like, structure.match(atol, "odeint: atol, to match y0"), strict=True)
+    whole = structure.build(np.broadcast_to(abs(asarray(own)), x.shape) for x, own in pairs)
     return stop_gradient(state.array(whole, "odeint: atol"))
 
 
@@ -104,6 +107,7 @@ class _Integration(Adaptive):
     has_probes: bool
     policy: Policy
     line: Origin | None
+    needs: ir.Body  # it reads the first time, so a call checks that a named size has one
 
     def suited(self, operands: Sequence[Node], purpose: Purpose) -> list[Node]:
         with tracing(), on_behalf_of(self.line):
@@ -115,7 +119,7 @@ class _Integration(Adaptive):
         equation, times, shifts = self._forward_in_time(sense, parameters), sense * given, None
         if TIMES in purpose.moving:
             times, shifts = stop_gradient(times), times - stop_gradient(times)
-            y = shifted(equation, times[0], y, -shifts[0], purpose.order)
+            y = shifted(equation, times[0] + shifts[0], y, -shifts[0], purpose.order)
             y = quarantined(y, equation.rate(times[0], y, parameters))
         is_ordered = np.isfinite(times) & (times >= np.concatenate([times[:1], times[:-1]]))
         disorder = Failure(
@@ -127,7 +131,14 @@ class _Integration(Adaptive):
         control = Control(METHODS[self.method], rtol, atol, longest, self.max_steps)
         last = stepped(equation, y, times, control, self._probing(purpose))
         ys, end = outputs(equation, last, times, shifts, purpose.order)
-        verdict = self.policy.verdict(ys, disorder, *self._failures(last, times[-1], sense))
+        level = equation.level(end, ys[-1]) if equation.event else 0 * end
+        failures = [
+            disorder,
+            Failure(~np.isfinite(largest(y)), sense * times[0], "y0 or f is not finite at t = {}"),
+            Failure(np.isnan(level), sense * end, "the event is NaN at t = {}"),
+            *self._failures(last, times[-1], sense),
+        ]
+        verdict = self.policy.verdict(ys, *failures)
         return ys * verdict, sense * end * verdict
 
     def _probing(self, purpose: Purpose) -> Probing:
@@ -150,9 +161,6 @@ class _Integration(Adaptive):
         causes = "The solution or its derivative may be singular there, or f not finite"
         advice = "Raise max_steps" + ", or pass method='stiff'" * (self.method != "stiff")
         return [
-            Failure(
-                np.isnan(last.watch.side if last.watch else 0), t, "the event is NaN at t = {}"
-            ),
             Failure(is_short & last.is_stuck, t, f"the step underflows at t = {{}}. {causes}"),
             Failure(is_short, t, f"{self.max_steps} steps have reached only t = {{}}. {advice}"),
         ]

@@ -10,12 +10,13 @@ import numpy as np
 
 from graphc.api.control import fori_loop, while_loop
 from graphc.api.implicit import linear_solve, traced
-from graphc.api.staging import Function, to_tree, wraps
+from graphc.api.staging import Function, to_tree
 from graphc.derive.linear_calls import transposed
 from graphc.functions.creation import arange, eye, zeros
 from graphc.linalg import solve_triangular
 from graphc.solvers.outcomes import Failure, Policy, count, tolerance
 from graphc.solvers.states import State, dot, epsilon, largest, length, nonzero, solver
+from graphc_runtime.errors import ArgumentError
 
 RESTART = 50
 
@@ -24,6 +25,7 @@ class Solution(NamedTuple):
     x: Any
     residual: Any  # its length, over that of the right side
     is_good: Any
+    is_convex: Any = True  # as far as it has seen
 
 
 Method = Callable[[Function, Any, Function, Any, Any], Solution]
@@ -55,7 +57,8 @@ def gmres(matvec: Function, b: Any, x0: Any = None, *, rtol: Any = None, atol: A
 
 def _on_trees(policy: Policy, method: Method, matvec: Function, b: Any, x0: Any, rtol: Any,
               atol: Any, max_steps: Any, preconditioner: Function | None) -> Any:
-    wraps(matvec, policy.name)
+    if not callable(matvec):
+        raise ArgumentError(f"{policy.name}: expected a function; for a matrix, `lambda x: a @ x`.")
     name, state = policy.name, State(f"{policy.name}: b", b, matvec)
     b = state.start
     rtol = tolerance(f"{name}: rtol", rtol, usual_rtol(b), b)
@@ -91,12 +94,16 @@ class Krylov(NamedTuple):
 
     def attempt(self, matvec: Function, b: Any, rtol: Any) -> Solution:
         """The right side is scaled, so that its squares neither overflow nor vanish."""
-        scale, steps = nonzero(largest(b)), self.max_steps or 10 * b.size + 100
+        spare = 100 if self.method is conjugate_gradients else 10_000  # restarts lose ground
+        scale, steps = nonzero(largest(b)), self.max_steps or 10 * b.size + spare
         found = self.method(matvec, b / scale, self.preconditioner or (lambda r: r), rtol, steps)
         return found._replace(x=found.x * scale)
 
     def solved(self, matvec: Function, b: Any, rtol: Any, what: str = "no convergence") -> Any:
-        x, residual, is_good = self.attempt(matvec, b, rtol)
+        x, residual, is_good, _ = self.attempt(matvec, b, rtol)
+        if self.method is conjugate_gradients:  # whose own residual rounding moves off the true one
+            residual = np.maximum(residual, length(b - matvec(x)) / nonzero(length(b)))
+            is_good &= residual <= np.maximum(2 * rtol, epsilon(b) ** 0.25)
         advice = "The operator may be singular, or need a preconditioner or more steps"
         failure = Failure(~is_good, residual, f"{what}: the relative residual is {{}}. {advice}")
         return x * self.policy.verdict(x, failure)
@@ -108,8 +115,8 @@ class Krylov(NamedTuple):
         conjugate gradients, which may well converge on one that is not quite symmetric."""
         backward = self._replace(preconditioner=self._transposed_preconditioner(b))
         what = "no convergence for a derivative"
-        solves = (partial(each.solved, rtol=rtol, what=what) for each in (self, backward))
-        return linear_solve(self.policy.name, matvec, b, next(solves), next(solves), first=first)
+        solve, transposed = (partial(x.solved, rtol=rtol, what=what) for x in (self, backward))
+        return linear_solve(self.policy.name, matvec, b, solve, transposed, first=first)
 
     def _transposed_preconditioner(self, like: Any) -> Function | None:
         if not self.preconditioner or self.method is conjugate_gradients:
@@ -120,6 +127,16 @@ class Krylov(NamedTuple):
         )
 
 
+class _Descent(NamedTuple):
+    x: Any
+    residual: Any
+    direction: Any
+    weight: Any  # the residual's product with itself preconditioned
+    square: Any  # and with itself
+    steps: Any = np.int64(0)
+    is_convex: Any = np.True_
+
+
 def conjugate_gradients(
     matvec: Function,
     b: Any,
@@ -128,26 +145,35 @@ def conjugate_gradients(
     max_steps: Any,
     convex: bool = False,
 ) -> Solution:
-    """If the operator must be `convex`, it stops before a direction in which that is not, and gives
-    a negative residual."""
+    """If the operator must be `convex`, it stops before a direction in which that is not."""
     square = dot(b, b)
     goal = rtol * rtol * square
 
-    def step(state: Any) -> Any:
-        steps, _, x, r, p, weight = state
-        curvature = dot(p, q := matvec(p))
-        is_sound = curvature > 0 if convex else True
-        stride = np.where(is_sound, weight / curvature, 0)
-        x, r = x + stride * p, r - stride * q
-        following = dot(r, z := precondition(r))
-        rest = np.where(is_sound, dot(r, r), -1)
-        return steps + 1, rest, x, r, z + following / weight * p, following
+    def step(now: _Descent) -> _Descent:
+        curvature = dot(now.direction, image := matvec(now.direction))
+        is_convex = curvature > 0 if convex else np.True_
+        stride = np.where(is_convex, now.weight / curvature, 0)
+        x, r = now.x + stride * now.direction, now.residual - stride * image
+        weight = dot(r, z := precondition(r))
+        direction = z + weight / now.weight * now.direction
+        return _Descent(x, r, direction, weight, dot(r, r), now.steps + 1, is_convex)
 
-    start = 0, square, np.zeros_like(b), b, (z := precondition(b)), dot(b, z)
-    _, rest, x, *_ = while_loop(lambda s: (s[0] < max_steps) & (s[1] > goal), step, start)
-    return Solution(
-        x, np.sign(rest) * np.sqrt(abs(rest) / nonzero(square)), (rest >= 0) & (rest <= goal)
+    start = _Descent(np.zeros_like(b), b, z := precondition(b), dot(b, z), square)
+    last = while_loop(
+        lambda s: (s.steps < max_steps) & (s.square > goal) & s.is_convex, step, start
     )
+    return Solution(
+        last.x, np.sqrt(last.square / nonzero(square)), last.square <= goal, last.is_convex
+    )
+
+
+class _Cycle(NamedTuple):
+    x: Any
+    residual: Any
+    size: Any  # the residual's length
+    before: Any  # that of the cycle before
+    estimate: Any  # what the recurrence takes it to be
+    steps: Any = np.int64(0)
 
 
 def minimal_residuals(
@@ -165,25 +191,23 @@ def minimal_residuals(
     def operator(v: Any) -> Any:
         return matvec(precondition(v.reshape(b.shape))).ravel()
 
-    def cycle(state: Any) -> Any:
-        steps, before, _, _, x, r = state
-        room = np.minimum(restart, max_steps - steps)
-        taken, estimate, move = _arnoldi(operator, r.ravel() / before, goal / before, restart, room)
-        x = x + precondition((before * move).reshape(b.shape))
+    def cycle(now: _Cycle) -> _Cycle:
+        room, start = np.minimum(restart, max_steps - now.steps), now.residual.ravel() / now.size
+        taken, estimate, move = _arnoldi(operator, start, goal / now.size, restart, room)
+        x = now.x + precondition((now.size * move).reshape(b.shape))
         r = b - matvec(x)
-        return steps + taken, np.sqrt(dot(r, r)), before, before * estimate, x, r
+        return _Cycle(x, r, np.sqrt(dot(r, r)), now.size, now.size * estimate, now.steps + taken)
 
-    def is_at_rounding(state: Any) -> Any:
-        """The recurrence has met the goal, but the true residual can get no nearer to it."""
-        _, now, before, estimate, *_ = state
-        return (estimate <= goal) & (now > before / 2) & (now <= epsilon(b) ** 0.5 * whole)
+    def is_done(now: _Cycle) -> Any:
+        """Or the recurrence has met the goal, and the true residual can get no nearer to it."""
+        is_rounding = (now.size > now.before / 2) & (now.size <= epsilon(b) ** 0.5 * whole)
+        return (now.size <= goal) | ((now.estimate <= goal) & is_rounding)
 
-    def goes_on(state: Any) -> Any:
-        steps, now, before, *_ = state
-        return (steps < max_steps) & (now > goal) & (now < before) & ~is_at_rounding(state)
-
-    last = while_loop(goes_on, cycle, (0, whole, np.inf, whole, np.zeros_like(b), b))
-    return Solution(last[4], last[1] / nonzero(whole), (last[1] <= goal) | is_at_rounding(last))
+    start = _Cycle(np.zeros_like(b), b, whole, np.inf, whole)
+    last = while_loop(
+        lambda s: (s.steps < max_steps) & (s.size < s.before) & ~is_done(s), cycle, start
+    )
+    return Solution(last.x, last.size / nonzero(whole), is_done(last))
 
 
 def _arnoldi(operator: Function, start: Any, goal: Any, size: int, room: Any) -> Any:

@@ -66,7 +66,7 @@ class MatrixFree:
         return krylov.attempt(lambda u: jvp(f, (x,), (u,))[1], b, epsilon(x) ** 0.5)
 
     def newton_step(self, f: Function, x: Any, residual: Any) -> tuple[Any, Any]:
-        step, _, is_good = self._attempt(self._krylov, f, x, -residual)
+        step, _, is_good, _ = self._attempt(self._krylov, f, x, -residual)
         return step, is_good
 
     def _while_convex(self, f: Function, x: Any, b: Any) -> Any:
@@ -75,13 +75,13 @@ class MatrixFree:
 
     def descent(self, f: Function, x: Any, gradient: Any) -> tuple[Any, Any]:
         """Newton's step, cut short where the Hessian is not convex (Dembo and Steihaug 1983)."""
-        step, _, is_good = self._while_convex(f, x, -gradient)
+        step, _, is_good, _ = self._while_convex(f, x, -gradient)
         downhill = -gradient * (1 + length(x)) / nonzero(length(gradient))
         return np.where(largest(step) > 0, step, downhill), is_good
 
     def is_minimum(self, f: Function, x: Any) -> Any:
         """The right side is in the Hessian's range, so a flat direction does not count."""
-        return self._while_convex(f, x, jvp(f, (x,), (irregular(x),))[1]).residual >= 0
+        return self._while_convex(f, x, jvp(f, (x,), (irregular(x),))[1]).is_convex
 
     def tangent_solve(self, g: Function, b: Any) -> Any:
         return self._krylov.linear_solve(g, b, usual_rtol(b))

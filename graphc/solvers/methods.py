@@ -28,7 +28,9 @@ class Step(NamedTuple):
     curve: tuple[Any, ...]  # see `interpolated`
 
 
-Method = Callable[[Function, Any, Any, Point], Step]  # of f, the time, the step's length, its start
+Stepper = Callable[
+    [Function, Any, Any, Point], Step
+]  # of f, the time, the step's length, its start
 
 
 def interpolated(curve: Sequence[Any], share: Any) -> Any:
@@ -120,12 +122,18 @@ def tsitouras(f: Function, t: Any, span: Any, start: Point) -> Step:
     return Step(Point(y, slopes[-1]), (h * _weighted(_TSITOURAS_ERROR, slopes),), curve)
 
 
+def _finite(slopes: Any) -> Any:
+    """An infinite slope, as of `sqrt` at 0, would hold its entry still and show no error. Without
+    it the step is explicit there, and is made short enough."""
+    return np.where(np.isfinite(slopes), slopes, 0)
+
+
 def rodas(f: Function, t: Any, span: Any, start: Point) -> Step:
     """A Rosenbrock pair of orders 5 and 4: linearly implicit, and L-stable. With no inner
     iteration, a step is the same work in every lane."""
     (y, slope), h = start, span.astype(start.y.dtype)
-    drift = h * jvp(lambda t: f(t, y), (t,), (np.ones_like(t),))[1]
-    matrix = eye(y.size, dtype=y.dtype) / (_GAMMA * h) - matrix_of(lambda y: f(t, y), y)
+    drift = h * _finite(jvp(lambda t: f(t, y), (t,), (np.ones_like(t),))[1])
+    matrix = eye(y.size, dtype=y.dtype) / (_GAMMA * h) - _finite(matrix_of(lambda y: f(t, y), y))
 
     def solved(weights: Sequence[float], terms: Sequence[Any]) -> Any:
         return solve(matrix, _weighted(weights, terms).ravel()).reshape(y.shape)
@@ -145,4 +153,4 @@ def rodas(f: Function, t: Any, span: Any, start: Point) -> Step:
     return Step(Point(end, f(t + span, end)), (2 * stages[-1], defect), curve)
 
 
-METHODS: dict[str, Method] = {"explicit": tsitouras, "stiff": rodas}
+METHODS: dict[str, Stepper] = {"explicit": tsitouras, "stiff": rodas}

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc.api.branches import cond
-from graphc.api.control import while_loop
+from graphc.api.control import fori_loop, while_loop
 from graphc.api.staging import Function
 from graphc.solvers.outcomes import Failure
-from graphc.solvers.states import dot, epsilon, largest, length
+from graphc.solvers.states import dot, epsilon, irregular, largest, length
 
 MOST_TRIALS = 40  # of one line search
+MOST_IDLE = 3  # small steps that fail to halve the residual, as they do once only rounding is left
 SUFFICIENT = 1e-4  # the share of the predicted decrease that a step must achieve
+ROUNDING = 16  # errors of rounding, that an entry of x is taken to have
 GOING, FOUND, SINGULAR, STALLED = range(4)
 
 
@@ -21,92 +23,127 @@ class Limits(NamedTuple):
     atol: Any
     max_steps: int
 
+    def at(self, x: Any) -> Any:
+        return self.atol + self.rtol * abs(x)
 
-class Point(NamedTuple):
+
+class Iterate(NamedTuple):
     x: Any
     residual: Any
     merit: Any  # what the line search lowers
 
 
+class Outcome(NamedTuple):
+    x: Any
+    failures: list[Failure]
+    is_multiple: Any = np.False_  # whether it converged as it does where the Jacobian is singular
+
+
 class _Search(NamedTuple):
     """The method and its line search are one loop, which can stay in a lane or a GPU thread."""
 
-    status: Any
-    steps: Any
-    base: Point
+    base: Iterate
     step: Any
-    is_near: Any  # whether the step is sound, and small beside the largest entry of x
     share: Any  # of the step, to try next
-    trials: Any
+    is_sound: Any = np.False_  # whether the step can be trusted to measure the error
+    status: Any = np.int64(GOING)
+    steps: Any = np.int64(0)
+    trials: Any = np.int64(0)
+    idle: Any = np.int64(0)
+    slow: Any = np.int64(0)  # steps in a row that have cut the residual only by a few times
 
 
 def newton(
-    at: Callable[[Any], Point],
+    at: Callable[[Any], Iterate],
     direction: Function,
     is_better: Function,
     x: Any,
     limits: Limits,
     words: tuple[str, str] = ("residual", "Jacobian"),
-) -> tuple[Any, list[Failure]]:
+) -> Outcome:
     """A whole Newton step is about the error before it, and the error after it is far smaller.
-    `direction` gives that step from a point, and whether it can be trusted so."""
+    `direction` gives that step from a point, and whether it is sound."""
 
-    def onward(now: _Search, new: Point) -> _Search:
+    def onward(now: _Search, new: Iterate) -> _Search:
         step, is_sound = direction(new.x, new.residual)
-        is_near = is_sound & (largest(step) <= limits.atol + limits.rtol * largest(new.x))
         status = np.where(np.isfinite(largest(step)), GOING, SINGULAR)
         status = np.where(is_sound & (largest(new.residual) == 0), FOUND, status)
-        return _Search(
-            status, now.steps + 1, new, step, is_near, np.ones_like(now.share), 0 * now.trials
-        )
+        counts = status, now.steps + 1, 0 * now.trials, now.idle, now.slow
+        return _Search(new, step, np.ones_like(now.share), is_sound, *counts)
 
-    def iterate(now: _Search) -> _Search:
+    def advance(now: _Search) -> _Search:
         old, new = now.base, at(now.base.x + now.share * now.step)
-        is_finite = np.isfinite(new.merit) & np.isfinite(largest(new.residual))
-        is_taken = (now.steps == 0) | (
-            is_finite & (now.is_near | is_better(old, new, now.step, now.share))
-        )
-        is_found = (
-            is_taken & now.is_near & (now.trials == 0) & _has_settled(old, new, now.step, limits)
-        )
-        reach = 10 * (1 + largest(old.x)) / largest(now.step)  # a far longer step says little
-        staying = now._replace(
-            status=np.where(is_found, FOUND, np.where(now.trials < MOST_TRIALS, GOING, STALLED)),
-            base=Point(*(np.where(is_found, *pair) for pair in zip(new, old, strict=True))),
+        before, after, size = largest(old.residual), largest(new.residual), abs(now.step)
+        is_finite = np.isfinite(new.merit) & np.isfinite(after)
+        is_whole, falls = is_finite & (now.trials == 0) & (now.steps > 0), after <= before / 2
+        allowed = np.where(falls, limits.at(new.x), epsilon(x) ** 0.75 * abs(new.x))
+        is_found = is_whole & now.is_sound & np.all(size <= allowed)
+        # The rounding of a large equation can hide the progress of a small one.
+        is_modest = np.all(size <= abs(old.x) / 10 + limits.atol + _rounding(largest(old.x)))
+        is_idle = is_whole & is_modest & ~falls & (largest(size) <= limits.at(largest(old.x)))
+        is_taken = is_idle | (is_finite & is_better(old, new, now.step, now.share))
+        is_stalled = (now.trials >= MOST_TRIALS) | (is_idle & (now.idle >= MOST_IDLE))
+        slow = np.where(is_whole & falls, (now.slow + 1) * (after > before / 10), now.slow)
+        reach = 10 * (1 + largest(old.x)) / largest(size)  # a far longer step says little
+        now = now._replace(
+            base=Iterate(*(np.where(is_found, *pair) for pair in zip(new, old, strict=True))),
             share=np.minimum(now.share / 2, reach),
+            status=np.where(is_found, FOUND, np.where(is_stalled, STALLED, GOING)),
             trials=now.trials + 1,
+            idle=now.idle + is_idle,
+            slow=slow,
         )
-        return cond(is_taken & ~is_found, lambda: onward(now, new), lambda: staying)  # type: ignore
+        goes_on = (now.steps == 0) | (is_taken & (now.status == GOING))
+        return cond(goes_on, lambda: onward(now, new), lambda: now)  # type: ignore[no-any-return]
 
-    zero, count = np.zeros_like(x), np.int64(0)
-    start = _Search(
-        count + GOING, count, Point(x, zero, largest(zero)), zero, np.False_, largest(zero), count
-    )
-    last = while_loop(lambda s: (s.status == GOING) & (s.steps <= limits.max_steps), iterate, start)
-    size, where = length(last.base.residual), f"where the {words[0]}'s length is {{}}"
-    problems = {
-        GOING: f"no convergence in {limits.max_steps} steps; it ended {where}",
-        SINGULAR: f"the {words[1]} is singular or not finite, {where}",
-        STALLED: f"no step makes progress, {where}. Try another start",
-    }
-    return last.base.x, [Failure(last.status == k, size, text) for k, text in problems.items()]
+    zero = np.zeros_like(x)
+    start = _Search(Iterate(x, zero, largest(zero)), zero, largest(zero))
+    last = while_loop(lambda s: (s.status == GOING) & (s.steps <= limits.max_steps), advance, start)
+    is_stalled = last.status == STALLED
+    is_stalled &= ~cond(is_stalled, lambda: _is_rounding(at, last, limits), lambda: np.False_)
+    return Outcome(last.base.x, _failures(last, is_stalled, limits, *words), last.slow >= 3)
 
 
-def _has_settled(old: Point, new: Point, step: Any, limits: Limits) -> Any:
-    """After a step that is small beside the largest entry of x. If the residual no longer falls,
-    only rounding is left of it, unless the step was small because the slope is steep."""
-    rest = largest(new.residual)
-    is_small = np.all(abs(step) <= limits.atol + limits.rtol * abs(new.x))
-    is_rounding = (largest(step) <= limits.rtol * largest(new.x)) | (rest <= limits.atol)
-    return np.where(rest <= largest(old.residual) / 2, is_small, is_rounding)
+def _rounding(x: Any) -> Any:
+    return ROUNDING * epsilon(x) * abs(x)
 
 
-def is_nearer(old: Point, new: Point, step: Any, share: Any) -> Any:
+def _is_rounding(at: Callable[[Any], Iterate], last: _Search, limits: Limits) -> Any:
+    """Whether a search has stalled at a solution. Each residual must then be less than it changes
+    when x is moved by its rounding, or by the tolerance if Newton's step is within that."""
+    (x, residual, _), size = last.base, abs(last.step)
+    is_within = last.is_sound & np.all(size <= limits.at(x))
+    reach = np.where(is_within, limits.at(x), limits.atol + _rounding(x))
+
+    def widened(k: Any, spread: Any) -> Any:
+        return np.fmax(spread, abs(at(x + reach * irregular(x, k)).residual - residual))
+
+    is_near = largest(size) <= limits.at(largest(x))
+    return is_near & np.all(abs(residual) <= fori_loop(0, 6, widened, np.zeros_like(x)))
+
+
+def _failures(
+    last: _Search, is_stalled: Any, limits: Limits, what: str, matrix: str
+) -> list[Failure]:
+    size = length(last.base.residual)
+    where = f"where the {what}'s length is {{}}"
+    unsolved = "There may be no solution nearby; or a Krylov method needs a preconditioner"
+    problems = [
+        (~np.isfinite(size), f"the {what} at the start is {{}}"),
+        (last.status == GOING, f"no convergence in {limits.max_steps} steps; it ended {where}"),
+        (last.status == SINGULAR, f"the {matrix} is singular or not finite, {where}"),
+        (is_stalled & last.is_sound, f"no step makes progress, {where}. Try another start"),
+        (is_stalled, f"Newton's step cannot be found, {where}. {unsolved}"),
+    ]
+    return [Failure(has_happened, size, message) for has_happened, message in problems]
+
+
+def is_nearer(old: Iterate, new: Iterate, step: Any, share: Any) -> Any:
     """For a root, whose merit is the residual's length."""
     return new.merit < (1 - SUFFICIENT * share) * old.merit
 
 
-def is_lower(old: Point, new: Point, step: Any, share: Any) -> Any:
+def is_lower(old: Iterate, new: Iterate, step: Any, share: Any) -> Any:
     """Near a minimum rounding hides the fall in f, but not that in its gradient."""
     slack = 8 * epsilon(step) * abs(old.merit)
     falls = new.merit <= old.merit + SUFFICIENT * share * dot(old.residual, step) + slack

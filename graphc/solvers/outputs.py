@@ -24,9 +24,10 @@ def outputs(equation: Equation, last: Progress, times: Any, shifts: Any, order: 
     """The solution at each time, and the time at which it ended. `shifts` is None if the times
     have no derivative."""
     end, y, shift = last.t, last.points[0].y, 0 * last.t if shifts is None else shifts[-1]
-    if last.watch:
-        at_event, y_at_event = _located(equation, last.watch)
-        end, y = (np.where(last.has_crossed, *x) for x in ((at_event, end), (y_at_event, y)))
+    beyond = None
+    if last.watch:  # derivatives come from just before the event, and values from just after it
+        pairs = zip(_located(equation, last.watch), (end, y) * 2, strict=True)
+        end, y, *beyond = (np.where(last.has_crossed, *pair) for pair in pairs)
         shift = np.where(last.has_crossed, _event_shift(equation, end, y, order), shift)
         shifts = np.where(last.has_crossed & (times >= end), shift, 0 if shifts is None else shifts)
     rows = np.minimum(np.searchsorted(last.pieces.ends[:, 1], times), times.size - 1)
@@ -34,7 +35,15 @@ def outputs(equation: Equation, last: Progress, times: Any, shifts: Any, order: 
     ys = vmap(lambda t, inside: np.where(t < end, inside, y))(times, ys)
     if order and shifts is not None:
         ys = vmap(partial(shifted, equation, order=order))(np.minimum(times, end), ys, shifts)
+    if beyond:
+        later = vmap(lambda t, inside: np.where(t <= end, inside, beyond[1]))(times, ys)
+        return _valued(later, ys), _valued(beyond[0], end + shift)
     return ys, end + shift
+
+
+def _valued(value: Any, like: Any) -> Any:
+    """The value, with the derivatives of the other."""
+    return Array(ir.SURROGATE(value._node, like._node))
 
 
 def _on_piece(piece: Piece, t: Any) -> Any:
@@ -42,9 +51,8 @@ def _on_piece(piece: Piece, t: Any) -> Any:
     return interpolated(piece.curve, share.astype(piece.curve.dtype))
 
 
-def _located(equation: Equation, watch: Watch) -> tuple[Any, Any]:
-    """The last time before the event loses its sign, by bisection, and the state then. A solution
-    that is turned round there thus starts again on the same side."""
+def _located(equation: Equation, watch: Watch) -> list[Any]:
+    """By bisection, the time and the state just before the event loses its sign, and just after."""
     frozen = stop_gradient(piece := watch.last)
 
     def halve(_: Any, ends: Any) -> Any:
@@ -54,8 +62,8 @@ def _located(equation: Equation, watch: Watch) -> tuple[Any, Any]:
         )
         return np.where(is_before, middle, ends[0]), np.where(is_before, ends[1], middle)
 
-    t = fori_loop(0, np.finfo(piece.ends.dtype).nmant + 8, halve, tuple(frozen.ends))[0]
-    return t, _on_piece(piece, t)
+    ends = fori_loop(0, np.finfo(piece.ends.dtype).nmant + 8, halve, tuple(frozen.ends))
+    return [x for t in ends for x in (t, _on_piece(piece, t))]
 
 
 def _event_shift(equation: Equation, t: Any, y: Any, order: int) -> Any:
@@ -82,4 +90,4 @@ def shifted(equation: Equation, t: Any, y: Any, shift: Any, order: int) -> Any:
 
     step = shift.astype(y.dtype)
     terms = (step**k / math.factorial(k) * derivative(t, y, k) for k in range(1, order + 1))
-    return Array(ir.SURROGATE(y._node, sum(terms, y)._node))
+    return _valued(y, sum(terms, y))  # an infinite slope times the shift would be NaN

@@ -1,7 +1,7 @@
 """Roots, fixed points and minima. Each is a root of some function, and is differentiated as one."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,26 +10,27 @@ from graphc.api.implicit import implicit_root
 from graphc.api.staging import Function, scalar, wraps
 from graphc.api.transforms import grad
 from graphc.solvers.linearisations import linearisation
-from graphc.solvers.newton import Limits, Point, is_lower, is_nearer, newton
+from graphc.solvers.newton import Iterate, Limits, Outcome, is_lower, is_nearer, newton
 from graphc.solvers.outcomes import Failure, Policy, count, require_choice, tolerance
 from graphc.solvers.states import State, epsilon, largest, length, nonzero, solver
 from graphc.tracing import Array
+from graphc_runtime.errors import OptionError
 
-# The most unknowns for which a matrix is formed, the Krylov methods, and the share of the dtype's
-# digits that `rtol` asks for. Newton's last step doubles those. A minimum needs the matrix's
-# eigenvalues, and a contraction makes GMRES converge fast.
+# The most unknowns for which a matrix is formed, the Krylov methods, the share of the dtype's
+# digits that `rtol` asks for, and `max_steps`. Newton's last step doubles those digits. A minimum
+# needs the matrix's eigenvalues, and a contraction makes GMRES converge fast.
 _DEFAULTS = {
-    "root": (1000, ("gmres", "cg"), 1 / 2),
-    "argmin": (100, ("cg",), 1 / 2),
-    "fixed_point": (30, ("gmres", "cg"), 2 / 3),
+    "root": (1000, ("gmres", "cg"), 1 / 2, 200),
+    "argmin": (100, ("cg",), 1 / 2, 1000),
+    "fixed_point": (30, ("gmres", "cg"), 2 / 3, 100_000),
 }
 
 
 # fmt: off
 @solver
 def root(f: Function, x0: Any, *args: Any, rtol: Any = None, atol: Any = None,
-         max_steps: int = 200, linear_solver: str = "auto", preconditioner: Function | None = None,
-         on_failure: str = "raise") -> Any:
+         max_steps: int | None = None, linear_solver: str = "auto",
+         preconditioner: Function | None = None, on_failure: str = "raise") -> Any:
     """An x for which `f(x, *args)` is zero, by Newton's method with a line search from `x0`.
 
     It stops after a step that moves each entry by at most `atol + rtol * abs(x)`. `linear_solver`
@@ -39,8 +40,8 @@ def root(f: Function, x0: Any, *args: Any, rtol: Any = None, atol: Any = None,
     linear, limits = problem.linear, problem.limits(rtol, atol, max_steps)
 
     def solve(f: Function, x: Any) -> Any:
-        def at(x: Any) -> Point:
-            return Point(x, residual := f(x), length(residual))
+        def at(x: Any) -> Iterate:
+            return Iterate(x, residual := f(x), length(residual))
 
         def direction(x: Any, residual: Any) -> tuple[Any, Any]:
             step, is_sound = linear.newton_step(f, x, residual)
@@ -53,7 +54,7 @@ def root(f: Function, x0: Any, *args: Any, rtol: Any = None, atol: Any = None,
 
 @solver
 def argmin(f: Function, x0: Any, *args: Any, rtol: Any = None, atol: Any = None,
-           max_steps: int = 1000, linear_solver: str = "auto",
+           max_steps: int | None = None, linear_solver: str = "auto",
            preconditioner: Function | None = None, on_failure: str = "raise") -> Any:
     """An x at which the smooth function `f(x, *args)` has a local minimum, by Newton's method from
     `x0`. The options are `root`'s, but for "gmres"."""
@@ -64,26 +65,26 @@ def argmin(f: Function, x0: Any, *args: Any, rtol: Any = None, atol: Any = None,
         return Array(scalar(f(problem.state.tree(x), *args), "argmin: f")).astype(x.dtype)
 
     def solve(gradient: Function, x: Any) -> Any:
-        def at(x: Any) -> Point:
-            return Point(x, gradient(x), value(x))
+        def at(x: Any) -> Iterate:
+            return Iterate(x, gradient(x), value(x))
 
         direction, words = partial(linear.descent, gradient), ("gradient", "Hessian")
-        x, failures = newton(at, direction, is_lower, x, limits, words)
+        x, failures, is_multiple = newton(at, direction, is_lower, x, limits, words)
         is_saddle = np.logical_not(linear.is_minimum(gradient, x))
         message = "it has stopped at a saddle or a maximum, where f is {}. Try another start"
-        return x, [*failures, Failure(is_saddle, value(x), message)]
+        return Outcome(x, [*failures, Failure(is_saddle, value(x), message)], is_multiple)
 
     return problem.solved(grad(value), solve)
 
 
 @solver
 def fixed_point(f: Function, x0: Any, *args: Any, rtol: Any = None, atol: Any = None,
-                max_steps: int = 100_000, linear_solver: str = "auto",
+                max_steps: int | None = None, linear_solver: str = "auto",
                 preconditioner: Function | None = None, on_failure: str = "raise") -> Any:
     """The x for which `f(x, *args)` is x, by applying `f` again and again from `x0`.
 
-    It stops when the error that its rate of convergence implies is at most `atol + rtol * abs(x)`,
-    for the largest entry. Only derivatives use `linear_solver` and `preconditioner`.
+    It stops when the error that its rate of convergence implies is at most `atol + rtol * abs(x)`.
+    Only derivatives use `linear_solver` and `preconditioner`.
     """
     policy = Policy("fixed_point", on_failure)
     problem = _Problem(policy, f, x0, args, linear_solver, preconditioner)
@@ -101,9 +102,11 @@ class _Problem:
         self.policy, self.state = policy, State(f"{name}: x0", x0, lambda x: f(x, *args))
         self.on_arrays = self.state.on_arrays(lambda x: f(x, *args), f"{name}: f")
         rough = preconditioner and self.state.on_arrays(preconditioner, f"{name}: preconditioner")
-        most_dense, methods, self._digits = _DEFAULTS[name]
+        most_dense, methods, self._digits, self._steps = _DEFAULTS[name]
         is_small = isinstance(size := self.state.start.size, int) and size <= most_dense
         require_choice(name, "linear_solver", linear_solver, "auto", "dense", *methods)
+        if rough and linear_solver == "dense":
+            raise OptionError(f"{name}: linear_solver='dense' takes no preconditioner.")
         if linear_solver == "auto":
             linear_solver = "dense" if is_small and not rough else methods[0]
         self.linear = linearisation(policy, linear_solver, rough)
@@ -112,34 +115,49 @@ class _Problem:
         name, x = self.name, self.state.start
         rtol = tolerance(f"{name}: rtol", rtol, epsilon(x) ** self._digits, x)
         atol = tolerance(f"{name}: atol", atol, 8 * epsilon(x), x)
-        steps = count(f"{name}: max_steps", max_steps, 1000)
+        steps = count(f"{name}: max_steps", max_steps, self._steps)
         return Limits(np.maximum(rtol, 4 * epsilon(x)), atol, steps)
 
     def solved(self, residual: Function, solve: Function) -> Any:
-        """`solve(residual, x0)` gives a root, and the ways in which it may have failed."""
+        """`solve(residual, x0)` gives an Outcome."""
+        policy, start = self.policy, self.state.start
 
         def checked(residual: Function, x: Any) -> Any:
-            x, failures = solve(residual, x)
-            return x * self.policy.verdict(x, *failures)
+            x, failures, is_multiple = solve(residual, x)
+            return x * policy.verdict(x, *failures), is_multiple
 
-        start, inverse = self.state.start, self.linear.tangent_solve
-        return self.state.tree(implicit_root(self.name, residual, start, checked, inverse))
+        def validity(is_multiple: Any) -> Any:
+            message = "the solution has no derivative: the Jacobian there is singular"
+            return policy.verdict(start, Failure(is_multiple, 0.0, message))
+
+        inverse = self.linear.tangent_solve
+        x, _ = implicit_root(self.name, residual, start, checked, inverse, True, validity)
+        return self.state.tree(x)
 # fmt: on
 
 
-def _iterated(f: Function, x: Any, limits: Limits) -> tuple[Any, list[Failure]]:
+class _Contraction(NamedTuple):
+    x: Any
+    change: Any  # of each entry, in the last step
+    steps: Any = np.int64(0)
+    is_found: Any = np.False_
+
+
+def _iterated(f: Function, x: Any, limits: Limits) -> Outcome:
     """If each change is `rate` times the last, the error is the change over `1 - rate`."""
 
-    def step(state: Any) -> Any:
-        steps, _, before, x = state
-        change, size = largest((new := f(x)) - x), largest(new)
-        margin = np.clip(1 - change / nonzero(before), 1e-3, 1) * (steps > 0)
-        goal = np.maximum(margin * (limits.atol + limits.rtol * size), 8 * epsilon(x) * size)
-        return steps + 1, (change <= goal) & np.isfinite(change), change, new
+    def step(now: _Contraction) -> _Contraction:
+        change = abs((new := f(now.x)) - now.x)
+        margin = np.where(change < now.change, 1 - change / nonzero(now.change), 0)
+        goal = np.maximum(margin, 1e-3 * (now.steps > 0)).astype(x.dtype) * limits.at(new)
+        is_rounding = largest(change) <= 256 * epsilon(x) * largest(new)
+        is_rounding &= (largest(change) >= largest(now.change)) & (now.steps > 0)
+        is_found = (np.all(change <= goal) | is_rounding) & np.isfinite(largest(change))
+        return _Contraction(new, change, now.steps + 1, is_found)
 
-    def goes_on(state: Any) -> Any:
-        return np.logical_not(state[1]) & (state[0] < limits.max_steps) & np.isfinite(state[2])
+    def goes_on(now: _Contraction) -> Any:
+        return ~now.is_found & (now.steps < limits.max_steps) & np.isfinite(largest(now.change))
 
-    _, is_found, change, x = while_loop(goes_on, step, (0, False, 0.0, x))
+    last = while_loop(goes_on, step, _Contraction(x, np.zeros_like(x)))
     message = "no convergence: the last step moved x by {}. If f does not contract, use `root`"
-    return x, [Failure(~is_found, change, message)]
+    return Outcome(last.x, [Failure(~last.is_found, largest(last.change), message)])

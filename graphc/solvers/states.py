@@ -11,7 +11,7 @@ from graphc.api import writes
 from graphc.api.staging import Function, TransformContext, Tree, matching, to_tree
 from graphc.tracing import Array, is_weak, tracing
 from graphc_runtime.dtypes import FLOAT32, FLOAT64, DType
-from graphc_runtime.errors import ArgumentError
+from graphc_runtime.errors import ArgumentError, TreeError
 from graphc_runtime.sizes import product
 from graphc_runtime.trees import flatten
 
@@ -51,6 +51,11 @@ class State:
 
     def array(self, tree: Any, name: str) -> Any:
         """The array for a tree like the state's."""
+        if self._like.structure.kind in (list, tuple) and isinstance(tree, Array):
+            raise TreeError(
+                f"{name}: expected a list, as the state is, got an array. "
+                "For a vector, start from `np.array([...])`."
+            )
         first, *others = nodes = list(matching(self._like, tree, name).values())
         flat = (ir.reshape(x, (product(x.shape),)) for x in nodes)
         return Array(ir.concatenate(list(flat), 0) if others else first)
@@ -103,7 +108,7 @@ def nonzero(x: Any) -> Any:
     return np.where(x == 0, 1, x)
 
 
-def irregular(like: Any, seed: int = 0) -> Any:
+def irregular(like: Any, seed: Any = 0) -> Any:
     """Fixed numbers of size 1/2 to 1 and either sign, with no pattern that a model would share."""
     count = Array(ir.iota(product(like._node.shape))).astype(FLOAT64) + 7.3 * (seed + 1)
     turns = count * count * 0.6180339887498949

@@ -14,10 +14,10 @@ import numpy as np
 from graphc import ir
 from graphc.api.control import while_loop
 from graphc.api.staging import Function
-from graphc.api.transforms import jvp, stop_gradient
+from graphc.api.transforms import grad, jvp, stop_gradient
 from graphc.functions.creation import asarray
 from graphc.functions.shapes import broadcast_to
-from graphc.solvers.methods import Method, Point, Step
+from graphc.solvers.methods import Point, Step, Stepper
 from graphc.solvers.states import epsilon, irregular, largest, length
 from graphc.tracing import Array
 
@@ -38,7 +38,7 @@ class Equation(NamedTuple):
 
 
 class Control(NamedTuple):
-    method: Method
+    method: Stepper
     rtol: Any
     atol: Any
     longest: Any
@@ -132,7 +132,7 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
     h = _first_length(stop_gradient(points[0]), first, final, control)
     still = Piece(np.stack([first - 1 - abs(first), first]), np.stack([y, y, zero, zero, zero]))
     watch = (
-        Watch(_first_side(frozen, first, stop_gradient(points[0])), np.False_, still)
+        Watch(_first_side(frozen, first, stop_gradient(points[0]), control.atol), np.False_, still)
         if event
         else None
     )
@@ -180,9 +180,10 @@ def _error(trials: list[Step], control: Control) -> Any:
         size.dtype
     )
     for order, trial in enumerate(trials):
-        own = np.maximum(size, np.maximum(abs(trial.curve[0]), abs(trial.end.y)))
+        own = np.maximum(abs(trial.curve[0]), abs(trial.end.y))
+        scale = control.atol + control.rtol * own + (epsilon(size) * size if order else 0)
         for error in trial.errors:
-            square = _mean_square(error, control.atol + control.rtol * own)
+            square = _mean_square(error, scale)
             worst = np.maximum(worst, np.where(square == square, square, 0) if order else square)
     return worst
 
@@ -203,17 +204,21 @@ def _first_length(start: Point, first: Any, final: Any, control: Control) -> Any
     return np.minimum(guess, control.longest)
 
 
-def _first_side(equation: Equation, t: Any, start: Point) -> Any:
-    """A solution that starts on the event's surface, as a ball does after a bounce, is on the side
-    to which it moves."""
-    level, rise = jvp(equation.level, (t, start.y), (np.ones_like(t), start.slope))
-    return np.sign(np.where(level == 0, rise, level))
+def _first_side(equation: Equation, t: Any, start: Point, atol: Any) -> Any:
+    """A solution that starts on the event's surface, as it does after an earlier event, is on the
+    side to which it moves."""
+    level, (in_t, in_y) = equation.level(t, start.y), grad(equation.level, (0, 1))(t, start.y)
+    rise = in_t + np.sum(in_y * start.slope)
+    width = np.sum(abs(in_y) * (atol + 16 * epsilon(in_y) * abs(start.y)))
+    is_on = (level == 0) | (abs(level) <= width + 16 * epsilon(t) * abs(t * rise)) & (abs(rise) > 0)
+    return np.sign(np.where(is_on & np.isfinite(rise), rise, level))
 
 
 def _watched(watch: Watch, level: Any, is_good: Any, piece: Piece) -> Watch:
+    """NaN counts as a change of sign, since it may lie beyond one."""
     side = np.sign(level)
-    has_crossed = is_good & (watch.side != 0) & (side != watch.side)
-    return Watch(np.where((watch.side == 0) | np.isnan(side), side, watch.side), has_crossed, piece)
+    has_crossed = is_good & (side != watch.side) & ((watch.side != 0) | np.isnan(side))
+    return Watch(np.where(watch.side == 0, side, watch.side), has_crossed, piece)
 
 
 def _rows(still: Piece, times: Any) -> Piece:

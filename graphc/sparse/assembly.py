@@ -59,12 +59,19 @@ def assembled(
 def _in_turn(sums: sparse.csr_array, parts: list[Node]) -> Node | None:
     """If the entries are just those of each piece in turn, they are stored so, with no indices."""
     length, count = size_of(parts[0]), sums.shape[0]
-    if sums.nnz != count or count % length or count > 256 * length or not np.diff(sums.indptr).all():
+    if (
+        sums.nnz != count
+        or count % length
+        or count > 256 * length
+        or not np.diff(sums.indptr).all()
+    ):
         return None
     places, weights = sums.indices.reshape(length, -1), sums.data.reshape(length, -1)
     sources = dict(zip(offsets(parts).tolist(), parts, strict=False))
     own = [sources.get(start) for start in places[0].tolist()]
-    is_regular = (places == places[0] + np.arange(length)[:, None]).all() and (weights == weights[0]).all()
+    is_regular = (places == places[0] + np.arange(length)[:, None]).all() and (
+        weights == weights[0]
+    ).all()
     if not is_regular or not all(x and size_of(x) == length for x in own):
         return None
     columns = [ir.times(float(w), x) for w, x in zip(weights[0], own, strict=True) if x]

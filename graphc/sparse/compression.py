@@ -47,7 +47,7 @@ class Colouring(NamedTuple):
     is_local: bool
 
     @property
-    def count(self) -> int:
+    def passes(self) -> int:
         return max(int(x.max()) for x in self.colours.values()) + 1
 
 
@@ -67,8 +67,8 @@ def local_colourings(entries: Entries, arrays: Sequence[Node]) -> list[Colouring
             kept = [size if axis in axes else 1 for axis, size in enumerate(shape)]
             found.append(Colouring({x: np.arange(math.prod(kept)).reshape(kept)}, own, True))
     # Many single numbers that were picked one by one are better off sharing their passes.
-    lone = [x.count == size_of(*x.colours) for x in found]
-    is_scattered = sum(x.count for x in itertools.compress(found, lone)) > MOST_APART
+    lone = [x.passes == size_of(*x.colours) for x in found]
+    is_scattered = sum(x.passes for x in itertools.compress(found, lone)) > MOST_APART
     return [x for x, is_lone in zip(found, lone, strict=True) if not (is_lone and is_scattered)]
 
 
@@ -90,7 +90,7 @@ def evaluated(
     colouring: Colouring, entries: Entries, arrays: Sequence[Node], derivative: Pass, pool: Pool
 ) -> Data:
     """The place in the pool of each of these entries."""
-    (rows, columns, _), count = entries, colouring.count
+    (rows, columns, _), count = entries, colouring.passes
     ends, colours = offsets(arrays), np.empty(len(rows), np.int64)
     for k, own in grouped(np.searchsorted(ends, columns, "right") - 1).items():
         every = np.broadcast_to(colouring.colours[arrays[k]], shape_of(arrays[k]))
@@ -122,7 +122,7 @@ def grouped(keys: Data) -> dict[int, Data]:
 
 
 def _in_one_batch(colouring: Colouring, derivative: Pass) -> list[Node]:
-    colour, count = ir.variable("colour", INT32, ()), colouring.count
+    colour, count = ir.variable("colour", INT32, ()), colouring.passes
     masks = {
         x: ir.EQUAL(_spread(own.astype(INT32), x), ir.broadcast(colour, x.shape, ()))
         for x, own in colouring.colours.items()

@@ -5,6 +5,7 @@ for each entry of the variables. None is a pattern with no entry. The graph that
 tangent's, so a derivative that is zero by convention, or comes from a user's rule, counts as it is.
 """
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -39,7 +40,7 @@ def require_room(entries: int, shape: tuple[int, int], node: Node | None = None)
             f"sparse: the derivative would have about {entries:.2g} entries, too many for memory. "
             "Take its products with `gc.jvp` or `gc.hvp`. If a sum over all entries reaches many "
             "results, make that sum an unknown of its own, with an equation for it.",
-            node and ir.origin_of(node),
+            ir.origin_of(node) if node else None,
         )
 
 
@@ -54,7 +55,7 @@ class _Walk:
 
     def through(self, outputs: Sequence[Node]) -> list[Pattern]:
         order, patterns = ir.dependents(outputs, self._patterns), self._patterns
-        last_use = {x: node for node in order for x in node.operands} | {y: None for y in outputs}
+        last_use = {x: node for node in order for x in node.operands} | dict.fromkeys(outputs)
         for node in order:
             given = [patterns.get(x) for x in node.operands]
             if node.has_floats and any(x is not None for x in given):
@@ -195,7 +196,7 @@ class _Step:
     def __call__(self, given: list[Pattern], step: int) -> list[Pattern]:
         body = self._body
         patterns = dict(zip(body.parameters, given, strict=True))
-        if self.is_uniform:
+        if self.is_uniform and self._matrix is not None:
             own = [patterns[x] for x in self._sources]
             found = _linked(self._matrix, _stacked(own, map(size_of, self._sources), self._width))
             ends = np.cumsum([0, *map(size_of, body.outputs)])
@@ -208,9 +209,12 @@ class _Step:
 
     @functools.cached_property
     def _matrix(self) -> Pattern:
+        """None if it is too dense, which its product with a narrow pattern need not be."""
         outputs, count = self._body.outputs, sum(map(size_of, self._sources))
-        found = _Walk(_units(self._sources), Known(self._fixed), self._steered).through(outputs)
-        return _stacked(found, map(size_of, outputs), count)
+        walk = _Walk(_units(self._sources), Known(self._fixed), self._steered)
+        with contextlib.suppress(LimitError):
+            return _stacked(walk.through(outputs), map(size_of, outputs), count)
+        return None
 
 
 def _units(variables: list[Node]) -> dict[Node, Pattern]:
@@ -262,7 +266,7 @@ def _only(pattern: Pattern, is_kept: Data | None) -> Pattern:
 
 def _linked(how: Any, pattern: Pattern, node: Node | None = None) -> Pattern:
     """Through a link, or a boolean matrix."""
-    if isinstance(how, Link) and np.array_equal(how.places, np.arange(how.count)):
+    if isinstance(how, Link) and np.array_equal(how.places, np.arange(how.size)):
         return pattern
     matrix = how.matrix() if isinstance(how, Link) else how
     counts = np.minimum(matrix @ np.diff(pattern.indptr).astype(np.int64), pattern.shape[1])

@@ -62,7 +62,9 @@ class _Middle:
 
     def entries(self, outputs: Sequence[Node], is_used: Data) -> Entries:
         """Of the rows that are used, and the columns that are entries of the variables."""
-        rows, columns = (x.astype(np.int64) for x in dependence(outputs, self.pieces).tocoo().coords)
+        rows, columns = (
+            x.astype(np.int64) for x in dependence(outputs, self.pieces).tocoo().coords
+        )
         entries = Entries(rows, columns, np.ones(len(rows), bool))
         return entries.where(is_used[rows] & (self.columns[columns] >= 0))
 
@@ -82,7 +84,10 @@ class _Derivation:
 
     def described(self, matrix: Matrix) -> Matrix:
         ways = {True: "by element structure", False: "by colouring"}
-        lines = [f"{n} {mode} {'pass' if n == 1 else 'passes'} {ways[is_local]}" for (mode, is_local), n in self._passes.items()]
+        lines = [
+            f"{n} {mode} {'pass' if n == 1 else 'passes'} {ways[is_local]}"
+            for (mode, is_local), n in self._passes.items()
+        ]
         lines += ["sparse products by the chain rule, after each scatter"] * bool(self._inner)
         matrix.pattern.method = tuple(lines)
         return matrix
@@ -93,18 +98,21 @@ class _Derivation:
         return found if len(found) <= MOST_INSIDE else []
 
     def jacobian(self, outputs: Sequence[Node]) -> Matrix:
-        terms, shape = terms_of(outputs, self._variables, self.known), (int(offsets(outputs)[-1]), self._width)
+        terms = terms_of(outputs, self._variables, self.known)
+        shape = int(offsets(outputs)[-1]), self._width
         inside = self.inside(list(terms))
         stand_ins = {x: ir.variable_like(x, "assembled") for x in inside}
         variables = [*self._variables, *stand_ins.values()]
         middle = _Middle(ir.substitute(list(terms), stand_ins), variables, self.known)
-        middle.values = dict(zip(middle.values, ir.substitute([*middle.values.values()], {y: x for x, y in stand_ins.items()}), strict=True))
+        values = ir.substitute([*middle.values.values()], {y: x for x, y in stand_ins.items()})
+        middle.values = dict(zip(middle.pieces, values, strict=True))
         sums = sparse.csc_array(sparse.hstack([sparse.csr_array((shape[0], 0)), *terms.values()]))
         sums.eliminate_zeros()
         entries, pool = middle.entries(middle.outputs, np.diff(sums.indptr) > 0), Pool()
         rows, columns, places = self._either_way(middle, entries, pool)
         which, at = _expanded(sums.indptr, rows, shape)
-        found = Contributions(sums.indices[at].astype(np.int64), middle.columns[columns[which]], places[which], sums.data[at])
+        rows, columns = sums.indices[at].astype(np.int64), middle.columns[columns[which]]
+        found = Contributions(rows, columns, places[which], sums.data[at])
         found = self._chained(found, middle.finished(pool), inside, shape)
         return assembled(found, pool, shape, self._dtype)
 
@@ -119,31 +127,58 @@ class _Derivation:
             return derive.adjoints([own[y] for y in seeds], [*seeds.values()], middle.pieces)
 
         wanted = Entries(rows, columns, is_forward).where(is_forward)
-        parts = [(wanted.rows[k], wanted.columns[k], places) for k, places in self._compressed("forward", wanted, middle.pieces, middle.columns, _forward(terms), pool)]
+        parts = [
+            (wanted.rows[k], wanted.columns[k], places)
+            for k, places in self._compressed(
+                "forward", wanted, middle.pieces, middle.columns, _forward(terms), pool
+            )
+        ]
         wanted = Entries(columns, rows, ~is_forward)
         names = np.arange(offsets(terms)[-1])
-        parts += [(wanted.columns[k], wanted.rows[k], places) for k, places in self._compressed("reverse", wanted, list(own), names, backward, pool)]
-        return tuple(map(np.concatenate, zip([rows[:0]] * 3, *parts, strict=True)))
+        parts += [
+            (wanted.columns[k], wanted.rows[k], places)
+            for k, places in self._compressed("reverse", wanted, list(own), names, backward, pool)
+        ]
+        rows, columns, places = map(np.concatenate, zip([rows[:0]] * 3, *parts, strict=True))
+        return rows, columns, places
 
-    def _compressed(self, mode: str, entries: Entries, arrays: list[Node], names: Data, derivative: Pass, pool: Pool, local: list[Colouring] | None = None) -> list[tuple[Data, Data]]:
+    def _compressed(
+        self,
+        mode: str,
+        entries: Entries,
+        arrays: list[Node],
+        names: Data,
+        derivative: Pass,
+        pool: Pool,
+        local: list[Colouring] | None = None,
+    ) -> list[tuple[Data, Data]]:
         """For each colouring, the numbers of the entries that it gives, and their places."""
         colourings = local_colourings(entries, arrays) if local is None else local
         is_left = np.ones(len(entries.rows), bool)
         for colouring in colourings:
             is_left[colouring.entries] = False
         if entries.is_wanted[is_left].any():
-            colourings = [*colourings, shared_colouring(entries, np.flatnonzero(is_left), arrays, names)]
+            colourings = [
+                *colourings,
+                shared_colouring(entries, np.flatnonzero(is_left), arrays, names),
+            ]
         found = []
         for colouring in colourings:
             if len(own := colouring.entries[entries.is_wanted[colouring.entries]]):
-                found.append((own, evaluated(colouring, entries.where(own), arrays, derivative, pool)))
-                self._passes[mode, colouring.is_local] += colouring.count
+                found.append(
+                    (own, evaluated(colouring, entries.where(own), arrays, derivative, pool))
+                )
+                self._passes[mode, colouring.is_local] += colouring.passes
         return found
 
-    def _chained(self, given: Contributions, pool: Pool, inside: list[Node], shape: tuple[int, int]) -> Contributions:
+    def _chained(
+        self, given: Contributions, pool: Pool, inside: list[Node], shape: tuple[int, int]
+    ) -> Contributions:
         """Those in the columns of inner sums are multiplied by the rows of their Jacobians."""
         parts = [given.where(given.columns < self._width)]
-        for x, (start, stop) in zip(inside, itertools.pairwise(self._width + offsets(inside)), strict=True):
+        for x, (start, stop) in zip(
+            inside, itertools.pairwise(self._width + offsets(inside)), strict=True
+        ):
             own = given.where((start <= given.columns) & (given.columns < stop))
             if len(own.rows):
                 local = own._replace(columns=own.columns - start)
@@ -151,8 +186,8 @@ class _Derivation:
                 inner = self._inner[x] = self._inner.get(x) or self.jacobian([x])
                 left, right = _expanded(inner.pattern.indptr, outer.pattern.indices, shape)
                 first = pool.add(ir.MULTIPLY(taken(outer.data, left), taken(inner.data, right)))
-                places = first + np.arange(len(left))
-                parts.append(Contributions(outer.pattern.rows[left], inner.pattern.indices[right], places, np.ones(len(left))))
+                at, count = (outer.pattern.rows[left], inner.pattern.indices[right]), len(left)
+                parts.append(Contributions(*at, first + np.arange(count), np.ones(count)))
         return joined(parts)
 
     def hessian(self, output: Node) -> Matrix:
@@ -166,16 +201,20 @@ class _Derivation:
         local = local_colourings(entries, middle.pieces)
         # A column's name says which variable it is, and ranks it: the dense ones first.
         names, ends = 2 * len(counts) + middle.columns, offsets(middle.pieces)
-        for k in (middle.pieces.index(*x.colours) for x in local):
+        for k in (middle.pieces.index(x) for each in local for x in each.colours):
             names[ends[k] : ends[k + 1]] = len(counts) + np.arange(ends[k], ends[k + 1])
         names[is_dense] = np.flatnonzero(is_dense)
         entries = entries._replace(is_wanted=names[columns] <= names[rows])
         parts = []
-        for own, places in self._compressed("forward-over-reverse", entries, middle.pieces, names, _forward(gradients), pool, local):
+        for own, places in self._compressed(
+            "forward-over-reverse", entries, middle.pieces, names, _forward(gradients), pool, local
+        ):
             i, j = middle.columns[rows[own]], middle.columns[columns[own]]
             is_twice = (i == j) & (names[rows[own]] != names[columns[own]])
             parts.append(Contributions(np.maximum(i, j), np.minimum(i, j), places, 1.0 + is_twice))
-        return assembled(joined(parts), middle.finished(pool), (self._width,) * 2, self._dtype, True)
+        return assembled(
+            joined(parts), middle.finished(pool), (self._width,) * 2, self._dtype, True
+        )
 
 
 def _forward(outputs: Sequence[Node]) -> Pass:

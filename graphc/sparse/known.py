@@ -54,7 +54,9 @@ class Known:
 
     def _terms(self, node: Node, depth: int) -> list[Data] | None:
         """Where each floating operand adds to the node."""
-        own = {i: self.support(x, depth) for i, x in enumerate(node.operands) if x.dtype.kind == "f"}
+        own = {
+            i: self.support(x, depth) for i, x in enumerate(node.operands) if x.dtype.kind == "f"
+        }
         if not is_linked(node):
             terms = [x for x in own.values() if x is not None]
             return terms if len(terms) == len(own) else None
@@ -81,7 +83,9 @@ def leaves(node: Node) -> frozenset[Node]:
             pending.pop()
         elif missing := [x for x in top.operands if x not in known]:
             pending += missing
-        elif top.op in (ir.VARIABLE, ir.PARAMETER) or any(x.op.prints for x in ir.with_bodies([top])):
+        elif top.op in (ir.VARIABLE, ir.PARAMETER) or any(
+            x.op.prints for x in ir.with_bodies([top])
+        ):
             known[top] = frozenset([top])
         else:
             known[top] = frozenset().union(*(known[x] for x in top.operands))

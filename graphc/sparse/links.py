@@ -22,13 +22,15 @@ class Link(NamedTuple):
 
     places: Data
     spreads: bool
-    count: int  # of the elements that the places name
+    size: int  # of the elements that the places name
 
     def matrix(self, dtype: Any = bool) -> Any:
         """It has a row for each element of the node."""
         is_linked = self.places >= 0
         starts, columns = np.concatenate([[0], np.cumsum(is_linked)]), self.places[is_linked]
-        ones = csr_array((np.ones(len(columns), dtype), columns, starts), (len(starts) - 1, self.count))
+        ones = csr_array(
+            (np.ones(len(columns), dtype), columns, starts), (len(starts) - 1, self.size)
+        )
         return ones if self.spreads else csr_array(ones.T)
 
 
@@ -42,7 +44,9 @@ def size_of(x: Node) -> int:
 
 def is_linked(node: Node) -> bool:
     """Whether `link` serves for it, given its operands that are not floating."""
-    is_plain = node.op.linear and not isinstance(node.op, ir.Elementwise) and node.op is not ir.RESULT
+    is_plain = (
+        node.op.linear and not isinstance(node.op, ir.Elementwise) and node.op is not ir.RESULT
+    )
     return is_plain and node.dtype.kind == "f"
 
 

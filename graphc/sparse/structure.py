@@ -1,8 +1,8 @@
 """A function as three steps: pick entries of the variables, work on them, and add up the results.
 
-The first and the last are linear, with matrices that are known now. If the program applies one small
-function to many pieces of an array, the step between has a block-diagonal Jacobian, whatever the
-mesh. Its variables are the *pieces*, and its results the *terms*.
+The first and the last are linear, with matrices that are known now. If the program applies one
+small function to many pieces of an array, the step between has a block-diagonal Jacobian, whatever
+the mesh. Its variables are the *pieces*, and its results the *terms*.
 
 Both ends take in only what moves or sums along a long axis. What a piece does with its own few
 entries stays in the middle, where it runs in registers.
@@ -68,7 +68,9 @@ def terms_of(outputs: Sequence[Node], variables: Sequence[Node], known: Known) -
     return terms
 
 
-def assembled_inside(outputs: Sequence[Node], variables: Sequence[Node], known: Known) -> list[Node]:
+def assembled_inside(
+    outputs: Sequence[Node], variables: Sequence[Node], known: Known
+) -> list[Node]:
     """The results of long scatters that the outputs are made from."""
     order = ir.dependents(outputs, variables)
     scatters = (x for x in order if x.op is ir.SCATTER_ADD or (x.op is ir.UPDATE and x.params.adds))
@@ -96,7 +98,9 @@ def _is_long(node: Node) -> bool:
     if not is_linked(node) or node.op is ir.RESHAPE:
         return False
     *given, own = node.op.axis_labels(node)
-    passing = {own[a] for a in range(node.ndim) if (ir.passing_axes(node, a) or [None])[0] is not None}
+    passing = {
+        own[a] for a in range(node.ndim) if (ir.passing_axes(node, a) or [None])[0] is not None
+    }
     pairs = zip((node, *node.operands), (own, *given), strict=True)
     axes = (pair for x, labels in pairs for pair in zip(labels, shape_of(x), strict=True))
     return any(size > SHORT and label not in passing for label, size in axes)

@@ -38,7 +38,8 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
     def derive(result: Any, variables: list[Node]) -> Any:
         from graphc.sparse.derivatives import sparse_hessian
 
-        return sparse_hessian(*_fixed([scalar(result, "sparse.hessian")], variables), variables)
+        (output,) = _fixed([scalar(result, "sparse.hessian")], variables)
+        return sparse_hessian(output, variables)
 
     return _transform("sparse.hessian", f, argnums, derive)
 
@@ -109,6 +110,6 @@ class TracedMatrix(SparseMatrix):
     def toarray(self) -> Array:
         """The dense matrix, after any axes of a batch."""
         data, places = to_node(self.data, "toarray"), np.full(self.shape, self.nnz)
-        places[self.pattern.rows, self.indices] = np.arange(self.nnz)
+        places.flat[self.pattern.rows * self.shape[1] + self.indices] = np.arange(self.nnz)
         padded = ir.pad(ir.move_axis(data, data.ndim - 1, 0), 0, 0, self.nnz + 1)
         return Array(ir.transpose(taken(padded, places), (*range(2, data.ndim + 1), 0, 1)))

@@ -264,7 +264,7 @@ class Array(Tracer):
     item = tolist = _needs_value("item", "return it from the function instead")
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        """A sparse matrix of SciPy's leaves `@` to an operand only if that converts to an object."""
+        """SciPy's sparse matrix leaves `@` to an operand only if that converts to an object."""
         caller = sys._getframe(1)
         if caller.f_code.co_name == "_matmul_dispatch" and is_sparse(caller.f_locals.get("self")):
             return np.array(None)

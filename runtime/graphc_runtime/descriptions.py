@@ -15,6 +15,7 @@ import numpy as np
 from graphc_runtime.components import Components
 from graphc_runtime.errors import TreeError
 from graphc_runtime.layouts import Layout
+from graphc_runtime.patterns import Pattern, SparseMatrix
 from graphc_runtime.trees import LEAF, Structure, assemble
 
 _KINDS: dict[str, type] = {"list": list, "tuple": tuple, "dict": dict, "None": type(None)}
@@ -34,6 +35,10 @@ def describe(tree: Structure | Layout) -> Any:
     if tree.kind is Components:
         labels = [label and describe(label) for label in tree.keys[0]]
         return {"kind": "Components", "labels": labels, "children": children}
+    if issubclass(tree.kind, SparseMatrix):
+        (pattern,) = tree.keys
+        parts = [pattern.shape, pattern.indptr.tolist(), pattern.indices.tolist()]
+        return {"kind": "sparse", "pattern": parts, "children": children}
     description = {"keys": list(map(_plain_key, tree.keys)), "children": children}
     for name, kind in _KINDS.items():
         if tree.kind is kind:
@@ -50,6 +55,9 @@ def structure_from(description: Any) -> Structure:
     if description["kind"] == "Components":
         labels = tuple(label and _layout_from(label) for label in description["labels"])
         return Structure(Components, (labels,), children)
+    if description["kind"] == "sparse":
+        (rows, columns), indptr, indices = description["pattern"]
+        return Structure(SparseMatrix, (Pattern((rows, columns), indptr, indices),), children)
     return Structure(*_container(description), children)
 
 

@@ -105,7 +105,9 @@ def is_sparse(value: Any) -> bool:
 def require_plain(value: Any, name: str) -> None:
     """Refuse what NumPy would turn into an array that means something else."""
     if is_sparse(value):
-        raise DTypeError(f"{name}: a sparse matrix can only be a constant, which is closed over and used with `@`.")
+        raise DTypeError(
+            f"{name}: a sparse matrix can only be a constant, closed over and used with `@`."
+        )
     for attribute, why in _NOT_PLAIN.items():
         if hasattr(type(value), attribute):
             raise DTypeError(f"{name}: a {type(value).__name__} {why}.")

@@ -156,6 +156,9 @@ class _Writer:
         if tree.is_labelled:
             self.require(f"{name}._labels == {self.constant(tree.keys[0])}")
             parts = [self.assign(f"{name}._split()" if tree.children[0].kind else f"{name}._array")]
+        elif tree.is_sparse:
+            self.require(f"{name}.pattern == {self.constant(tree.keys[0])}")
+            parts = [self.assign(f"{name}.data")]
         elif issubclass(tree.kind, list | tuple):
             self.require(f"len({name}) == {len(tree.keys)}")
             parts = self.assign_each(name, len(tree.keys))

@@ -46,7 +46,9 @@ class Pattern:
         matrix owns its indices, since SciPy's methods may change them in place."""
         from scipy.sparse import csr_array
 
-        model = csr_array((np.empty(len(self.indices), bool), self.indices, self.indptr), self.shape)
+        model = csr_array(
+            (np.empty(len(self.indices), bool), self.indices, self.indptr), self.shape
+        )
         model.has_canonical_format = True
         state, indices, indptr = vars(model), self.indices, self.indptr
 

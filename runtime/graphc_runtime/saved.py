@@ -63,7 +63,9 @@ def encode(
     is_narrow = any(x.dtype in CARRIERS for x in arrays)  # which readers of version 1 do not know
     has_new_steps = own.get("functions") or '"cases"' in json.dumps(own.get("order"))
     is_third = has_new_steps or openblas.needs_longer_table(program.source)
-    version = 3 if is_third else 2 if is_narrow else 1
+    trees = [signature.result_tree, *(tree for _, tree in signature.trees)]
+    is_sparse = any(any(tree.patterns()) for tree in trees)
+    version = 4 if is_sparse else 3 if is_third else 2 if is_narrow else 1
     return container.pack(description, attachments, version)
 
 

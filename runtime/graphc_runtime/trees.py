@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from graphc_runtime import records
 from graphc_runtime.errors import ArgumentError, TreeError
 from graphc_runtime.exactness import exactly
-from graphc_runtime.patterns import SparseMatrix
+from graphc_runtime.patterns import Pattern, SparseMatrix
 
 Labels = tuple[Any, ...]
 
@@ -114,6 +114,12 @@ class Structure(NamedTuple):
         if self.kind is None or (self.is_labelled and self.children == (LEAF,)):
             return [self.keys[0] if self.keys else ()]
         return [labels for child in self.children for labels in child.labels()]
+
+    def patterns(self) -> list[Pattern | None]:
+        """That of each leaf that holds the entries of a sparse matrix."""
+        if self.kind is None or self.is_sparse:
+            return [self.keys[0] if self.keys else None]
+        return [pattern for child in self.children for pattern in child.patterns()]
 
     def unlabelled(self) -> "Structure":
         """The structure with the child of each Components in its place."""

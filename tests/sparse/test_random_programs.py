@@ -7,6 +7,7 @@ import pytest
 
 import graphc as gc
 from graphc.sparse import compression, structure
+from graphc.tracing import tracing
 from random_graphs.libraries import Graphc
 from random_graphs.runs import draw
 
@@ -38,9 +39,12 @@ def check(program):
 
     if not real or values[real[0]].size > LARGEST:
         return False
-    if gc.jit(f, target="numpy")(*(values[place] for place in real)).size > LARGEST:
+    inputs = [gc.input(f"x{place}", values[place].shape, values[place].dtype) for place in real]
+    if f(*inputs).size > LARGEST:
         return False
-    compiled, tolerance = gc.jit(both, target="numpy"), 1e-3 if "float32" in repr(program) else 1e-8
+    with tracing():
+        compiled = gc.compile(inputs, both(*inputs), "numpy")
+    tolerance = 1e-3 if "float32" in repr(program) else 1e-8
     for _ in range(2):
         for sparse, dense in compiled(*(program.inputs[place].sample(rng) for place in real)):
             got, want = sparse.toarray(), dense.reshape(sparse.shape)
@@ -52,7 +56,7 @@ def check(program):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_against_dense(seed, monkeypatch):
-    """Most axes here are short, so some runs count fewer as short, and batch their colours sooner."""
+    """Most axes here are short, so some runs count fewer as short, and batch colours sooner."""
     for module in (structure, compression):
         monkeypatch.setattr(module, "SHORT", [1, 3, 32][seed % 3])
     monkeypatch.setattr(compression, "MOST_APART", [4, 32][seed % 2])

@@ -74,6 +74,9 @@ class CustomRule(Primitive):
     def mask(self, node: Node, masks: MaybeNodes) -> Node | None:
         return masks[0]
 
+    def is_pinned(self, node: Node) -> bool:
+        return bool(node.params.rule.is_reverse)
+
     def is_singular(self, node: Node) -> bool:
         return True
 

@@ -146,13 +146,16 @@ def loop(
 
     `bind` gives the values of variables that it uses in place of such nodes. What is the same at
     every step is computed once, outside. But of the nodes in `made`, and those that depend on those
-    variables, a loop keeps the prints. A predicated one may take no step, so it keeps all that can
+    variables, a loop keeps the pinned. A predicated one may take no step, so it keeps all that can
     fail or never end.
     """
     carries, slices = [variable_like(x, "carry") for x in initial], list(map(_slice_of, xs))
     following, ys = step(list(carries), list(slices))
     outputs, bind = [*following, *ys], bind or {}
-    stays = (lambda x: x.op.may_fail(x)) if spec.predicated else (lambda x: x.op.prints)
+
+    def stays(x: Node) -> bool:
+        return x.op.is_pinned(x) or (spec.predicated and x.op.may_fail(x))
+
     kept = {*dependents(outputs, bind), *made}
     kept = {x for x in kept if any(map(stays, with_bodies([x])))}
     if not kept:

@@ -23,6 +23,10 @@ from graphc_runtime.sizes import Polynomial, Size
 class CallRule(Protocol):
     """Rules that mean the same are equal, so that their calls are interned."""
 
+    @property
+    def core(self) -> Any:
+        """The rule inside any wrappers, which says whether it `is_pinned`."""
+
     def nodes(self) -> list[Node]:
         """Those of the user's functions that it holds."""
 
@@ -72,6 +76,9 @@ class RuledCall(Primitive):
 
     def named_sizes(self, node: Node) -> list[Polynomial]:
         return [size for x in node.params.rule.nodes() for size in x.op.named_sizes(x)]
+
+    def is_pinned(self, node: Node) -> bool:
+        return bool(node.params.rule.core.is_pinned)
 
     def may_fail(self, node: Node) -> bool:
         return True
