@@ -55,6 +55,9 @@ def product(
     if (widths == 1).all():
         return _sums(matrix, order, 1, x, entries)
     groups = {int(width): np.flatnonzero(widths == width) for width in np.unique(widths)}
+    if len(groups) > 1:  # the rows must be put back anyway, so take them as their reads come
+        lead = np.append(matrix.indices, 0)[matrix.indptr[:-1]]
+        groups = {w: rows[np.argsort(lead[rows], kind="stable")] for w, rows in groups.items()}
     sums = [_sums(matrix, rows, width, x, entries) for width, rows in groups.items()]
     return taken(ir.concatenate(sums, 0), np.argsort(np.concatenate([*groups.values()]))[order])
 

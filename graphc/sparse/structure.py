@@ -50,7 +50,8 @@ def terms_of(outputs: Sequence[Node], variables: Sequence[Node], known: Known) -
     order = ir.dependents(outputs, variables)
     dependent, moves, tail = {*variables, *order}, _long_moves(order, variables, known), set[Node]()
     for node in (x for x in order if x not in moves and _is_linear(x, dependent, known)):
-        tail.update([node] if _is_long(node) or not tail.isdisjoint(node.operands) else ())
+        if _is_long(node) or _merges_pieces(node) or not tail.isdisjoint(node.operands):
+            tail.add(node)
     terms: dict[Node, Any] = {}
 
     def add(x: Node, matrix: Any) -> None:
@@ -104,6 +105,12 @@ def _is_long(node: Node) -> bool:
     pairs = zip((node, *node.operands), (own, *given), strict=True)
     axes = (pair for x, labels in pairs for pair in zip(labels, shape_of(x), strict=True))
     return any(size > SHORT and label not in passing for label, size in axes)
+
+
+def _merges_pieces(node: Node) -> bool:
+    """Whether it is a reshape after which a piece's own axes can no longer be told apart."""
+    longest = [max(shape_of(x), default=0) for x in (node, *node.operands[:1])]
+    return node.op is ir.RESHAPE and longest[0] > max(longest[1], SHORT)
 
 
 def _indices(node: Node, known: Known) -> list[Data | None]:
