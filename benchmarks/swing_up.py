@@ -20,7 +20,10 @@ UP, DURATION = np.array([1, np.pi, 0, 0, 0]), 2.0
 
 def problem(nodes):
     """A row has a node's state and its push. The start, the bounds, and each push's weight."""
-    start, upper = np.linspace(0 * UP, UP, nodes), np.tile([2, np.inf, np.inf, np.inf, 20], (nodes, 1))
+    start, upper = (
+        np.linspace(0 * UP, UP, nodes),
+        np.tile([2, np.inf, np.inf, np.inf, 20], (nodes, 1)),
+    )
     lower, weights = -upper, np.full(nodes, DURATION / (nodes - 1))
     lower[[0, -1], :4] = upper[[0, -1], :4] = start[[0, -1], :4]
     weights[[0, -1]] /= 2

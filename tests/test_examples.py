@@ -13,7 +13,13 @@ from graphc.ir import node
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
-SMALL = {"burgers.py": "--points 1000 --steps 100", "heat_sink.py": "--cells 40 --steps 20"}
+SMALL = {
+    "bundle_adjustment.py": "--points 200",
+    "burgers.py": "--points 1000 --steps 100",
+    "heat_sink.py": "--cells 40 --steps 20",
+    "hyperelastic.py": "--cells 4",
+    "swing_up.py": "--nodes 25",
+}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -182,7 +182,7 @@ def import_cyipopt() -> Any:
     except ImportError as error:
         raise OptionError(
             f"minimize: method='ipopt' needs cyipopt and IPOPT ({error}). Install the library, as "
-            "with `apt install coinor-libipopt-dev pkg-config` or `brew install ipopt`, and then "
-            "`pip install cyipopt`; or both with `conda install -c conda-forge cyipopt`."
+            "with `apt install coinor-libipopt-dev liblapack-dev pkg-config` or `brew install "
+            "ipopt`, and then `pip install cyipopt`; or both, as conda-forge's `cyipopt`."
         ) from None
     return cyipopt
