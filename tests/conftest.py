@@ -29,6 +29,7 @@ MEANING_ONLY = (
         "derive/",
         "models/",
         "solvers/",
+        "sparse/",
         "symbolic/",
         "test_chunks",
         "control/test_loops.py",
@@ -96,12 +97,14 @@ def simulator_variables():
 
 def pytest_addoption(parser):
     parser.addoption("--require-cuda", action="store_true", help="fail CUDA tests that would skip")
+    parser.addoption("--require-ipopt", action="store_true", help="likewise for IPOPT's tests")
     parser.addoption("--cuda-everywhere", action="store_true", help="ignore WITHOUT_CUDA")
     parser.addoption("--optimise-everywhere", action="store_true", help="ignore MEANING_ONLY")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs nvcc; runs on a GPU, or else on the simulator")
+    config.addinivalue_line("markers", "ipopt: needs cyipopt")
     config.addinivalue_line("markers", "slow: takes too long for every run; select it with -m slow")
 
 
@@ -152,8 +155,9 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    is_required = item.config.getoption("--require-cuda") and item.get_closest_marker("cuda")
-    if is_required and report.skipped and not hasattr(report, "wasxfail"):
-        report.outcome = "failed"
-        report.longrepr = f"--require-cuda forbids this skip. {report.longrepr[2]}"
+    for name in filter(item.get_closest_marker, ("cuda", "ipopt")):
+        is_skipped = report.skipped and not hasattr(report, "wasxfail")
+        if is_skipped and item.config.getoption(f"--require-{name}"):
+            report.outcome = "failed"
+            report.longrepr = f"--require-{name} forbids this skip. {report.longrepr[2]}"
     return report

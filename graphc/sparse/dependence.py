@@ -8,7 +8,8 @@ tangent's, so a derivative that is zero by convention, or comes from a user's ru
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import LimitError, UnsupportedError
 
 Pattern = Any
-MOST_ENTRIES = 300_000_000  # of a pattern, each of which takes tens of bytes while compiling
+FEW = 200  # entries of a row or a column
+_MOST = ContextVar("entries of a pattern", default=300_000_000)
 MOST_IF_DENSE, DENSE = 50_000_000, 0.25  # of one with at least this share of all that it could have
 
 
@@ -34,8 +36,19 @@ def dependence(outputs: Sequence[Node], variables: Sequence[Node]) -> Pattern:
     return _stacked(walk.through(slopes), map(size_of, outputs), sum(map(size_of, variables)))
 
 
+@contextlib.contextmanager
+def only_if_sparse(lines: int) -> Iterator[None]:
+    """For a way that has an alternative: give up early on a pattern with about so many rows and
+    columns, unless each has few entries."""
+    token = _MOST.set(min(_MOST.get(), 1_000_000 + FEW * lines))
+    try:
+        yield
+    finally:
+        _MOST.reset(token)
+
+
 def require_room(entries: int, shape: tuple[int, int], node: Node | None = None) -> None:
-    if entries > MOST_ENTRIES or entries > max(MOST_IF_DENSE, DENSE * shape[0] * shape[1]):
+    if entries > _MOST.get() or entries > max(MOST_IF_DENSE, DENSE * shape[0] * shape[1]):
         raise LimitError(
             f"sparse: the derivative would have about {entries:.2g} entries, too many for memory. "
             "Take its products with `gc.jvp` or `gc.hvp`. If a sum over all entries reaches many "
@@ -212,7 +225,7 @@ class _Step:
         """None if it is too dense, which its product with a narrow pattern need not be."""
         outputs, count = self._body.outputs, sum(map(size_of, self._sources))
         walk = _Walk(_units(self._sources), Known(self._fixed), self._steered)
-        with contextlib.suppress(LimitError):
+        with contextlib.suppress(LimitError), only_if_sparse(count):
             return _stacked(walk.through(outputs), map(size_of, outputs), count)
         return None
 

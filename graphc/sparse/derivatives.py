@@ -4,9 +4,10 @@
 `compression` its entries. Each entry then adds to the slots that its piece and its term lead to.
 """
 
+import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -25,11 +26,12 @@ from graphc.sparse.compression import (
     offsets,
     shared_colouring,
 )
-from graphc.sparse.dependence import dependence, require_room
+from graphc.sparse.dependence import dependence, only_if_sparse, require_room
 from graphc.sparse.known import Known
 from graphc.sparse.links import size_of
-from graphc.sparse.structure import assembled_inside, pieces_of, terms_of
+from graphc.sparse.structure import Piece, assembled_inside, pieces_of, terms_of
 from graphc_runtime.dtypes import Data
+from graphc_runtime.errors import LimitError
 
 REVERSE = 1.5  # what a reverse pass costs, in forward ones
 MOST_INSIDE = 16  # scatters, at which the chain rule is applied to whole sparse matrices
@@ -37,24 +39,31 @@ MOST_INSIDE = 16  # scatters, at which the chain rule is applied to whole sparse
 
 @ir.as_a_pass("deriving")
 def sparse_jacobian(outputs: Sequence[Node], variables: Sequence[Node]) -> Matrix:
-    derivation = _Derivation(variables)
-    return derivation.described(derivation.jacobian(outputs))
+    return _derived(variables, lambda derivation: derivation.jacobian(outputs))
 
 
 @ir.as_a_pass("deriving")
 def sparse_hessian(output: Node, variables: Sequence[Node]) -> Matrix:
-    derivation, one = _Derivation(variables), ir.full_like(output, 1)
-    is_plain = not derivation.inside(list(terms_of([output], variables, derivation.known)))
-    if is_plain and ir.derivatives_commute([output], variables):
-        return derivation.described(derivation.hessian(output))
-    return derivation.described(derivation.jacobian(derive.adjoints([output], [one], variables)))
+    def matrix(derivation: _Derivation) -> Matrix:
+        is_plain = not derivation.inside(list(terms_of([output], variables, derivation.known)))
+        if is_plain and ir.derivatives_commute([output], variables):
+            return derivation.hessian(output)
+        return derivation.jacobian(derive.adjoints([output], [ir.full_like(output, 1)], variables))
+
+    return _derived(variables, matrix)
+
+
+def _derived(variables: Sequence[Node], matrix: Callable[["_Derivation"], Matrix]) -> Matrix:
+    """Pieces repeat the variables, so the pattern in them may be huge where the result is not."""
+    with contextlib.suppress(LimitError):
+        return (derivation := _Derivation(variables, True)).described(matrix(derivation))
+    return (derivation := _Derivation(variables, False)).described(matrix(derivation))
 
 
 class _Middle:
     """Some outputs as a function of the pieces, each of which is a variable for now."""
 
-    def __init__(self, outputs: Sequence[Node], variables: Sequence[Node], known: Known) -> None:
-        pieces = pieces_of(outputs, variables, known)
+    def __init__(self, outputs: Sequence[Node], pieces: list[Piece]) -> None:
         self.values = {ir.variable_like(x.node, "piece"): x.node for x in pieces}
         self.pieces = list(self.values)
         self.outputs = ir.substitute(outputs, {x: own for own, x in self.values.items()})
@@ -62,9 +71,11 @@ class _Middle:
 
     def entries(self, outputs: Sequence[Node], is_used: Data) -> Entries:
         """Of the rows that are used, and the columns that are entries of the variables."""
-        rows, columns = (
-            x.astype(np.int64) for x in dependence(outputs, self.pieces).tocoo().coords
-        )
+        repeats = np.bincount(self.columns[self.columns >= 0]).max(initial=0) > 1
+        lines = len(self.columns) + len(is_used)
+        with only_if_sparse(lines) if repeats else contextlib.nullcontext():
+            pattern = dependence(outputs, self.pieces)
+        rows, columns = (x.astype(np.int64) for x in pattern.tocoo().coords)
         entries = Entries(rows, columns, np.ones(len(rows), bool))
         return entries.where(is_used[rows] & (self.columns[columns] >= 0))
 
@@ -75,8 +86,8 @@ class _Middle:
 
 
 class _Derivation:
-    def __init__(self, variables: Sequence[Node]) -> None:
-        self._variables, self.known = variables, Known({})
+    def __init__(self, variables: Sequence[Node], has_pieces: bool) -> None:
+        self._variables, self.known, self._has_pieces = variables, Known({}), has_pieces
         self._width = sum(map(size_of, variables))
         self._dtype = np.result_type(*(x.dtype for x in variables))
         self._inner: dict[Node, Matrix] = {}
@@ -97,13 +108,17 @@ class _Derivation:
         found = assembled_inside(terms, self._variables, self.known)
         return found if len(found) <= MOST_INSIDE else []
 
+    def _middle(self, outputs: Sequence[Node], variables: Sequence[Node]) -> _Middle:
+        read = outputs if self._has_pieces else variables
+        return _Middle(outputs, pieces_of(read, variables, self.known))
+
     def jacobian(self, outputs: Sequence[Node]) -> Matrix:
         terms = terms_of(outputs, self._variables, self.known)
         shape = int(offsets(outputs)[-1]), self._width
         inside = self.inside(list(terms))
         stand_ins = {x: ir.variable_like(x, "assembled") for x in inside}
         variables = [*self._variables, *stand_ins.values()]
-        middle = _Middle(ir.substitute(list(terms), stand_ins), variables, self.known)
+        middle = self._middle(ir.substitute(list(terms), stand_ins), variables)
         values = ir.substitute([*middle.values.values()], {y: x for x, y in stand_ins.items()})
         middle.values = dict(zip(middle.pieces, values, strict=True))
         sums = sparse.csc_array(sparse.hstack([sparse.csr_array((shape[0], 0)), *terms.values()]))
@@ -192,7 +207,7 @@ class _Derivation:
 
     def hessian(self, output: Node) -> Matrix:
         """Of each pair of entries, one is computed: a dense column stands for its row too."""
-        middle, pool = _Middle([output], self._variables, self.known), Pool()
+        middle, pool = self._middle([output], self._variables), Pool()
         gradients = derive.adjoints(middle.outputs, [ir.full_like(output, 1)], middle.pieces)
         rows, columns, _ = middle.entries(gradients, middle.columns >= 0)
         counts = np.bincount(columns, minlength=len(middle.columns))

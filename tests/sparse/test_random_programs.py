@@ -11,7 +11,7 @@ from graphc.tracing import tracing
 from random_graphs.libraries import Graphc
 from random_graphs.runs import draw
 
-SEEDS = range(*map(int, os.environ.get("SPARSE_SEEDS", "0 3").split()))
+SEEDS = range(*map(int, os.environ.get("SPARSE_SEEDS", "2 5").split()))
 LARGEST = 300  # entries of the argument, and of the results
 
 

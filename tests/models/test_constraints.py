@@ -1,0 +1,75 @@
+"""`minimize` with constraints, and `least_squares`."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import graphc as gc
+from checks import same
+from graphc.optim import Constraint, least_squares, minimize
+
+METHODS = ["trust-constr", pytest.param("ipopt", marks=pytest.mark.ipopt)]
+
+
+@pytest.fixture(params=METHODS)
+def solve(request):
+    if request.param == "ipopt":
+        pytest.importorskip("cyipopt")
+    return lambda *args, **options: minimize(*args, method=request.param, target="numpy", **options)
+
+
+def test_hock_and_schittkowski_71(solve):
+    both = [Constraint(np.prod, 25, None), Constraint(lambda x: x @ x, 40, 40)]
+    start, options = np.array([1.0, 5, 5, 1]), {"constraints": both, "lower": 1, "upper": 5}
+    fit = solve(lambda x: x[0] * x[3] * x[:3].sum() + x[2], start, **options)
+    assert fit.status == "converged"
+    same(fit.params, [1, 4.7429994, 3.8211503, 1.3794082], rtol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9])
+def test_trees_and_arguments(solve, scale):
+    def loss(p, total):
+        return scale * (np.sum(p["u"] ** 2) + p["v"] ** 2)
+
+    on_plane = Constraint(lambda p, total: {"sum": p["u"].sum() + p["v"] - total}, 0, {"sum": 0})
+    fit = solve(loss, {"u": np.array([5.0, 0]), "v": 1.0}, (6.0,), constraints=[on_plane])
+    assert fit.status == "converged"
+    same(gc.ravel_tree(fit.params)[0], [2.0, 2, 2], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_other_statuses(solve):
+    def status(g, **options):
+        return solve(
+            np.sum, np.array([0.5, 2]), constraints=[Constraint(g, 0, 0)], **options
+        ).status
+
+    assert status(lambda x: x @ x + 1) == "infeasible"
+    assert status(lambda x: np.log(-x[0])) == "nan"
+    assert status(lambda x: x @ x - 1, steps=1) == "finished"
+    assert status(lambda x: x @ x - 1, callback=lambda *_: True) == "stopped"
+
+
+def test_a_missing_ipopt_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cyipopt", None)
+    with pytest.raises(gc.OptionError, match="coinor-libipopt-dev"):
+        minimize(np.sum, np.ones(2), method="ipopt")
+
+
+@pytest.mark.parametrize(("size", "is_sparse"), [(5, False), (300, True)])
+def test_least_squares_of_a_chain(size, is_sparse):
+    want = np.linspace(1, 2, size)
+
+    def misses(x, seen):
+        return {"cubes": x**3 - seen**3, "steps": np.diff(x) - np.diff(seen)}
+
+    fit = least_squares(misses, np.ones(size), (want,), target="numpy")
+    assert fit.status == "converged" and hasattr(fit.state.jac, "nnz") == is_sparse
+    same(fit.params, want, rtol=1e-8)
+
+
+def test_least_squares_at_a_bound():
+    fit = least_squares(lambda x: x - np.array([1.0, 3]), np.zeros(2), upper=2, target="numpy")
+    assert fit.status == "converged"
+    same(fit.params, [1.0, 2.0], rtol=1e-6), same(fit.loss, 0.5, rtol=1e-6)
