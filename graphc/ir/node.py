@@ -138,6 +138,7 @@ class Primitive:
     unsigned: Literal["wraps", "compares"] | None = None
     transparent = False  # it has its first operand's value, and leaves a finished graph
     drops_axes = False  # it has `without_axes`
+    is_parameter = False  # it has a value only while its body runs
     prints = False  # so tracing never computes it
     folds = True  # to a constant, if its operands are small constants
     kind: Kind | None = None  # None if `expand` or `legalise` always replaces it

@@ -1,7 +1,5 @@
 """For random programs, the sparse derivatives are the dense ones, at any input."""
 
-import os
-
 import numpy as np
 import pytest
 
@@ -11,7 +9,8 @@ from graphc.tracing import tracing
 from random_graphs.libraries import Graphc
 from random_graphs.runs import draw
 
-SEEDS = range(*map(int, os.environ.get("SPARSE_SEEDS", "2 5").split()))
+QUICK = [3, 8, 13, 22, 27]
+SEEDS = [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in range(100)]
 LARGEST = 300  # entries of the argument, and of the results
 
 

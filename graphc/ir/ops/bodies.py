@@ -39,7 +39,7 @@ class Parameter(Primitive):
         dtype: DType
         shape: Shape
 
-    kind = Kind.MAP
+    kind, is_parameter = Kind.MAP, True
 
     def infer(self, operands: Operands, params: Any) -> Type:
         return params.dtype, params.shape

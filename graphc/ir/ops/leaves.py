@@ -220,11 +220,12 @@ def known_data(node: Node) -> Data | None:
 def is_computable(outputs: Sequence[Node], variables: Container[Node] | None = None) -> bool:
     """Whether the graph is a constant. If `variables` are given, they have values, and the graph is
     to be run now, prints and all."""
-    return not any(
+    order = topological(outputs)
+    return not any(node.op.is_parameter for node in order) and not any(
         (node.op is VARIABLE and node not in (variables or ()))
         or (node.op.prints and variables is None)
         or node.op.named_sizes(node)
-        for node in with_bodies(topological(outputs))
+        for node in with_bodies(order)
     )
 
 
