@@ -74,7 +74,8 @@ def local_colourings(entries: Entries, arrays: Sequence[Node]) -> list[Colouring
 
 def shared_colouring(entries: Entries, own: Data, arrays: Sequence[Node], names: Data) -> Colouring:
     """For the entries with these numbers. Columns of one name are one variable, so each of its
-    entries is read once."""
+    entries is read once. Those named -1 get no seed."""
+    own = own[names[entries.columns[own]] >= 0]
     part, count, ends = entries.where(own), int(names.max()) + 1, offsets(arrays)
     keys = part.rows.astype(np.int64) * count + names[part.columns]
     keys, first = np.unique(keys, return_index=True)

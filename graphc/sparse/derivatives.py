@@ -70,14 +70,14 @@ class _Middle:
         self.columns = np.concatenate([np.zeros(0, np.int64), *(x.columns for x in pieces)])
 
     def entries(self, outputs: Sequence[Node], is_used: Data) -> Entries:
-        """Of the rows that are used, and the columns that are entries of the variables."""
+        """Those are wanted whose row is used, and whose column is an entry of the variables. The
+        others matter too, since a seed that is the same for all pieces reaches them."""
         repeats = np.bincount(self.columns[self.columns >= 0]).max(initial=0) > 1
         lines = len(self.columns) + len(is_used)
         with only_if_sparse(lines) if repeats else contextlib.nullcontext():
             pattern = dependence(outputs, self.pieces)
         rows, columns = (x.astype(np.int64) for x in pattern.tocoo().coords)
-        entries = Entries(rows, columns, np.ones(len(rows), bool))
-        return entries.where(is_used[rows] & (self.columns[columns] >= 0))
+        return Entries(rows, columns, is_used[rows] & (self.columns[columns] >= 0))
 
     def finished(self, pool: Pool) -> Pool:
         """On the pieces' own nodes. Parts that are alike then keep their separate places."""
@@ -133,22 +133,22 @@ class _Derivation:
 
     def _either_way(self, middle: _Middle, entries: Entries, pool: Pool) -> tuple[Data, Data, Data]:
         """The rows with many entries come from reverse mode, and the others from forward mode."""
-        (rows, columns, _), terms = entries, middle.outputs
-        is_forward = np.bincount(rows)[rows] <= _longest_forward(entries)
+        (rows, columns, is_live), terms = entries, middle.outputs
+        is_forward = np.bincount(rows, is_live)[rows] <= _longest_forward(entries.where(is_live))
         # Terms may be equal, or be pieces, so their seeds go by stand-ins.
         own = dict(zip(map(ir.variable_like, terms), terms, strict=True))
 
         def backward(seeds: Mapping[Node, Node]) -> list[Node]:
             return derive.adjoints([own[y] for y in seeds], [*seeds.values()], middle.pieces)
 
-        wanted = Entries(rows, columns, is_forward).where(is_forward)
+        wanted = entries.where(is_forward)
         parts = [
             (wanted.rows[k], wanted.columns[k], places)
             for k, places in self._compressed(
                 "forward", wanted, middle.pieces, middle.columns, _forward(terms), pool
             )
         ]
-        wanted = Entries(columns, rows, ~is_forward)
+        wanted = Entries(columns, rows, is_live & ~is_forward)
         names = np.arange(offsets(terms)[-1])
         parts += [
             (wanted.columns[k], wanted.rows[k], places)
@@ -209,17 +209,18 @@ class _Derivation:
         """Of each pair of entries, one is computed: a dense column stands for its row too."""
         middle, pool = self._middle([output], self._variables), Pool()
         gradients = derive.adjoints(middle.outputs, [ir.full_like(output, 1)], middle.pieces)
-        rows, columns, _ = middle.entries(gradients, middle.columns >= 0)
-        counts = np.bincount(columns, minlength=len(middle.columns))
-        is_dense = counts > 4 * np.median(counts[counts > 0] if len(rows) else 0) + 32
-        entries = Entries(rows, columns, ~is_dense[rows] | is_dense[columns])
+        rows, columns, is_live = middle.entries(gradients, middle.columns >= 0)
+        counts = np.bincount(columns[is_live], minlength=len(middle.columns))
+        is_dense = counts > 4 * np.median(counts[counts > 0] if is_live.any() else 0) + 32
+        entries = Entries(rows, columns, is_live & (~is_dense[rows] | is_dense[columns]))
         local = local_colourings(entries, middle.pieces)
         # A column's name says which variable it is, and ranks it: the dense ones first.
         names, ends = 2 * len(counts) + middle.columns, offsets(middle.pieces)
         for k in (middle.pieces.index(x) for each in local for x in each.colours):
             names[ends[k] : ends[k + 1]] = len(counts) + np.arange(ends[k], ends[k + 1])
         names[is_dense] = np.flatnonzero(is_dense)
-        entries = entries._replace(is_wanted=names[columns] <= names[rows])
+        names[middle.columns < 0] = -1
+        entries = entries._replace(is_wanted=is_live & (names[columns] <= names[rows]))
         parts = []
         for own, places in self._compressed(
             "forward-over-reverse", entries, middle.pieces, names, _forward(gradients), pool, local

@@ -39,7 +39,21 @@ def diffused(x):
     return gc.fori_loop(0, 3, step, x) if isinstance(x, gc.Array) else step(0, step(1, step(2, x)))
 
 
+def overwritten(x):
+    """Most of what it computes is not used."""
+    v, places = np.sin(x).reshape(4, -1).sum(1), np.arange(100) % 4
+    v[places] *= v[places] / 3
+    return v
+
+
+def beside_constants(x):
+    rows = np.concatenate([np.ones((N, 1)), x[:, None]], 1)[np.arange(40)]
+    return np.sin(np.sum(rows**2, 1))
+
+
 JACOBIANS = {
+    "overwritten": overwritten,
+    "beside constants": beside_constants,
     "stencil": lambda x: np.roll(x, 1) * np.exp(x) - np.roll(x, -2),
     "walls": with_walls,
     "scatter": forces,
@@ -80,6 +94,13 @@ def test_hessian_and_jacobian(target):
         same(hessian.toarray(), springs_hessian(x)), same(jacobian.toarray(), stepped(forces, x))
         assert hessian.nnz == np.count_nonzero(springs_hessian(x))
         hessian.indices[:] = 0  # which the next result does not share
+
+
+def test_hessian_of_pieces_that_hold_constants():
+    def energy(x):
+        return np.sum(np.sum(np.concatenate([x, np.ones(N)]).reshape(2, N)[:, ::-1], 0) ** 3)
+
+    same(gc.sparse.hessian(energy)(X).toarray(), np.diag(6 * (X + 1)))
 
 
 def test_both_sides_of_a_where():

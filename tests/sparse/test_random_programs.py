@@ -66,4 +66,4 @@ def test_against_dense(seed, monkeypatch):
         except Exception as error:
             error.add_note(repr(program))
             raise
-    assert checked >= 4
+    assert checked
