@@ -569,8 +569,9 @@ def _is_stored(holder: Any, key: Any, value: Any) -> bool:
 
 
 def _entries(holder: Any) -> tuple[list[Any], list[Any]]:
-    is_mapping = isinstance(holder, dict | types.MappingProxyType)
-    return list(holder), list(holder.values()) if is_mapping else []
+    if isinstance(holder, dict | types.MappingProxyType):
+        return list(holder.keys()), list(holder.values())  # a subclass may not iterate over keys
+    return list(holder), []
 
 
 def _in_cell(cell: types.CellType) -> Any:

@@ -24,7 +24,7 @@ from graphc.tracing.conditions import collecting, declare
 from graphc.tracing.context import DEPTH, current_trace
 from graphc_runtime import progress
 from graphc_runtime.cuda.arguments import on_device
-from graphc_runtime.dtypes import Data, as_data, to_dtype
+from graphc_runtime.dtypes import Data, as_data, is_sparse, to_dtype
 from graphc_runtime.errors import ArgumentError, DTypeError
 from graphc_runtime.exactness import exactly
 from graphc_runtime.fast_path import MISS, FastPath, always_miss
@@ -331,7 +331,7 @@ def _data(leaf: Any, path: str) -> Any:
     try:
         return as_data(leaf, name)
     except DTypeError as error:
-        if isinstance(leaf, np.ndarray | np.generic | int | complex):
+        if isinstance(leaf, np.ndarray | np.generic | int | complex) or is_sparse(leaf):
             raise
         advice = "List it in `static_argnums` to pass it as it is."
         raise DTypeError(f"{error.message} {advice}") from None

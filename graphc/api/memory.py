@@ -72,7 +72,8 @@ def same_entries(holder: Any, items: list[Any], values: list[Any]) -> Test:
     if count <= _FEW and kind is dict and {*map(type, items)} <= {str}:
         tests = [f"{{0}}[{{1}}[{i}]] is {{{i + 2}}}" for i in range(count)]
         return " and ".join(["[*{0}] == {1}", *tests]), holder, items, *values
-    text = "are_same({0}, {1})" + (" and are_same({0}.values(), {2})" if values else "")
+    text = "are_same({0}.keys(), {1})" if isinstance(holder, dict) else "are_same({0}, {1})"
+    text += " and are_same({0}.values(), {2})" if values else ""
     if count >= _MANY and kind in (dict, collections.defaultdict) and HAS_TAGS:
         tag = _copy_and_view(id(holder) + 24, id(holder) + 32)  # each write changes it: PEP 509
         if _are_same(holder, items) and _are_same(holder.values(), values):

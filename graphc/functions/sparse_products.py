@@ -12,8 +12,9 @@ import numpy as np
 from graphc import ir
 from graphc.ir import Node
 from graphc.tracing.operands import to_node
-from graphc_runtime.dtypes import INT32, INT64, Data, to_dtype
-from graphc_runtime.errors import ShapeError
+from graphc_runtime.dtypes import INT32, INT64, Data, is_sparse, to_dtype
+from graphc_runtime.errors import ShapeError, UnsupportedError
+from graphc_runtime.patterns import SparseMatrix
 
 _WIDTHS = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, *(2**k for k in range(6, 63))])
 _MOST_ACROSS = 32  # entries of a row, up to which lanes run across the rows
@@ -23,6 +24,8 @@ def sparse_matmul(matrix: Any, other: Any, is_left: bool, entries: Node | None =
     """`matrix @ other`, or the reverse. `entries` may stand for those of a `csr_array`."""
     from scipy.sparse import csr_array
 
+    if isinstance(other, SparseMatrix) or is_sparse(other):
+        raise UnsupportedError("matmul: expected one dense operand; write `a @ (b @ v)`.")
     x, ndim = to_node(other, "matmul"), len(matrix.shape)
     axis, size = (
         (max(0, x.ndim - 2), matrix.shape[-1]) if is_left else (x.ndim - 1, matrix.shape[0])

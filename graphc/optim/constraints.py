@@ -24,6 +24,7 @@ from graphc_runtime.errors import ArgumentError, LimitError
 from graphc_runtime.raveling import ravel_tree
 
 SMALL_GRADIENT = 1e-4  # at the start, below which the loss is scaled up: tolerances are absolute
+SHIFT = 0.01  # of the tolerance, by which a parameter may be off where the loss is steep
 
 
 class Constraint(NamedTuple):
@@ -40,11 +41,15 @@ class Values(NamedTuple):
     constraints: Any
     jacobian: Any
 
+    @property
+    def are_finite(self) -> bool:
+        return all(np.isfinite(x).all() for x in (*self[:3], self.jacobian.data))
+
 
 class Errors(NamedTuple):
-    """In the conditions of Karush, Kuhn and Tucker."""
+    """Relative ones, in the conditions of Karush, Kuhn and Tucker."""
 
-    violation: float  # of a constraint or a bound, over its size if that exceeds 1
+    violation: float  # of a constraint or a bound
     imbalance: float  # of the Lagrangian's gradient; or a price times the room that it has left
 
 
@@ -83,8 +88,12 @@ class Constrained:
         self.limits = _limits(constraints, parts, len(self.start))
         self._values = self._compiled(values, self.start)
         self._last: tuple[Data, Values] | None = None
-        self.slope = float(abs(self.at(self.start).gradient).max())
-        self.scale = 1 / self.slope if 0 < self.slope < SMALL_GRADIENT else 1.0
+        if not self.at(self.start).are_finite:  # as a root's slope is not, on its bound
+            margin = 0.01 * np.minimum(self._sizes(self.start), bounds[1] - bounds[0])
+            self.start = np.clip(self.start, bounds[0] + margin, bounds[1] - margin)
+        slope, reach = float(abs(self.at(self.start).gradient).max()), self._reach(self.start)
+        self.scale = 1 / slope if 0 < slope < SMALL_GRADIENT else 1.0
+        self._least_reach = np.where(reach > 0, np.minimum(reach, 1), 1)
 
     def _compiled(self, f: Any, *examples: Any) -> Callable[..., Any]:
         compiled = self._run.timed(self._build(f).compile, *examples, kind="compiling")
@@ -109,25 +118,42 @@ class Constrained:
         return self._compiled(hvp(self._lagrangian), self.start, self.start, 1.0, self.limits[0])
 
     def errors(self, x: Data, prices: Data, bound_prices: Data) -> Errors:
+        """Each equation is held to the size of its own terms, so a large one hides no other."""
         _, gradient, constraints, jacobian = self.at(x)
         values, every = np.concatenate([constraints, x]), np.concatenate([prices, bound_prices])
         lower, upper = (np.concatenate(pair) for pair in zip(self.limits, self.bounds, strict=True))
-        violation = abs(values - np.clip(values, lower, upper)) / np.maximum(1, abs(values))
-        room = np.clip(np.where(every > 0, upper - values, values - lower), 0, 1) * (lower < upper)
-        residual = gradient + jacobian.T @ prices + bound_prices
-        size = max(1 / self.scale, float(abs(gradient).max()))
-        imbalance = np.abs(np.concatenate([residual, every * room])).max()
-        return Errors(float(violation.max()), float(imbalance) / size)
+        sizes, slopes = self._sizes(x), abs(jacobian)
+        reach = np.concatenate([np.maximum(self._reach(x), self._least_reach), sizes])
+        violation = abs(values - np.clip(values, lower, upper)) / reach
+        terms = abs(gradient) + slopes.T @ abs(prices) + abs(bound_prices)
+        if self.hessian:
+            terms += SHIFT * np.nan_to_num(abs(self.hessian(x, 1.0, prices)) @ sizes, posinf=0)
+        terms = np.maximum(terms, 1 / self.scale)
+        residual = abs(gradient + jacobian.T @ prices + bound_prices) / terms
+        shares = np.minimum(abs(every) * np.concatenate([slopes @ (1 / terms), 1 / terms]), 1)
+        room = np.clip(np.where(every > 0, upper - values, values - lower) / reach, 0, 1)
+        imbalance = np.concatenate([residual, shares * room * (lower < upper)])
+        return Errors(float(violation.max()), float(imbalance.max()))
+
+    def _sizes(self, x: Data) -> Any:
+        """A parameter that is about zero takes that of the others."""
+        return np.maximum(abs(x), min(1, max(abs(x).max(), abs(self.start).max()) or 1))
+
+    def _reach(self, x: Data) -> Any:
+        """About how large the terms of each constraint are."""
+        return abs(self.at(x).constraints) + abs(self.at(x).jacobian) @ self._sizes(x)
 
     def verdict(self, errors: Errors, tol: float, reason: str) -> tuple[Status, str]:
         """For a solver that has stopped of its own accord. Its word alone counts for nothing."""
-        allowed = max(1e-6, 100 * tol)
         if not np.isfinite(errors).all():
             return "nan", f"the loss, a constraint or a derivative is not finite. {reason}"
-        if errors.violation > allowed:
-            return "infeasible", f"a constraint is missed by {errors.violation:.3g}. {reason}"
-        if errors.imbalance > allowed:
-            return "failed", f"the loss still falls, by a slope of {errors.imbalance:.3g}. {reason}"
+        if errors.violation > min(max(1e-6, tol), 1e-3):
+            return (
+                "infeasible",
+                f"a constraint is missed by {errors.violation:.2g} of its size. {reason}",
+            )
+        if errors.imbalance > max(1e-6, 10 * tol):
+            return "failed", f"the loss may still fall. {reason}"
         return "converged", "the constraints hold, and their prices balance the gradient."
 
 

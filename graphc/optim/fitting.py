@@ -1,8 +1,12 @@
-"""`least_squares`: SciPy's trust-region solver on a tree, with a compiled Jacobian."""
+"""`least_squares`: the method of Levenberg and Marquardt, with a compiled Jacobian.
+
+SciPy's solver cannot factorise a sparse Jacobian, and its iterations stall on those of grids.
+"""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +19,20 @@ from graphc_runtime.dtypes import FLOAT64, Data
 from graphc_runtime.errors import LimitError, UnsupportedError
 from graphc_runtime.raveling import ravel_tree
 
-NAME = "least_squares"
+NAME, MOST_STEPS = "least_squares", 10_000
 MOST_DENSE, SPARSE = 100, 0.1  # parameters; and the share of its entries that a sparse Jacobian has
+FIRST_DAMPING, LEAST_DAMPING = 10.0, 1e-30  # a long first step often ends on a plateau
+
+
+class Point(NamedTuple):
+    x: Data
+    residuals: Data
+    jacobian: Any
+    lengths: Data  # the longest that each of its columns has been
+
+    @property
+    def loss(self) -> float:
+        return float(self.residuals @ self.residuals / 2)
 
 
 def least_squares(
@@ -28,95 +44,152 @@ def least_squares(
     lower: Any = None,
     upper: Any = None,
     tol: float | None = None,
-    options: dict[str, Any] | None = None,
     callback: Callable[[int, Any, float], Any] | None = None,
     progress: bool | None = None,
     target: str = "c",
 ) -> Result:
     """The parameters at which half the sum of the squares of `residuals(params, *args)` is least.
 
-    The residuals may be a tree. The other arguments are as for `minimize`, and `options` go to
-    `scipy.optimize.least_squares`. The Jacobian is sparse if it is large and mostly zeros.
+    The residuals may be a tree. It stops when a step moves each parameter by at most `tol` of its
+    size. The other arguments are as for `minimize`. The result's `state` is the last Jacobian,
+    which is sparse if it is large and mostly zeros.
     """
-    import scipy.optimize
     from threadpoolctl import threadpool_limits
 
     checked_loss(residuals, callback, NAME), checked_steps(steps, NAME)
-    start, tree, args = start_of(params, NAME), tree_from(params), as_tuple(args)
-    bounds = bounds_of(lower, upper, params, NAME)
+    bounds, tree = bounds_of(lower, upper, params, NAME), tree_from(params)
+    start = np.clip(start_of(params, NAME), *bounds)
     precision = float(np.finfo(ravel_tree(params)[0].dtype).eps)
-    start, tol = np.clip(start, *bounds), tol or precision**0.75
-    status: Status | None = None
 
     def flat(x: Any) -> Any:
-        return ravel_tree(residuals(tree(x), *as_constants(args)))[0].astype(FLOAT64)
+        return ravel_tree(residuals(tree(x), *as_constants(as_tuple(args))))[0].astype(FLOAT64)
 
-    def after_step(intermediate_result: Any) -> None:  # SciPy goes by this parameter's name
-        nonlocal status
-        run.best = float(intermediate_result.cost), intermediate_result.x.copy()
-        run.step(run.best[0])
-        if callback and callback(len(run.history) - 1, tree(run.best[1]), run.best[0]):
-            status = "stopped"
-        elif len(run.history) == steps:
-            status = "finished"
-        if status:
-            raise StopIteration
+    now: Point
 
-    with Run(NAME, start, steps, progress) as run:
+    def outcome() -> tuple[Status, str]:
+        nonlocal now
+        for now in fit.steps(first):
+            run.best = now.loss, now.x
+            run.step(now.loss)
+            if callback and callback(len(run.history) - 1, tree(now.x), now.loss):
+                return "stopped", "the callback stopped it."
+            if len(run.history) == (steps or MOST_STEPS):
+                return "finished", "the limit on steps was reached."
+        return fit.verdict(now, first)
+
+    with Run(NAME, start, steps, progress) as run, threadpool_limits(1, "blas"):
         values = run.timed(jit(flat, target=target).compile, start, kind="compiling")
-        slopes, is_sparse = run.timed(_jacobian, flat, start, target, kind="compiling")
-        first, found = values(start), None
-        defaults = {"x_scale": "jac", "ftol": tol, "xtol": tol, "gtol": None}
-        defaults |= {"tr_options": {"atol": tol, "btol": tol}} if is_sparse else {}
+        slopes = run.timed(_jacobian, flat, start, target, kind="compiling")
+        timed = (functools.partial(run.timed, f) for f in (values, slopes))
+        fit = _Fit(next(timed), next(timed), bounds, max(tol or precision**0.75, precision))
+        now = first = fit.point(start, values(start), 0 * start)
         try:
-            _finite(first)
-            with threadpool_limits(1, "blas"):  # its idle threads spin, and would starve ours
-                found = scipy.optimize.least_squares(
-                    lambda x: run.timed(values, x),
-                    start,
-                    lambda x: _finite(run.timed(slopes, x)),
-                    bounds,
-                    callback=after_step,
-                    **defaults | (options or {}),
-                )
-            run.best = float(found.cost), found.x
-            status, message = _outcome(found, first, status, max(tol, precision))
+            status, message = outcome()
         except KeyboardInterrupt:
             status, message = "interrupted", "interrupted by Ctrl-C."
-        except FloatingPointError:
-            status = "nan"
-            message = f"a residual or its slope is not finite at step {len(run.history)}."
-        return run.result(tree(run.best[1]), run.best[0], found, status, message)
+        return run.result(tree(now.x), now.loss, now.jacobian, status, message)
 
 
-def _jacobian(f: Any, x: Data, target: str) -> tuple[Any, bool]:
+def _jacobian(f: Any, x: Data, target: str) -> Callable[[Data], Any]:
     with contextlib.suppress(LimitError, UnsupportedError):  # then there is no sparse one
         if len(x) > MOST_DENSE:
             compiled = jit(sparse.jacobian(f), target=target).compile(x)
-            if (matrix := compiled(x)).nnz <= SPARSE * np.prod(matrix.shape):
-                return compiled, True
-            return lambda x: compiled(x).toarray(), False
-    return jit(jacobian(f), target=target).compile(x), False
+            is_sparse = (matrix := compiled(x)).nnz <= SPARSE * np.prod(matrix.shape)
+            return compiled if is_sparse else lambda x: compiled(x).toarray()
+    return jit(jacobian(f), target=target).compile(x)
 
 
-def _finite(values: Any) -> Any:
-    if not np.isfinite(values if isinstance(values, np.ndarray) else values.data).all():
-        raise FloatingPointError
-    return values
+class _Fit(NamedTuple):
+    values: Callable[[Data], Data]
+    slopes: Callable[[Data], Any]
+    bounds: tuple[Data, Data]
+    tol: float
 
+    def point(self, x: Data, residuals: Data, lengths: Data) -> Point:
+        matrix = self.slopes(x)
+        return Point(x, residuals, matrix, np.maximum(lengths, np.sqrt((matrix**2).sum(axis=0))))
 
-def _outcome(found: Any, first: Data, status: Status | None, tol: float) -> tuple[Status, str]:
-    """SciPy also stops where it stalls. At a minimum the residual is at right angles to each free
-    column of the Jacobian, but for what rounding leaves of it."""
-    if status or found.status == 0:
-        what = (
-            "the callback stopped it" if status == "stopped" else "the limit on steps was reached"
-        )
-        return status or "finished", f"{what}."
-    lengths = np.sqrt((found.jac * found.jac).sum(axis=0))
-    rounding = tol * (np.linalg.norm(lengths * found.x) + np.linalg.norm(first))
-    allowed = 100 * tol**0.5 * np.linalg.norm(found.fun) + rounding
-    is_held = found.active_mask * found.grad < 0
-    if np.all(is_held | (abs(found.grad) <= allowed * lengths)):
+    def is_free(self, now: Point) -> Data:
+        """For each parameter, whether it may move downhill."""
+        is_rising = now.jacobian.T @ now.residuals < 0
+        return np.where(is_rising, now.x < self.bounds[1], now.x > self.bounds[0])
+
+    def steps(self, now: Point) -> Iterator[Point]:
+        """The damping follows Nielsen's rule. A point that is not finite only raises it."""
+        damping, growth = FIRST_DAMPING, 2.0
+        least = self.tol**1.25 * np.where(now.x == 0, 1, np.minimum(abs(now.x), 1))
+        while _is_finite(now) and np.isfinite(damping):
+            free, move = np.flatnonzero(self.is_free(now) & (now.lengths > 0)), 0 * now.x
+            scales = 1 / now.lengths[free]
+            move[free] = scales * _damped(now.jacobian[:, free] * scales, now.residuals, damping)
+            x = np.clip(now.x + move, *self.bounds)
+            is_small = bool(np.all(abs(move) <= self.tol * abs(x) + least))
+            gain = _gain(now, x, residuals := self.values(x))
+            if gain > 0 and _is_finite(new := self.point(x, residuals, now.lengths)):
+                yield (now := new)
+                if is_small and damping < self.tol:
+                    return
+                damping *= max(0.1, 1 - (2 * min(gain, 1) - 1) ** 3)
+                damping, growth = max(damping, LEAST_DAMPING), 2.0
+            elif is_small:
+                return
+            else:
+                damping, growth = damping * growth, 2 * growth
+
+    def verdict(self, now: Point, first: Point) -> tuple[Status, str]:
+        """At a minimum the residuals are at right angles to each free column of the Jacobian, but
+        for what rounding leaves of them."""
+        if not _is_finite(now):
+            return "nan", "a residual or its slope is not finite at the start."
+        x, residuals, matrix, lengths = now
+        rounding = self.tol * (abs(matrix) @ abs(x) + self.tol**0.25 * abs(first.residuals))
+        noise = 100 * self.tol**0.5 * abs(residuals) + rounding
+        allowed = lengths * np.sqrt((matrix != 0).T @ noise**2)
+        if np.any((abs(matrix.T @ residuals) > allowed) & self.is_free(now)):
+            return "failed", "no step lowers the loss, though its gradient does not vanish."
+        if self._is_flat(now, first):
+            return "failed", "a parameter has run off to where it has no effect. Try another start."
         return "converged", "the gradient vanishes."
-    return "failed", f"the loss still falls. The solver ended with: {found.message}"
+
+    def _is_flat(self, now: Point, first: Point) -> bool:
+        """Whether the loss fails to rise beyond the parameters whose columns have faded."""
+        has_faded = np.sqrt((now.jacobian**2).sum(axis=0)) < self.tol**0.5 * now.lengths
+        x = np.clip(now.x + has_faded * (now.x - first.x) / 10, *self.bounds)
+        if np.array_equal(x, now.x) or now.loss <= self.tol * first.loss:
+            return False
+        change = self.values(x) - now.residuals
+        return bool(change @ (now.residuals + change / 2) <= 0)
+
+
+def _is_finite(now: Point) -> bool:
+    return bool(np.isfinite(now.loss) and np.isfinite(now.lengths).all())
+
+
+def _gain(now: Point, x: Data, residuals: Data) -> float:
+    """The loss's fall over the predicted one. Residuals that do not change cannot hide it."""
+    changes = residuals - now.residuals, now.jacobian @ (x - now.x)
+    with np.errstate(all="ignore"):
+        actual, predicted = (-change @ (now.residuals + change / 2) for change in changes)
+        return float(actual / predicted) if predicted > 0 else 0.0
+
+
+def _damped(matrix: Any, residuals: Data, damping: float) -> Any:
+    """The step for which `|residuals + matrix @ step|² + damping |step|²` is least."""
+    from scipy.sparse import block_array, csr_array, eye_array
+    from scipy.sparse.linalg import splu
+
+    rows, columns = matrix.shape
+    if isinstance(matrix, np.ndarray) or not columns:
+        dense = matrix if columns else np.zeros(matrix.shape)
+        left, values, right = np.linalg.svd(dense, full_matrices=False)
+        return -(residuals @ left * values / (values**2 + damping)) @ right
+    matrix, unit = csr_array(matrix), eye_array(columns)
+    if np.sum(np.diff(matrix.indptr).astype(float) ** 2) <= 100 * matrix.nnz:
+        # Below this damping, rounding could make the normal equations singular.
+        normal = (matrix.T @ matrix + max(damping, 1e-15) * unit).tocsc()
+        return splu(normal, diag_pivot_thresh=0).solve(-matrix.T @ residuals)
+    root = damping**0.5  # a dense row would fill the normal equations
+    augmented = block_array(
+        [[root * eye_array(rows), matrix], [matrix.T, -root * unit]], format="csc"
+    )
+    return splu(augmented).solve(np.concatenate([-residuals, np.zeros(columns)]))[rows:]

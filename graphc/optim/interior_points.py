@@ -11,8 +11,12 @@ from graphc.optim.runs import Result, Run, Status
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OptionError
 
-MOST_STEPS = 3000
+MOST_STEPS, DIVERGED = 3000, 1e20  # as in IPOPT
 AfterStep = Callable[[Data, float], bool]  # of the point and its loss; whether to stop
+
+
+class _Unbounded(Exception):
+    pass
 
 
 class Ending(NamedTuple):
@@ -40,12 +44,12 @@ def solved(
         run.step(float(loss))
         return bool(callback and callback(len(run.history) - 1, problem.tree(x), float(loss)))
 
-    tol, (loss, *first) = tol or problem.precision**0.5, problem.at(problem.start)
-    run.best, state = (float(loss), problem.start), None
+    tol, first = tol or problem.precision**0.5, problem.at(problem.start)
+    run.best, state = (float(first.loss), problem.start), None
     status: Status = "nan"
     message = "the loss, a constraint or a derivative is not finite at the start."
     try:
-        if all(np.isfinite(x).all() for x in (loss, *first[:2], first[2].data)):
+        if first.are_finite:
             solver = ipopt if method == "ipopt" else trust_constr
             with threadpool_limits(1, "blas"):  # its idle threads spin, and would starve ours
                 x, errors, ended, reason, state = solver(
@@ -53,7 +57,11 @@ def solved(
                 )
             run.best, reason = (float(problem.at(x).loss), x), f"The solver ended with: {reason}"
             status, message = problem.verdict(errors, tol, reason)
-            status = ended if ended and (ended == "stopped" or status != "converged") else status
+            is_settled = status == "converged" or (status == "infeasible" and not steps)
+            if ended and not (is_settled and ended == "finished"):
+                status, message = ended, reason
+    except _Unbounded:
+        status, message = "failed", "the solver found no step; the loss may have no minimum."
     except KeyboardInterrupt:
         status, message = "interrupted", "interrupted by Ctrl-C."
     return run.result(problem.tree(run.best[1]), run.best[0], state, status, message)
@@ -87,14 +95,16 @@ def trust_constr(
     def callback(intermediate_result: Any) -> bool:  # SciPy goes by this parameter's name
         nonlocal is_stopped
         is_stopped = after_step(intermediate_result.x, intermediate_result.fun / scale)
+        if abs(intermediate_result.x).max() > DIVERGED:
+            raise _Unbounded
         return is_stopped or max(errors(intermediate_result)) <= tol
 
     def loss(x: Data) -> tuple[float, Data]:
-        value, gradient, *_ = problem.at(x)
-        return (scale * value, scale * gradient) if np.isfinite(value) else (np.inf, 0 * x)
+        now = problem.at(x)
+        return (scale * now.loss, scale * now.gradient) if now.are_finite else (np.inf, 0 * x)
 
     constraint = optimize.NonlinearConstraint(
-        lambda x: problem.at(x).constraints,
+        lambda x: np.nan_to_num(problem.at(x).constraints, posinf=0, neginf=0),
         *problem.limits,
         jac=lambda x: problem.at(x).jacobian,
         hess=lambda x, prices: hessian(x, 0.0, prices),
@@ -144,14 +154,11 @@ def ipopt(
         jacobianstructure=lambda: problem.at(problem.start).jacobian.tocoo().coords,
         intermediate=lambda _, step, loss, *more: not after_step(latest, loss),
     )
+    if len(problem.limits[0]) and not problem.at(problem.start).jacobian.nnz:  # which it refuses
+        calls.jacobianstructure, calls.jacobian = lambda: ([0], [0]), lambda x: np.zeros(1)
     # It would otherwise relax each bound a little, and then move the solution back inside.
-    defaults = {
-        "print_level": 0,
-        "sb": "yes",
-        "max_iter": steps,
-        "tol": tol,
-        "bound_relax_factor": 0.0,
-    }
+    defaults = {"bound_relax_factor": 0.0, "print_level": 0, "sb": "yes"}
+    defaults |= {"max_iter": steps, "tol": tol}
     if hessian := problem.hessian:
         rows, columns = hessian(problem.start, 1.0, np.zeros_like(problem.limits[0])).tocoo().coords
         lower = np.flatnonzero(rows >= columns)
@@ -172,6 +179,7 @@ def ipopt(
     pull = values.gradient + values.jacobian.T @ found["mult_g"]
     bound_prices = np.where(is_fixed, -pull, found["mult_x_U"] - found["mult_x_L"])
     statuses: dict[int, Status] = {-1: "finished", -4: "finished", 5: "stopped", -13: "nan"}
+    statuses |= {4: "failed", -10: "failed"}  # it diverges; there are more equations than unknowns
     errors, reason = problem.errors(x, found["mult_g"], bound_prices), found["status_msg"].decode()
     return Ending(x, errors, statuses.get(found["status"]), reason, found)
 

@@ -25,11 +25,23 @@ from graphc_runtime.errors import LimitError, UnsupportedError
 Pattern = Any
 FEW = 200  # entries of a row or a column
 _MOST = ContextVar("entries of a pattern", default=300_000_000)
-MOST_IF_DENSE, DENSE = 50_000_000, 0.25  # of one with at least this share of all that it could have
+MOST_IF_DENSE, DENSE = 10_000_000, 0.25  # of one with at least this share of all that it could have
 
 
 def dependence(outputs: Sequence[Node], variables: Sequence[Node]) -> Pattern:
-    """That of all the outputs, in turn."""
+    """That of all the outputs, in turn. On the way to a few dense rows each element may depend on
+    all, so the walk may have to go backward."""
+    lines = sum(map(size_of, [*outputs, *variables]))
+    with contextlib.suppress(LimitError), only_if_sparse(lines):
+        return _forward(outputs, variables)
+    with contextlib.suppress(LimitError, UnsupportedError), only_if_sparse(lines):
+        if not any(x.op.body(x) for x in ir.dependents(outputs, variables)):
+            seeds = [ir.variable_like(y, "seed") for y in outputs]
+            return _forward(derive.adjoints(outputs, seeds, variables), seeds).T
+    return _forward(outputs, variables)
+
+
+def _forward(outputs: Sequence[Node], variables: Sequence[Node]) -> Pattern:
     directions = {x: ir.variable_like(x, "direction") for x in variables}
     slopes = simplify.finish(derive.tangents(outputs, directions, derive.UNMASKED))
     walk = _Walk(_units(list(directions.values())), Known({}), None)
@@ -51,8 +63,8 @@ def require_room(entries: int, shape: tuple[int, int], node: Node | None = None)
     if entries > _MOST.get() or entries > max(MOST_IF_DENSE, DENSE * shape[0] * shape[1]):
         raise LimitError(
             f"sparse: the derivative would have about {entries:.2g} entries, too many for memory. "
-            "Take its products with `gc.jvp` or `gc.hvp`. If a sum over all entries reaches many "
-            "results, make that sum an unknown of its own, with an equation for it.",
+            "Take the dense one, or its products with `gc.jvp` or `gc.hvp`. If a sum over all "
+            "entries reaches many results, make it an unknown of its own, with an equation.",
             ir.origin_of(node) if node else None,
         )
 

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -45,7 +46,7 @@ def sparse_jacobian(outputs: Sequence[Node], variables: Sequence[Node]) -> Matri
 @ir.as_a_pass("deriving")
 def sparse_hessian(output: Node, variables: Sequence[Node]) -> Matrix:
     def matrix(derivation: _Derivation) -> Matrix:
-        is_plain = not derivation.inside(list(terms_of([output], variables, derivation.known)))
+        is_plain = not derivation.inside(list(derivation.terms([output])))
         if is_plain and ir.derivatives_commute([output], variables):
             return derivation.hessian(output)
         return derivation.jacobian(derive.adjoints([output], [ir.full_like(output, 1)], variables))
@@ -54,7 +55,7 @@ def sparse_hessian(output: Node, variables: Sequence[Node]) -> Matrix:
 
 
 def _derived(variables: Sequence[Node], matrix: Callable[["_Derivation"], Matrix]) -> Matrix:
-    """Pieces repeat the variables, so the pattern in them may be huge where the result is not."""
+    """The pattern of the terms in the pieces may be huge where the result's is not."""
     with contextlib.suppress(LimitError):
         return (derivation := _Derivation(variables, True)).described(matrix(derivation))
     return (derivation := _Derivation(variables, False)).described(matrix(derivation))
@@ -63,7 +64,8 @@ def _derived(variables: Sequence[Node], matrix: Callable[["_Derivation"], Matrix
 class _Middle:
     """Some outputs as a function of the pieces, each of which is a variable for now."""
 
-    def __init__(self, outputs: Sequence[Node], pieces: list[Piece]) -> None:
+    def __init__(self, outputs: Sequence[Node], pieces: list[Piece], is_split: bool) -> None:
+        self._is_split = is_split
         self.values = {ir.variable_like(x.node, "piece"): x.node for x in pieces}
         self.pieces = list(self.values)
         self.outputs = ir.substitute(outputs, {x: own for own, x in self.values.items()})
@@ -72,9 +74,8 @@ class _Middle:
     def entries(self, outputs: Sequence[Node], is_used: Data) -> Entries:
         """Those are wanted whose row is used, and whose column is an entry of the variables. The
         others matter too, since a seed that is the same for all pieces reaches them."""
-        repeats = np.bincount(self.columns[self.columns >= 0]).max(initial=0) > 1
         lines = len(self.columns) + len(is_used)
-        with only_if_sparse(lines) if repeats else contextlib.nullcontext():
+        with only_if_sparse(lines) if self._is_split else contextlib.nullcontext():
             pattern = dependence(outputs, self.pieces)
         rows, columns = (x.astype(np.int64) for x in pattern.tocoo().coords)
         return Entries(rows, columns, is_used[rows] & (self.columns[columns] >= 0))
@@ -86,8 +87,8 @@ class _Middle:
 
 
 class _Derivation:
-    def __init__(self, variables: Sequence[Node], has_pieces: bool) -> None:
-        self._variables, self.known, self._has_pieces = variables, Known({}), has_pieces
+    def __init__(self, variables: Sequence[Node], is_split: bool) -> None:
+        self._variables, self._known, self._is_split = variables, Known({}), is_split
         self._width = sum(map(size_of, variables))
         self._dtype = np.result_type(*(x.dtype for x in variables))
         self._inner: dict[Node, Matrix] = {}
@@ -105,15 +106,18 @@ class _Derivation:
 
     def inside(self, terms: Sequence[Node]) -> list[Node]:
         """Sums over a mesh that are worked on further. Each has a sparse Jacobian of its own."""
-        found = assembled_inside(terms, self._variables, self.known)
+        found = assembled_inside(terms, self._variables, self._known) if self._is_split else []
         return found if len(found) <= MOST_INSIDE else []
 
     def _middle(self, outputs: Sequence[Node], variables: Sequence[Node]) -> _Middle:
-        read = outputs if self._has_pieces else variables
-        return _Middle(outputs, pieces_of(read, variables, self.known))
+        read = outputs if self._is_split else variables
+        return _Middle(outputs, pieces_of(read, variables, self._known), self._is_split)
+
+    def terms(self, outputs: Sequence[Node]) -> dict[Node, Any]:
+        return terms_of(outputs, self._variables, self._known, self._is_split)
 
     def jacobian(self, outputs: Sequence[Node]) -> Matrix:
-        terms = terms_of(outputs, self._variables, self.known)
+        terms = self.terms(outputs)
         shape = int(offsets(outputs)[-1]), self._width
         inside = self.inside(list(terms))
         stand_ins = {x: ir.variable_like(x, "assembled") for x in inside}

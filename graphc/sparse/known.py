@@ -48,6 +48,9 @@ class Known:
             factors = (self.support(x, depth) for x in node.operands[: 1 + (op is ir.MULTIPLY)])
             parts = [x for x in factors if x is not None]
             return functools.reduce(np.logical_and, parts) if parts else None
+        if op is ir.SELECT and (condition := self.value(node.operands[0])) is not None:
+            yes, no = (self.support(x, depth) for x in node.operands[1:])
+            return np.where(condition.ravel(), yes is None or yes, no is None or no)
         if not is_sum or op is ir.RESULT or not (terms := self._terms(node, depth)):
             return None
         return functools.reduce(np.logical_or, terms)

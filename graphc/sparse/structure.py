@@ -45,7 +45,9 @@ def pieces_of(outputs: Sequence[Node], variables: Sequence[Node], known: Known) 
     return [Piece(x, own) for x, own in columns.items() if x in rest and size_of(x)]
 
 
-def terms_of(outputs: Sequence[Node], variables: Sequence[Node], known: Known) -> dict[Node, Any]:
+def terms_of(
+    outputs: Sequence[Node], variables: Sequence[Node], known: Known, is_split: bool
+) -> dict[Node, Any]:
     """Nodes, each with the matrix by which its elements add to those of all the outputs."""
     order = ir.dependents(outputs, variables)
     dependent, moves, tail = {*variables, *order}, _long_moves(order, variables, known), set[Node]()
@@ -62,10 +64,14 @@ def terms_of(outputs: Sequence[Node], variables: Sequence[Node], known: Known) -
     for y, start in zip(outputs, ends, strict=False):
         add(y, Link(np.arange(start, start + size_of(y)), False, int(ends[-1])).matrix(float))
     for node in reversed(order):
-        if node in tail and node in terms:
-            matrix = terms.pop(node)
-            for position in (i for i, x in enumerate(node.operands) if x in dependent):
-                add(node.operands[position], matrix @ _matrix(node, position, known))
+        if is_split and node in tail and node in terms:
+            own = [
+                (x, _matrix(node, i, known)) for i, x in enumerate(node.operands) if x in dependent
+            ]
+            if not any(_fills(terms[node], inner) for _, inner in own):
+                matrix = terms.pop(node)
+                for x, inner in own:
+                    add(x, matrix @ inner)
     return terms
 
 
@@ -105,6 +111,11 @@ def _is_long(node: Node) -> bool:
     pairs = zip((node, *node.operands), (own, *given), strict=True)
     axes = (pair for x, labels in pairs for pair in zip(labels, shape_of(x), strict=True))
     return any(size > SHORT and label not in passing for label, size in axes)
+
+
+def _fills(left: Any, right: Any) -> bool:
+    """Whether their product may have far more entries than they do."""
+    return bool(np.diff(right.indptr)[left.indices].sum() > 10**6 + SHORT * (left.nnz + right.nnz))
 
 
 def _merges_pieces(node: Node) -> bool:

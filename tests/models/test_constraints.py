@@ -51,6 +51,27 @@ def test_other_statuses(solve):
     assert status(lambda x: x @ x - 1, callback=lambda *_: True) == "stopped"
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_large_term_hides_no_other(solve):
+    def loss(x):
+        return 1e6 * x[0] + 100 * (x[2] - x[1] ** 2) ** 2 + (1 - x[1]) ** 2
+
+    fit = solve(loss, np.array([0, -1.2, 1], "f"), constraints=[Constraint(lambda x: x[0], 0, 0)])
+    assert fit.status == "failed" or abs(fit.params[1] - 1) < 0.02
+    apart = [Constraint(np.sum, None, 0.98), Constraint(np.sum, 1.02, None)]
+    assert solve(np.sum, np.ones(1, "f"), constraints=apart).status == "infeasible"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_awkward_problems(solve):
+    simplex = {"constraints": [Constraint(np.sum, None, 1)], "lower": 0}
+    same(solve(lambda x: -np.sqrt(x).sum(), np.zeros(2), **simplex).params, [0.5, 0.5], rtol=1e-5)
+    idle = [Constraint(lambda x: 1.0, 0, 2)]
+    assert solve(lambda x: x @ x, np.ones(2), constraints=idle).status == "converged"
+    line = [Constraint(np.diff, 0, 0)]
+    assert solve(lambda x: -x[0], np.ones(2), constraints=line).status == "failed"
+
+
 def test_a_missing_ipopt_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "cyipopt", None)
     with pytest.raises(gc.OptionError, match="coinor-libipopt-dev"):
@@ -65,8 +86,42 @@ def test_least_squares_of_a_chain(size, is_sparse):
         return {"cubes": x**3 - seen**3, "steps": np.diff(x) - np.diff(seen)}
 
     fit = least_squares(misses, np.ones(size), (want,), target="numpy")
-    assert fit.status == "converged" and hasattr(fit.state.jac, "nnz") == is_sparse
+    assert fit.status == "converged" and hasattr(fit.state, "nnz") == is_sparse
     same(fit.params, want, rtol=1e-8)
+
+
+@pytest.mark.parametrize("weight", [None, 1.0], ids=["banded", "with a dense row"])
+def test_least_squares_of_a_badly_conditioned_grid(weight):
+    want = np.sin(np.linspace(0, np.pi, 2002))[1:-1]
+
+    def equations(u):
+        return np.append(
+            np.diff(np.pad(u, 1), 2) * 4e6 + np.exp(u), weight * u.sum() if weight else 0
+        )
+
+    fit = least_squares(lambda u: equations(u) - equations(want), 0 * want, target="numpy")
+    assert fit.status == "converged" and fit.steps < 40
+    same(fit.params, want, rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("misses", "start", "want"),
+    [
+        (lambda p: p - 1e6, [1e-15], [1e6]),
+        (lambda p: p**2 + 1, [1.5], [0.0]),
+        (lambda p: p.sum() - 2, [1.0, 1], [1.0, 1]),
+        (lambda p: np.append(np.exp(p) - 3, 1e9), [0.0], [np.log(3)]),
+        (lambda p: [p[0] - 1e12, 10 * (p[2] - p[1] ** 2), 1 - p[1]], [1e12, -1.2, 1], [1e12, 1, 1]),
+    ],
+)
+def test_least_squares_of_any_scale(misses, start, want):
+    fit = least_squares(misses, np.array(start), target="numpy")
+    assert fit.status == "converged"
+    np.testing.assert_allclose(fit.params, want, 1e-8, 1e-7)
+
+
+def test_least_squares_on_a_plateau():
+    assert least_squares(lambda p: np.exp(-p) + 1, 0.0, target="numpy").status == "failed"
 
 
 def test_least_squares_at_a_bound():

@@ -62,6 +62,8 @@ JACOBIANS = {
     "zeros of a factor": lambda x: np.sin(np.arange(N) % 2 * x + np.roll(x, 1)),
     "sparse matrix": lambda x: np.sin(sp.coo_array(BANDED) @ x) + x**2 @ sp.csc_matrix(BANDED),
     "dense row and column": lambda x: np.concatenate([x[0] * np.sin(x[1:]), np.sum(x**3)[None]]),
+    "zeros of a condition": lambda x: np.where(np.arange(N) < 4, x, 0) * np.roll(x, 1),
+    "last of many": lambda x: np.cumprod(x)[-1],
     "running sums": lambda x: np.cumsum(x.reshape(8, 6) ** 2, axis=1) ** 2,
     "loop": diffused,
 }
@@ -133,14 +135,15 @@ def test_entries_can_be_batched_and_differentiated():
     same(gc.grad(lambda x: v @ matrix(x) @ v)(X), want)
 
 
-def test_a_changed_capture_changes_the_result():
-    order, matrix = np.arange(N), sp.csr_array(BANDED)
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.dok_matrix, sp.lil_array])
+def test_a_changed_capture_changes_the_result(kind):
+    order, matrix = np.arange(N), kind(BANDED)
     f = gc.jit(gc.sparse.jacobian(lambda x: matrix @ x[order] ** 2), "numpy")
     for _ in range(2):
         same(f(X).toarray(), matrix @ (2 * X * np.eye(N))[order])
         order[:] = order[::-1].copy()
         same(f(X).toarray(), matrix @ (2 * X * np.eye(N))[order])
-        matrix.data *= 2
+        matrix[3, 3] *= 2
 
 
 @pytest.mark.parametrize(
@@ -148,11 +151,18 @@ def test_a_changed_capture_changes_the_result():
     [
         (lambda x, i: x[i] ** 2, gc.UnsupportedError, "close over"),
         (lambda x, i: x * np.sum(x), gc.LimitError, "gc.hvp"),
+        (lambda x, i: x - np.mean(x), gc.LimitError, "gc.hvp"),
     ],
 )
 def test_refusal_gives_the_fix(f, error, fix):
     with pytest.raises(error, match=fix):
         gc.jit(gc.sparse.jacobian(f))(np.ones(100_000), np.arange(3))
+
+
+def test_a_dense_row_after_dense_steps():
+    x = np.sin(np.arange(20_000))
+    got = gc.sparse.jacobian(lambda x: [np.var(x), x**2])(x)
+    same(got.data, np.concatenate([2 * (x - x.mean()) / len(x), 2 * x]))
 
 
 def test_a_dense_step_with_few_variables():
