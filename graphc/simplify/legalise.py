@@ -27,6 +27,8 @@ def legalised(node: Node) -> Node | None:
         value = 0 if 0 in node.shape else node.op.empty_value(node)
         if value is not None:  # it needs no loop and no memory
             return ir.full_like(node, value)
+    if node.op is ir.CONTRACTION and (picked := _with_basis(node)):
+        return picked
     if legal := node.op.legalise(node):
         return legal
     if node.op is ir.SLICE and is_long_concatenation(operands[0]):
@@ -53,6 +55,23 @@ def _on_diagonal(total: Node) -> Node | None:
             kept = ir.other_axes(terms.ndim, summed)
             entry = ir.align(x, [i if axis == j else axis for axis in axes], kept, total.shape)
             return ir.ADD(entry if weight == 1 else ir.times(weight, entry), ir.zeros_like(total))
+    return None
+
+
+def _with_basis(product: Node) -> Node | None:
+    """Likewise for a product with a basis of directions, whose zeros leave no terms."""
+    result, labels = product.params.result, product.params.operand_labels
+    for side, factor in enumerate(product.params.factors):
+        basis, x, own = product.operands[side], product.operands[1 - side], labels[1 - side]
+        if factor is ir.Factor.VALUE or basis.op is not ir.SELECT or basis.ndim != 2:
+            continue
+        condition, one, zero = basis.operands
+        if ir.identity_axes(condition) and ir.uniform_value(one) == 1 and ir.is_zero(zero):
+            for i, j in (labels[side], labels[side][::-1]):
+                renamed = [i if label == j else label for label in own]
+                if basis.shape[0] == basis.shape[1] and sorted(renamed) == sorted(result):
+                    entries = ir.transpose(x, tuple(map(renamed.index, result)))
+                    return ir.ADD(entries, ir.zeros_like(product))
     return None
 
 

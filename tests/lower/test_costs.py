@@ -157,3 +157,14 @@ def test_axes_that_continue_one_another_run_as_one_loop():
     same(f(x), np.sum(np.tanh(x), (1, 2, 3)), atol=1e-4)
     loops = [x for x in statements(kernels(f)[0]) if isinstance(x, program.Loop)]
     assert not any(loop.stops == (5,) for loop in loops)
+
+
+def test_a_basis_meets_a_matrix_without_a_product(cpu_target):
+    a, x = sample((50, 40)), sample((40,))
+    both = [gc.jacobian(lambda x: np.sin(a @ x), mode=mode) for mode in ("forward", "reverse")]
+    linear = gc.jit(gc.jacobian(lambda x, a: a @ x, mode="forward"), cpu_target).compile(x, a)
+    for f in both:
+        same(gc.jit(f, cpu_target)(x), np.cos(a @ x)[:, None] * a)
+    a[3, 4] = np.inf
+    same(linear(x, a), a)
+    assert "matrix product" not in linear.explain()
