@@ -29,7 +29,7 @@ MEANING_ONLY = (
         "derive/",
         "models/",
         "solvers/",
-        "sparse/",
+        "sparsity/",
         "symbolic/",
         "test_chunks",
         "control/test_loops.py",

@@ -40,7 +40,7 @@ _NOT_PLAIN = {
     "isna": "would lose its missing values; pass its .to_numpy()",
     "unit": "would lose its unit; pass its plain values",
     "units": "would lose its unit; pass its plain values",
-    "toarray": "is sparse; pass its .toarray()",
+    "toarray": "is sparse; close over it and use `@`, or pass its .toarray()",
 }
 
 
@@ -104,10 +104,6 @@ def is_sparse(value: Any) -> bool:
 
 def require_plain(value: Any, name: str) -> None:
     """Refuse what NumPy would turn into an array that means something else."""
-    if is_sparse(value):
-        raise DTypeError(
-            f"{name}: a sparse matrix can only be a constant, closed over and used with `@`."
-        )
     for attribute, why in _NOT_PLAIN.items():
         if hasattr(type(value), attribute):
             raise DTypeError(f"{name}: a {type(value).__name__} {why}.")
