@@ -42,6 +42,22 @@ MEANING_ONLY = (
     "special/test_tails.py",
 )
 
+# Single cases that take up to half a minute each. They count as marked `slow`.
+LONGEST = (
+    "control/test_stencils.py::test_nan_that_is_discarded_stays_so[cuda-False]",
+    "export/test_numbers.py::test_random_graphs[gcc -O2 -march=native]",
+    "export/test_numbers.py::test_random_graphs[clang -O2 -march=native]",  # minutes
+    "ir/test_random_graphs.py::test_against_numpy[0]",
+    "ir/test_random_graphs.py::test_the_programs_reach_every_primitive",
+    "linalg/test_every_function.py::test_derivatives_to_third_order[expm-reverse]",
+    "solvers/test_krylov.py::test_batch_and_its_gradient[cuda-gmres-matrix1]",
+    "solvers/test_odeint.py::test_batch_and_its_gradient[cuda-stiff]",
+    "solvers/test_roots.py::test_all_three_in_float32[cuda]",
+    "solvers/test_roots.py::test_nested_and_in_a_loop",
+    "test_examples.py::test_example[kinetic_fit.py]",
+    "test_examples.py::test_example[neural_ode.py]",
+)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def temporary_cache(tmp_path_factory):
@@ -133,8 +149,12 @@ def provide_gpu():
     return None
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """CUDA tests go last, so that the others can run while PyCUDA is being built."""
+    for item in items:
+        if item.nodeid.endswith(LONGEST):
+            item.add_marker("slow")
     items.sort(key=lambda item: item.get_closest_marker("cuda") is not None)
 
 

@@ -34,12 +34,7 @@ def check(function, reference, arguments, folder, command):
         same(got, want, f"result {position}")
 
 
-LONG = "clang -O2 -march=native"  # its draw has 130,000 lines of C, which take Clang minutes
-
-
-@pytest.mark.parametrize(
-    "command", [pytest.param(x, marks=pytest.mark.slow) if x == LONG else x for x in MATRIX]
-)
+@pytest.mark.parametrize("command", MATRIX)
 def test_random_graphs(command, tmp_path):
     cases = list(map(Case, draw(200 + MATRIX.index(command), 2)))
     run = built(compile_together(cases, "numpy"), tmp_path, command)
