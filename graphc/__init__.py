@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 import builtins as _builtins
+import importlib as _importlib
 import typing as _typing
 from types import ModuleType as _ModuleType
 
@@ -18,14 +19,7 @@ from numpy import (
     pi as pi,
 )
 
-from graphc import (
-    linalg as linalg,
-    nn as nn,
-    optim as optim,
-    solvers as solvers,
-    sparse as sparse,
-    special as special,
-)
+from graphc import linalg as linalg, special as special
 from graphc.api.branches import *
 from graphc.api.checkpointing import *
 from graphc.api.compilation import *
@@ -69,8 +63,30 @@ from graphc_runtime.trees import tree_map as tree_map
 
 __version__ = "0.1.0"
 
-if not _typing.TYPE_CHECKING:  # a type checker cannot compute it, and would see no other name
-    # Without the names of builtins, so that `from graphc import *` does not shadow `sum`.
+# Imported when they are first used, since few programs need them all.
+_LIBRARIES = ["fft", "nn", "optim", "random", "solvers", "sparse", "stats"]
+
+if _typing.TYPE_CHECKING:  # a type checker cannot compute the names below, and would see no other
+    from graphc import (
+        fft as fft,
+        nn as nn,
+        optim as optim,
+        random as random,
+        solvers as solvers,
+        sparse as sparse,
+        stats as stats,
+    )
+else:
+
+    def __getattr__(name):
+        if name not in _LIBRARIES:
+            raise AttributeError(f"module 'graphc' has no attribute {name!r}")
+        return _importlib.import_module(f"graphc.{name}")
+
+    def __dir__():
+        return sorted({*globals(), *_LIBRARIES})
+
+    # Without `random` and the names of builtins, which `from graphc import *` would shadow.
     __all__ = ["linalg", "nn", "optim", "solvers", "sparse", "special"] + [
         name
         for name, value in globals().items()

@@ -4,6 +4,7 @@
 methods mean NumPy's functions, and find them in the same way.
 """
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def find(name: str, spelling: str | None = None) -> Callable[..., Any]:
+    if name not in FUNCTIONS and name.startswith("fft."):
+        importlib.import_module("graphc.fft")  # which `import graphc` leaves until it is needed
     if name not in FUNCTIONS:
         raise unsupported(spelling or name, FUNCTIONS)
     return FUNCTIONS[name]

@@ -1,0 +1,1 @@
+"""Random numbers from a counter-based generator, with the names of `jax.random`."""

@@ -1,0 +1,1 @@
+"""Probability distributions, with the names and meanings of `scipy.stats`."""
