@@ -87,6 +87,11 @@ class Computation:
         return list(map(each, self.written)) if self.node.members else [self.target]
 
     @property
+    def is_strided(self) -> bool:
+        """Whether it is a routine that takes its arrays by their strides."""
+        return isinstance(self.node.op, ir.Routine) and self.node.op.is_strided
+
+    @property
     def rows(self) -> Size:
         """Of its kernel, if that has any."""
         return self.halo.rows if self.halo else 1 if self.row is None else self.domain[self.row]
@@ -296,6 +301,9 @@ def parts(element: Element) -> list[Element]:
 def _blocks(node: Node) -> list[Element]:
     """Where each operand's blocks start. They are contiguous, but may repeat along the batch."""
     assert isinstance(node.op, ir.Routine)
+    if node.op.is_strided:
+        *parts, table = node.operands
+        return [*map(views.by_strides, parts), Element(table, (views.ZERO,) * table.ndim)]
     blocks, batch = [], node.op.batch_axes(node)
     for position, x in enumerate(node.operands):
         core, axes = ir.unbroadcast(x)

@@ -112,12 +112,13 @@ def _is_near(domain: Shape, grids: set[Shape]) -> bool:
 
 def _row_candidates(comp: Computation) -> list[int]:
     op = comp.node.op
-    free = op.free_axes(comp.node) if isinstance(op, ir.Routine) else len(comp.domain)
+    free = op.independent_axes(comp.node) if isinstance(op, ir.Routine) else range(len(comp.domain))
     adds_in_place = comp.kind is Kind.UPDATE and comp.node.params.adds
     return [
         axis
-        for axis, size in enumerate(comp.domain[:free])
-        if not (adds_in_place and axis in comp.summed_axes)
+        for axis, size in enumerate(comp.domain)
+        if axis in free
+        and not (adds_in_place and axis in comp.summed_axes)
         and (not isinstance(size, int) or size >= FEWEST_ROWS)
         and not (comp.kind is Kind.RECURRENCE and axis == comp.node.params.axis)
     ]

@@ -124,3 +124,8 @@ def beneath_strides(node: Node) -> Node:
     while is_view(node) and not node.op.guarded_axes(node):
         node = node.operands[0]
     return node
+
+
+def by_strides(node: Node) -> Element:
+    """Each element of the node, as one of that array."""
+    return in_memory(each(node), [beneath_strides(node)])

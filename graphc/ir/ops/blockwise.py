@@ -22,7 +22,7 @@ from graphc.ir.ops.masks import mask_of
 from graphc.ir.ops.reductions import ANY
 from graphc.ir.ops.slicing import PAD
 from graphc.ir.ops.tuples import in_place_of, results
-from graphc.ir.types import ArrayType
+from graphc.ir.types import ArrayType, Axes
 from graphc.ir.walk import assumptions, topological
 from graphc_runtime.dtypes import Data
 from graphc_runtime.signature import Assumption
@@ -109,8 +109,13 @@ class Routine(Blockwise):
     # The arguments `first` and `count` then say which.
     shares_vectors = False
     in_lanes: InLanes | None = None
+    is_strided = False  # it is a short Fourier transform, whose templates take any strides
     # For each result that a template can leave out, the argument that is 0 if nothing reads it.
     optional_results: ClassVar[dict[int, str]] = {}
+
+    def independent_axes(self, node: Node) -> Axes:
+        """Those along which tasks, tiles and lanes may share out its work."""
+        return tuple(range(self.free_axes(node)))
 
     def scratch(self, node: Node) -> dict[str, ArrayType]:
         """The arrays that the template works in."""

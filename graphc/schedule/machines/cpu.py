@@ -54,7 +54,7 @@ class Cpu:
 
     def is_isolated(self, comp: Computation) -> bool:
         if comp.kind is Kind.ROUTINE:
-            return not self._suits_lanes(comp)
+            return not (comp.is_strided or self._suits_lanes(comp))
         lengths = sides(comp)
         return bool(lengths) and lengths[0] >= BLAS_SIDE and lengths[2] < 8 * lengths[1]
 
@@ -76,7 +76,7 @@ class Cpu:
             comp
             for comp in comps
             if comp.kind is Kind.ROUTINE and comp.row is not None
-            if all(estimate(comp.domain[a]) < VECTOR // 2 for a in lane_axes(comp)[comp.row + 1 :])
+            if all(estimate(comp.domain[a]) < VECTOR // 2 for a in lane_axes(comp) if a > comp.row)
         ]
         if not routines or 4 * VECTOR * estimate(self._work(routines)) < estimate(
             self._work(comps)

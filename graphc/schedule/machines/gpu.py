@@ -52,7 +52,7 @@ class Gpu:
     def isolated_row(self, comp: Computation) -> int | None:
         """Blocks share out the squares of the result, or a sum that is far the longest side."""
         if comp.kind is Kind.ROUTINE:
-            return routine_row(comp)
+            return None if comp.is_strided else routine_row(comp)
         axis = max(comp.summed_axes, key=lambda axis: estimate(comp.domain[axis]))
         return axis if estimate(comp.domain[axis]) >= 64 * sides(comp)[1] else None
 

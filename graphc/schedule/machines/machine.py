@@ -93,11 +93,13 @@ def routine_row(comp: Computation) -> int | None:
     return max(batch, key=batch.__getitem__, default=None)
 
 
-def lane_axes(comp: Computation) -> range:
+def lane_axes(comp: Computation) -> ir.Axes:
     """Those along which a routine's lanes may run: the batch, and then any vectors."""
     op = comp.node.op
     assert isinstance(op, ir.Routine)
-    return range(op.batch_axes(comp.node) + op.shares_vectors)
+    if op.is_strided:
+        return op.independent_axes(comp.node)
+    return tuple(range(op.batch_axes(comp.node) + op.shares_vectors))
 
 
 def rows_are_last_anyway(comps: list[Computation]) -> bool:

@@ -12,6 +12,7 @@ from graphc.schedule.computations import Computation, is_notable
 from graphc.schedule.fusion import Edge
 from graphc.schedule.machines.machine import TileShape
 from graphc.schedule.stages.context import KernelBuilder, KernelContext
+from graphc.schedule.stages.fourier import fourier_kernel, fourier_stage
 from graphc.schedule.stages.nests import nest
 from graphc.schedule.stages.products import products
 from graphc.schedule.stages.routines import lane_routine, routine_kernel
@@ -25,7 +26,7 @@ from graphc_runtime.sizes import Size, estimate, product
 def build_kernel(comps: list[Computation], edges: list[Edge], context: KernelContext) -> Kernel:
     """`edges` are those between the kernel's own computations."""
     if comps[0].kind is Kind.ROUTINE and context.machine.is_isolated(comps[0]):
-        return routine_kernel(comps[0], context)
+        return (fourier_kernel if comps[0].is_strided else routine_kernel)(comps[0], context)
     stages = fusion.stages(comps, edges, context.live_out, context.nest_cost)
     lifetimes = _lifetimes(stages, edges)
     rows, shape, rows_last = _tile(comps, lifetimes, context)
@@ -45,7 +46,8 @@ def build_kernel(comps: list[Computation], edges: list[Edge], context: KernelCon
     if inward:
         kernel.stages.append(Stage("Transpose in", [tiles.staging(x, True) for x in inward]))
     for stage in stages:
-        build = {Kind.PRODUCT: products, Kind.ROUTINE: lane_routine}.get(stage[0].kind, nest)
+        routine = fourier_stage if stage[0].is_strided else lane_routine
+        build = {Kind.PRODUCT: products, Kind.ROUTINE: routine}.get(stage[0].kind, nest)
         kernel.stages += build(stage, builder, _describe_stage(stage))
     if outward:
         kernel.stages.append(Stage("Transpose out", [tiles.staging(x, False) for x in outward]))
