@@ -31,6 +31,7 @@ from graphc.api.implicit import *
 from graphc.api.jit import *
 from graphc.api.mapping import *
 from graphc.api.transforms import *
+from graphc.api.vectorizing import *
 from graphc.functions import ufuncs as _ufuncs  # noqa: F401 (it only registers their methods)
 from graphc.functions.convolution import *
 from graphc.functions.creation import *
@@ -53,6 +54,7 @@ from graphc.functions.searching import *
 from graphc.functions.shapes import *
 from graphc.functions.sorting import *
 from graphc.functions.statistics import *
+from graphc.linalg.fitting import *
 from graphc.symbolic import *
 from graphc.tracing import Array as Array
 from graphc_runtime.components import Components as Components
@@ -64,7 +66,7 @@ from graphc_runtime.trees import tree_map as tree_map
 __version__ = "0.1.0"
 
 # Imported when they are first used, since few programs need them all.
-_LIBRARIES = ["fft", "nn", "optim", "random", "solvers", "sparse", "stats"]
+_LIBRARIES = ["fft", "nn", "optim", "random", "signal", "solvers", "sparse", "stats"]
 
 if _typing.TYPE_CHECKING:  # a type checker cannot compute the names below, and would see no other
     from graphc import (
@@ -72,6 +74,7 @@ if _typing.TYPE_CHECKING:  # a type checker cannot compute the names below, and 
         nn as nn,
         optim as optim,
         random as random,
+        signal as signal,
         solvers as solvers,
         sparse as sparse,
         stats as stats,

@@ -1,11 +1,13 @@
-"""`take`, the functions that make indices, and those that take at indices they work out."""
+"""`take`, the functions that make indices, and those that take or put where they work out."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphc import ir
-from graphc.functions.creation import arange, asarray
+from graphc.functions.creation import arange, asarray, zeros_like
 from graphc.functions.decorators import from_operations, operation, plain
 from graphc.functions.elementwise import where
 from graphc.functions.shapes import (
@@ -30,13 +32,13 @@ from graphc.tracing.operands import (
     to_size,
 )
 from graphc_runtime.dtypes import BOOL, INT64, is_integer
-from graphc_runtime.errors import IndexingError, OptionError, ShapeError
+from graphc_runtime.errors import IndexingError, OptionError, ShapeError, UnsupportedError
 from graphc_runtime.sizes import product
 
 # fmt: off
 __all__ = [
-    "choose", "diag_indices_from", "ix_", "select", "take", "take_along_axis", "tril_indices_from",
-    "triu_indices_from", "unravel_index",
+    "choose", "diag_indices_from", "ix_", "piecewise", "put_along_axis", "select", "take",
+    "take_along_axis", "tril_indices_from", "triu_indices_from", "unravel_index",
 ]
 # fmt: on
 
@@ -72,6 +74,24 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Node:
     rows = common_shape([ir.full(0, BOOL, y.shape[:-1]) for y in pair], name)
     x, places = (expand(y, (*rows, y.shape[-1]), name) for y in pair)
     return ir.move_axis(ir.gather(x, [places], len(rows)), len(rows), axis)
+
+
+@plain
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    """Write the values into each row along an axis, at that row's own indices."""
+    name = "put_along_axis"
+    x, places = to_node(arr, name), to_node(indices, name)
+    if not is_integer(places.dtype):
+        raise IndexingError(f"{name}: expected integers as indices, got {places.type}.")
+    if places.ndim != (1 if axis is None else x.ndim):
+        raise ShapeError(f"{name}: the indices {places.type} do not fit {x.type} with {axis=}.")
+    if axis is None:
+        arr.flat[indices] = values
+        return
+    key = [np.arange(n) if isinstance(n, int) else arange(user_size(n)) for n in x.shape]
+    key = [row[(..., *[None] * (x.ndim - 1 - k))] for k, row in enumerate(key)]
+    key[to_axis(axis, x.ndim, name)] = indices
+    arr[tuple(key)] = values
 
 
 @plain
@@ -160,3 +180,41 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = where(condition, choice, result)
     return result
+
+
+@partial(from_operations, gives="array")
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    """The function or constant of the last condition that holds. One more is for where none does.
+    Each function must work element by element."""
+    x = asarray(x)
+    is_one = not isinstance(condlist, list | tuple) and ndim(condlist) == 0
+    is_one = is_one or (x.ndim > 0 and ndim(condlist[0]) == 0)
+    conditions, pieces = [condlist] if is_one else list(condlist), list(funclist)
+    if len(pieces) == len(conditions) + 1:
+        conditions, pieces = [True, *conditions], [pieces[-1], *pieces[:-1]]
+    if len(pieces) != len(conditions):
+        count = len(conditions)
+        raise ShapeError(f"piecewise: expected {count} or {count + 1} pieces, got {len(pieces)}.")
+    result = zeros_like(x)
+    for condition, piece in zip(conditions, pieces, strict=True):
+        value = _of_each_element(piece, x, args, kw) if callable(piece) else piece
+        result = where(condition, asarray(value, x.dtype), result)
+        if result._shape != x._shape:
+            raise ShapeError(f"piecewise: expected conditions and pieces of the shape of {x!r}.")
+    return result
+
+
+def _of_each_element(piece: Callable[..., Any], x: Array, args: Any, kw: Any) -> Any:
+    """NumPy gives a piece only the elements that it is for. Here it gets all, which is the same
+    unless it mixes them."""
+    elements = ir.variable_like(flat(x._node), "elements")
+    y = to_node(piece(Array(elements), *args, **kw), "piecewise")
+    order = ir.dependents([y], [elements])
+    is_constant = y is not elements and not order and y.shape in ((), (1,), elements.shape)
+    if not is_constant and (y.ndim != 1 or y not in ir.row_axes(order, {elements: 0})):
+        raise UnsupportedError(
+            "piecewise: a function must work element by element, since which elements it gets "
+            "depends on values; use `gc.where`, and reductions with `where=`."
+        )
+    (y,) = ir.substitute([expand(y, elements.shape, "piecewise")], {elements: flat(x._node)})
+    return Array(ir.reshape(y, x._shape))

@@ -78,7 +78,7 @@ def test_the_workspace_is_that_of_the_latest_call():
 
 
 def test_the_namespace_holds_no_internals():
-    public = {name: value for name, value in vars(gc).items() if not name.startswith("_")}
+    public = {name: getattr(gc, name) for name in dir(gc) if not name.startswith("_")}
     modules = {name for name, value in public.items() if isinstance(value, ModuleType)}
     assert all(public[name].__name__ == f"graphc.{name}" for name in modules)
     assert set(gc.__all__) - modules == set(public) - modules - set(dir(builtins))

@@ -65,6 +65,8 @@ CASES = [f"xp.{name}{call}" for call, names in CALLS.items() for name in names.s
     "xp.empty_like(v).shape", "xp.fill_diagonal(y := m.copy(), v) or y", "xp.full(2, s)",
     "xp.full_like(v, s)", "xp.histogram(v, [-2, 0, 1, 2], weights=u)[0]", "xp.insert(v, 1, s)",
     "xp.interp(m, np.sort(v), u)", "xp.ix_(k, k)[0]", "xp.partition(m, 1)[:, 1]",
+    "xp.piecewise(m, [m > 0], [np.sqrt, np.sin])",
+    "xp.put_along_axis(y := m.copy(), k[:, None], u[:, None], 1) or y",
     "xp.permute_dims(m, (1, 0))", "xp.reshape(m, (1, 9))", "xp.result_type(v, k).itemsize",
     "xp.searchsorted(np.sort(v), m)", "xp.select([b, k == 0], [v, m])", "xp.squeeze(v[None])",
     "xp.take(m, k, 1)", "xp.take_along_axis(m, k[:, None], 1)", "xp.tensordot(m, v, 1)",
