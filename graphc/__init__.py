@@ -8,6 +8,8 @@ from types import ModuleType as _ModuleType
 
 from numpy import (
     bool_ as bool_,
+    complex64 as complex64,
+    complex128 as complex128,
     e as e,
     float32 as float32,
     float64 as float64,
@@ -32,7 +34,10 @@ from graphc.api.jit import *
 from graphc.api.mapping import *
 from graphc.api.transforms import *
 from graphc.api.vectorizing import *
-from graphc.functions import ufuncs as _ufuncs  # noqa: F401 (it only registers their methods)
+from graphc.functions import (  # noqa: F401 (they only register rules and methods)
+    complex_functions as _complex_functions,
+    ufuncs as _ufuncs,
+)
 from graphc.functions.convolution import *
 from graphc.functions.creation import *
 from graphc.functions.cumulative import *

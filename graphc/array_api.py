@@ -17,12 +17,11 @@ import graphc
 from graphc.tracing import Array, to_node
 from graphc.tracing.registry import FUNCTIONS
 from graphc.tracing.unsupported import unsupported
-from graphc_runtime.dtypes import DTYPES, FLOAT64, INT64
+from graphc_runtime.dtypes import COMPLEX128, DTYPES, FLOAT64, INT64
 from graphc_runtime.errors import OptionError, UnsupportedError
 
 __array_api_version__ = "2024.12"
 
-# Callers name dtypes that they never use. The complex ones are refused when used.
 _FROM_NUMPY = {
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
@@ -112,7 +111,12 @@ class __array_namespace_info__:
         return [Array.device]
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
-        return {"real floating": FLOAT64, "integral": INT64, "indexing": INT64}
+        return {
+            "real floating": FLOAT64,
+            "complex floating": COMPLEX128,
+            "integral": INT64,
+            "indexing": INT64,
+        }
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
         return {dtype.name: dtype for dtype in DTYPES if kind is None or isdtype(dtype, kind)}

@@ -15,16 +15,18 @@ def same(got, want, note="", rtol=None, atol=None):
     """One shape, one dtype, and values that differ only by rounding."""
     got, want = np.asarray(got), np.asarray(want)
     assert (got.dtype, got.shape) == (want.dtype, want.shape), note
-    if want.dtype.kind != "f":
+    if want.dtype.kind not in "fc":
         np.testing.assert_array_equal(got, want, err_msg=note)
         return
-    rtol = (2e-5 if want.dtype == np.float32 else 1e-11) if rtol is None else rtol
+    rtol = (2e-5 if want.real.dtype == np.float32 else 1e-11) if rtol is None else rtol
     np.testing.assert_allclose(got, want, rtol, rtol / 10 if atol is None else atol, err_msg=note)
 
 
 def sample(shape, dtype=np.float64, seed=0):
     values = np.random.default_rng(seed).uniform(-2, 2, shape)
     kind = np.dtype(dtype).kind
+    if kind == "c":
+        return (values + 1j * sample(shape, seed=seed + 100)).astype(dtype)[()]
     return np.asarray({"b": values > 0, "i": 3 * values, "f": values}[kind]).astype(dtype)
 
 

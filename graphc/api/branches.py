@@ -74,14 +74,14 @@ def _chosen(
             _agreeing(dict(zip(branches, each, strict=True)), path)
             for path, *each in zip(paths, first, *rest, strict=True)
         ]
-        outputs: list[Sequence[Node]] = list(zip(*columns, strict=True))
+        outputs: list[Sequence[Node]] = list(map(ir.split_pairs, zip(*columns, strict=True)))
         if IN_LOOP.get():
             outputs = [without_trials(each, made) for each in outputs]
     # What the index needs has been computed by then, even if a branch has spelled it out again.
     if costly := [x.serial for x in made if x.serial < index.serial and _is_costly(x)]:
         made.difference_update(ir.topological([index], since=min(costly)))
     results = ir.switch(index, outputs, made=made) if columns else []
-    return context.finish(tree.build(results))
+    return context.finish(tree.build(ir.join_pairs(results, (x[0] for x in columns))))
 
 
 def _is_costly(node: Node) -> bool:

@@ -8,11 +8,11 @@ from typing import Any
 
 from graphc import ir
 from graphc.api import writes
+from graphc.api.real_trees import flatten_reals
 from graphc.api.staging import Function, wraps
 from graphc.tracing import Array, is_tracing, is_weak
 from graphc.tracing.context import IN_LOOP
 from graphc_runtime.errors import OptionError
-from graphc_runtime.trees import flatten
 
 __all__ = ["checkpoint"]
 
@@ -68,7 +68,7 @@ def checkpoint(
 
 def _as_a_call(fun: Function, args: Any, kwargs: Any) -> Any:
     """The derivative of a call computes the call's inner values again."""
-    leaves, structure = flatten((args, kwargs))
+    leaves, structure = flatten_reals((args, kwargs))
     values, sources = {}, {}
     for place, leaf in enumerate(leaves):
         if type(leaf) is Array and leaf.dtype.kind == "f":
@@ -76,7 +76,7 @@ def _as_a_call(fun: Function, args: Any, kwargs: Any) -> Any:
             leaves[place] = Array(variable, is_weak(leaf), is_array=True)
             values[variable], sources[id(leaves[place])] = leaf._node, leaf
     args, kwargs = structure.build(leaves)
-    leaves, tree = flatten(writes.call("checkpoint", fun, args, kwargs, sources))
+    leaves, tree = flatten_reals(writes.call("checkpoint", fun, args, kwargs, sources))
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Array)]
     name = getattr(fun, "__name__", "checkpoint")
     call = ir.outlined(name, [leaves[place]._node for place in places], values, is_checkpoint=True)

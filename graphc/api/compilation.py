@@ -53,7 +53,7 @@ class Compiled(Inspectable):
         build = find_target(options.target)
         inputs = [node for _, tree in arguments for node in tree.nodes]
         outputs = closed(results.nodes, inputs)
-        signature = _signature(arguments, Tree(outputs, results.structure))
+        signature = _signature(arguments, results, outputs)
         outputs = finish_for(outputs, options) if finished is None else finished
         order = ir.topological(outputs)
         origins = ir.copy_of_origins([*order, *primal.every_node()])
@@ -163,8 +163,9 @@ def compile(
     if len(set(nodes)) < len(nodes):
         twice = next(node for node in nodes if nodes.count(node) > 1)
         raise ArgumentError(f"compile: the input {twice.params.name} is listed twice.")
-    results = to_tree(outputs, "compile: outputs")
-    results = results._replace(nodes=simplify.roll(results.nodes))
+    results = to_tree(outputs, "compile: outputs", keeps_complex=True)
+    rolled = simplify.roll(ir.split_pairs(results.nodes))
+    results = results._replace(nodes=ir.join_pairs(rolled, results.nodes))
     return Compiled(arguments, results, primal_of(outputs), options)
 
 
@@ -172,9 +173,9 @@ def _argument(entry: Any, position: int) -> tuple[str, Tree]:
     leaves, structure = flatten_inputs(entry)
     name = f"inputs[{position}]"
     for leaf, path in zip(leaves, structure.paths(name), strict=True):
-        if not isinstance(leaf, Array) or leaf._node.op is not ir.VARIABLE:
+        if not isinstance(leaf, Array) or not ir.argument_of(leaf._node):
             raise ArgumentError(f"compile: {path}: expected a `gc.input`, got {leaf!r}.")
-    nodes = [leaf._node for leaf in leaves]
+    nodes = [ir.interleaved(leaf._node) for leaf in leaves]
     return nodes[0].params.name if structure.kind is None else name, Tree(nodes, structure)
 
 
@@ -185,8 +186,9 @@ def finish_for(outputs: list[Node], options: Options) -> list[Node]:
 
 
 def closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:
-    """The outputs, with each variable that is not an argument fixed at its value."""
-    values, passed = {}, set(inputs)
+    """The outputs, with each variable that is not an argument fixed at its value, and with
+    the parts of each complex one along a last axis."""
+    values, passed, outputs = {}, set(inputs), list(map(ir.interleaved, outputs))
     for node in ir.topological(outputs):
         if node.op is ir.VARIABLE and node not in passed:
             if node.params.value is None:
@@ -199,12 +201,19 @@ def closed(outputs: list[Node], inputs: list[Node]) -> list[Node]:
     return ir.substitute(outputs, values)
 
 
-def _signature(arguments: Sequence[tuple[str, Tree]], results: Tree) -> Signature:
+def argument_slot(variable: Node) -> Slot:
+    seen = ir.from_interleaved(variable) if variable.params.is_complex else variable
+    return Slot(variable.params.name, seen.dtype, seen.shape)
+
+
+def _signature(
+    arguments: Sequence[tuple[str, Tree]], results: Tree, outputs: list[Node]
+) -> Signature:
     inputs = [node for _, tree in arguments for node in tree.nodes]
-    order = ir.topological([*inputs, *results.nodes])
+    order = ir.topological([*inputs, *outputs])
     signature = Signature(
         trees=tuple((name, tree.structure) for name, tree in arguments),
-        arguments=tuple(Slot(x.params.name, x.dtype, x.shape) for x in inputs),
+        arguments=tuple(map(argument_slot, inputs)),
         result_tree=results.structure,
         results=_slots(results.nodes, results.structure),
         assumptions=(*_with_own_lines(ir.assumptions(order), order), *conditions_of(inputs)),

@@ -100,6 +100,7 @@ def fori_loop(
     return context.finish(carry.structure.build(last[1 + spec.predicated :]))
 
 
+@ir.on_real_parts
 def _loop(
     spec: LoopSpec, step: ir.Step, initial: list[Node], xs: Sequence[Node] = (), count: int = 1
 ) -> Pair:

@@ -19,6 +19,7 @@ import numpy as np
 
 from graphc import ir, simplify
 from graphc.api import writes
+from graphc.api.real_trees import flatten_reals
 from graphc.api.staging import Function, matching, to_tree, wraps
 from graphc.api.transforms import stop_gradient
 from graphc.derive.linear_calls import Backward, Iterative, closed_over
@@ -189,14 +190,14 @@ class _Application:
         self.fixed = {place: _held(args[place]) for place in fixed}
         moving = tuple(x for place, x in enumerate(args) if place not in fixed)
         self.arguments = to_tree(moving, f"{name}: args")
-        self.weak = list(map(is_weak, flatten(moving)[0]))
+        self.weak = list(map(is_weak, leaves := flatten_reals(moving)[0]))
         self.variables = list(map(_fresh, self.arguments.nodes))
 
         def on_primals(*primals: Any) -> Any:
             return function._fun(*_merged(self.fixed, primals))
 
         arrays = list(map(Array, self.variables, self.weak))
-        sources = dict(zip(map(id, arrays), flatten(moving)[0], strict=True))
+        sources = dict(zip(map(id, arrays), leaves, strict=True))
         result = writes.call(name, on_primals, self.arguments.structure.build(arrays), {}, sources)
         self.values = to_tree(result, f"{name}: result")
         self.captured = self._closed_over([*self.values.nodes, *(_ENCLOSING.get() or ())])

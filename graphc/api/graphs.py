@@ -23,7 +23,9 @@ def input(name: str, shape: Any = (), dtype: Any = np.float64) -> Array:
     if not isinstance(name, str):
         raise ArgumentError(f"input: expected a string as the name, got {name!r}.")
     where = f"input {name}"
-    return Array(declare(ir.variable(name, to_dtype(dtype, where), to_shape(shape, where))))
+    node = ir.argument(name, to_dtype(dtype, where), to_shape(shape, where))
+    declare(ir.interleaved(node))
+    return Array(node)
 
 
 def constant(value: Any) -> Array:
@@ -35,7 +37,7 @@ def variable(value: Any) -> Array:
     """An array that holds a copy of `value`, and that derivatives may be taken against."""
     data = np.array(as_data(value, "variable"), order="C")
     data.flags.writeable = False
-    return _named_like(value, ir.variable("variable", data.dtype, data.shape, data))
+    return _named_like(value, ir.argument("variable", data.dtype, data.shape, data))
 
 
 def _named_like(value: Any, node: Node) -> Array:
@@ -56,7 +58,10 @@ def adjoint(y: Any, wrt: Any, seed: Any = None, mode: str = "auto") -> Any:
         tree = to_tree(y, "adjoint: y")
         outputs, seeds = tree.nodes, matching(tree, seed, "adjoint: seed")
     floating = simplify.roll([outputs[place] for place in seeds])
-    results = derive.gradients(floating, list(seeds.values()), variables.nodes, mode)
+    stored = list(map(ir.interleaved, variables.nodes))
+    results = derive.gradients(floating, list(seeds.values()), stored, mode)
+    pairs = zip(results, stored, strict=True)
+    results = [ir.from_interleaved(slope) if x.params.is_complex else slope for slope, x in pairs]
     return derived(variables.structure.build(map(Array, results)), y)
 
 
@@ -65,7 +70,7 @@ def tangent(y: Any, wrt: Any, direction: Any) -> Any:
     outputs, variables = to_tree(y, "tangent: y"), _variables(wrt, "tangent")
     directions: dict[Node, Node] = {}
     for place, step in matching(variables, direction, "tangent: direction").items():
-        x = variables.nodes[place]
+        x, step = ir.interleaved(variables.nodes[place]), ir.interleaved(step)
         directions[x] = ir.ADD(directions[x], step) if x in directions else step
     slopes = derive.tangents(simplify.roll(outputs.nodes), directions)
     return derived(outputs.structure.build(map(Array, slopes)), y)
@@ -74,7 +79,7 @@ def tangent(y: Any, wrt: Any, direction: Any) -> Any:
 def _variables(wrt: Any, name: str) -> Tree:
     leaves, structure = flatten_inputs(wrt)
     for leaf, path in zip(leaves, structure.paths(f"{name}: wrt"), strict=True):
-        if not isinstance(leaf, Array) or leaf._node.op is not ir.VARIABLE:
+        if not isinstance(leaf, Array) or not ir.argument_of(leaf._node):
             got = (
                 f"the result of {leaf._node.op}" if isinstance(leaf, Array) else type(leaf).__name__
             )
@@ -82,5 +87,5 @@ def _variables(wrt: Any, name: str) -> Tree:
                 f"{path}: expected a `gc.input` or a `gc.variable`, got {got}; "
                 "other values may be merged away."
             )
-        require_float(leaf._node, path)
+        require_float(ir.interleaved(leaf._node), path)
     return Tree([leaf._node for leaf in leaves], structure)

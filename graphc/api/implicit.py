@@ -9,6 +9,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.api import writes
+from graphc.api.real_trees import flatten_reals
 from graphc.api.staging import (
     Function,
     TransformContext,
@@ -121,7 +122,7 @@ def implicit_root(
         slopes = linear_solve(
             f"{name}: tangent_solve", lambda u: jvp(residual, (x,), (u,))[1], b, tangent_solve
         )
-        return tree_map(lambda y: y * factor.astype(y.dtype), slopes)
+        return tree_map(lambda y: y * factor.astype(y.real.dtype), slopes)
 
     solution = traced(f"{name}: the solution", lambda x: solve(residual, x), [start], has_aux)
     graphs = (
@@ -159,11 +160,11 @@ def traced(name: str, f: Function, like: Sequence[Tree], has_aux: bool = False) 
     x = matching(like[-1], result[0] if has_aux else result, name)
     result = like[-1].structure.build(map(Array, x.values())), *(result[1:] if has_aux else ())
     outputs, structure = to_tree(result if has_aux else result[0], name)
-    return Graph([x for each in own for x in each], outputs, flatten(args)[1], structure)
+    return Graph([x for each in own for x in each], outputs, flatten_reals(args)[1], structure)
 
 
 def _held(context: TransformContext, tree: Any, name: str) -> Tree:
-    leaves, structure = flatten(tree)
+    leaves, structure = flatten_reals(tree)
     paths = structure.paths(f"{context.name}: {name}")
     if not leaves:
         raise ArgumentError(f"{context.name}: expected some arrays as {name}, got {tree!r}.")

@@ -204,13 +204,13 @@ class Jitted:
                 if isinstance(leaf, np.ndarray) and not leaf.ndim:
                     sources[id(array)] = np.empty(())  # examples may overlap; calls are checked
             given[place] = structure.build(arrays)
-            arguments.append((name, Tree(nodes, structure)))
+            arguments.append((name, Tree(list(map(ir.interleaved, nodes)), structure)))
         pure = self._functionalized(given, len(args), sources, is_outermost=True)
         updates = pure.updates() if pure.result is None else []
         result = tuple(new for _, new in updates) if updates else pure.checked_result()
         written, stored = pure.written(), [old for old, _ in updates]
         effects = Effects(*(tuple(places[id(x)] for x in each) for each in (written, stored)))
-        results = to_tree(pure.outlined(result), "jit: result")
+        results = to_tree(pure.outlined(result), "jit: result", keeps_complex=True)
         return Traced(arguments, results, primal_of(result), effects)
 
     def _functionalized(
@@ -339,7 +339,7 @@ def _data(leaf: Any, path: str) -> Any:
 
 def _variable(example: Any, path: str) -> ir.Node:
     like = to_node(example, path) if isinstance(example, Array) else _data(example, path)
-    return ir.variable(path, like.dtype, like.shape)
+    return ir.argument(path, like.dtype, like.shape)
 
 
 def _aliases(place: Place, parameters: list[inspect.Parameter]) -> list[Place]:

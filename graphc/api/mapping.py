@@ -37,7 +37,8 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
                 whole = context.hold(leaves[place], path)
                 whole = ir.move_axis(whole, to_axis(axis, whole.ndim, path), 0)
                 example = ir.variable("example", whole.dtype, whole.shape[1:])
-                array, batches[example] = Array(example), whole
+                batches.update(zip(*map(ir.split_pairs, ([example], [whole])), strict=True))
+                array = Array(example)
                 context.sources[id(array)], leaves[place] = leaves[place], array
                 sizes[path.removeprefix("vmap: ")] = whole.shape[0]
         size = _one_size(sizes)
@@ -68,7 +69,7 @@ def _one_size(sizes: dict[str, Size]) -> Size:
 
 
 def _stack(result: Any, out_axes: Any, batches: dict[Node, Node], size: Size) -> Any:
-    nodes, structure = tree = to_tree(result, "vmap: result")
+    nodes, structure = tree = to_tree(result, "vmap: result", keeps_complex=True)
     axes = _leaf_axes(out_axes, structure, "vmap: result, to match out_axes")
 
     def placed(node: Node, whole: Node, axis: Any, labels: Labels, path: str) -> Any:

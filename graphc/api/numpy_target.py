@@ -11,7 +11,7 @@ import numpy as np
 from graphc import ir
 from graphc.api.target_protocol import Timer
 from graphc.ir import Node
-from graphc_runtime.dtypes import Data
+from graphc_runtime.dtypes import Data, as_reals
 from graphc_runtime.errors import OutOfMemoryError
 from graphc_runtime.fast_path import FastPath, always_miss
 from graphc_runtime.signature import Signature
@@ -39,13 +39,15 @@ class NumPyTarget:
 
     def run(self, arrays: list[Data], sizes: dict[str, int]) -> list[Data]:
         try:
-            given = dict(zip(self.inputs, arrays, strict=True))
-            return ir.evaluate(self.outputs, given, sizes, self._flushes)
+            given = dict(zip(self.inputs, map(as_reals, arrays), strict=True))
+            results = ir.evaluate(self.outputs, given, sizes, self._flushes)
         except ValueError:  # NumPy's word for more than can be addressed, among other things
             for node in ir.topological(self.outputs):
                 if resolve(product(node.shape), sizes) * node.dtype.itemsize > sys.maxsize:
                     raise OutOfMemoryError(f"call: cannot allocate {node.type}.") from None
             raise
+        pairs = zip(results, self._signature.results, strict=True)
+        return [x if x.dtype == slot.dtype else x.view(slot.dtype)[..., 0] for x, slot in pairs]
 
     def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
         return always_miss
@@ -70,7 +72,7 @@ class NumPyTarget:
         run = ir.evaluator_of(self.outputs)
 
         def timed(arrays: list[Data], sizes: dict[str, int]) -> Data:
-            given = dict(zip(self.inputs, arrays, strict=True))
+            given = dict(zip(self.inputs, map(as_reals, arrays), strict=True))
             with np.errstate(all="ignore"):
                 moments = [time.perf_counter()]
                 run(given, sizes, lambda: moments.append(time.perf_counter()))

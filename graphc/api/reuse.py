@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphc import ir
-from graphc.api.compilation import Compiled, Traced, closed, finish_for
+from graphc.api.compilation import Compiled, Traced, argument_slot, closed, finish_for
 from graphc.api.staging import Tree
 from graphc.api.targets import Options
 from graphc.ir import Node
@@ -48,7 +48,8 @@ class Builds:
     def find(self, traced: Traced, is_retrace: bool) -> tuple[Build, tuple[Data, ...]]:
         """The compiled function, and what it takes after the traced one's own arguments."""
         trees = (*(tree.structure for _, tree in traced.arguments), traced.results.structure)
-        slots = tuple((x.params.name, x.dtype, x.shape) for x in traced.inputs)
+        slots: tuple[object, ...] = tuple(map(argument_slot, traced.inputs))
+        slots += tuple(x.dtype.kind == "c" for x in traced.results.nodes)
         form = self._options, slots, traced.effects, *(tree.exact() for tree in trees)
         alike = self._by_form.get(form, [])
         compiled, hidden = self._among(alike, traced, is_retrace)

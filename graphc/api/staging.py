@@ -13,6 +13,7 @@ import numpy as np
 from graphc import derive, ir, simplify
 from graphc.api import writes
 from graphc.api.primals import derived
+from graphc.api.real_trees import flatten_reals
 from graphc.ir import Node
 from graphc.tracing import Array, is_tracing, is_weak, to_node
 from graphc.tracing.context import current_trace
@@ -61,12 +62,12 @@ class TransformContext:
             return to_node(value, name)
         data = np.array(as_data(value, name))
         node = ir.variable("argument", data.dtype, data.shape, data)
-        self.data.add(node)
+        self.data.update(ir.split_pairs([node]))
         return node
 
     def fresh(self, tree: Any, name: str) -> tuple[Any, Tree]:
         """The tree to call a function on, and the variables in it."""
-        leaves, structure = flatten(tree)
+        leaves, structure = flatten_reals(tree)
         variables = []
         for leaf, path in zip(leaves, structure.paths(f"{self.name}: {name}"), strict=True):
             node = require_float(self.hold(leaf, path), path)
@@ -131,15 +132,16 @@ def wraps(f: Function, name: str) -> Callable[[Function], Function]:
     return functools.wraps(f, updated=())
 
 
-def to_tree(tree: Any, name: str) -> Tree:
-    leaves, structure = flatten(tree)
+def to_tree(tree: Any, name: str, keeps_complex: bool = False) -> Tree:
+    """Each complex array gives two real nodes, unless it `keeps_complex`."""
+    leaves, structure = flatten(tree) if keeps_complex else flatten_reals(tree)
     return Tree(list(map(to_node, leaves, structure.paths(name))), structure)
 
 
 def flatten_inputs(tree: Any) -> tuple[list[Any], Structure]:
     """A Components may be one input, or be made of several."""
     leaves, structure = flatten(tree)
-    is_whole = all(isinstance(x, Array) and x._node.op is ir.VARIABLE for x in leaves)
+    is_whole = all(isinstance(x, Array) and ir.argument_of(x._node) for x in leaves)
     return (leaves, structure) if is_whole else flatten(tree, split=True)
 
 
@@ -162,6 +164,11 @@ def scalar(value: Any, name: str) -> Node:
         raise NotScalarError(
             f"{name}: expected a scalar result, got {node.type}; sum it, or use `gc.jacobian`."
         )
+    if node.dtype.kind == "c":
+        raise DTypeError(
+            f"{name}: expected a real result, got {node.type}; take `.real` or `abs`, or use "
+            "`gc.jacobian`."
+        )
     return require_float(node, f"{name}: result")
 
 
@@ -172,8 +179,10 @@ def matching(
     leaves, paths = primals.structure.match(tree, name), primals.structure.paths(name)
     matched = {}
     for place, (primal, leaf, path) in enumerate(zip(primals.nodes, leaves, paths, strict=True)):
-        if primal.dtype.kind == "f":
+        if primal.dtype.kind in "fc":
             node = convert(leaf, path)
+            if node.dtype.kind == "c" != primal.dtype.kind:
+                raise DTypeError(f"{path}: expected {primal.type}, got {node.type}.")
             if node.shape != primal.shape:
                 raise ShapeError(f"{path}: expected {primal.type}, got {node.type}.")
             matched[place] = ir.cast(node, primal.dtype)

@@ -5,11 +5,12 @@ from typing import Any
 
 from graphc import derive, ir
 from graphc.api import growth
+from graphc.api.real_trees import flatten_reals, has_complex
 from graphc.api.staging import Function, TransformContext, Tree, matching, scalar, to_tree, wraps
 from graphc.tracing import Array, is_tracing, is_weak, to_node
 from graphc.tracing.operands import to_int
 from graphc_runtime.components import labelled
-from graphc_runtime.errors import ArgumentError
+from graphc_runtime.errors import ArgumentError, DTypeError
 from graphc_runtime.trees import Labels, flatten
 
 __all__ = ["grad", "hessian", "jacobian", "jvp", "stop_gradient", "value_and_grad", "vjp"]
@@ -46,27 +47,37 @@ def value_and_grad(
 
 
 def jacobian(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, mode: str = "auto"
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    mode: str = "auto",
+    holomorphic: bool = False,
 ) -> Function:
     """The function that gives, for each array of the result, a tree like the argument's.
 
-    Each block has the result's axes and then the argument's.
+    Each block has the result's axes and then the argument's. If both are complex, you must promise
+    that `fun` is `holomorphic`.
     """
     derive.check_mode(mode)
 
     def blocks(result: Any, variables: Tree) -> Any:
         outputs = to_tree(result, "jacobian: result")
+        variables = _for_blocks("jacobian", outputs, variables, holomorphic)
         rows = derive.jacobians(outputs.nodes, variables.nodes, mode)
         return _nested(rows, outputs, variables)
 
     return derivative_of("jacobian", fun, argnums, has_aux, blocks, mode)
 
 
-def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def hessian(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, holomorphic: bool = False
+) -> Function:
     """The function that gives the Jacobian of the Jacobian of `fun`."""
 
     def blocks(result: Any, variables: Tree) -> Any:
         outputs = to_tree(result, "hessian: result")
+        variables = _for_blocks("hessian", outputs, variables, holomorphic)
         squares = [derive.hessians(output, variables.nodes) for output in outputs.nodes]
         return _nested(squares, outputs, variables, variables)
 
@@ -145,6 +156,21 @@ def derivative_of(
     return derivative
 
 
+def _for_blocks(name: str, outputs: Tree, variables: Tree, holomorphic: bool) -> Tree:
+    """The variables of a Jacobian or a Hessian. A block has room for one complex side, and the
+    derivative of a holomorphic function is that in the real part."""
+    if holomorphic:
+        leaves, structure = flatten(variables.structure.build(variables.nodes))
+        return Tree([ir.parts(x)[0] for x in leaves], structure)
+    if has_complex(variables.structure) and (name == "hessian" or has_complex(outputs.structure)):
+        raise DTypeError(
+            f"{name}: in a complex argument, it has more entries than one complex array holds. "
+            "Pass holomorphic=True if the function is so, or else make the real and the imaginary "
+            "part two arguments."
+        )
+    return variables
+
+
 def _nested(blocks: Any, *trees: Tree, labels: Labels = ()) -> Any:
     """Each tree in every leaf of the one before. The names of Components go to the blocks' axes."""
     if not trees:
@@ -174,5 +200,5 @@ def with_variables(
     for place in dict.fromkeys(places):
         traced[place] = context.fresh(args[place], f"args[{place}]")[0]
     chosen = tuple(traced[place] for place in places)
-    arrays, structure = flatten(chosen if isinstance(argnums, Sequence) else chosen[0])
+    arrays, structure = flatten_reals(chosen if isinstance(argnums, Sequence) else chosen[0])
     return tuple(traced), Tree([array._node for array in arrays], structure)

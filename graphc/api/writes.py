@@ -34,7 +34,7 @@ Completion = Callable[[Sequence[Any], Any], Any]
 # What reads one of these may be built from its operands instead.
 _SEEN_THROUGH = {
     *(ir.BROADCAST, ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.PAD, ir.CONCATENATE),
-    *(ir.CAST, ir.NEGATIVE, ir.NOT, ir.SELECT),
+    *(ir.CAST, ir.NEGATIVE, ir.NOT, ir.SELECT, ir.COMPLEX),
 }
 
 
@@ -53,6 +53,8 @@ class _Marked(Storage):
         self.marks, self.is_written, self.places = marks, False, source.places and {}
 
     def _noted(self, values: Node) -> Node:
+        if values.op is ir.COMPLEX:
+            return ir.COMPLEX(*map(self._noted, values.operands))
         value, axes = ir.unbroadcast(ir.set_origin(values, user_line()))
         mark = ir.variable_like(value, "written")
         self.marks[mark], self.is_written = value, True
@@ -259,9 +261,10 @@ class Functionalization:
         nodes = [x._node for x in _arrays_in(tree)]
         calls = self._trace.calls[self._earlier_calls :]
         originals = self._trace.originals
-        shared = simplify.roll(nodes, self._start, originals)
+        shared = simplify.roll(ir.split_pairs(nodes), self._start, originals)
         shared = simplify.outline(shared, calls, originals) if calls else shared
-        new = dict(zip(nodes, simplify.as_windows(shared, self._start), strict=True))
+        shared = ir.join_pairs(simplify.as_windows(shared, self._start), nodes)
+        new = dict(zip(nodes, shared, strict=True))
 
         def replaced(x: Any) -> Any:
             is_new = isinstance(x, Array) and new[x._node] is not x._node
@@ -308,7 +311,7 @@ def _is_written(each: _Copy) -> bool:
     if isinstance(each.array, Array):
         return isinstance(storage := each.array._storage, _Marked) and storage.is_written
     old, new = each.given, np.asarray(each.array)
-    if old.dtype.kind not in "biuf" or old.shape != new.shape:
+    if old.dtype.kind not in "biufc" or old.shape != new.shape:
         return False
     differs = old != new
     return bool(differs.any() and (differs & ((old == old) | (new == new))).any())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from graphc.export import c, cuda, folders
@@ -25,5 +26,9 @@ def export(
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"export: expected the path of a folder, got {type(folder).__name__}.")
     check_name(name, is_cuda)
+    arguments, results = (
+        tuple(x.of_reals() for x in each) for each in (signature.arguments, signature.results)
+    )
+    signature = replace(signature, arguments=arguments, results=results)
     files = (cuda if is_cuda else c).files(inputs, outputs, signature, name, quote_source, flushes)
     return folders.write(Path(folder), name, files)

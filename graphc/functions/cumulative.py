@@ -19,7 +19,7 @@ def _cumulative(a: Any, axis: Any, dtype: Any, name: str, include_initial: bool 
     x = flat(x) if axis is None or not x.ndim else x
     axis = to_axis(axis or 0, x.ndim, name)
     dtype = (
-        {"f": x.dtype, "u": UINT64}.get(x.dtype.kind, INT64)
+        {"f": x.dtype, "c": x.dtype, "u": UINT64}.get(x.dtype.kind, INT64)
         if dtype is None
         else to_dtype(dtype, name)
     )
@@ -28,7 +28,7 @@ def _cumulative(a: Any, axis: Any, dtype: Any, name: str, include_initial: bool 
     if dtype == FLOAT16:
         result = _rounded_at_each_step(ir.MULTIPLY if is_product else ir.ADD, x, axis)
     elif is_product:
-        result = ir.MULTIPLY(ir.recurrence(x, ir.full_like(x, -0.0), axis, 1, False), x)
+        result = ir.MULTIPLY(ir.recurrence(x, ir.NEGATIVE(ir.zeros_like(x)), axis, 1, False), x)
     else:
         result = ir.ADD(ir.recurrence(ir.full_like(x, 1), x, axis, 0, False), x)
     if include_initial:

@@ -84,7 +84,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 @from_operations
 def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
     f = moveaxis(asarray(f), axis, -1)
-    f, length = f if f.dtype.kind == "f" else f.astype(float), f.shape[-1]
+    f, length = f if f.dtype.kind in "fc" else f.astype(float), f.shape[-1]
     if isinstance(length, int) and length <= edge_order:
         raise ShapeError(f"gradient: expected over {edge_order} samples, got {length}.")
     if asarray(spacing).ndim:

@@ -108,7 +108,7 @@ def _comparable(operands: list[Any]) -> list[Any]:
 
     def kept_whole(x: Any, other: Any) -> Any:
         dtype = getattr(other, "dtype", None)
-        if not is_weak(x) or dtype is None or dtype.kind == "f":
+        if not is_weak(x) or dtype is None or dtype.kind in "fc":
             return x
         if isinstance(x, Array):
             return x._node
@@ -147,17 +147,20 @@ def _power(x: Node, exponent: Node) -> Node:
 
 
 def _reciprocal(x: Node) -> Node:
-    if x.dtype.kind == "f":
+    if x.dtype.kind in "fc":
         return ir.integer_power(x, -1)
     return ir.keep(ir.EQUAL(ir.ABSOLUTE(x), ir.full_like(x, 1)), x)
 
 
-def _magnitude_is(compare: Rule, for_integers: bool) -> Rule:
-    return lambda x: (
-        compare(ir.ABSOLUTE(x), ir.full_like(x, math.inf))
-        if x.dtype.kind == "f"
-        else ir.full(for_integers, BOOL, x.shape)
-    )
+def _magnitude_is(compare: Rule, join: Rule, for_integers: bool) -> Rule:
+    def rule(x: Node) -> Node:
+        if x.dtype.kind == "c":
+            return join(*map(rule, ir.parts(x)))
+        if x.dtype.kind == "f":
+            return compare(ir.ABSOLUTE(x), ir.full_like(x, math.inf))
+        return ir.full(for_integers, BOOL, x.shape)
+
+    return rule
 
 
 add = ufunc(np.add, ir.ADD)
@@ -190,8 +193,8 @@ greater_equal = _comparison(np.greater_equal, lambda a, b: ir.LESS_EQUAL(b, a))
 equal = _comparison(np.equal, ir.EQUAL)
 not_equal = _comparison(np.not_equal, ir.NOT_EQUAL)
 isnan = ufunc(np.isnan, lambda x: ir.NOT_EQUAL(x, x))
-isinf = ufunc(np.isinf, _magnitude_is(ir.EQUAL, False))
-isfinite = ufunc(np.isfinite, _magnitude_is(ir.LESS, True))
+isinf = ufunc(np.isinf, _magnitude_is(ir.EQUAL, ir.OR, False))
+isfinite = ufunc(np.isfinite, _magnitude_is(ir.LESS, ir.AND, True))
 bitwise_and = ufunc(np.bitwise_and, ir.AND)
 bitwise_or = ufunc(np.bitwise_or, ir.OR)
 bitwise_xor = ufunc(np.bitwise_xor, ir.XOR)

@@ -6,7 +6,7 @@ from graphc.functions.creation import asarray
 from graphc.functions.decorators import from_operations
 from graphc.functions.elementwise import clip, isnan, where
 from graphc.functions.searching import searchsorted
-from graphc.functions.shapes import concatenate
+from graphc.functions.shapes import concatenate, result_type
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import ShapeError
 
@@ -18,7 +18,8 @@ def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     """The broken line through points with increasing `xp`. A knot has the slope to its right."""
-    x, xp, fp = (asarray(value, FLOAT64) for value in (x, xp, fp))
+    x, xp, fp = asarray(x, FLOAT64), asarray(xp, FLOAT64), asarray(fp)
+    fp = fp.astype(result_type(fp, FLOAT64))
     if xp.ndim != 1 or xp.shape != fp.shape or xp.shape == (0,):
         raise ShapeError(f"interp: expected two vectors of one length, got {xp!r} and {fp!r}.")
     if period is not None:

@@ -13,22 +13,34 @@ from graphc.tracing.operands import holds_array, promote
 
 # fmt: off
 __all__ = [
-    "allclose", "array_equal", "isclose", "iscomplexobj", "isneginf", "isposinf",
-    "isrealobj",
+    "allclose", "array_equal", "isclose", "iscomplex", "iscomplexobj", "isneginf", "isposinf",
+    "isreal", "isrealobj",
 ]
 # fmt: on
 
 
 @plain
 def iscomplexobj(x: Any) -> bool:
-    """Whether the dtype is complex, which an Array's never is."""
-    return not holds_array(x) and bool(np.iscomplexobj(x))
+    """Whether the dtype is complex."""
+    return asarray(x).dtype.kind == "c" if holds_array(x) else bool(np.iscomplexobj(x))
 
 
 @plain
 def isrealobj(x: Any) -> bool:
     """Whether the dtype is not complex."""
     return not iscomplexobj(x)
+
+
+@from_operations
+def iscomplex(x: Any) -> Any:
+    """Whether each element has an imaginary part."""
+    return asarray(x).imag != 0
+
+
+@from_operations
+def isreal(x: Any) -> Any:
+    """Whether each element has no imaginary part."""
+    return asarray(x).imag == 0
 
 
 @from_operations

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from graphc import ir
 from graphc.functions.creation import asarray, zeros_like
-from graphc.functions.decorators import from_operations, plain
+from graphc.functions.decorators import from_operations, plain, possible_alias
 from graphc.functions.elementwise import (
     Function,
+    arctan2,
     copysign,
     invert,
     isinf,
@@ -29,11 +31,13 @@ from graphc.tracing.array import Array
 from graphc.tracing.context import tracing
 from graphc.tracing.operands import to_int
 from graphc.tracing.registry import FUNCTIONS
+from graphc.tracing.storage import IndexedStorage
+from graphc.tracing.tracer import is_weak
 from graphc_runtime.dtypes import FLOAT64
 
 # fmt: off
 __all__ = [
-    "around", "bitwise_invert", "conj", "conjugate", "deg2rad", "degrees", "divmod", "fix",
+    "angle", "around", "bitwise_invert", "conj", "conjugate", "deg2rad", "degrees", "divmod", "fix",
     "float_power", "fmax", "fmin", "heaviside", "imag", "logaddexp", "logaddexp2", "nan_to_num",
     "rad2deg", "radians", "real", "round", "signbit", "sinc",
 ]
@@ -84,9 +88,8 @@ heaviside = _formula(
     "0 below zero, 1 above, and the second argument at zero.")
 signbit = _formula(np.signbit, lambda x: copysign(1, x) < 0, "Whether the sign bit is set.")
 float_power = _formula(np.float_power, lambda a, b: a**b, "The power, in float64.")
-conj = conjugate = _formula(
-    np.conjugate, lambda x: x, "The same numbers, which are real.", "conjugate", "conj")
 # fmt: on
+conj = conjugate = ufunc(np.conjugate, ir.conjugate, "conjugate", "conj")
 bitwise_invert = invert
 fix = FUNCTIONS["fix"] = trunc
 
@@ -99,20 +102,50 @@ def divmod(x1: Any, x2: Any, /) -> tuple[Any, Any]:
 
 @plain
 def real(val: Any) -> Any:
-    """The array itself, which is real."""
-    return asarray(val)
+    """The real part, as a view."""
+    return _part(val, 0)
 
 
 @plain
 def imag(val: Any) -> Any:
-    """Zeros."""
-    return zeros_like(val)
+    """The imaginary part, as a view."""
+    return _part(val, 1)
+
+
+def _part(value: Any, which: int) -> Any:
+    z = value if isinstance(value, Array) else asarray(value)
+    if not isinstance(z, Array):
+        return z.imag if which else z.real
+    if not z.ndim:
+        return Array(ir.parts(z._node)[which], is_weak(z))
+    if z.dtype.kind != "c":
+        return possible_alias(zeros_like(z), z) if which else z
+
+    def write(new: Node) -> None:
+        both = list(ir.parts(z._node))
+        both[which] = new
+        z[...] = Array(ir.COMPLEX(*both))
+
+    return Array._over(IndexedStorage(z._storage, lambda: ir.parts(z._node)[which], write), None)
+
+
+@from_operations
+def angle(z: Any, deg: bool = False) -> Any:
+    """The argument of a complex number, from -pi to pi."""
+    turn = arctan2(imag(z), real(z))
+    return turn * (180 / math.pi) if deg else turn
+
+
+def _on_each_part(f: Function, z: Array) -> Array:
+    return Array(ir.COMPLEX(f(z.real)._node, f(z.imag)._node))
 
 
 @from_operations
 def round(a: Any, decimals: int = 0) -> Any:
     """The nearest number with so many decimals; ties go to the even one."""
     x, decimals = asarray(a), to_int(decimals, "round")
+    if x.dtype.kind == "c":
+        return _on_each_part(lambda part: round(part, decimals), x)
     if x.dtype.kind != "f":
         return x if decimals >= 0 else round(x.astype(FLOAT64), decimals).astype(x.dtype)
     scale = 10.0 ** abs(decimals)
@@ -136,6 +169,10 @@ def sinc(x: Any) -> Any:
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     """With numbers in place of NaN and the infinities."""
     x = result = asarray(x)
+    if x.dtype.kind == "c":
+        return _on_each_part(
+            lambda part: nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf), x
+        )
     if x.dtype.kind == "f":
         limits = np.finfo(x.dtype)
         result = where(isposinf(x), limits.max if posinf is None else posinf, result)

@@ -120,14 +120,14 @@ def inner(a: Any, b: Any, /) -> Node:
 
 @from_operations
 def vdot(a: Any, b: Any, /) -> Any:
-    """The sum of products of the flattened arrays."""
-    return _paired(ravel(a)._node, ravel(b)._node, 1, "vdot")
+    """The sum of products of the flattened arrays, of which the first is conjugated."""
+    return _paired(ir.conjugate(ravel(a)._node), ravel(b)._node, 1, "vdot")
 
 
 @from_operations
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
-    """The dot products of vectors along an axis."""
-    a, b = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
+    """The dot products of vectors along an axis, of which the first are conjugated."""
+    a, b = Array(ir.conjugate(moveaxis(x1, axis, -1)._node)), moveaxis(x2, axis, -1)
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"vecdot: the vectors of {a!r} and {b!r} differ in length.")
     return (a[..., None, :] @ b[..., None])[..., 0, 0]

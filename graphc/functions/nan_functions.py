@@ -20,12 +20,12 @@ __all__ = [
 
 def _filled(a: Any, value: float) -> Any:
     x = asarray(a)
-    return where(isnan(x), value, x) if x.dtype.kind == "f" else x
+    return where(isnan(x), value, x) if x.dtype.kind in "fc" else x
 
 
 def _extremum(reduce: Any, worst: float, a: Any, axis: Any, keepdims: bool) -> Any:
     best = reduce(_filled(a, worst), axis, keepdims=keepdims)
-    if best.dtype.kind != "f":
+    if best.dtype.kind not in "fc":
         return best
     return where(isnan(a).all(axis, keepdims=keepdims), math.nan, best)
 

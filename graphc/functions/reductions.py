@@ -55,7 +55,7 @@ def _accumulated(a: Any, dtype: Any, for_integers: DType, name: str) -> Node:
     """`a` in the dtype that NumPy accumulates it in."""
     x = to_node(a, name)
     if dtype is None:
-        dtype = x.dtype if x.dtype.kind == "f" else for_integers
+        dtype = x.dtype if x.dtype.kind in "fc" else for_integers
         dtype = UINT64 if x.dtype.kind == "u" and dtype == INT64 else dtype
     return ir.cast(x, to_dtype(dtype, name))
 

@@ -24,7 +24,7 @@ def _rows(a: Any, axis: Any, name: str) -> tuple[Node, int]:
 def _order(rows: Node, descending: bool) -> Node:
     keys = ir.cast(rows, INT32) if rows.dtype == BOOL else rows
     if descending:  # the lowest integer has no negative
-        keys = ir.NEGATIVE(keys) if keys.dtype.kind == "f" else ir.NOT(keys)
+        keys = ir.NEGATIVE(keys) if keys.dtype.kind in "fc" else ir.NOT(keys)
     return ir.ARGSORT(keys)
 
 

@@ -35,7 +35,8 @@ def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0,
         keepdims: bool = False, where: Any = True, correction: Any = None) -> Any:
     """The variance along the axes. The divisor is the count less `ddof`."""
     x = asarray(a, dtype)
-    squares = (x - reductions.mean(x, axis, keepdims=True, where=where)) ** 2
+    gaps = x - reductions.mean(x, axis, keepdims=True, where=where)
+    squares = gaps.real**2 + gaps.imag**2 if gaps.dtype.kind == "c" else gaps**2
     total = reductions.sum(squares, axis, keepdims=keepdims, where=where)
     count = size(x, axis)
     if where is not True:
@@ -71,17 +72,18 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
         if w.shape != tuple(x.shape[place] for place in axes):
             raise ShapeError(f"average: the weights {w!r} do not fit the axes {axes} of {x!r}.")
         w = moveaxis(w[(..., *[None] * (x.ndim - w.ndim))], range(w.ndim), axes)
-    w = w.astype(np.result_type(x.dtype, w.dtype, *[FLOAT64] * (x.dtype.kind != "f")))
+    w = w.astype(np.result_type(x.dtype, w.dtype, *[FLOAT64] * (x.dtype.kind not in "fc")))
     return (x * w).sum(axes, keepdims=keepdims) / w.sum(axes, keepdims=keepdims)
 
 
 @from_operations
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
     """The covariance matrix of variables, which are rows unless `rowvar` is false."""
-    parts = [asarray(part, FLOAT64) for part in (m, y) if part is not None]
-    x = concatenate([atleast_2d(part if rowvar else part.T) for part in parts])
-    x = x - x.mean(1, keepdims=True)
-    return (x @ x.T / maximum(x.shape[1] - (int(not bias) if ddof is None else ddof), 0)).squeeze()
+    parts = [asarray(part) for part in (m, y) if part is not None]
+    rows = [atleast_2d(part if rowvar else part.T) for part in parts]
+    x = concatenate(rows, dtype=result_type(*parts, FLOAT64))
+    x, lost = x - x.mean(1, keepdims=True), int(not bias) if ddof is None else ddof
+    return (x @ x.T.conj() / maximum(x.shape[1] - lost, 0)).squeeze()
 
 
 @from_operations
@@ -90,7 +92,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     c = cov(x, y, rowvar)
     if not c.ndim:
         return c / c
-    spreads = sqrt(c.diagonal())
+    spreads = sqrt(c.diagonal().real)
     c = c / spreads[:, None] / spreads
     return elementwise.where(abs(c) > 1, elementwise.sign(c), c)  # `clip` would halve a slope at 1
 
@@ -147,7 +149,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Node:
         if weights is None
         else to_node(weights, "bincount", FLOAT64)
     )
-    if bins.dtype.kind == "f":
+    if bins.dtype.kind in "fc":
         raise DTypeError(f"bincount: expected integers, got {bins.type}.")
     if bins.ndim != 1 or values.shape != bins.shape:
         raise ShapeError(

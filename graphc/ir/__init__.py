@@ -22,6 +22,8 @@ from graphc.ir.ops.bodies import (Body, PARAMETER, WithBody, free_values, parame
 from graphc.ir.ops.call import CALL, inline, outlined, outlined_like
 from graphc.ir.ops.cholesky import CHOLESKY
 from graphc.ir.ops.closed_forms import CLOSED_FORM, Derivatives, Orders
+from graphc.ir.ops.complex_arithmetic import (argument, argument_of, conjugate, from_interleaved,
+    interleaved)
 from graphc.ir.ops.contraction import (CONTRACTION, Factor, contract, fused_if_small, label_sizes,
     masked_sides)
 from graphc.ir.ops.convergence import CONVERGENCE_CHECK, check_convergence
@@ -41,14 +43,15 @@ from graphc.ir.ops.layout import (BROADCAST, Layout, RESHAPE, TRANSPOSE, align, 
     is_repeated, move_axis, only_adds_or_drops_ones, reshape, restrict, transpose, unbroadcast,
     varying_axes)
 from graphc.ir.ops.leaves import (CONSTANT, FOLD_LIMIT, IOTA, SIZE, UNSET, VARIABLE, constant, full,
-    full_like, iota, is_computable, is_zero, known_data, size_value, uniform_value, variable,
-    variable_like, zeros_like)
-from graphc.ir.ops.loop import (BUFFERED_LOOP, LOOP, LoopBody, LoopSpec, Step, loop, steps_of,
-    unrolled_loop)
+    full_like, iota, is_computable, is_zero, known_data, parts, size_value, uniform_value,
+    variable, variable_like, zeros_like)
+from graphc.ir.ops.loop import (BUFFERED_LOOP, LOOP, LoopBody, LoopSpec, Step, loop,
+    on_real_parts, steps_of, unrolled_loop)
 from graphc.ir.ops.lu import SOLVE
 from graphc.ir.ops.masks import mask_of, whole_mask
 from graphc.ir.ops.matrices import (from_lower, identity_like, matrix_product, repeat_along,
     swap_last)
+from graphc.ir.ops.pairs import COMPLEX, COMPLEX_RULES, join_pairs, split_pairs
 from graphc.ir.ops.powers import (INTEGER_POWER, POWER, euclidean_norm, integer_power, multiply,
     power)
 from graphc.ir.ops.printing import CONSOLE, DEBUG_PRINT, print_line

@@ -47,7 +47,8 @@ def _fault(node: Node) -> str | None:
     if op is PACK or any(bool(x.members) != (op is RESULT) for x in operands):
         return "a tuple must be a primitive's own, and be read only by `result`"
     for dtype, shape in node.members or [(node.dtype, node.shape)]:
-        if dtype.kind not in "biuf" or type(shape) is not tuple or shape[: node.ndim] != node.shape:
+        is_known = dtype.kind in "biuf" or op.is_pair
+        if not is_known or type(shape) is not tuple or shape[: node.ndim] != node.shape:
             return f"{dtype} and {shape} are not a type that it can have"
     labels = op.axis_labels(node)
     if list(map(len, labels)) != [x.ndim for x in (*operands, node)]:

@@ -143,6 +143,7 @@ class Primitive:
     folds = True  # to a constant, if its operands are small constants
     kind: Kind | None = None  # None if `expand` or `legalise` always replaces it
     strided_operands = 0  # so many first ones are read as a pointer and strides
+    is_pair = False  # it is a complex array, whose `read_by` builds whatever would read it
     is_listed = True  # in `PRIMITIVES`, as all are but those that only lowering makes
 
     def __init__(self, name: str) -> None:
@@ -163,6 +164,9 @@ class Primitive:
         key = (self, params, *[operand.serial for operand in operands])
         node = _interned.get(key)
         if node is None:
+            for x in operands:
+                if x.op.is_pair:
+                    return x.op.read_by(self, operands, params)
             candidate = Node(self, operands, params)
             node = self.simplify(candidate)
             if node is None and operands and self.folds:
@@ -194,6 +198,10 @@ class Primitive:
     def fold_reader(self, node: Node, reader: Node) -> Node | None:
         """If the node is a constant, what `reader` folds to."""
         return None
+
+    def read_by(self, op: Primitive, operands: Operands, params: Any) -> Node:
+        """If it `is_pair`, what `op` makes of operands among which is such a node."""
+        raise self._lacks("read_by")
 
     def assumptions(self, node: Node) -> Iterable[Assumption]:
         """What the node needs of named sizes, beyond that its own are not negative."""

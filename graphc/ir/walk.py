@@ -61,7 +61,9 @@ def rebuild(node: Node, operands: Sequence[Node]) -> Node:
 def substitute(outputs: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
     """The outputs with some variables replaced, visiting only what may depend on them."""
     new = dict(values)
-    for node in dependents(outputs, values):
+    for pair in [x for x in values if x.op.is_pair]:
+        new.update(zip(pair.operands, new.pop(pair).operands, strict=True))
+    for node in dependents(outputs, list(new)):
         new[node] = rebuild(node, [new.get(operand, operand) for operand in node.operands])
     return [new.get(node, node) for node in outputs]
 

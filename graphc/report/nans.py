@@ -13,7 +13,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.ir import Node
-from graphc_runtime.dtypes import Data
+from graphc_runtime.dtypes import Data, as_reals
 from graphc_runtime.errors import NaNError, Origin, user_line
 from graphc_runtime.fast_path import FastPath, always_miss
 from graphc_runtime.signature import Signature
@@ -43,8 +43,8 @@ class NanChecker:
     def run(self, arrays: list[Any], sizes: dict[str, int]) -> list[Any]:
         results: list[Any] = self._target.run(arrays, sizes)
         for slot, output, result in zip(self._results, self._outputs, results, strict=True):
-            if output.dtype.kind == "f" and (is_nan := np.isnan(np.asarray(result))).any():
-                given = dict(zip(self._inputs, map(np.asarray, arrays), strict=True))
+            if output.dtype.kind == "f" and (is_nan := np.isnan(_reals(result))).any():
+                given = dict(zip(self._inputs, map(_reals, arrays), strict=True))
                 with np.errstate(all="ignore"):
                     raise self._error(slot.name, output, is_nan, given, sizes)
         return results
@@ -67,6 +67,10 @@ class NanChecker:
         lines = [f"{first.text}, which reaches {_element(name, index)}.", *first.notes]
         lines += first.places
         return NaNError("\n  ".join(lines), first.origin)
+
+
+def _reals(array: Any) -> Data:
+    return as_reals(np.asarray(array))
 
 
 class _Lead(NamedTuple):

@@ -10,7 +10,7 @@ from graphc.loops.program import Buffer, Space
 from graphc.schedule.argument_slices import ArgumentSlice
 from graphc.schedule.computations import Computation, is_notable
 from graphc.schedule.views import is_given, root
-from graphc_runtime.signature import CheckSite, History, Signature
+from graphc_runtime.signature import CheckSite, History, Signature, Slot
 
 
 class BufferAssignment:
@@ -22,7 +22,9 @@ class BufferAssignment:
         slices: dict[Node, ArgumentSlice],
     ) -> None:
         spaces = [Space.ARGUMENT] * len(inputs) + [Space.RESULT] * len(outputs)
-        slots = zip((*signature.arguments, *signature.results), spaces, strict=True)
+        slots = zip(
+            map(Slot.of_reals, signature.arguments + signature.results), spaces, strict=True
+        )
         self.arrays = [Buffer(*slot, space, place) for place, (slot, space) in enumerate(slots)]
         self.constants: list[Node] = []
         self.sites: list[CheckSite] = []

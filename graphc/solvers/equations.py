@@ -95,7 +95,10 @@ def _absolute_tolerance(atol: Any, state: State) -> Any:
         return tolerance("odeint: atol", atol, 1e-9, state.start)
     like, structure = flatten(state.tree(state.start))
     pairs = zip(like, structure.match(atol, "odeint: atol, to match y0"), strict=True)
-    whole = structure.build(np.broadcast_to(abs(asarray(own)), x.shape) for x, own in pairs)
+    whole = structure.build(
+        np.broadcast_to(abs(asarray(own)), x.shape) * (1 + 1j if np.iscomplexobj(x) else 1)
+        for x, own in pairs
+    )
     return stop_gradient(state.array(whole, "odeint: atol"))
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from graphc import ir
 from graphc.api import writes
+from graphc.api.real_trees import flatten_reals
 from graphc.api.staging import Function, TransformContext, Tree, matching, to_tree
 from graphc.tracing import Array, is_weak, tracing
 from graphc_runtime.dtypes import FLOAT32, FLOAT64, DType
 from graphc_runtime.errors import ArgumentError, TreeError
 from graphc_runtime.sizes import product
-from graphc_runtime.trees import flatten
 
 P = ParamSpec("P")
 
@@ -76,7 +76,7 @@ class State:
 
 
 def _dtype(tree: Any) -> DType | None:
-    leaves, nodes = flatten(tree)[0], to_tree(tree, "result").nodes
+    leaves, nodes = flatten_reals(tree)[0], to_tree(tree, "result").nodes
     strong = [x.dtype for x, leaf in zip(nodes, leaves, strict=True) if not is_weak(leaf)]
     floating = [dtype for dtype in strong if dtype.kind == "f"]
     return np.result_type(FLOAT32, *floating) if floating else FLOAT64 if strong else None

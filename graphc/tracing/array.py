@@ -52,6 +52,10 @@ def _method(name: str) -> Method:
     return lambda self, *args, **kwargs: find(name)(self, *args, **kwargs)
 
 
+def _part(name: str) -> property:
+    return property(_method(name), lambda self, value: assign(getattr(self, name), ..., value))
+
+
 def _operate(name: str, *operands: Any) -> Any:
     """A Python operator. Between Python numbers it follows Python, and gives another."""
     for x in operands:
@@ -111,7 +115,7 @@ class Array(Tracer):
         """Without axes it stands for a number, unless it `is_array`."""
         assert not node.members, f"{node} is a tuple: make an Array of each of its `ir.results`"
         if not (node.shape or is_array) and type(self) is Array:
-            self.__class__ = _Real if node.dtype.kind == "f" else _Integral
+            self.__class__ = _SCALARS.get(node.dtype.kind, _Integral)
         self._storage, self._weak = Storage(node), weak
         self._selection, self._latest = None, (0, located(node))
 
@@ -250,6 +254,7 @@ class Array(Tracer):
         "float",
         "use NumPy's functions for `math`'s, `x.astype(float)`, or `gc.zeros` for an array to fill",
     )
+    __complex__ = _needs_value("complex", "use `x + 1j * y`, and NumPy's functions for `cmath`'s")
     __int__ = _needs_value("int", "use `x.astype(int)`")
     __index__ = _needs_value(
         "index",
@@ -300,8 +305,8 @@ class Array(Tracer):
     var, std, round = _method("var"), _method("std"), _method("round")
     argmax, argmin, nonzero = _method("argmax"), _method("argmin"), _method("nonzero")
     argsort, searchsorted = _method("argsort"), _method("searchsorted")
-    real, imag, conj = property(_method("real")), property(_method("imag")), _method("conj")
-    conjugate = conj
+    real, imag = _part("real"), _part("imag")
+    conj = conjugate = _method("conj")
 
 
 @numbers.Real.register
@@ -314,6 +319,14 @@ class _Real(Array):
 @numbers.Integral.register
 class _Integral(Array):
     __slots__ = ()
+
+
+@numbers.Complex.register
+class _Complex(Array):
+    __slots__ = ()
+
+
+_SCALARS: dict[str, type[Array]] = {"f": _Real, "c": _Complex}
 
 
 def _size_operator(name: str, rule: Callable[[Any, Any], Size]) -> Method:

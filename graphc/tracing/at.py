@@ -99,4 +99,4 @@ def _mode(name: str, mode: Any, hints: dict[str, bool]) -> Mode:
 def _filler(dtype: DType) -> Any:
     if dtype.kind in "iu":
         return dtype.type(np.iinfo(dtype).min or np.iinfo(dtype).max)
-    return np.nan if dtype.kind == "f" else True
+    return np.nan if dtype.kind in "fc" else True

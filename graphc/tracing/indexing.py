@@ -69,7 +69,7 @@ def to_entry(entry: Any, takes_traced_mask: bool) -> Any:
 
 
 def _traced_entry(node: Node, takes_traced_mask: bool) -> Any:
-    if node.dtype.kind == "f":
+    if node.dtype.kind in "fc":
         raise _wrong_kind(node.type)
     if node.dtype != BOOL:
         return node

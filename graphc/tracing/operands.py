@@ -16,6 +16,7 @@ from graphc.ir import Axes, Node
 from graphc.tracing.tracer import SizeTracer, Tracer, is_weak
 from graphc_runtime.dtypes import (
     BOOL,
+    COMPLEX128,
     FLOAT64,
     INT64,
     DType,
@@ -37,7 +38,7 @@ from graphc_runtime.trees import Labelled
 # Set while a graph is built only to be evaluated at once, so its data need no copy and no hash.
 IS_EAGER: ContextVar[bool] = ContextVar("is_eager", default=False)
 
-_NUMBERS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+_NUMBERS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 
 
 def holds_array(value: Any) -> bool:
@@ -74,7 +75,7 @@ def to_node(value: Any, name: str, dtype: DType | None = None) -> Node:
 
 
 def _number(value: Any, dtype: DType, name: str) -> Node:
-    return _cached_number(value, value == 0 and str(value), dtype, name)
+    return _cached_number(value, (value == 0 or type(value) is complex) and str(value), dtype, name)
 
 
 @functools.lru_cache(maxsize=64, typed=True)
@@ -96,7 +97,7 @@ def lift(value: Any, name: str) -> Any:
 
 
 def promotion_types(operands: Sequence[Any]) -> tuple[Any, ...]:
-    """What NumPy promotes lifted operands by: dtypes, and `int` or `float` for the weak."""
+    """What NumPy promotes lifted operands by: dtypes, and Python's types for the weak."""
     return _promotion_types(*[(_NUMBERS.get(type(x)) or x.dtype, is_weak(x)) for x in operands])
 
 
@@ -104,7 +105,7 @@ def promotion_types(operands: Sequence[Any]) -> tuple[Any, ...]:
 def _promotion_types(*operands: tuple[DType, bool]) -> tuple[Any, ...]:
     if all(weak for _, weak in operands):
         return tuple(dtype for dtype, _ in operands)
-    kinds = {"b": BOOL, "i": int, "f": float}
+    kinds = {"b": BOOL, "i": int, "f": float, "c": complex}
     return tuple(kinds[dtype.kind] if weak else dtype for dtype, weak in operands)
 
 

@@ -119,7 +119,8 @@ class Storage:
 
 
 class IndexedStorage(Storage):
-    """Elements of another storage that an index known only at run time picks, as in `x[k]`.
+    """Elements of another storage that no selection describes: `x[k]`, for an index known only at
+    run time, or `z.real`.
 
     It holds nothing: each read and each write goes to the owner, so it is a live view.
     """
@@ -130,7 +131,7 @@ class IndexedStorage(Storage):
         self, owner: Storage, get: Callable[[], Node], set: Callable[[Node], None]
     ) -> None:
         self._owner, self._get, self._set = owner, get, set
-        self.dtype, self.shape, self.may_alias = owner.dtype, get().shape, owner.may_alias
+        self.dtype, self.shape, self.may_alias = get().dtype, get().shape, owner.may_alias
 
     contents: Any = property(lambda self: self._get())
     version: Any = property(lambda self: self._owner.version)

@@ -95,7 +95,7 @@ class SizeTracer(Tracer):
 
 def is_weak(value: Any) -> bool:
     """Whether the value is, or stands for, a Python number, which takes its partner's width."""
-    return value._weak if isinstance(value, Tracer) else type(value) in (bool, int, float)
+    return value._weak if isinstance(value, Tracer) else type(value) in (bool, int, float, complex)
 
 
 def located(node: Node) -> Node:

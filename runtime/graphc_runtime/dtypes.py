@@ -20,6 +20,8 @@ INT64: DType = np.dtype(np.int64)
 UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 BOOL: DType = np.dtype(np.bool_)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
 
 # Kernels compute in five dtypes. Each other one is carried in one of those.
 CARRIERS: dict[DType, DType] = {
@@ -27,7 +29,7 @@ CARRIERS: dict[DType, DType] = {
     UINT64: INT64,
     FLOAT16: FLOAT32,
 }
-DTYPES = (BOOL, INT32, INT64, FLOAT32, FLOAT64, *CARRIERS)
+DTYPES = (BOOL, INT32, INT64, FLOAT32, FLOAT64, *CARRIERS, COMPLEX64, COMPLEX128)
 
 _BY_CODE = {(dtype.kind, dtype.itemsize): dtype for dtype in DTYPES}
 
@@ -52,20 +54,33 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
+def is_inexact(dtype: DType) -> bool:
+    return dtype.kind in "fc"
+
+
+def real_dtype(dtype: DType) -> DType:
+    """That of the parts of a complex number, and any other as it is."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    return np.promote_types(dtype, COMPLEX64)
+
+
+def as_reals(data: Data) -> Data:
+    """Complex data with its two parts along a last axis, and any other as it is."""
+    return data[..., None].view(real_dtype(data.dtype)) if data.dtype.kind == "c" else data
+
+
 def to_dtype(dtype: Any, name: str) -> DType:
     """The one of `DTYPES` that `dtype` means. Errors speak of `name`."""
     try:
         given = np.dtype(dtype)
     except (TypeError, ValueError):
         raise DTypeError(f"{name}: {dtype!r} is not a dtype.") from None
-    if given.kind == "c":
-        raise DTypeError(
-            f"{name}: graphc has no complex numbers, got {given}; "
-            "keep the real and the imaginary part as two arrays."
-        )
     if (given.kind, given.itemsize) not in _BY_CODE:
         raise DTypeError(
-            f"{name}: expected bool, or up to 64 bits of integer or float, got {given}."
+            f"{name}: expected bool, or numbers of up to 64 bits in each part, got {given}."
         )
     return _BY_CODE[given.kind, given.itemsize]
 
@@ -90,6 +105,8 @@ def as_number(value: Any, dtype: DType, name: str, error: type[GraphcError]) -> 
     try:
         with np.errstate(over="ignore"):
             return np.array(value, dtype)
+    except TypeError:
+        raise DTypeError(f"{name}: {value!r} cannot be read as {dtype}.") from None
     except (OverflowError, ValueError) as cause:
         if isinstance(value, int | float):
             raise error(f"{name}: the Python number {value} does not fit {dtype}.") from None

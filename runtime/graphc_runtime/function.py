@@ -15,7 +15,13 @@ from graphc_runtime.signature import Signature, as_result
 if TYPE_CHECKING:
     from graphc_runtime.programs import Program
 
-_TOLD_APART = (float, int, np.generic, np.ndarray)  # leaves whose own type a fast path is given
+_TOLD_APART = (
+    float,
+    int,
+    complex,
+    np.generic,
+    np.ndarray,
+)  # leaves whose own type a fast path is given
 MOST_FAST_PATHS = 64  # for as many sets of named sizes
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from graphc_runtime import sizes as size_algebra
-from graphc_runtime.dtypes import Data, DType, as_data, as_number, is_integer, type_text
+from graphc_runtime.dtypes import Data, DType, as_data, as_number, is_integer, real_dtype, type_text
 from graphc_runtime.errors import (
     ArgumentError,
     ConvergenceError,
@@ -94,6 +94,11 @@ class Slot(NamedTuple):
     @property
     def type(self) -> str:
         return type_text(self.dtype, self.shape)
+
+    def of_reals(self) -> "Slot":
+        """As kernels see it: a complex array has its two parts along a last axis."""
+        is_complex = self.dtype.kind == "c"
+        return Slot(self.name, real_dtype(self.dtype), (*self.shape, 2)) if is_complex else self
 
 
 @dataclass(frozen=True)
@@ -212,7 +217,7 @@ def device_interface(value: Any, name: str) -> Mapping[str, Any] | None:
 
 def _are_numbers_for(value: Any, dtype: DType) -> bool:
     """Whether these are Python numbers that can take the dtype, having no width of their own."""
-    kinds = {"b": (bool,), "f": (bool, int, float)}.get(dtype.kind, (bool, int))
+    kinds = (bool, int, float, complex)[: {"b": 1, "f": 3, "c": 4}.get(dtype.kind, 2)]
     return all(type(leaf) in kinds for leaf in flatten(value)[0])
 
 
@@ -222,7 +227,7 @@ def _loses_nothing(data: Data, dtype: DType) -> bool:
     # NumPy calls int64 to float64 safe, though it rounds beyond 2**53.
     with np.errstate(invalid="ignore"):
         return not is_integer(data.dtype) or np.array_equal(
-            data.astype(dtype).astype(data.dtype), data
+            data.astype(dtype).real.astype(data.dtype), data
         )
 
 

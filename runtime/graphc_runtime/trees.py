@@ -112,7 +112,7 @@ class Structure(NamedTuple):
     def labels(self) -> list[Labels]:
         """Those of each leaf that is the array of a Components, and () for any other."""
         if self.kind is None or (self.is_labelled and self.children == (LEAF,)):
-            return [self.keys[0] if self.keys else ()]
+            return [self.keys[0]] * len(self.children[0].labels()) if self.keys else [()]
         return [labels for child in self.children for labels in child.labels()]
 
     def patterns(self) -> list[Pattern | None]:

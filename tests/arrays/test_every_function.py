@@ -21,11 +21,13 @@ FLOATS = {
 }
 FIXED = {"k": np.array([2, 0, 2]), "b": np.array([True, False, True])}
 DATA = FLOATS | FIXED
+COMPLEX = {key: x + 0.3j * sample(x.shape, seed=5) for key, x in FLOATS.items()}
 
 # fmt: off
 # What follows the name in a call, and the functions that are called so.
 CALLS = {
-    "(v)": """abs absolute arcsinh arctan asinh atan cbrt ceil conj conjugate cos cosh deg2rad
+    "(v)": """angle iscomplex isreal
+        abs absolute arcsinh arctan asinh atan cbrt ceil conj conjugate cos cosh deg2rad
         degrees exp exp2 expm1 fabs fix floor imag isfinite isinf isnan isneginf isposinf
         logical_not nan_to_num negative positive rad2deg radians real reciprocal rint sign signbit
         sin sinc sinh square tanh trunc atleast_2d atleast_3d cumulative_prod cumulative_sum diag
@@ -74,6 +76,8 @@ CASES = [f"xp.{name}{call}" for call, names in CALLS.items() for name in names.s
 ]
 # NumPy does not hand these to an Array.
 UNDISPATCHED = {"array", "asarray", "full"}
+# NumPy drops the imaginary parts of their arguments, with a warning.
+ONLY_REAL = {"astype"}
 # fmt: on
 
 
@@ -101,10 +105,15 @@ def test_values(target):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_dtypes(dtype):
     """Whatever NumPy accepts has NumPy's dtype and values."""
+    given = COMPLEX if dtype.kind == "c" else FLOATS
     data = {
-        key: (x if dtype.kind == "f" else abs(x) * 3).astype(dtype) for key, x in FLOATS.items()
+        key: np.array(x if dtype.kind in "fc" else abs(x) * 3, dtype) for key, x in given.items()
     }
     for text in CASES:
+        if dtype.kind == "c" and name_of(text) in ONLY_REAL:
+            with pytest.raises(gc.DTypeError):
+                call(text, gc, data | FIXED)
+            continue
         try:
             with warnings.catch_warnings(action="ignore"):
                 want = np.asarray(call(text, np, data | FIXED))
@@ -113,7 +122,7 @@ def test_dtypes(dtype):
         with np.errstate(all="ignore"):
             got = np.asarray(call(text, gc, data | FIXED))
         assert (got.dtype, got.shape) == (want.dtype, want.shape), text
-        if "reciprocal" not in text or dtype.kind == "f":  # NumPy leaves the integer 1 / 0 open
+        if "reciprocal" not in text or dtype.kind in "fc":  # NumPy leaves the integer 1 / 0 open
             same(got, want.astype(got.dtype), text, rtol=2e-3 if want.dtype == "f2" else None)
 
 
@@ -125,14 +134,14 @@ def test_batching():
         same(got, np.array([call(text, np, row) for row in rows]), text)
 
 
-def along_a_curve(text, xp, t):
+def along_a_curve(text, xp, t, start=FLOATS):
     """A weighted sum of the result. The curve bends, so a linear function has three derivatives."""
     bend = t * (1 + t * (2 + 3 * t))
     moved = {
-        key: x + bend * sample(x.shape, seed=k) / 2 for k, (key, x) in enumerate(FLOATS.items())
+        key: x + bend * sample(x.shape, x.dtype, k) / 2 for k, (key, x) in enumerate(start.items())
     }
     result = xp.asarray(call(text, xp, moved | FIXED))
-    return xp.sum(result * sample(result.shape, seed=9))
+    return xp.sum(result * sample(result.shape, start["s"].dtype, 9)).real
 
 
 @pytest.mark.parametrize("text", CASES, ids=name_of)
@@ -149,3 +158,18 @@ def test_derivatives(text):
     for modes, got in zip(derivatives, results, strict=True):
         order = len(modes)
         same(got, curve.deriv(order)(0.0), str(modes), rtol=1e-8, atol=1e-13 * 400**order)
+
+
+def test_derivatives_of_complex_numbers():
+    for text in (x for x in CASES if name_of(x) not in ONLY_REAL):
+        sampled = np.vectorize(lambda t, text=text: along_a_curve(text, np, t, COMPLEX))
+        try:
+            curve = Chebyshev.interpolate(sampled, 9, [-0.005, 0.005])
+        except (TypeError, ValueError):
+            continue
+        t = gc.input("t")
+        series = [along_a_curve(text, gc, t, COMPLEX)]
+        for mode in ("reverse", "forward", "reverse"):
+            series.append(gc.adjoint(series[-1], t, mode=mode))
+        for order, got in enumerate(gc.compile([t], series, target="numpy")(0.0)):
+            same(got, curve.deriv(order)(0.0), text, rtol=1e-7, atol=1e-13 * 1000**order)

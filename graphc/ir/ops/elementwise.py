@@ -8,9 +8,11 @@ import numpy as np
 from graphc.ir.grids import Grid, mapped
 from graphc.ir.node import Kind, Labels, MaybeNodes, Node, Operands, Primitive, Sizes
 from graphc.ir.ops.layout import BROADCAST, broadcast, restrict, unbroadcast, varying_axes
-from graphc.ir.ops.leaves import IOTA, full_like, uniform_value, zeros_like
+from graphc.ir.ops.leaves import IOTA, full_like, parts, uniform_value, zeros_like
+from graphc.ir.ops.pairs import COMPLEX
 from graphc.ir.types import Axes, Type
-from graphc_runtime.dtypes import BOOL, Data, DType
+from graphc_runtime.dtypes import BOOL, Data, DType, real_dtype
+from graphc_runtime.errors import DTypeError
 from graphc_runtime.sizes import Size
 
 FUNCTION_COST = 25  # of a typical inline function
@@ -220,7 +222,14 @@ UNLESS = Elementwise("unless", np.invert, spelling="~{0}", kinds="b")
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    return CAST(x, dtype=dtype)
+    if dtype.kind == "c":
+        return COMPLEX(*(CAST(part, dtype=real_dtype(dtype)) for part in parts(x)))
+    if x.op is COMPLEX and dtype != BOOL:
+        raise DTypeError(
+            f"cast: {x.type} would lose its imaginary part as {dtype}; take `.real` or `abs` "
+            "first, or make the other array complex."
+        )
+    return NOT_EQUAL(x, zeros_like(x)) if x.op is COMPLEX else CAST(x, dtype=dtype)
 
 
 def keep(condition: Node, x: Node) -> Node:

@@ -10,11 +10,12 @@ import numpy as np
 
 from graphc.ir.node import Kind, MaybeNodes, Node, Operands, Primitive, Sizes
 from graphc.ir.ops.layout import BROADCAST, broadcast
+from graphc.ir.ops.pairs import COMPLEX
 from graphc.ir.ops.tuples import in_place_of
 from graphc.ir.types import Type
 from graphc.ir.walk import topological, with_bodies
 from graphc_runtime import sizes as size_algebra
-from graphc_runtime.dtypes import INT64, Data, DType
+from graphc_runtime.dtypes import INT64, Data, DType, real_dtype
 from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Shape, Size
 
@@ -32,6 +33,7 @@ class Declaration:
     dtype: DType
     shape: Shape
     value: Data | None = None
+    is_complex: bool = False  # to the user, who does not see its last axis of two parts
 
     def __repr__(self) -> str:
         return repr((self.name, self.dtype, self.shape))
@@ -156,7 +158,10 @@ UNSET = Unset("unset")
 
 
 def variable(name: str, dtype: DType, shape: Shape, value: Data | None = None) -> Node:
-    """A new variable, distinct from every other."""
+    """A new variable, distinct from every other. A complex one is a pair of them."""
+    if dtype.kind == "c":
+        values = (None, None) if value is None else (value.real, value.imag)
+        return COMPLEX(*(variable(name, real_dtype(dtype), shape, part) for part in values))
     return VARIABLE.apply((), Declaration(name, dtype, shape, value))
 
 
@@ -167,6 +172,8 @@ def variable_like(like: Node, name: str = "argument") -> Node:
 def constant(value: Any, dtype: DType | None = None) -> Node:
     """A copy of `value`. An array of one repeated number becomes a broadcast of that number."""
     data = np.array(value, dtype, order="C")
+    if data.dtype.kind == "c":
+        return COMPLEX(constant(data.real), constant(data.imag))
     if data.ndim:
         bits = data.reshape(-1).view(f"u{data.itemsize}")
         if not data.size or (bits == bits[0]).all():
@@ -185,6 +192,11 @@ def full_like(like: Node, value: Any) -> Node:
 
 def zeros_like(like: Node) -> Node:
     return full_like(like, 0)
+
+
+def parts(z: Node) -> tuple[Node, ...]:
+    """The real and the imaginary part."""
+    return z.operands if z.op is COMPLEX else (z, zeros_like(z))
 
 
 def size_value(size: Size) -> Node:

@@ -13,7 +13,7 @@ import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from graphc.ir.node import Kind, Node, Operands, Sizes
 from graphc.ir.ops.bodies import Body, WithBody, free_values, keep_masks_inside
 from graphc.ir.ops.layout import broadcast, is_repeated, reshape, restrict
 from graphc.ir.ops.leaves import full, variable, variable_like
+from graphc.ir.ops.pairs import join_pairs, split_pairs
 from graphc.ir.ops.reuse import is_long, lineage
 from graphc.ir.ops.slicing import concatenate, pick, slice_axis, stack
 from graphc.ir.ops.tuples import results
@@ -133,6 +134,29 @@ def steps_of(
         yield step, given, outputs
 
 
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+def on_real_parts(build: Builder) -> Builder:
+    """Lets a function that takes what `loop` does carry and stack complex arrays."""
+
+    @functools.wraps(build)
+    def split(
+        spec: LoopSpec, step: Step, initial: Any, xs: Any = (), *args: Any, **options: Any
+    ) -> Any:
+        ys: list[Node] = []
+
+        def real_step(carries: list[Node], rows: list[Node]) -> tuple[list[Node], list[Node]]:
+            following, ys[:] = step(join_pairs(carries, initial), join_pairs(rows, xs))
+            return split_pairs(following), split_pairs(ys)
+
+        last, stacks = build(spec, real_step, *map(split_pairs, (initial, xs)), *args, **options)
+        return join_pairs(last, initial), join_pairs(stacks, ys)
+
+    return cast(Builder, split)
+
+
+@on_real_parts
 def loop(
     spec: LoopSpec,
     step: Step,

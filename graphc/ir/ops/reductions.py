@@ -178,11 +178,11 @@ class Product(Reduction):
 
 
 def _lowest(dtype: DType) -> Any:
-    return -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+    return -np.inf if dtype.kind in "fc" else np.iinfo(dtype).min
 
 
 def _highest(dtype: DType) -> Any:
-    return np.inf if dtype.kind == "f" else np.iinfo(dtype).max
+    return np.inf if dtype.kind in "fc" else np.iinfo(dtype).max
 
 
 SUM = Sum("sum", ADD, lambda dtype: 0)
