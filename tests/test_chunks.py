@@ -129,7 +129,7 @@ def test_solvers_drive_a_sum(method):
         (lambda x, y: sum_rows(squares)(PARAMS, x, y[1:]), gc.ShapeError, "as many rows"),
         (lambda x, y: sum_rows(np.sum)(y.sum()), gc.ShapeError, "as many rows"),
         (lambda x, y: sum_rows(np.sum)(y[y > 0]), gc.ShapeError, "compute_chunk_sizes"),
-        (lambda x, y: sum_rows(np.sum)(y * 1j), gc.DTypeError, "complex"),
+        (lambda x, y: sum_rows(np.sum)(y.astype("m8[s]")), gc.DTypeError, "timedelta"),
         (lambda x, y: sum_rows(np.sin, "numpy")(y), gc.ShapeError, "the same shape for each"),
         (lambda x, y: map_rows(np.sum, "numpy")(y), gc.ShapeError, "a row for each row"),
         (lambda x, y: map_rows(lambda x: x @ np.ones(4))(x), gc.ShapeError, "3 is not 4"),

@@ -143,7 +143,7 @@ def test_an_exported_hessian_runs(run):
         ("show model.py", 2, "expected something like model.py:loss"),
         ("show model.py:cubes 3,-1", 2, "expected sizes or names"),
         ("show model.py:cubes 3x4", 2, "expected sizes or names"),
-        ("show model.py:cubes complex128[3]", 2, "expected one of bool, float16"),
+        ("show model.py:cubes real[3]", 2, "expected one of bool, complex128"),
         ("show model.py:cubes 3 --order one", 2, "expected a number"),
         ("show model.py:cubes 3 --target gpu", 2, "expected 'c', 'numpy', 'cuda'"),
         ("show model.py:cubes 3 --ord 1", 2, "unrecognized arguments: --ord"),

@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
+import sympy
 
 import graphc as gc
 import graphc_runtime
@@ -112,7 +113,7 @@ def test_promotion_views_and_writes(cpu_target):
     ]
     texts += ["z.astype(bool)", "x.astype(np.complex64)", "z > x", "np.where(x > 0, z, 1)", "z**k"]
     data = {"z": Z, "w": W, "x": x, "f": x.astype("f4"), "c": Z.astype("c8"), "k": np.arange(4)}
-    like_numpy(cpu_target, texts, {name: ("n",) for name in "zxfck"} | {"w": ("n", "n")}, **data)
+    like_numpy(cpu_target, texts, dict.fromkeys("zxfck", ("n",)) | {"w": ("n", "n")}, **data)
 
 
 def test_python_numbers_are_weak():
@@ -127,7 +128,14 @@ def test_nothing_drops_an_imaginary_part():
         y[0] = z[0]
         return y
 
-    for f in (assigned, lambda z: z.astype(float), gc.special.erf, np.floor, gc.relu, gc.sigmoid):
+    for f in (
+        assigned,
+        lambda z: z.astype(float),
+        gc.special.erf,
+        np.floor,
+        gc.nn.relu,
+        gc.nn.softplus,
+    ):
         with pytest.raises(gc.DTypeError):
             gc.jit(f)(Z)
     with pytest.raises(gc.DTypeError, match="expected a real result"):
@@ -259,3 +267,33 @@ def test_order_is_by_real_and_then_imaginary_parts():
     same(gc.argsort(z), np.argsort(z, kind="stable"))
     for name in ("max", "min", "argmax", "argmin"):
         same(getattr(gc, name)(z[[0, 2, 6, 8]]), getattr(np, name)(z[[0, 2, 6, 8]]))
+
+
+def test_optimisers():
+    def misfit(z):
+        return W @ z - Z
+
+    def loss(z):
+        return np.sum(abs(misfit(z)) ** 2)
+
+    start, best = np.zeros(4, complex), np.linalg.solve(W, Z)
+    same(gc.optim.minimize(loss, start).params, best, rtol=1e-4)
+    same(gc.optim.least_squares(misfit, start).params, best, rtol=1e-7)
+    adam = gc.optim.Adam(0.1)
+    first, _ = adam.update(start, Z, adam.init(start))
+    same(first, -0.1 * (np.sign(Z.real) + 1j * np.sign(Z.imag)), rtol=1e-6)
+
+
+def test_formulas():
+    x = sympy.Symbol("x")
+    f = gc.from_sympy([x], sympy.exp(sympy.I * x) * sympy.cbrt(-1))
+    same(f(0.3), np.exp(0.3j) * (-1 + 0j) ** (1 / 3))
+    assert gc.to_sympy(gc.input("x") * 2j + 3) == 3 + 2 * sympy.I * x
+
+
+def test_chunks():
+    rows = pytest.importorskip("dask.array").from_array(W, chunks=(3, 4))
+    from graphc.chunks import map_rows, sum_rows
+
+    same(sum_rows(lambda w, z: np.sum(w @ z), target="numpy")(rows, Z), np.sum(W @ Z))
+    same(map_rows(lambda w: w * 1j, target="numpy")(rows).compute(), W * 1j)

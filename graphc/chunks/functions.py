@@ -90,7 +90,8 @@ class _Chunked:
         # A graph for one row no longer shows the rows, since axes of length 1 come and go.
         if isinstance(built, Compiled) and signature.arguments[chunked[0]].shape[0] not in (0, 1):
             chunks, plan = Chunks(leaves, lengths, sizes), self._plan(built, chunked)
-            return signature.result_tree.build(self._by_plan(chunks, plan, results))
+            reals = self._by_plan(chunks, plan, [slot.of_reals() for slot in results])
+            return signature.result_tree.build(map(_as_declared, reals, results))
         if len(lengths) > 1:
             self._require_small(leaves)
         whole = Chunks(leaves, (sum(lengths),), sizes).at_once(cloudpickle.dumps(built), results)
@@ -194,6 +195,10 @@ class _Sum(_Chunked):
     def _sum_of(self) -> tuple[Function, Callable[[Function], Function]]:
         """For `minimize`: the function, and how to run its derivatives on the same chunks."""
         return self._f, functools.partial(sum_rows, target=self._target)
+
+
+def _as_declared(reals: Any, slot: Slot) -> Any:
+    return as_result(reals.view(slot.dtype)[..., 0]) if slot.dtype.kind == "c" else reals
 
 
 def _own_target(f: Function) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from graphc import ir, simplify
-from graphc.api.compilation import compile
+from graphc.api.compilation import argument_slot, compile
 from graphc.api.inspection import Graph
 from graphc.api.targets import Options
 from graphc.chunks.cutting import BEFORE, CHUNK, Rows, cut
@@ -149,7 +149,8 @@ def _input(variable: Node, is_chunked: bool) -> Part:
     if not is_chunked:
         return Part(variable)
     rows, name = Rows(0, variable.shape[0]), variable.params.name
-    return Part(ir.variable(name, variable.dtype, rows.chunk_shape(variable.shape)), rows)
+    _, dtype, shape = argument_slot(variable)
+    return Part(ir.interleaved(ir.argument(name, dtype, rows.chunk_shape(shape))), rows)
 
 
 def _in_sweeps(totals: dict[Node, Part]) -> Sequence[dict[Node, Part]]:

@@ -26,6 +26,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     """The cross-correlation of two vectors. A named length is taken to be the longer."""
     a, v = atleast_1d(a, v)
+    v = Array(ir.conjugate(v._node))
     if _length(a) < _length(v):  # which decides the middle in the mode "same"
         return _convolution(v, a[::-1], mode, "correlate")[::-1]
     return _convolution(a, v[::-1], mode, "correlate")

@@ -205,8 +205,8 @@ def _linspace(start: Any, stop: Any, num: Any, endpoint: bool, dtype: Any, axis:
 @partial(from_operations, gives="array")
 def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
     """`num` values in a constant ratio. The ends must have one sign."""
-    first, last = asarray(start, FLOAT64), asarray(stop, FLOAT64)
-    parts = linspace(zeros_like(last / first), 1, num, endpoint)
+    first, last, _ = map(Array, promote([start, stop, np.float64(0)], "geomspace"))
+    parts = linspace(zeros_like(last / first, FLOAT64), 1, num, endpoint)
     return where(parts == 1, last, first * (last / first) ** parts)
 
 

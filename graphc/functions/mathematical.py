@@ -132,7 +132,8 @@ def _part(value: Any, which: int) -> Any:
 @from_operations
 def angle(z: Any, deg: bool = False) -> Any:
     """The argument of a complex number, from -pi to pi."""
-    turn = arctan2(imag(z), real(z))
+    z = asarray(z)
+    turn = arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
     return turn * (180 / math.pi) if deg else turn
 
 

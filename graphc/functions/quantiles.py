@@ -12,7 +12,7 @@ from graphc.functions.shapes import concatenate, moveaxis, result_type, size
 from graphc.functions.sorting import sort
 from graphc.tracing.operands import is_known, to_axes, to_node
 from graphc.tracing.tracer import is_weak
-from graphc_runtime.errors import OptionError, RangeError
+from graphc_runtime.errors import DTypeError, OptionError, RangeError
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
@@ -20,7 +20,7 @@ __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", 
 def _sorted_rows(a: Any, axis: Any, keepdims: bool, name: str) -> tuple[Any, Any]:
     """Floats sorted along a last axis, which is never empty, and how many were reduced to it."""
     x = asarray(a)
-    x, axes = x if x.dtype.kind == "f" else x.astype(float), to_axes(axis, x.ndim, name)
+    x, axes = x if x.dtype.kind in "fc" else x.astype(float), to_axes(axis, x.ndim, name)
     kept = [1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes]
     length = size(x, axes)
     rows = sort(moveaxis(x, axes, range(-len(axes), 0)).reshape([*kept, length]))
@@ -54,6 +54,8 @@ def _quantile(a: Any, q: Any, axis: Any, method: str, keepdims: bool, name: str)
         (known,) = simplify.compute([levels])
         if not ((known >= 0) & (known <= whole)).all():
             raise RangeError(f"{name}: expected q from 0 to {whole}, got {known}.")
+    if asarray(a).dtype.kind == "c":
+        raise DTypeError(f"{name}: is not defined for complex numbers.")
     fractions = asarray(levels, float)
     below, above, part = _neighbours(a, fractions.ravel() / whole, axis, keepdims, name)
     gap, part = above - below, part.astype(result_type(below, q if is_weak(q) else levels.dtype))

@@ -10,7 +10,7 @@ from graphc import ir
 from graphc.ir import Axes, Node
 from graphc.linalg.decompositions import singular_values
 from graphc.linalg.operands import factors, floating, linalg_operation, matrices, square
-from graphc.tracing.operands import holds_array, to_axes
+from graphc.tracing.operands import holds_array, to_axes, to_node
 from graphc_runtime.errors import OptionError, ShapeError
 
 
@@ -20,7 +20,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> N
 
     A norm has slope 0 at zero, and the square of the Euclidean one is smooth there.
     """
-    a = floating(x, "norm")
+    a = _measurable(x, "norm")
     axes = to_axes(axis, a.ndim, "norm")
     if len(axes) == 1 or (axis is None and ord is None):
         return _kept(_of_vectors(a, 2 if ord is None else ord, axes), a, axes, keepdims)
@@ -32,7 +32,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> N
 @linalg_operation
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Node:
     """The norm of the entries along any axes, taken as one vector."""
-    a = floating(x, "vector_norm")
+    a = _measurable(x, "vector_norm")
     axes = to_axes(axis, a.ndim, "vector_norm")
     return _kept(_of_vectors(a, ord, axes), a, axes, keepdims)
 
@@ -40,7 +40,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 @linalg_operation
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Node:
     """The norm of the matrices in the last two axes."""
-    a = floating(x, "matrix_norm")
+    a = _measurable(x, "matrix_norm")
     axes = to_axes((-2, -1), a.ndim, "matrix_norm")
     return _kept(_of_matrices(a, ord, axes), a, axes, keepdims)
 
@@ -60,6 +60,11 @@ def cond(x: Any, p: Any = None) -> Node:
     return ir.SELECT(is_singular, ir.full_like(ratio, math.inf), ratio)
 
 
+def _measurable(x: Any, name: str) -> Node:
+    node = to_node(x, name)
+    return node if node.dtype.kind == "c" else floating(node, name)
+
+
 def _kept(result: Node, a: Node, axes: Axes, keepdims: bool) -> Node:
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(a.shape))
     return ir.reshape(result, shape) if keepdims else result
@@ -72,6 +77,10 @@ def _of_vectors(a: Node, order: Any, axes: Axes) -> Node:
 
 
 def _of_order(a: Node, order: float, axes: Axes) -> Node:
+    if a.dtype.kind == "c" and order == 2:
+        return _of_order(ir.stack(a.operands, 0), 2, (0, *(axis + 1 for axis in axes)))
+    if a.dtype.kind == "c":
+        return _of_order(ir.ABSOLUTE(a), order, axes)
     if order == 2:
         return ir.euclidean_norm(lambda x: ir.SUM(ir.multiply(x, x), axes), a)
     if order == 0:

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphc import sparse
 from graphc.api.jit import jit
+from graphc.api.real_trees import flatten_reals
 from graphc.api.transforms import jacobian
 from graphc.optim.runs import Result, Run, Status, as_tuple, checked_loss
 from graphc.optim.vectors import as_constants, bounds_of, checked_steps, start_of, tree_from
@@ -62,7 +63,8 @@ def least_squares(
     precision = float(np.finfo(ravel_tree(params)[0].dtype).eps)
 
     def flat(x: Any) -> Any:
-        return ravel_tree(residuals(tree(x), *as_constants(as_tuple(args))))[0].astype(FLOAT64)
+        found = flatten_reals(residuals(tree(x), *as_constants(as_tuple(args))))[0]
+        return ravel_tree(found)[0].astype(FLOAT64)
 
     now: Point
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphc.api.higher_order import hvp
 from graphc.api.jit import jit
+from graphc.api.real_trees import flatten_reals
 from graphc.api.transforms import hessian, value_and_grad
 from graphc.optim.constraints import Constrained, Constraint, checked_constraints
 from graphc.optim.interior_points import import_cyipopt, solved
@@ -20,7 +21,6 @@ from graphc_runtime.dtypes import FLOAT64, Data, DType
 from graphc_runtime.errors import GraphcError, OptionError
 from graphc_runtime.layouts import as_array
 from graphc_runtime.raveling import ravel_tree
-from graphc_runtime.trees import flatten, tree_map
 
 # For each method, the argument by which it takes second derivatives.
 METHODS = {
@@ -121,15 +121,16 @@ class _Problem:
         run: Run,
         callback: Any,
     ) -> None:
-        flat, self.tree = ravel_tree(params)[0], tree_from(params)
+        leaves, structure = flatten_reals(params)
+        flat, self.tree = ravel_tree(leaves)[0], tree_from(params)
         self._args, self._run, self._callback = args, run, callback
         self._start, self._dtype = run.best[1], flat.dtype
-        self._leaf_dtypes = {as_array(leaf, "params").dtype for leaf in flatten(params)[0]}
+        self._leaf_dtypes = {as_array(leaf, "params").dtype for leaf in leaves}
         self._lower: Any = bounds.lb if bounds else -np.inf
         self._upper: Any = bounds.ub if bounds else np.inf
 
         self._build, self._functions = build, dict[object, Any]()
-        wide = ravel_tree(tree_map(lambda x: np.asarray(x, FLOAT64), params))[1]
+        wide = tree_from(structure.build(np.asarray(x, FLOAT64) for x in leaves))
         tree = self.tree  # a function that held `self` would be traced again whenever that changed
         self._of_vector = {
             FLOAT64: lambda x, *args: loss(wide(x), *args),

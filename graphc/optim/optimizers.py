@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc.api.real_trees import flatten_reals
 from graphc_runtime.errors import DTypeError, OptionError, ShapeError
 from graphc_runtime.layouts import as_array, is_traced
 from graphc_runtime.trees import Structure, flatten
@@ -88,7 +89,7 @@ def _widened(x: Any) -> Any:
 
 
 def _state(params: Any, name: str, *moments: str) -> State:
-    structure = flatten(params)[1]
+    structure = flatten_reals(params)[1]
     wide = list(map(_widened, _arrays(structure, params, f"{name}: params")))
     zeros = {moment: structure.build(map(np.zeros_like, wide)) for moment in moments}
     return {"step": np.zeros((), np.int64), **zeros}
@@ -104,7 +105,7 @@ def _update(
     *moments: str,
 ) -> tuple[Any, State]:
     """`rule(rate, count, x, slope, *moments)` gives the next `x` and moments, for each leaf."""
-    structure = flatten(params)[1]
+    structure = flatten_reals(params)[1]
     step, *trees = flatten(dict.fromkeys(["step", *moments], 0))[1].match(state, f"{name}: state")
     given = _arrays(structure, params, f"{name}: params")
     values = list(map(_widened, given))

@@ -4,20 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from graphc.api.real_trees import flatten_reals
 from graphc.functions.creation import asarray
 from graphc_runtime.dtypes import Data, as_data
 from graphc_runtime.errors import DTypeError, OptionError, ShapeError
 from graphc_runtime.layouts import as_array
 from graphc_runtime.raveling import ravel_tree
-from graphc_runtime.trees import flatten, tree_map
+from graphc_runtime.trees import tree_map
 
 
 def start_of(params: Any, name: str) -> Data:
-    leaves, structure = flatten(params)
+    leaves, structure = flatten_reals(params)
     for leaf, path in zip(leaves, structure.paths(f"{name}: params"), strict=True):
         if (dtype := as_array(leaf, path).dtype).kind != "f":
             raise DTypeError(f"{path}: expected floats, got {dtype}.")
-    flat: Data = ravel_tree(params)[0].astype(np.float64)
+    flat: Data = ravel_tree(leaves)[0].astype(np.float64)
     if not flat.size:
         raise ShapeError(f"{name}: params holds no number to vary.")
     return flat
@@ -25,8 +26,9 @@ def start_of(params: Any, name: str) -> Data:
 
 def tree_from(params: Any) -> Any:
     """The function that makes a tree like `params`, with its dtypes, from a vector."""
-    flat, unravel = ravel_tree(params)
-    return lambda x: unravel(x.astype(flat.dtype))
+    leaves, structure = flatten_reals(params)
+    flat, unravel = ravel_tree(leaves)
+    return lambda x: structure.build(unravel(x.astype(flat.dtype)))
 
 
 def bounds_of(lower: Any, upper: Any, like: Any, name: str) -> tuple[Data, Data]:
@@ -41,7 +43,7 @@ def bounds_of(lower: Any, upper: Any, like: Any, name: str) -> tuple[Data, Data]
 
 def _bound(bound: Any, like: Any, name: str, default: float) -> dict[str, Data]:
     """For the path of each leaf, an array of its shape."""
-    leaves, structure = flatten(like, split=True)
+    leaves, structure = flatten_reals(like, split=True)
     is_one = bound is None or np.isscalar(bound) or getattr(bound, "shape", None) == ()
     parts = [bound] * len(leaves) if is_one else structure.match(bound, name)
     arrays = {}

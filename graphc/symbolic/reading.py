@@ -17,7 +17,7 @@ import sympy
 from graphc import ir, linalg, special
 from graphc.api.staging import TransformContext
 from graphc.functions import elementwise as xp
-from graphc.functions.mathematical import sinc
+from graphc.functions.mathematical import angle, conjugate, imag, real, sinc
 from graphc.tracing import Array, is_weak, tracing
 from graphc.tracing.operands import broadcast_together, promotion_types, to_node
 from graphc_runtime.dtypes import BOOL, FLOAT64
@@ -87,7 +87,7 @@ FUNCTIONS: dict[str, Function] = {
     "KroneckerDelta": lambda i, j: (i == j).astype(i.dtype),
     "Determinant": lambda *entries: linalg.det(_square(entries)), "Trace": _chain(xp.add),
     "polygamma": special.polygamma, "sinc": lambda x: sinc(x / np.pi),
-    "re": xp.positive, "conjugate": xp.positive, "im": lambda x: xp.where(True, 0, x),
+    "re": real, "conjugate": conjugate, "im": imag, "arg": angle,
     "UnevaluatedExpr": xp.positive, "Piecewise": _piecewise, "ITE": xp.where,
     "Heaviside": lambda x, middle: xp.where(x == 0, middle, (xp.sign(x) + 1) / 2),
     "StrictLessThan": xp.less, "LessThan": xp.less_equal, "Equality": xp.equal,
@@ -111,7 +111,7 @@ class Formula:
         self._unknowns = {x: place for place, x in enumerate(unknowns)}
         if len(self._unknowns) < len(unknowns):
             raise ArgumentError(f"from_sympy: a symbol is listed twice in {symbols}.")
-        self._steps: list[Step | float | bool] = []
+        self._steps: list[Step | complex | bool] = []
         self._places: dict[int, tuple[int, Any]] = {}  # holds each expression, so its id stays
         self._results = tree_map(self._read_all, expression)
         self._places.clear()
@@ -134,7 +134,8 @@ class Formula:
                 if isinstance(step, tuple):
                     values.append(step[0](*(values[place] for place in step[1])))
                 else:
-                    values.append(Array(ir.constant(step, BOOL if type(step) is bool else dtype)))
+                    own = BOOL if type(step) is bool else np.result_type(dtype, step)
+                    values.append(Array(ir.constant(step, own)))
             results = tree_map(lambda places: _stacked(places, values), self._results)
         return context.finish(results)
 
@@ -167,7 +168,7 @@ class Formula:
         return self._places[id(root)][0]
 
 
-def _recipe(expression: Any) -> tuple[Function, list[Any]] | float | bool:
+def _recipe(expression: Any) -> tuple[Function, list[Any]] | complex | bool:
     """A constant; or a function, and the expressions that it takes."""
     name, operands = type(expression).__name__, list(expression.args)
     if isinstance(expression, sympy.logic.boolalg.BooleanAtom):
@@ -184,9 +185,9 @@ def _recipe(expression: Any) -> tuple[Function, list[Any]] | float | bool:
         return lambda x: 1 / xp.sqrt(x), operands[:1]
     if expression.is_Pow and operands[0].is_Number and operands[0] < 0 and operands[1].is_Number:
         if not operands[1].is_Integer:
-            raise _complex(expression)
-    elif expression in (sympy.I, sympy.zoo):
-        raise _complex(expression)
+            return complex(expression)
+    elif expression is sympy.I:
+        return 1j
     if name == "Piecewise":
         operands = [part for pair in operands for part in pair.args]
     if name in ("Determinant", "Trace"):
@@ -211,13 +212,6 @@ def _product(factors: list[Any]) -> tuple[Function, list[Any]]:
         return functools.reduce(xp.divide, values[len(above) :], top)
 
     return quotient, [*above, *below]
-
-
-def _complex(number: Any) -> UnsupportedError:
-    return UnsupportedError(
-        f"from_sympy: {number} is a complex number, which graphc does not have; "
-        "declare the symbols real and pass `expression.as_real_imag()`."
-    )
 
 
 def _unsupported(expression: Any) -> Exception:
@@ -301,7 +295,7 @@ def _unpack(parameter: Any, argument: Any) -> list[Any]:
 def _float_type(arrays: list[Array]) -> Any:
     kinds = (kind() if isinstance(kind, type) else kind for kind in promotion_types(arrays))
     dtype = np.result_type(*kinds, 0.0)
-    return dtype if dtype.kind == "f" else FLOAT64
+    return dtype if dtype.kind in "fc" else FLOAT64
 
 
 def _stacked(places: Any, values: list[Any]) -> Array:

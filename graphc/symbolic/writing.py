@@ -85,8 +85,8 @@ _GENERIC = (
 
 
 def expressions(y: Any) -> Any:
-    nodes, structure = to_tree(y, "to_sympy: y")
-    outputs = simplify.finish(ir.rewrite(nodes, _plainer))
+    nodes, structure = to_tree(y, "to_sympy: y", keeps_complex=True)
+    outputs = simplify.finish(ir.rewrite(ir.split_pairs(nodes), _plainer))
     order = ir.topological(outputs)
     for node in order:
         if not all(isinstance(size, int) for size in node.shape) or node.op is ir.SIZE:
@@ -102,7 +102,10 @@ def expressions(y: Any) -> Any:
         with sympy.evaluate(is_small):
             for node in (node for node in order if (sizes[node] < LARGEST) == is_small):
                 values[node] = _wrapped(node, _value(node, [values[x] for x in node.operands]))
-    return structure.build(values[node].copy()[()] for node in outputs)
+    parts = (values[node].copy()[()] for node in outputs)
+    return structure.build(
+        next(parts) + sympy.I * next(parts) if x.op is ir.COMPLEX else next(parts) for x in nodes
+    )
 
 
 def _plainer(node: Node) -> Node | None:

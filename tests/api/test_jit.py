@@ -110,8 +110,8 @@ def test_refusals():
         gc.jit(np.sin, "fortran")
     with pytest.raises(gc.DTypeError, match=r"options\['mode'\].*got str.*static_argnums"):
         gc.jit(lambda options: 0)({"mode": "fast"})
-    with pytest.raises(gc.DTypeError, match=r"argument z: .*complex128"):
-        gc.jit(lambda z: z)(X * 1j)
+    with pytest.raises(gc.DTypeError, match=r"argument z: .*timedelta"):
+        gc.jit(lambda z: z)(X.astype("m8[s]"))
 
 
 def test_methods(target):

@@ -65,11 +65,9 @@ def test_the_namespace_has_the_standards_names():
 
 def test_what_the_namespace_lacks_is_explained():
     xp = gc.input("x").__array_namespace__()
-    assert not hasattr(xp, "fft")
+    assert not hasattr(xp, "nextafter")
     with pytest.raises(gc.UnsupportedError, match=r"unique_values: .* depends on values"):
         xp.unique_values(xp.ones(3))
-    with pytest.raises(gc.DTypeError, match="complex"):
-        xp.ones(3, dtype=xp.complex128)
 
 
 def test_scipy_traces():

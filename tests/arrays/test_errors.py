@@ -56,7 +56,7 @@ MISTAKES = {
         "np.moveaxis(x, (0, 1), 0)": "moveaxis",
     },
     gc.DTypeError: {
-        "x & x": "bitwise_and", "-(x > 0)": "negative", "x * 1j": "complex", "gc.sin('a')": "str",
+        "x & x": "bitwise_and", "-(x > 0)": "negative", "x // 1j": "complex", "gc.sin('a')": "str",
         "gc.sum(None)": "NoneType", "x.astype('m8[s]')": "timedelta",
         "gc.input('x', 3, 'real')": "dtype", "x + np.ma.array([1, 2, 3])": "mask",
         "gc.array([[1], [1, 2]])": "array", "np.add(x, x, dtype=int)": "result int64",

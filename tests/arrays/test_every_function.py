@@ -77,7 +77,7 @@ CASES = [f"xp.{name}{call}" for call, names in CALLS.items() for name in names.s
 # NumPy does not hand these to an Array.
 UNDISPATCHED = {"array", "asarray", "full"}
 # NumPy drops the imaginary parts of their arguments, with a warning.
-ONLY_REAL = {"astype"}
+ONLY_REAL = {"astype", "histogram"}
 # fmt: on
 
 

@@ -118,8 +118,6 @@ def test_shared_subexpressions_stay_shared_both_ways():
     ("expression", "error", "message"),
     [
         (sp.erfi(x), gc.UnsupportedError, "SymPy's erfi; the nearest by name is erf"),
-        (sp.exp(sp.I * x), gc.UnsupportedError, "I is a complex number.*as_real_imag"),
-        (x * sp.cbrt(-1), gc.UnsupportedError, "is a complex number"),
         (sp.Integral(x, (x, 0, x)), gc.UnsupportedError, "Integral; call `.doit"),
         (x + y, gc.ArgumentError, "y is not among the symbols"),
         (sp.Function("sin")(x), gc.ArgumentError, r"sin\(x\) is not among the symbols"),

@@ -170,8 +170,9 @@ def _part_by_part(op: Primitive) -> Any:
     return lambda *operands: on_each_part(op, operands, op.Params())
 
 
+for _op in (ADD, SUBTRACT, NEGATIVE, RINT, STOP_GRADIENT, SURROGATE):
+    COMPLEX_RULES[_op] = _part_by_part(_op)
 COMPLEX_RULES |= {
-    **{op: _part_by_part(op) for op in (ADD, SUBTRACT, NEGATIVE, RINT, STOP_GRADIENT, SURROGATE)},
     MULTIPLY: _multiply,
     DIVIDE: _divide,
     CONTRACTION: lambda z, w, *params: _bilinear(CONTRACTION, z, w, CONTRACTION.Params(*params)),
