@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
-from graphc.functions.decorators import operation
+from graphc.functions.decorators import operation, plain
 from graphc.functions.elementwise import log_sigmoid, scipy_ufunc, sigmoid
 from graphc.ir import Node
+from graphc.special import bessel, error_functions, gamma_functions as gammas, incomplete, relative
+from graphc.special.gamma_functions import in_float64
+from graphc.special.operands import wide_floats
 from graphc.tracing.operands import broadcast_together, to_node
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import ArgumentError, RangeError
 
-HIGHEST_ORDER = 170  # the last whose factorial is finite
-SHORT_STEP = 0.01  # as a part of the argument; over this, three points integrate to about 1e-13
-GAUSS_RULE = [(5 / 18, 0.5 - math.sqrt(0.15)), (8 / 18, 0.5), (5 / 18, 0.5 + math.sqrt(0.15))]
+HIGHEST_ORDER = gammas.LAST_FACTORIAL
 
 
 def _logit(p: Node) -> Node:
@@ -80,48 +81,20 @@ def _rel_entr(x: Node, y: Node) -> Node:
     return ir.SELECT(ir.AND(is_outside, is_number), ir.full_like(x, math.inf), inside)
 
 
-def _gamma_sign(x: Node) -> Node:
-    one, whole = ir.full_like(x, 1), ir.FLOOR(x)
-    is_odd = ir.EQUAL(ir.REMAINDER(whole, ir.full_like(x, 2)), one)
-    left = ir.SELECT(is_odd, ir.full_like(x, -1), one)
-    left = ir.SELECT(ir.EQUAL(x, whole), ir.full_like(x, math.nan), left)
-    sign = ir.SELECT(ir.LESS(x, ir.zeros_like(x)), left, ir.COPYSIGN(one, x))
-    return ir.SURROGATE(sign, ir.zeros_like(x))
+def _kl_div(x: Node, y: Node) -> Node:
+    entropy = _rel_entr(x, y)
+    is_outside = ir.OR(ir.LESS_EQUAL(y, ir.zeros_like(y)), ir.LESS(x, ir.zeros_like(x)))
+    return ir.ADD(
+        entropy,
+        ir.keep(ir.NOT(ir.AND(is_outside, ir.equals(entropy, math.inf))), ir.SUBTRACT(y, x)),
+    )
 
 
-def _in_float64(rule: Callable[..., Node]) -> Callable[..., Node]:
-    """For formulas that subtract or exponentiate large logarithms, and so lose digits."""
-    return lambda *xs: ir.cast(rule(*(ir.cast(x, FLOAT64) for x in xs)), xs[0].dtype)
-
-
-def _gamma(x: Node) -> Node:
-    return ir.MULTIPLY(_gamma_sign(x), ir.EXP(ir.GAMMALN(x)))
-
-
-def _gammaln_slope(x: Node, order: int) -> Node:
-    return ir.POLYGAMMA(x, k=order - 1) if order else ir.GAMMALN(x)
-
-
-def _rise(x: Node, step: Node, order: int) -> Node:
-    """How a derivative of `gammaln` changes over a step. Over a short one the difference would
-    cancel, so the next derivative is integrated, by Gauss's rule."""
-    samples = [
-        (weight, _gammaln_slope(ir.ADD(x, ir.times(place, step)), order + 1))
-        for weight, place in GAUSS_RULE
-    ]
-    is_short = ir.LESS(ir.ABSOLUTE(step), ir.times(SHORT_STEP, x))
-    difference = ir.SUBTRACT(_gammaln_slope(ir.ADD(x, step), order), _gammaln_slope(x, order))
-    return ir.SELECT(is_short, ir.MULTIPLY(step, ir.combine(samples)), difference)
-
-
-def _betaln(orders: ir.Orders, a: Node, b: Node) -> Node:
-    i, j = orders
-    if i and j:
-        return ir.NEGATIVE(_gammaln_slope(ir.ADD(a, b), i + j))
-    if i or j:
-        return ir.NEGATIVE(_rise(a, b, i) if i else _rise(b, a, j))
-    smaller = ir.MINIMUM(a, b)
-    return ir.SUBTRACT(ir.GAMMALN(smaller), _rise(ir.MAXIMUM(a, b), smaller, 0))
+def _huber(delta: Node, r: Node) -> Node:
+    size = ir.ABSOLUTE(r)
+    outer = ir.MULTIPLY(delta, ir.SUBTRACT(size, ir.times(0.5, delta)))
+    loss = ir.SELECT(ir.LESS_EQUAL(size, delta), ir.times(0.5, ir.MULTIPLY(r, r)), outer)
+    return ir.SELECT(ir.LESS(delta, ir.zeros_like(r)), ir.full_like(r, math.inf), loss)
 
 
 def _entr(x: Node) -> Node:
@@ -147,8 +120,91 @@ xlogy = scipy_ufunc(np.hypot, _xlogy, "xlogy")
 xlog1py = scipy_ufunc(np.hypot, _times_logarithm("xlog1py", ir.LOG1P, -1), "xlog1py")
 entr = scipy_ufunc(np.exp, _entr, "entr")
 rel_entr = scipy_ufunc(np.hypot, _rel_entr, "rel_entr")
-gamma = scipy_ufunc(np.exp, _in_float64(_gamma), "gamma")
-betaln = scipy_ufunc(np.hypot, _in_float64(ir.Derivatives("betaln", _betaln)), "betaln")
+kl_div = scipy_ufunc(np.hypot, _kl_div, "kl_div")
+huber = scipy_ufunc(np.hypot, _huber, "huber")
+exprel = scipy_ufunc(np.exp, relative.EXPREL, "exprel")
+boxcox = scipy_ufunc(np.hypot, relative.BOXCOX, "boxcox")
+
+erfcx = scipy_ufunc(np.exp, error_functions.ERFCX, "erfcx")
+erfinv = scipy_ufunc(np.exp, error_functions.ERFINV, "erfinv")
+erfcinv = scipy_ufunc(np.exp, error_functions.ERFCINV, "erfcinv")
+ndtri = scipy_ufunc(np.exp, error_functions.NDTRI, "ndtri")
+
+gamma = scipy_ufunc(np.exp, in_float64(gammas.gamma), "gamma")
+gammasgn = scipy_ufunc(np.exp, gammas.gammasgn, "gammasgn")
+beta = scipy_ufunc(np.hypot, in_float64(gammas.beta), "beta")
+betaln = scipy_ufunc(np.hypot, in_float64(gammas.betaln), "betaln")
+binom = scipy_ufunc(np.hypot, in_float64(gammas.binom), "binom")
+poch = scipy_ufunc(np.hypot, in_float64(gammas.poch), "poch")
+gammainc = scipy_ufunc(np.hypot, incomplete.GAMMAINC, "gammainc")
+gammaincc = scipy_ufunc(np.hypot, incomplete.GAMMAINCC, "gammaincc")
+
+i0 = scipy_ufunc(np.exp, bessel.I0, "i0")
+i1 = scipy_ufunc(np.exp, bessel.I1, "i1")
+i0e = scipy_ufunc(np.exp, bessel.i0e, "i0e")
+i1e = scipy_ufunc(np.exp, bessel.i1e, "i1e")
+j0 = scipy_ufunc(np.exp, bessel.J0, "j0")
+j1 = scipy_ufunc(np.exp, bessel.J1, "j1")
+
+
+@operation
+def betainc(a: Any, b: Any, x: Any) -> Node:
+    """The regularised incomplete beta function: the distribution function of `Beta(a, b)`."""
+    return incomplete.BETAINC(*wide_floats([a, b, x], "betainc"))
+
+
+@operation
+def betaincc(a: Any, b: Any, x: Any) -> Node:
+    """`1 - betainc(a, b, x)`, accurate also where that is small."""
+    return incomplete.BETAINCC(*wide_floats([a, b, x], "betaincc"))
+
+
+@operation
+def multigammaln(a: Any, d: Any) -> Node:
+    """The logarithm of the gamma function in `d` dimensions. It is NaN unless `a > (d - 1) / 2`."""
+    known = ir.known_data(to_node(d, "multigammaln"))
+    if known is None or known.ndim or known != np.floor(known) or not 0 < known < math.inf:
+        raise ArgumentError(
+            "multigammaln: expected a constant positive integer as the dimension; use a Python "
+            "int, or list the argument in `static_argnums`."
+        )
+    return gammas.multigammaln(*wide_floats([a], "multigammaln"), int(known))
+
+
+@operation
+def _factorial(n: Any) -> Node:
+    return gammas.factorial(to_node(n, "factorial", FLOAT64))
+
+
+@operation
+def _comb(n: Any, k: Any) -> Node:
+    return in_float64(gammas.comb)(*wide_floats([n, k], "comb"))
+
+
+def _integers(name: str, *values: Any) -> list[int]:
+    if not all(isinstance(x, int | np.integer) for x in values):
+        raise ArgumentError(f"{name}: exact=True is only for single Python integers; leave it out.")
+    return list(map(int, values))
+
+
+@plain
+def factorial(n: Any, exact: bool = False) -> Any:
+    """`gamma(n + 1)` as a float64, correctly rounded for a whole `n`, and 0 for a negative one."""
+    if not exact:
+        return _factorial(n)
+    (n,) = _integers("factorial", n)
+    return math.factorial(n) if n >= 0 else 0
+
+
+@plain
+def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Any:
+    """The number of ways to choose `k` of `N` things: `binom(N, k)`, or 0 unless `0 <= k <= N`."""
+    if repetition:
+        N = N + (k - 1) + (k == 0)  # there is one way to choose nothing, even from nothing
+    if not exact:
+        return _comb(N, k)
+    N, k = _integers("comb", N, k)
+    return math.comb(N, k) if 0 <= k <= N else 0
 
 
 @operation

@@ -11,8 +11,8 @@ from typing import Any
 from graphc import ir
 from graphc.functions.decorators import operation
 from graphc.ir import Axes, Node
-from graphc.tracing.operands import broadcast_together, promote, to_axes
-from graphc_runtime.dtypes import FLOAT64
+from graphc.special.operands import floats
+from graphc.tracing.operands import to_axes
 from graphc_runtime.errors import ShapeError
 
 LEADING_SHARE = 0.625  # of a weighted sum: over a half, so that rounding cannot give two leaders
@@ -46,13 +46,8 @@ def _finite_or_zero(x: Node) -> Node:
     return ir.keep(ir.LESS(ir.ABSOLUTE(x), ir.full_like(x, math.inf)), x)
 
 
-def _floats(values: list[Any], name: str) -> list[Node]:
-    nodes = broadcast_together(promote(values, name), name)
-    return [x if x.dtype.kind == "f" else ir.cast(x, FLOAT64) for x in nodes]
-
-
 def _rows(x: Any, axis: Any, name: str) -> _Terms:
-    (node,) = _floats([x], name)
+    (node,) = floats([x], name)
     axes = to_axes(axis, node.ndim, name)
     if 0 in [node.shape[axis] for axis in axes]:
         raise ShapeError(f"{name}: the normalised axes of {node.type} must not be empty.")
@@ -110,7 +105,7 @@ def _weighted(x: Node, weights: Node, axes: Axes) -> tuple[Node, Node]:
 
 def _signed(a: Any, axis: Any, b: Any, keepdims: bool) -> list[Node]:
     """The logarithm of the sum's magnitude, and the sum's sign."""
-    x, *weights = _floats([a] if b is None else [a, b], "logsumexp")
+    x, *weights = floats([a] if b is None else [a, b], "logsumexp")
     axes = to_axes(axis, x.ndim, "logsumexp")
     kept = ir.other_axes(x.ndim, axes)
     sizes = [size if axis in kept else 1 for axis, size in enumerate(x.shape)]
