@@ -24,6 +24,7 @@ import numpy as np
 
 import libraries
 import workloads
+from science import SAMPLED
 
 # The modules that add to `workloads.WORKLOADS`.
 COLLECTIONS = ["science", "gradbench", "control", "meshes", "equations"]
@@ -104,6 +105,21 @@ def error(result, reference):
     return np.inf if np.isnan(errors).any() else max(errors)
 
 
+def standard_errors(result, reference):
+    """By how many the mean or the mean square of any result's samples differs, at worst."""
+    if [a.shape for a in result] != [b.shape for b in reference]:
+        return np.inf
+    pairs = [(a**k, b**k) for a, b in zip(result, reference, strict=True) for k in (1, 2)]
+    # The reference alone sets the scale, so that wild samples cannot excuse themselves.
+    return np.max([abs(a.mean() - b.mean()) / np.sqrt(2 * b.var() / len(b)) for a, b in pairs])
+
+
+def agrees(name, result, reference):
+    if name in SAMPLED:
+        return bool(standard_errors(result, reference) < 4.5)
+    return bool(error(result, reference) < (1e-3 if reference[0].dtype == np.float32 else 1e-9))
+
+
 def compare(name, options):
     """Print one workload's rows and return them, the fastest round of each."""
     print(name, flush=True)
@@ -113,8 +129,7 @@ def compare(name, options):
             for record in run(library, name, options):
                 result = record.pop("result")
                 reference = reference or result
-                tolerance = 1e-3 if reference[0].dtype == np.float32 else 1e-9
-                record |= {"library": library, "agrees": bool(error(result, reference) < tolerance)}
+                record |= {"library": library, "agrees": agrees(name, result, reference)}
                 key = library, record["spelling"]
                 if key not in rows or record["call"] < rows[key]["call"] or not record["agrees"]:
                     rows[key] = record

@@ -7,6 +7,8 @@ import numpy as np
 from workloads import FLUSHED, layers, mlp, normal, uniform, workload
 
 F32 = np.float32
+# Each library draws these with its own generator. Each result is a vector of independent samples.
+SAMPLED = {"langevin"}
 
 
 @workload
@@ -135,6 +137,33 @@ def vmc_energy(ad, walkers=64, electrons=8):
 def vmc_energy_16(ad):
     """The same with 8 by 8 determinants."""
     return vmc_energy(ad, 16, 16)
+
+
+@workload
+def langevin(ad, chains=2048, sites=16, steps=200, dtype="float64"):
+    """Overdamped Langevin chains on a ring of coupled double wells, which draw at each step.
+
+    JAX is timed with each of its generators.
+    """
+    xp, rate = ad.xp, 0.02
+
+    def energy(x):
+        return ad.sum((x**2 - 1) ** 2 / 4 + (xp.roll(x, 1, -1) - x) ** 2 / 2)
+
+    def step(x, key):
+        noise = ad.random.normal(key, x.shape, x.dtype)
+        return x - rate * ad.grad(energy)(x) + (2 * rate) ** 0.5 * noise, None
+
+    def sampler(**generator):
+        def sample(seed, x):
+            x, _ = ad.scan(step, x, ad.random.split(ad.random.key(seed, **generator), steps))
+            return [ad.mean(y, 1) for y in (x, x**2, x * xp.roll(x, 1, -1))]
+
+        return sample
+
+    others = ["threefry4x32", "philox2x32", "philox4x32", "rbg"] if ad.is_jax else []
+    spellings = {"plain": sampler()} | {name: sampler(impl=name) for name in others}
+    return (np.array(0), np.ones((chains, sites), dtype)), spellings
 
 
 def crystal(atoms, neighbours):
