@@ -16,7 +16,9 @@ EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 SMALL = {
     "bundle_adjustment.py": "--points 200",
     "burgers.py": "--points 1000 --steps 100",
+    "hamiltonian_monte_carlo.py": "--chains 64 --length 200",
     "heat_sink.py": "--cells 40 --steps 20",
+    "helium.py": "--walkers 1000 --steps 25 --measurements 10",
     "hyperelastic.py": "--cells 4",
     "swing_up.py": "--nodes 25",
 }
