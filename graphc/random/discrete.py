@@ -144,7 +144,7 @@ def _high_product(a: Any, b: Any) -> Any:
 
 def _weighted(key: Any, weights: Any, shape: Shape) -> Any:
     """Indices along the last axis of the weights, by a search in their running totals."""
-    totals = np.cumsum(weights, -1)
+    totals: Any = np.cumsum(weights, -1)
     marks = unit(key, shape) * totals[..., -1]
     batch = totals._shape[:-1]
     if not batch:

@@ -1,7 +1,10 @@
-"""For tests whose programs take too long to build for CUDA at every run."""
+"""For tests whose programs take too long to build for each target at every run."""
 
 import pytest
 
-cuda_if_slow = pytest.mark.parametrize(
-    "target", ["numpy", "c", pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.slow])]
+_CUDA = pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.slow])
+
+cuda_if_slow = pytest.mark.parametrize("target", ["numpy", "c", _CUDA])
+compiled_if_slow = pytest.mark.parametrize(
+    "target", ["numpy", pytest.param("c", marks=pytest.mark.slow), _CUDA]
 )

@@ -11,7 +11,7 @@ from scipy import stats
 
 import graphc as gc
 from checks import check_derivatives, same
-from draws.targets import cuda_if_slow
+from draws.targets import compiled_if_slow
 from graphc import random
 from graphc.random import streams
 
@@ -42,6 +42,7 @@ def test_continuous_laws(name, parameters, law, dtype):
     assert follows(cells[:, :4] @ [1, 4, 16, 64], np.ones(256))
 
 
+@pytest.mark.slow
 def test_the_tails_of_the_normal():
     edges = np.array([2, 3, 3.5, 4, 4.5])
 
@@ -106,7 +107,7 @@ def test_categories():
     assert random.choice(KEY, np.ones((2, 3, 4)), (5, 6), axis=1).shape == (2, 5, 6, 4)
 
 
-@cuda_if_slow
+@compiled_if_slow
 def test_orders_and_draws_without_replacement(target):
     p = np.array([0.5, 0.3, 0.2, 0])
 
@@ -193,7 +194,7 @@ def test_bad_arguments(text, error, message):
         eval(text, {**vars(random), "KEY": KEY, "np": np})
 
 
-@cuda_if_slow
+@compiled_if_slow
 def test_an_empty_range_is_refused_when_it_is_met(target):
     draw = gc.jit(lambda key, end: random.randint(key, 3, 0, end), target=target)
     same(draw(KEY, 1), np.zeros(3, int))

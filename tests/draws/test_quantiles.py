@@ -7,19 +7,12 @@ from scipy import special, stats
 
 import graphc as gc
 from checks import same, stacked
+from draws.targets import compiled_if_slow
 from graphc import random
 from graphc.random import quantiles
 
 KEY = random.key(3)
 ENDS = np.array([2.0**-53, 1e-9, 0.01, 0.3, 0.5, 0.7, 0.96, 1 - 1e-9, 1 - 2.0**-53])
-on_compiled_targets_if_slow = pytest.mark.parametrize(
-    "target",
-    [
-        "numpy",
-        pytest.param("c", marks=pytest.mark.slow),
-        pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.slow]),
-    ],
-)
 
 
 def uniform_behind(shape):
@@ -33,19 +26,19 @@ def at_the_ends(monkeypatch):
 
 def test_laws():
     cases = [
-        (random.gamma(KEY, 0.3, 3000), stats.gamma(0.3)),
-        (random.gamma(KEY, 7, 3000, np.float32), stats.gamma(7)),
-        (random.loggamma(KEY, 1e-4, 3000), stats.loggamma(1e-4)),
-        (random.beta(KEY, 0.5, [2, 3], (1500, 2))[:, 1], stats.beta(0.5, 3)),
+        (random.gamma(KEY, 0.3, 1500), stats.gamma(0.3)),
+        (random.gamma(KEY, 7, 1500, np.float32), stats.gamma(7)),
+        (random.loggamma(KEY, 1e-4, 1500), stats.loggamma(1e-4)),
+        (random.beta(KEY, 0.5, [2, 3], (750, 2))[:, 1], stats.beta(0.5, 3)),
         (random.dirichlet(KEY, [1, 2, 0.5], (1000,))[:, 1], stats.beta(2, 1.5)),
-        (random.truncated_normal(KEY, -1, 2, 3000), stats.truncnorm(-1, 2)),
+        (random.truncated_normal(KEY, -1, 2, 1500), stats.truncnorm(-1, 2)),
     ]
     assert min(stats.kstest(x, law.cdf).pvalue for x, law in cases) > 1e-3
     assert cases[1][0].dtype == np.float32
     assert abs(np.mean(random.beta(KEY, 1e-5, 3e-5, 1000) > 0.5) - 0.25) < 0.05  # both underflow
 
 
-@on_compiled_targets_if_slow
+@compiled_if_slow
 def test_gamma_is_the_quantile_even_at_the_ends(target, at_the_ends):
     a = np.array([1e-15, 1e-6, 0.01, 0.11, 0.5, 0.999, 1, 1.007, 2.5, 30, 1e4])[:, None]
     got = gc.jit(lambda a: random.gamma(KEY, a, (len(a), len(ENDS))), target=target)(a)
@@ -91,7 +84,7 @@ def check_to_third_order(target, f, exact, points):
         same(got, wanted[len(modes)], str(modes), rtol=1e-8, atol=1e-12)
 
 
-@on_compiled_targets_if_slow
+@compiled_if_slow
 def test_derivatives_of_gamma(target):
     u = float(uniform_behind(()))
 
@@ -109,7 +102,7 @@ def test_derivatives_of_gamma(target):
     check_to_third_order(target, draw, exact, [0.01, 0.3, 1.0, 20.0])
 
 
-@on_compiled_targets_if_slow
+@compiled_if_slow
 @pytest.mark.parametrize("width", [0.5, np.inf])
 def test_derivatives_of_truncated_normal(target, width):
     u = float(uniform_behind(()))

@@ -109,6 +109,7 @@ def check_assorted(results):
         same(got, want, rtol=0, atol=30 * np.finfo(want.dtype).eps)
 
 
+@cuda_if_slow
 def test_the_stream_on_each_target(target):
     check_assorted(gc.jit(assorted, target=target)(KEY))
 
