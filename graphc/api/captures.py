@@ -45,6 +45,7 @@ from graphc.api.bytecode import (
     uses,
 )
 from graphc.api.witnesses import has_witnesses, is_heap_type, witnessed
+from graphc.interception.mechanism import restored
 from graphc.tracing import Array
 from graphc_runtime import records
 from graphc_runtime.dtypes import Data
@@ -179,7 +180,7 @@ def _code(test: str, count: int) -> types.CodeType:
 
 
 _SCOPE = {"__name__": __name__, "exactly": exactly, "ABSENT": _ABSENT, **memory.SCOPE}
-_SCOPE |= {"referents": gc.get_referents}
+_SCOPE |= {"referents": gc.get_referents, "restored": restored}
 
 
 class CaptureAnalysis:
@@ -261,7 +262,10 @@ class CaptureAnalysis:
         """`place`, an expression in the holder and the key, gives the value."""
         if rest == (COUNTED,) and type(value) in _ATOMS:
             return
+        value = restored(value)  # another thread may be tracing
         text, values = f"{place} is {{2}}", [holder, key, value]
+        if callable(value) or type(value) in (np.ndarray, tuple):
+            text = f"({text} or restored({place}) is {{2}})"
         if type(value) in _ATOMS or issubclass(type(value), np.number):
             text, values = f"({text} or exactly({place}) == {{3}})", [*values, exactly(value)]
         label = id(holder), "__dict__" in place, key

@@ -24,8 +24,9 @@ from graphc.api.staging import Function, matching, to_tree, wraps
 from graphc.api.transforms import stop_gradient
 from graphc.derive.linear_calls import Backward, Iterative, closed_over
 from graphc.derive.rules import Rule, RuleGraph, are_linear, iterates
+from graphc.interception.mechanism import intercepting
 from graphc.ir import Node
-from graphc.tracing import Array, is_tracing, is_weak, tracing
+from graphc.tracing import Array, is_tracing, is_weak
 from graphc.tracing.operands import to_int
 from graphc_runtime.errors import ArgumentError, UnsupportedError, user_line
 from graphc_runtime.trees import flatten, tree_map
@@ -242,7 +243,7 @@ class _Application:
         given = [t if t.dtype.kind == "f" else ir.zeros_like(t) for t in directions]
         token = _ENCLOSING.set(self.captured)
         try:
-            with tracing():
+            with intercepting(self.kind, self.rule):
                 primals, tangents = self._arrays(self.variables), self._arrays(given)
                 pair = self.rule(*self.fixed.values(), primals, tangents)
         finally:

@@ -19,6 +19,7 @@ from graphc.api.reuse import MOST_FORMS, Build, Builds
 from graphc.api.staging import Function, Tree, to_tree, wraps
 from graphc.api.targets import Options
 from graphc.api.writes import Completion, Effects, Functionalization
+from graphc.interception.mechanism import stand_in
 from graphc.tracing import Array, is_weak, to_node
 from graphc.tracing.conditions import collecting, declare
 from graphc.tracing.context import DEPTH, current_trace
@@ -217,10 +218,11 @@ class Jitted:
         self, given: dict[Place, Any], count: int, sources: dict[int, Any], is_outermost: bool
     ) -> Functionalization:
         places = self._dynamic(given, count)
+        static = given | dict.fromkeys(places)
 
         def on_dynamic(*values: Any) -> Any:
-            every: dict[Any, Any] = given | dict(zip(places, values, strict=True))
-            return self._f(*[every.pop(position) for position in range(count)], **every)
+            every: dict[Any, Any] = static | dict(zip(places, values, strict=True))
+            return stand_in(self._f)(*[every.pop(position) for position in range(count)], **every)
 
         values, names = [given[x] for x in places], list(map(self._name, places))
         return Functionalization("jit", on_dynamic, values, names, sources, is_outermost)

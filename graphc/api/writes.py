@@ -15,8 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir, simplify
+from graphc.interception.mechanism import intercepting, restored, stand_in
 from graphc.ir import Node
-from graphc.tracing import Array, tracing
+from graphc.tracing import Array
+from graphc.tracing.array import Cell
+from graphc.tracing.buffers import Buffer, Promoted, buffered
 from graphc.tracing.context import current_trace
 from graphc.tracing.indexable import Indexable
 from graphc.tracing.selection import NEW, Span
@@ -31,6 +34,7 @@ from graphc_runtime.trees import Labelled, Structure, assemble, flatten, parts_o
 # From a call's arguments and the program's result to the call's own.
 Completion = Callable[[Sequence[Any], Any], Any]
 
+_DATA = (np.ndarray, Indexable, Buffer)
 # What reads one of these may be built from its operands instead.
 _SEEN_THROUGH = {
     *(ir.BROADCAST, ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.PAD, ir.CONCATENATE),
@@ -63,15 +67,6 @@ class _Marked(Storage):
         return ir.broadcast(mark, values.shape, axes)
 
 
-class _Cell(Array):
-    """A NumPy array without axes, which `+=` updates, where it would replace a scalar."""
-
-    __slots__ = ()
-
-    def _update(self, name: str, result: Any) -> Any:
-        return result if result is NotImplemented else self._store(name, result)
-
-
 class _Copy(NamedTuple):
     path: str
     given: Any
@@ -101,10 +96,12 @@ class Functionalization:
         self._copies: list[_Copy] = []
         self._containers: list[tuple[str, Any, dict[Any, Any]]] = []
         self._marks: dict[Node, Node] = {}
-        with tracing():
+        with intercepting(name, f) as reach:
             self._trace = current_trace()
             self._earlier_calls, self._start = len(self._trace.calls), ir.next_serial()
-            self.result = f(*map(self._passed, arguments, paths))
+            passed = list(map(self._passed, arguments, paths))
+            reach(passed)
+            self.result = f(*passed)
         self._written = list(filter(_is_written, self._copies))
         for each in self._written:
             self._require_alone(each)
@@ -112,7 +109,7 @@ class Functionalization:
                 owner.is_written = True
 
     def _passed(self, value: Any, path: str) -> Any:
-        if isinstance(value, Array) or (type(value) in (np.ndarray, Indexable) and value.ndim):
+        if isinstance(value, Array) or (type(value) in _DATA and value.ndim):
             source = self._sources.get(id(value), value)
             self._copies.append(_Copy(path, value, source, self._copy(value, source)))
             return self._copies[-1].array
@@ -139,11 +136,11 @@ class Functionalization:
         if id(value) in self._traced:
             value = Array(ir.variable_like(value, "argument"))
         if not isinstance(value, Array):
-            return np.array(value).view(Indexable)
+            return buffered(np.array(value))
         array = copy.copy(value)
         array._storage = _Marked(array._storage, self._marks)
-        if isinstance(source, _Cell) or (isinstance(source, np.ndarray) and not source.ndim):
-            array.__class__ = _Cell
+        if isinstance(source, Cell) or (isinstance(source, np.ndarray) and not source.ndim):
+            array.__class__ = Cell
         return array
 
     def _require_alone(self, written: _Copy) -> None:
@@ -186,7 +183,7 @@ class Functionalization:
         arrays = _arrays_in(self.result)
         nodes, read = self._resolved([x._node for x in arrays])
         for each in self._written:
-            if isinstance(each.array, Array):
+            if isinstance(each.array, Array) and type(each.array) is not Promoted:
                 self._require_read(each, read)
         used = set(ir.topological(nodes)) if replaced else set()
         for path, array in replaced:
@@ -209,7 +206,7 @@ class Functionalization:
 
     def _require_data_read(self) -> None:
         """NumPy does not tell who reads its data, so trace again with Arrays in its place."""
-        traced = {id(x.given) for x in self._written if not isinstance(x.array, Array)}
+        traced = {id(x.given) for x in self._written if not isinstance(x.given, Array)}
         if traced and not self._traced:
             try:
                 again = self._again(traced=traced)
@@ -230,7 +227,11 @@ class Functionalization:
         for path, container, before in self._containers:
             now = _entries(container)
             for key in now | before:
-                if key not in now or key not in before or now[key] is not before[key]:
+                if (
+                    key not in now
+                    or key not in before
+                    or restored(now[key]) is not restored(before[key])
+                ):
                     yield path + Structure(type(container)).step(key), now.get(key)
 
     def _first_serial(self) -> int:
@@ -284,7 +285,7 @@ def call(
     keys, count = list(kwargs or {}), len(args)
 
     def flat(*values: Any) -> Any:
-        return f(*values[:count], **dict(zip(keys, values[count:], strict=True)))
+        return stand_in(f)(*values[:count], **dict(zip(keys, values[count:], strict=True)))
 
     paths = [*(f"args[{place}]" for place in range(count)), *keys]
     values = [*args, *(kwargs or {}).values()]
@@ -308,6 +309,8 @@ def _arrays_in(tree: Any) -> list[Array]:
 
 
 def _is_written(each: _Copy) -> bool:
+    if type(each.array) is Promoted:
+        return True
     if isinstance(each.array, Array):
         return isinstance(storage := each.array._storage, _Marked) and storage.is_written
     old, new = each.given, np.asarray(each.array)

@@ -52,7 +52,7 @@ def array(
 
 def asarray(a: Any, dtype: Any = None) -> Any:
     """As `array`, but an Array of the right dtype is returned itself."""
-    if type(a) is Array and not is_weak(a) and (_dtype(dtype, "asarray") or a.dtype) == a.dtype:
+    if a.__class__ is Array and not is_weak(a) and (_dtype(dtype, "asarray") or a.dtype) == a.dtype:
         return a
     return array(a, dtype)
 
@@ -65,7 +65,7 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 def copy(a: Any, order: str = "K") -> Any:
     """An array that later updates of `a` do not touch."""
-    return a.__copy__() if type(a) is Array and not is_weak(a) else array(a)
+    return a.__copy__() if a.__class__ is Array and not is_weak(a) else array(a)
 
 
 FUNCTIONS.update(asarray=asarray, astype=astype, copy=copy)

@@ -12,6 +12,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 from graphc import ir, simplify
 from graphc.ir import Node
 from graphc.tracing.array import Array
+from graphc.tracing.buffers import Buffer, promoted
 from graphc.tracing.conditions import collecting
 from graphc.tracing.context import is_tracing, tracing
 from graphc.tracing.indexable import holds_indexable, indexable
@@ -62,6 +63,7 @@ def operation(
 
 def writable(out: Any, name: str) -> Array:
     """The `out=` of a call, which must be able to hold a graph's value."""
+    out = promoted(out) if isinstance(out, Buffer) and is_tracing() else out
     if not isinstance(out, Array) or is_weak(out):
         raise UnsupportedError(
             f"{name}: only an Array can take a result in place or as `out=`, not NumPy data or a "

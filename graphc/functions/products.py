@@ -64,9 +64,11 @@ def outer(a: Any, b: Any) -> Node:
 
 @plain
 def einsum(
-    subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any = None, **options: Any
+    subscripts: Any, /, *operands: Any, dtype: Any = None, optimize: Any = None, **options: Any
 ) -> Any:
     """A sum of products in Einstein's notation. The order of contraction is always optimised."""
+    if not isinstance(subscripts, str) and operands and not isinstance(operands[0], str):
+        subscripts, operands = _from_lists((subscripts, *operands))
     result = _einsum(subscripts, *operands, dtype=dtype, **options)
     if len(operands) > 1 or not isinstance(operands[0], Array) or not result.ndim:
         return result
@@ -74,6 +76,20 @@ def einsum(
     letters = [x for x in subscripts.partition("->")[0] if x.isalpha()]
     is_view = result.ndim == operands[0].ndim - len(letters) + len(set(letters))
     return possible_alias(result, operands[0]) if is_view else result
+
+
+def _from_lists(args: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """Each operand is followed by the numbers of its axes. Those of the result may come last."""
+    letters = string.ascii_uppercase + string.ascii_lowercase  # which sort as their numbers do
+
+    def spelled(axes: Any) -> str:
+        is_list = isinstance(axes, list | tuple | range | np.ndarray)
+        if not (is_list and all(x is ... or x in range(len(letters)) for x in axes)):
+            raise ArgumentError(f"einsum: expected a list of integers below 52, got {axes!r}.")
+        return "".join("..." if x is ... else letters[x] for x in axes)
+
+    output = f"->{spelled(args[-1])}" if len(args) % 2 else ""
+    return ",".join(map(spelled, args[1::2])) + output, args[: len(args) - 1 : 2]
 
 
 @operation

@@ -10,7 +10,8 @@ from graphc import ir
 from graphc.api import writes
 from graphc.api.real_trees import flatten_reals
 from graphc.api.staging import Function, TransformContext, Tree, matching, to_tree
-from graphc.tracing import Array, is_weak, tracing
+from graphc.interception.mechanism import intercepting
+from graphc.tracing import Array, is_weak
 from graphc_runtime.dtypes import FLOAT32, FLOAT64, DType
 from graphc_runtime.errors import ArgumentError, TreeError
 from graphc_runtime.sizes import product
@@ -24,7 +25,7 @@ def solver(build: Callable[P, Any]) -> Callable[P, Any]:
     @functools.wraps(build)
     def function(*args: P.args, **kwargs: P.kwargs) -> Any:
         context = TransformContext(build.__name__, (args, kwargs))
-        with tracing():
+        with intercepting(build.__name__, *filter(callable, (*args, *kwargs.values()))):
             result = build(*args, **kwargs)
         return context.finish(result)
 

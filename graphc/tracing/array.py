@@ -96,7 +96,7 @@ def _operators(name: str) -> tuple[Method, Method, Method]:
     )
 
 
-def _needs_value(what: str, fix: str) -> Method:
+def needs_value(what: str, fix: str) -> Method:
     def refuse(self: Array, *args: Any, **kwargs: Any) -> NoReturn:
         raise TracingError(f"{what}: {self!r} has no value while a graph is built; {fix}.")
 
@@ -138,7 +138,7 @@ class Array(Tracer):
 
     def __format__(self, spec: str) -> str:
         return (
-            _needs_value("format", "return it, and print it outside")(self) if spec else repr(self)
+            needs_value("format", "return it, and print it outside")(self) if spec else repr(self)
         )
 
     def __str__(self) -> str:
@@ -249,24 +249,24 @@ class Array(Tracer):
     __copy__ = __deepcopy__
     __hash__: Any = None
 
-    __bool__ = _needs_value("bool", "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
-    __float__ = _needs_value(
+    __bool__ = needs_value("bool", "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
+    __float__ = needs_value(
         "float",
         "use NumPy's functions for `math`'s, `x.astype(float)`, or `gc.zeros` for an array to fill",
     )
-    __complex__ = _needs_value("complex", "use `x + 1j * y`, and NumPy's functions for `cmath`'s")
-    __int__ = _needs_value("int", "use `x.astype(int)`")
-    __index__ = _needs_value(
+    __complex__ = needs_value("complex", "use `x + 1j * y`, and NumPy's functions for `cmath`'s")
+    __int__ = needs_value("int", "use `x.astype(int)`")
+    __index__ = needs_value(
         "index",
         "make shapes with `gc.zeros` and its kin, index NumPy data as `gc.asarray(a)[i]`, "
         "or list the argument in `static_argnums`",
     )
-    _refuse_conversion = _needs_value(
+    _refuse_conversion = needs_value(
         "conversion to NumPy",
         "use `gc.array([x, y])` for a list, `gc.hstack` for `np.r_`, `gc.zeros` for an array to "
         "fill, or `gc.asarray`, also on NumPy data that it indexes",
     )
-    item = tolist = _needs_value("item", "return it from the function instead")
+    item = tolist = needs_value("item", "return it from the function instead")
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         """SciPy's sparse matrix leaves `@` to an operand only if that converts to an object."""
@@ -307,6 +307,15 @@ class Array(Tracer):
     argsort, searchsorted = _method("argsort"), _method("searchsorted")
     real, imag = _part("real"), _part("imag")
     conj = conjugate = _method("conj")
+
+
+class Cell(Array):
+    """A NumPy array without axes, which `+=` updates, where it would replace a scalar."""
+
+    __slots__ = ()
+
+    def _update(self, name: str, result: Any) -> Any:
+        return result if result is NotImplemented else self._store(name, result)
 
 
 @numbers.Real.register
@@ -394,8 +403,8 @@ class NamedSize(Array, SizeTracer):
     __rfloordiv__ = _size_operator("__rfloordiv__", lambda a, b: _quotient(b, a))
     __mod__ = __imod__ = _size_operator("__mod__", lambda a, b: a - _quotient(a, b) * b)
     # A set or a dict would not find it among the integers, and could not be asked to check that.
-    __hash__ = _needs_value("hash", "compare it with `==`, or use `str` of it as the key")
-    __array__ = __index__ = __int__ = __float__ = _needs_value(
+    __hash__ = needs_value("hash", "compare it with `==`, or use `str` of it as the key")
+    __array__ = __index__ = __int__ = __float__ = needs_value(
         "size", "give it to graphc's functions (`gc.zeros`, `gc.arange`, `gc.sqrt`) or `math.prod`"
     )
 

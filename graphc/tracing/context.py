@@ -12,6 +12,8 @@ from graphc_runtime.errors import TracingError
 
 # How many traces enclose the running code.
 DEPTH: ContextVar[int] = ContextVar("depth", default=0)
+# A token for each of them, the outermost first.
+SCOPES: ContextVar[tuple[object, ...]] = ContextVar("scopes", default=())
 _COUNTED_EVERY = 2**14
 # Whether the running code is the step of a loop.
 IN_LOOP: ContextVar[bool] = ContextVar("in_loop", default=False)
@@ -45,7 +47,7 @@ def is_tracing() -> bool:
 def tracing() -> Iterator[None]:
     """Within this, graphc's functions give Arrays even for NumPy data."""
     outermost = None if DEPTH.get() else _TRACE.set(Trace())
-    token = DEPTH.set(DEPTH.get() + 1)
+    token, scopes = DEPTH.set(DEPTH.get() + 1), SCOPES.set((*SCOPES.get(), object()))
     try:
         yield
     except ValueError as error:
@@ -55,6 +57,7 @@ def tracing() -> Iterator[None]:
         raise
     finally:
         DEPTH.reset(token)
+        SCOPES.reset(scopes)
         if outermost:
             _TRACE.reset(outermost)
 

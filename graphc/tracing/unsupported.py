@@ -3,12 +3,12 @@
 import difflib
 from collections.abc import Iterable
 
-from graphc_runtime.errors import UnsupportedError
+from graphc_runtime.errors import TracingError, UnsupportedError
 
 _SHAPE = "the shape of its result depends on values; "
-_COMPLEX = "graphc has no complex numbers; "
+_LACKS = "graphc does not have it; "
 
-# By the last part of each name, or by the module before it.
+# By the last part of each name, or by a part before it.
 ADVICE = {
     "nonzero flatnonzero argwhere compress extract trim_zeros": (
         _SHAPE + "keep the shape with `gc.where(mask, x, 0)`, or use `gc.argmax`"
@@ -17,26 +17,53 @@ ADVICE = {
         _SHAPE + "use `gc.sort`, or `gc.bincount` with `minlength`"
     ),
     "union1d intersect1d setdiff1d setxor1d": _SHAPE + "make a mask with `gc.isin`",
-    "fft": _COMPLEX + "multiply by matrices of cosines and sines, or use `gc.convolve`",
-    "angle": _COMPLEX + "use `gc.arctan2` on the two parts",
-    "eig eigvals roots": _COMPLEX + "for a symmetric matrix, use `gc.linalg.eigh`",
-    "polyfit": "graphc does not have it; use `gc.linalg.lstsq(gc.vander(x, deg + 1), y)`",
-    "histogram2d histogramdd": "graphc does not have it; use `gc.digitize` and `x.at[i, j].add`",
-    "put put_along_axis place putmask": "graphc does not have it; write `x[key] = value`",
-    "copyto": "graphc does not have it; write `x[...] = value`, or use `gc.full` or `gc.full_like`",
-    "apply_along_axis apply_over_axes vectorize": "graphc does not have it; use `gc.vmap`",
-    "piecewise": "graphc does not have it; use `gc.select` or `gc.where`",
-    "resize": "graphc does not have it; use `gc.tile` and a slice",
+    "eig eigvals roots schur": _LACKS + "for a symmetric matrix, use `gc.linalg.eigh`",
+    "histogram2d histogramdd": _LACKS + "use `gc.digitize` and `x.at[i, j].add`",
+    "put place": _LACKS + "write `x[key] = value`",
+    "apply_over_axes": _LACKS + "use `gc.vmap`",
+    "resize": _LACKS + "use `gc.tile` and a slice",
+    "matrix asmatrix bmat": _LACKS + "use `np.array` or `np.block`, and `@`",
+    "ma": _LACKS + "keep the mask beside the values, and use `gc.where`",
+    "polynomial": _LACKS + "use `np.polyval`, `np.polyfit` or `np.vander`",
+    "random": _LACKS + "pass a key and draw with `gc.random`",
+    "odeint solve_ivp ode": _LACKS + "use `gc.solvers.odeint`",
+    "integrate": _LACKS + "sum over the points of `np.polynomial.legendre.leggauss`, or use "
+    "`scipy.integrate.simpson` or `gc.solvers.odeint`",
+    "brentq brenth bisect ridder toms748 newton fsolve root root_scalar newton_krylov solve_bvp": (
+        _LACKS + "use `gc.solvers.root`"
+    ),
+    "fixed_point": _LACKS + "use `gc.solvers.fixed_point`",
+    "least_squares leastsq curve_fit": (
+        _LACKS + "use `gc.solvers.argmin`, or `gc.optim.least_squares` outside the trace"
+    ),
+    "optimize": _LACKS + "use `gc.solvers.argmin`, or `gc.optim.minimize` outside the trace",
+    "interpolate": _LACKS + "use `np.interp`, or multiply by the matrix that SciPy's interpolant "
+    "gives for the columns of `np.eye`",
+    "spsolve splu factorized cg gmres bicgstab minres": (
+        _LACKS + "use `gc.solvers.cg`, `gc.solvers.gmres` or `scipy.linalg.solve_banded`"
+    ),
+    "sparse": _LACKS + "multiply a constant sparse matrix by the Array with `@`",
+    "ndimage": _LACKS + "use `np.pad` and `scipy.signal.convolve`",
+    "signal": _LACKS + "use `scipy.signal.convolve`, `np.fft`, or `gc.scan` for a recursion",
+    "spatial": _LACKS + "use `scipy.spatial.distance.cdist` and `np.argmin`",
 }
 _BY_NAME = {name: advice for names, advice in ADVICE.items() for name in names.split()}
 
 
+class Untraceable(TracingError, UnsupportedError):
+    """Another library's function has been given an Array, and needs its values."""
+
+
 def unsupported(spelling: str, known: Iterable[str]) -> UnsupportedError:
+    return UnsupportedError(f"{spelling}: {advice(spelling, known)}.")
+
+
+def advice(spelling: str, known: Iterable[str], namespace: str = "gc") -> str:
+    """`known` are the names of the `namespace` that is searched for the nearest."""
     parts = spelling.split(".")
-    advice = next((_BY_NAME[part] for part in reversed(parts) if part in _BY_NAME), None)
-    if advice is None:
-        public = [name for name in known if not name.startswith(("_", "ufunc."))]
-        close = difflib.get_close_matches(parts[-1], public, cutoff=0.7)
-        nearest = f"the nearest names are {', '.join(close)}; else " if close else ""
-        advice = f"graphc does not have this function; {nearest}write it with those in `dir(gc)`"
-    return UnsupportedError(f"{spelling}: {advice}.")
+    if found := next((_BY_NAME[part] for part in reversed(parts) if part in _BY_NAME), None):
+        return found
+    public = [name for name in known if not name.startswith(("_", "ufunc.")) and name != parts[-1]]
+    close = difflib.get_close_matches(parts[-1], public, cutoff=0.7)
+    nearest = f"the nearest names are {', '.join(close)}; else " if close else ""
+    return f"graphc does not have this function; {nearest}write it with those in `dir({namespace})`"

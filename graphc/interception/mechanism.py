@@ -1,0 +1,357 @@
+"""While a function is traced, the names by which it reaches NumPy and SciPy give *stand-ins*.
+
+A stand-in calls graphc's function if an Array is among its arguments. Otherwise it calls the
+original, and makes Buffers of the results. Four kinds of change put stand-ins in the user's way:
+
+- A library's module gets another class, whose attribute lookup gives them. Its contents stay.
+- A few classes, such as SciPy's distributions, get such a lookup too, or another method.
+- The variables in `reach` of the function are set to stand-ins, and to Buffers on their arrays.
+- `__import__` does the same for what is imported meanwhile.
+
+Each change is undone when the last trace that needs it ends. Until then it acts only in the thread
+that is tracing, and only for the user's code: a library's own lookups find the originals.
+"""
+
+import builtins
+import dis
+import functools
+import importlib
+import os
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphc.interception.draws import Draws
+from graphc.interception.reach import ABSENT, Search, Variable, is_users
+from graphc.interception.refusals import naming_the_callee
+from graphc.tracing.buffers import array_of, buffered, on_data
+from graphc.tracing.context import tracing
+from graphc.tracing.operands import holds_array
+
+_RANDOM = ("numpy.random", "random")
+_SCIPY = "special linalg stats signal fft integrate spatial.distance"
+_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "math", *_RANDOM)
+_MODULES += tuple(f"scipy.{name}" for name in _SCIPY.split())  # type: ignore[assignment]
+_BUILTINS = {"max": max, "min": min}
+_UFUNC_METHODS = ("reduce", "accumulate", "outer", "at")
+_REPEATING = {"jit", "vmap", "scan", "while_loop", "fori_loop", "odeint"}  # run a trace many times
+
+_TRACE: ContextVar["_Interception | None"] = ContextVar("interception", default=None)
+
+
+@contextmanager
+def intercepting(transform: str, *roots: Any) -> Iterator[Callable[[Iterable[Any]], None]]:
+    """As `tracing`, around a call of the user's code, whose functions are among the `roots`.
+
+    It gives a function that takes more roots.
+    """
+    outer, is_repeated = _TRACE.get(), transform in _REPEATING
+    trace = outer or _Interception()
+    token = _TRACE.set(trace)
+    if is_repeated:
+        trace.draws.enter(transform)
+    try:
+        with naming_the_callee(), tracing():
+            if outer is None:
+                trace.watch_libraries()
+            trace.rebind(roots)
+            yield trace.rebind
+    finally:
+        _TRACE.reset(token)
+        if outer is None:
+            trace.undo()
+        frozen = trace.draws.leave() if is_repeated else None
+    if frozen:
+        raise frozen
+
+
+def restored(value: Any) -> Any:
+    """What a variable that now holds this value holds when no thread is tracing."""
+    return value.__wrapped__ if type(value) is StandIn else _ORIGINALS.get(id(value), value)
+
+
+# Changes, which the traces of all threads share.
+
+
+@dataclass
+class _Change:
+    variable: Variable
+    old: Any
+    new: Any
+    traces: int = 0
+
+
+_CHANGES: dict[tuple[int, Any], _Change] = {}
+_ORIGINALS: dict[int, Any] = {}  # by the id of what has replaced each
+_LOCKS: dict[int, threading.RLock] = {}  # by process: a fork copies a lock, but not its holder
+
+
+def _lock() -> threading.RLock:
+    return _LOCKS.get(os.getpid()) or _LOCKS.setdefault(os.getpid(), threading.RLock())
+
+
+class _Interception:
+    """What one outermost trace has changed, and what it knows of random numbers."""
+
+    def __init__(self) -> None:
+        self.draws = Draws()
+        self._changes: dict[tuple[int, Any], _Change] = {}
+        self._functions: dict[int, Any] = {}
+        self._names: set[str] = set()
+        self._buffers: dict[int, Any] = {}  # by the id of their array, so that aliases stay so
+
+    def change(self, variable: Variable, replace: Callable[[Any], Any]) -> None:
+        key = id(variable.holder), variable.key
+        if key in self._changes:
+            return
+        with _lock():
+            if (change := _CHANGES.get(key)) is None:
+                old = variable.get()
+                if (new := replace(old)) is old:
+                    return
+                change = _CHANGES[key] = _Change(variable, old, new)
+                _ORIGINALS[id(new)] = old
+            self._changes[key] = change
+            change.traces += 1
+            variable.replace(change.old, change.new)
+
+    def undo(self) -> None:
+        with _lock():
+            for key, change in self._changes.items():
+                change.traces -= 1
+                if not change.traces:
+                    change.variable.replace(change.new, change.old)
+                    _ORIGINALS.pop(id(change.new), None)
+                    del _CHANGES[key]
+
+    def watch_libraries(self) -> None:
+        self.change(Variable(vars(builtins), "__import__", ""), _importer)
+        for module in filter(None, map(sys.modules.get, _MODULES)):
+            _index(module)
+            self.change(Variable(module, "__class__", ""), _watched)
+        for module_name, class_name, name, replace in _METHODS:
+            if module_name in sys.modules and (
+                kind := vars(sys.modules[module_name]).get(class_name)
+            ):
+                self.change(Variable(kind, name, ""), replace)
+
+    def rebind(self, roots: Iterable[Any]) -> None:
+        with _lock():
+            for variable, value in Search(roots, self._functions, self._names):
+                self.draws.add(value, f"`{variable.name}`" if variable else "a captured generator")
+                if variable and value is ABSENT and variable.key in _BUILTINS:
+                    self.change(variable, lambda _, name=variable.key: _of_builtin(name))
+                elif variable:
+                    self.change(variable, self._replacement)
+
+    def _replacement(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.ndim:
+            if id(value) not in self._buffers:
+                self._buffers[id(value)] = value, buffered(value)
+            return self._buffers[id(value)][1]
+        if type(value) is tuple and len(value) <= 64:  # such as a function's defaults
+            entries = tuple(map(self._replacement, value))
+            return value if all(a is b for a, b in zip(entries, value, strict=True)) else entries
+        return value if isinstance(value, type) else stand_in(value)
+
+
+# Modules.
+
+
+class _Watched(types.ModuleType):
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        value = _module_attribute(self, name)
+        if id(value) not in _SPELLINGS or _TRACE.get() is None:
+            return value
+        frame = sys._getframe(1)
+        if not is_users(frame.f_globals.get("__name__")):
+            return value
+        # A class or a ufunc that is not being called may be wanted as itself: `dtype=np.float64`.
+        is_itself = isinstance(value, type) or type(value) is _UFUNC
+        return (
+            value if is_itself and frame.f_lasti not in _callees(frame.f_code) else stand_in(value)
+        )
+
+
+_module_attribute, _UFUNC = types.ModuleType.__getattribute__, np.ufunc
+_SPELLINGS: dict[int, tuple[Any, list[str]]] = {}  # by id: a library's function, and its names
+_INDEXED: dict[str, int] = {}  # how many names each module had
+
+
+def _watched(kind: type) -> type:
+    return _Watched if kind is types.ModuleType else kind
+
+
+def _index(module: types.ModuleType) -> None:
+    entries, prefix = vars(module), module.__name__
+    if _INDEXED.get(prefix) == len(entries):
+        return
+    _INDEXED[prefix] = len(entries)
+    for name, value in list(entries.items()):
+        is_function = callable(value) and not hasattr(type(value), "random_state")
+        if name[0] != "_" and (is_function or name in ("r_", "c_")):
+            _SPELLINGS.setdefault(id(value), (value, []))[1].append(f"{prefix}.{name}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _callees(code: types.CodeType) -> frozenset[int]:
+    """The offsets of the lookups whose results are called, which start where a call does."""
+    starts = [(x, x.positions and x.positions[::2]) for x in dis.get_instructions(code)]
+    calls = {start for x, start in starts if x.opname.startswith("CALL") and start[1] is not None}
+    lookups = (x for x, start in starts if start in calls or x.opname == "LOAD_METHOD")
+    return frozenset({x.offset for x in lookups})
+
+
+def _importer(original: Callable[..., Any]) -> Callable[..., Any]:
+    """A module that is imported during a trace runs as it would outside of one."""
+
+    def import_(name: str, *args: Any, **kwargs: Any) -> Any:
+        if (trace := _TRACE.get()) is None:
+            return original(name, *args, **kwargs)
+        count, token = len(sys.modules), _TRACE.set(None)
+        try:
+            module = original(name, *args, **kwargs)
+        finally:
+            _TRACE.reset(token)
+        if len(sys.modules) != count:
+            trace.watch_libraries()
+        if is_users(getattr(module, "__name__", None)):
+            trace.rebind([module])
+        return module
+
+    return import_
+
+
+# Stand-ins.
+
+
+class StandIn:
+    """A function of a library. Outside a trace it is the original in all but identity."""
+
+    _read_in_a_trace = ()
+
+    def __init__(self, original: Any, spellings: list[str]) -> None:
+        self.__wrapped__, self.__doc__ = original, original.__doc__
+        own = [x for x in spellings if x.endswith(f".{getattr(original, '__name__', '')}")]
+        self._spellings = [*own, *spellings]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        original, spelling, trace = self.__wrapped__, self._spellings[0], _TRACE.get()
+        if trace is None:
+            return original(*args, **kwargs)
+        if spelling.startswith(("numpy.random.", "random.")):
+            return buffered(trace.draws.call(spelling, original, args, kwargs))
+        if holds_array(args) or holds_array([*kwargs.values()]):
+            return _adapters().on_arrays(self._spellings, original)(*map(array_of, args), **kwargs)
+        return on_data(_adapters().on_data(spelling, original), args, kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        """For `np.r_` and `np.c_`."""
+        return StandIn(self.__wrapped__.__getitem__, self._spellings)(key)
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self.__wrapped__, name)
+        is_method = name in _UFUNC_METHODS and type(self.__wrapped__) is _UFUNC
+        return StandIn(value, [f"{self._spellings[0]}.{name}"]) if is_method else value
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or bool(other == self.__wrapped__)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce__(self) -> Any:
+        return restored, (self.__wrapped__,)
+
+
+_STAND_INS: dict[int, StandIn] = {}
+
+
+def stand_in(value: Any) -> Any:
+    """For a library's function, a partial of one, or a distribution's method; else the value."""
+    if id(value) in _SPELLINGS:
+        if id(value) not in _STAND_INS:
+            _STAND_INS[id(value)] = StandIn(*_SPELLINGS[id(value)])
+        return _STAND_INS[id(value)]
+    if type(value) is functools.partial and (function := stand_in(value.func)) is not value.func:
+        return functools.partial(function, *value.args, **value.keywords)
+    if type(value) is types.MethodType and type(value.__self__).__getattribute__ is _lookup:
+        return functools.partial(_call_distribution, value.__self__, value)
+    return value
+
+
+@functools.cache
+def _of_builtin(name: str) -> StandIn:
+    return StandIn(_BUILTINS[name], [f"builtins.{name}"])
+
+
+@functools.cache
+def _adapters() -> Any:
+    """They are written with all of graphc, which lies above this."""
+    return importlib.import_module("graphc.adapters")
+
+
+# Classes.
+
+
+def _lookup(distribution: Any, name: str) -> Any:
+    value = object.__getattribute__(distribution, name)
+    is_public_method = name[0] != "_" and type(value) is types.MethodType
+    if is_public_method and _TRACE.get() and is_users(sys._getframe(1).f_globals.get("__name__")):
+        return stand_in(value)
+    return value
+
+
+def _call_distribution(distribution: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (trace := _TRACE.get()) is None:
+        return method(*args, **kwargs)
+    table, name = importlib.import_module("graphc.adapters.distributions"), method.__name__
+    if holds_array(args) or holds_array([*kwargs.values()]):
+        return table.method(distribution, name)(*args, **kwargs)
+    if name == "rvs":
+        spelling = f"scipy.stats.{table.name_of(distribution)}.rvs"
+        trace.draws.sample(spelling, table.generator(distribution, args, kwargs))
+    return on_data(method, args, kwargs)
+
+
+def _freezing(original: Any) -> Any:
+    return lambda self, /, *args, **kwargs: _call_distribution(
+        self, types.MethodType(original, self), *args, **kwargs
+    )
+
+
+def _adapted(spelling: str, original: Any) -> Any:
+    function = StandIn(original, [spelling])
+    return lambda *args, **kwargs: function(*args, **kwargs)
+
+
+_ONE, _MANY = "scipy.stats._distn_infrastructure", "scipy.stats._multivariate"
+_METHODS: list[tuple[str, str, str, Callable[[Any], Any]]] = [
+    (_ONE, "rv_generic", "__getattribute__", lambda _: _lookup),
+    (_ONE, "rv_frozen", "__getattribute__", lambda _: _lookup),
+    (_MANY, "multi_rv_generic", "__getattribute__", lambda _: _lookup),
+    (_MANY, "multi_rv_frozen", "__getattribute__", lambda _: _lookup),
+    (_ONE, "rv_generic", "__call__", _freezing),
+    (_MANY, "multivariate_normal_gen", "__call__", _freezing),
+    (_MANY, "dirichlet_gen", "__call__", _freezing),
+    (_MANY, "multinomial_gen", "__call__", _freezing),
+    (
+        "scipy.sparse._base",
+        "_spbase",
+        "__matmul__",
+        functools.partial(_adapted, "scipy.sparse.matmul"),
+    ),
+    ("numpy", "vectorize", "__call__", functools.partial(_adapted, "numpy.vectorize.__call__")),
+]

@@ -1,0 +1,173 @@
+"""The variables that a function may read, found without running it.
+
+It follows closures, defaults, containers, and each global, attribute or key whose name is in some
+code that it has met. It may miss one, which then keeps NumPy's or SciPy's own meaning.
+"""
+
+import collections
+import functools
+import itertools
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc.tracing.array import Array
+
+ABSENT: Any = object()
+MOST_OBJECTS = 4000  # in one search, the nearest first
+MOST_ENTRIES = 256  # of one container
+
+# Their code expects NumPy itself. Any other package is taken to be the user's.
+_LIBRARIES = frozenset(
+    {*sys.stdlib_module_names, "graphc", "graphc_runtime", "graphc_templates", "numpy", "scipy"}
+    | {"opt_einsum", "sympy", "mpmath", "pandas", "xarray", "matplotlib", "dask", "distributed"}
+    | {"jax", "jaxlib", "torch", "tensorflow", "numba", "cupy", "pycuda", "pytest", "_pytest"}
+)
+_LEAVES = (type(None), int, float, complex, str, bytes, np.ndarray, np.generic, Array)
+
+
+@functools.cache
+def is_users(module: object) -> bool:
+    """Whether the module of this name is the user's. One of theirs may bear a standard name."""
+    package = str(module).partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return not _is_standard(sys.modules.get(package))
+    return package not in _LIBRARIES
+
+
+def _is_standard(module: Any) -> bool:
+    folder = str(functools.__file__).removesuffix("functools.py")
+    return module is not None and (getattr(module, "__file__", None) or folder).startswith(folder)
+
+
+class Variable(NamedTuple):
+    """An entry of a dict or a list, or an attribute of anything else."""
+
+    holder: Any
+    key: Any
+    name: str  # as errors give it
+
+    def get(self) -> Any:
+        holder, key, _ = self
+        try:
+            if type(holder) in (dict, list):
+                return holder[key]
+            return vars(holder)[key] if isinstance(holder, type) else getattr(holder, key)
+        except (LookupError, ValueError):
+            return ABSENT
+
+    def replace(self, old: Any, new: Any) -> None:
+        """If it still is `old`: the traced code, or another thread, may have set it."""
+        holder, key, _ = self
+        if self.get() is not old:
+            return
+        if type(holder) not in (dict, list):
+            delattr(holder, key) if new is ABSENT else setattr(holder, key, new)
+        elif new is ABSENT:
+            del holder[key]
+        else:
+            holder[key] = new
+
+
+class Search:
+    """Iterating gives each variable with its value, or None with a value that cannot be set.
+
+    It passes over the functions in `known`, and adds to them those that it meets.
+    """
+
+    def __init__(self, roots: Iterable[Any], known: dict[int, Any], names: set[str]) -> None:
+        self._known, self._names = known, names
+        self._seen: dict[int, Any] = {}
+        self._spaces: list[tuple[Any, Mapping[Any, Any]]] = []
+        self._pending = collections.deque[tuple[Variable | None, Any]]((None, x) for x in roots)
+
+    def __iter__(self) -> Iterator[tuple[Variable | None, Any]]:
+        while self._pending and len(self._seen) < MOST_OBJECTS:
+            variable, value = self._pending.popleft()
+            yield variable, value
+            is_new = id(value) not in self._seen and id(value) not in self._known
+            if is_new and not issubclass(type(value), _LEAVES):
+                self._seen[id(value)] = value
+                self._enter(value)
+
+    def _add(self, holder: Any, key: Any, name: object = None) -> None:
+        variable = Variable(holder, key, str(name or key))
+        self._pending.append((variable, variable.get()))
+
+    def _follow(self, values: Iterable[Any]) -> None:
+        self._pending += ((None, x) for x in itertools.islice(values, MOST_ENTRIES))
+
+    def _enter(self, value: Any) -> None:
+        kind = type(value)
+        if kind is types.FunctionType:
+            self._function(value)
+        elif kind in (types.MethodType, types.BuiltinMethodType, staticmethod, classmethod):
+            self._follow(getattr(value, name, None) for name in ("__func__", "__self__"))
+        elif kind is property:
+            self._follow([value.fget])
+        elif kind is functools.partial:
+            self._follow([value.func, value.args, value.keywords])
+        elif kind in (dict, list):
+            self._container(value)
+        elif issubclass(kind, types.ModuleType):
+            self._space(vars(value), vars(value) if is_users(value.__name__) else {})
+        elif issubclass(kind, type):
+            self._class(value)
+        else:
+            self._instance(value)
+
+    def _function(self, f: types.FunctionType) -> None:
+        cells = zip(f.__closure__ or (), f.__code__.co_freevars, strict=True)
+        if not is_users(f.__globals__.get("__name__")):
+            return self._follow(Variable(cell, "cell_contents", name).get() for cell, name in cells)
+        self._known[id(f)] = f
+        for cell, name in cells:
+            self._add(cell, "cell_contents", name)
+        self._add(f, "__defaults__", "a default argument")
+        self._follow([f.__kwdefaults__])
+        for name in _names_in(f.__code__):
+            if name in f.__globals__ or name in ("max", "min"):
+                self._add(f.__globals__, name)
+        new = _names_in(f.__code__) - self._names
+        self._names |= new
+        for holder, entries in self._spaces if new else ():
+            for name in new & entries.keys():
+                self._add(holder, name)
+
+    def _container(self, container: Any) -> None:
+        keys = container if type(container) is dict else range(len(container))
+        for key in list(itertools.islice(keys, MOST_ENTRIES)):
+            self._add(container, key, f"the entry {key!r}" if type(key) in (str, int) else "?")
+
+    def _space(self, holder: Any, entries: Mapping[Any, Any]) -> None:
+        self._spaces.append((holder, entries))
+        for name in entries.keys() & self._names:
+            self._add(holder, name)
+
+    def _class(self, kind: type) -> None:
+        if is_users(kind.__module__):
+            self._space(kind, vars(kind))
+            self._follow(
+                x for name, x in list(vars(kind).items()) if name[:2] == "__" and callable(x)
+            )
+            self._follow(kind.__bases__)
+
+    def _instance(self, value: Any) -> None:
+        kind = type(value)
+        own = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
+        if is_users(kind.__module__) or kind is types.SimpleNamespace:
+            self._space(own, own)
+            slots = (x for x in vars(kind).values() if type(x) is types.MemberDescriptorType)
+            self._follow([kind, *(getattr(value, slot.__name__, None) for slot in slots)])
+        self._follow(own.get(name) for name in ("__wrapped__", "func", "pyfunc"))
+        if issubclass(kind, tuple | dict):
+            self._follow(list(dict.values(value)) if issubclass(kind, dict) else value)
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    inner = (_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType))
+    return frozenset(code.co_names).union(*inner)

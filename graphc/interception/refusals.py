@@ -1,0 +1,91 @@
+"""Naming the function of NumPy's or SciPy's in which a trace has failed.
+
+Deep inside it, an Array can only say that it has no value. The traceback shows what was called.
+"""
+
+import importlib
+import itertools
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from graphc.interception.reach import is_users
+from graphc.tracing.operands import holds_array
+from graphc.tracing.registry import FUNCTIONS
+from graphc.tracing.unsupported import Untraceable, advice
+from graphc_runtime.errors import GraphcError, Origin, TracingError, UnsupportedError
+
+_NAMESAKES = ("special", "linalg", "stats", "signal", "fft")
+
+
+@contextmanager
+def naming_the_callee() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, Untraceable) or (named := _named(error)) is None:
+            raise
+        raise named.with_traceback(error.__traceback__) from None
+
+
+def _named(error: Exception) -> Untraceable | None:
+    steps = list(traceback.walk_tb(error.__traceback__))
+    users = [i for i, (frame, _) in enumerate(steps) if is_users(frame.f_globals.get("__name__"))]
+    below = [frame for frame, _ in steps[users[-1] + 1 if users else 0 :]]
+    frames = _foreign(below)
+    if not frames:
+        return None
+    is_refusal = any(isinstance(x, TracingError | UnsupportedError) for x in _causes(error))
+    was_given = any(holds_array([*frame.f_locals.values()]) for frame in frames)
+    if not is_refusal and (isinstance(error, GraphcError) or not was_given):
+        return None
+    spelling = _spelling(frames)
+    package, module = [*spelling.split("."), ""][:2]
+    if package == "numpy" and spelling.removeprefix("numpy.") in FUNCTIONS:
+        return None
+    if package == "scipy" and module in _NAMESAKES:
+        names = getattr(importlib.import_module(f"graphc.{module}"), "__all__", ())
+        fix = advice(spelling, names, f"gc.{module}")
+    else:
+        fix = advice(spelling, FUNCTIONS)
+    frame, line = steps[users[-1]] if users else (None, 0)
+    origin = frame and Origin(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return Untraceable(f"{spelling}: cannot be traced, since {fix}.", origin)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(8):
+        if error is not None:
+            yield error
+            error = error.__cause__ or error.__context__
+
+
+def _foreign(frames: list[FrameType]) -> list[FrameType]:
+    """The frames of NumPy and SciPy, if the user's call went to one of them, and not to graphc."""
+    modules = ((frame, str(frame.f_globals.get("__name__"))) for frame in frames)
+    passing = ("graphc.interception", "graphc.api", "graphc.tracing.buffers", "contextlib")
+    rest = [(frame, name) for frame, name in modules if not name.startswith(passing)]
+    found = itertools.takewhile(lambda x: x[1].startswith(("numpy", "scipy")), rest)
+    return [frame for frame, _ in found]
+
+
+def _spelling(frames: list[FrameType]) -> str:
+    """The public name of the first function that is not a decorator's wrapper."""
+    frame = next((x for x in frames if "<locals>" not in x.f_code.co_qualname), None)
+    if frame is None:
+        frame = frames[0]
+        wrapped = (x for x in frame.f_locals.values() if hasattr(x, "__code__"))
+        named = next(wrapped, frame.f_code)
+        return _public(getattr(named, "__module__", frame.f_globals["__name__"]), named.__name__)
+    module, name = frame.f_globals["__name__"], frame.f_code.co_name
+    if "." in frame.f_code.co_qualname and "self" in frame.f_locals:
+        kind = type(frame.f_locals["self"])
+        method = "" if name.startswith("_") else f".{name}"
+        module, name = kind.__module__, kind.__name__ + method
+    return _public(module, name)
+
+
+def _public(module: str, name: str) -> str:
+    parts = itertools.takewhile(lambda x: not x.startswith("_"), module.split("."))
+    return ".".join([*parts, name]).replace("numpy.lib.", "numpy.")
