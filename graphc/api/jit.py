@@ -53,8 +53,8 @@ def jit(
 ) -> "Jitted":
     """`f`, compiled when it is first called with each set of shapes and dtypes.
 
-    It follows changes to the variables, attributes and arrays that it captures. If it returns
-    None, it updates its NumPy arguments in place.
+    It follows changes to the variables, attributes and arrays that it captures. If it makes a
+    write to a NumPy argument that its result does not show, it updates its arguments in place.
 
     Static arguments reach `f` as they are, and each new value of one compiles it again.
     With `find_nan`, a call whose result holds a NaN raises a NaNError that says where it was made.
@@ -207,8 +207,8 @@ class Jitted:
             given[place] = structure.build(arrays)
             arguments.append((name, Tree(list(map(ir.interleaved, nodes)), structure)))
         pure = self._functionalized(given, len(args), sources, is_outermost=True)
-        updates = pure.updates() if pure.result is None else []
-        result = tuple(new for _, new in updates) if updates else pure.checked_result()
+        result, updates = pure.settled()
+        result = (*(new for _, new in updates), result) if updates else result
         written, stored = pure.written(), [old for old, _ in updates]
         effects = Effects(*(tuple(places[id(x)] for x in each) for each in (written, stored)))
         results = to_tree(pure.outlined(result), "jit: result", keeps_complex=True)
@@ -235,9 +235,8 @@ class Jitted:
         if _trace_depth() or any(isinstance(leaf, Array) for leaf in leaves):
             start = ir.next_serial()
             pure = self._functionalized(given, len(args), {}, is_outermost=False)
-            if pure.result is None:
-                pure.store()
-            result = pure.result if pure.result is None else pure.checked_result()
+            result, updates = pure.settled()
+            pure.store(updates)
             current_trace().note_call(getattr(self._f, "__name__", "function"), start)
             return result
         form = structure.exact(), *self._leaf_types(leaves, structure)

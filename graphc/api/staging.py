@@ -81,7 +81,8 @@ class TransformContext:
 
     def call(self, f: Function, args: Any, kwargs: Any, has_aux: bool = False) -> tuple[Any, Any]:
         """The function's result, and its auxiliary result or None."""
-        result = writes.call(self.name, f, args, kwargs, self.sources)
+        finish = None if self.name == "vmap" else self.finish  # whose values are of one example
+        result = writes.call(self.name, f, args, kwargs, self.sources, finish)
         if not has_aux:
             return result, None
         if not isinstance(result, tuple | list) or len(result) != 2:

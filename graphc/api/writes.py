@@ -46,6 +46,10 @@ class ReadOnlyError(ArgumentError, ValueError):
     """A ValueError, as in NumPy."""
 
 
+class _LostWrite(UnsupportedError):
+    """One that reaches no result. Where it can be, it is stored instead."""
+
+
 class _Marked(Storage):
     """The elements of a copy. `is_written` also counts writes to copies of it."""
 
@@ -167,13 +171,25 @@ class Functionalization:
         data = [(x.given, x.array) for x in self._written if not isinstance(x.array, Array)]
         return [*zip((x.given for x in traced), map(Array, nodes), strict=True), *data]
 
-    def store(self) -> None:
+    def settled(self) -> tuple[Any, list[tuple[Any, Any]]]:
+        """The result, and the updates that the caller must store: all, unless it has read all."""
+        if self.result is None:
+            return None, self.updates()
+        try:
+            return self.checked_result(), []
+        except _LostWrite:
+            if any(self._replaced()):
+                raise
+        updates, arrays = self.updates(), _arrays_in(self.result)
+        return self._with_nodes(arrays, self._resolved([x._node for x in arrays])[0]), updates
+
+    def store(self, updates: Sequence[tuple[Any, Any]]) -> None:
         """Give the caller's arrays their new values."""
-        for each in self._written:
-            if not isinstance(each.given, Array):
-                _require_writable(each.given, each.path)
-        for given, value in self.updates():
-            given[...] = value
+        for each in self._written if updates else ():
+            if not isinstance(each.source, Array):
+                _require_writable(each.source, each.path)
+        for given, value in updates:
+            self._sources.get(id(given), given)[...] = value
 
     def checked_result(self) -> Any:
         """The result, which every write must have reached."""
@@ -190,6 +206,10 @@ class Functionalization:
             if not _is_among(self._resolved([array._node])[0][0], used):
                 raise self._lost(path, array._node)
         self._require_data_read()
+        return self._with_nodes(arrays, nodes)
+
+    def _with_nodes(self, arrays: list[Array], nodes: list[Node]) -> Any:
+        """The result, whose Arrays have been given these nodes."""
         for array, node in zip(arrays, nodes, strict=True):
             if node is not array._node:
                 Array.__init__(array, node, array._weak)
@@ -215,10 +235,9 @@ class Functionalization:
             again.checked_result()
 
     def _lost(self, path: str, node: Node) -> UnsupportedError:
-        return UnsupportedError(
+        return _LostWrite(
             f"{self._name}: expected the write to {path} to reach a result, since the caller's is "
-            "left alone. Return it too, or write to a `.copy()`; only a jitted function that "
-            "returns None updates its arguments.",
+            "left alone. Return it too, or write to a `.copy()`.",
             ir.origin_of(node),
         )
 
@@ -280,8 +299,10 @@ def call(
     args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None,
     sources: Mapping[int, Any] | None = None,
+    finish: Callable[[Any], Any] | None = None,
 ) -> Any:
-    """`f(*args, **kwargs)`, traced, for a transform that leaves the caller's arrays alone."""
+    """`f(*args, **kwargs)`, traced. A write that reaches no result is refused, unless there is a
+    way to `finish` its value, which is then stored in the caller's array."""
     keys, count = list(kwargs or {}), len(args)
 
     def flat(*values: Any) -> Any:
@@ -290,7 +311,13 @@ def call(
     paths = [*(f"args[{place}]" for place in range(count)), *keys]
     values = [*args, *(kwargs or {}).values()]
     pure = Functionalization(name, flat, values, paths, sources or {})
-    return pure.outlined(pure.checked_result())
+    if finish is None or pure.result is None:
+        return pure.outlined(pure.checked_result())
+    result, updates = pure.settled()
+    result, values = pure.outlined((result, [new for _, new in updates]))
+    if updates:
+        pure.store([(old, new) for (old, _), new in zip(updates, finish(values), strict=True)])
+    return result
 
 
 def _entries(container: Any) -> dict[Any, Any]:
@@ -334,7 +361,7 @@ def _is_among(node: Node, used: set[Node]) -> bool:
 
 
 class Effects(NamedTuple):
-    """The leaves that a compiled function writes to. If they `are_stored`, they are its results."""
+    """The leaves that a compiled function writes to. If they `are_stored`, they precede its result."""
 
     written: tuple[int, ...]
     are_stored: tuple[int, ...]
@@ -357,7 +384,7 @@ class Effects(NamedTuple):
                     _require_updatable(x, slots[place])
             for position, place, _ in targets:
                 arrays[place][...] = result[position]
-            return None if stored else result
+            return result[-1] if stored else result
 
         return complete
 

@@ -53,6 +53,7 @@ def intercepting(transform: str, *roots: Any) -> Iterator[Callable[[Iterable[Any
     It gives a function that takes more roots.
     """
     outer, is_repeated = _TRACE.get(), transform in _REPEATING
+    is_repeated &= transform != "jit" or outer is None  # inside a trace, each call is traced
     trace = outer or _Interception()
     token = _TRACE.set(trace)
     if is_repeated:
@@ -172,14 +173,10 @@ class _Watched(types.ModuleType):
         value = _module_attribute(self, name)
         if id(value) not in _SPELLINGS or _TRACE.get() is None:
             return value
-        frame = sys._getframe(1)
-        if not is_users(frame.f_globals.get("__name__")):
-            return value
+        is_called = _users_lookup(sys._getframe(1), name)
         # A class or a ufunc that is not being called may be wanted as itself: `dtype=np.float64`.
-        is_itself = isinstance(value, type) or type(value) is _UFUNC
-        return (
-            value if is_itself and frame.f_lasti not in _callees(frame.f_code) else stand_in(value)
-        )
+        is_itself = not is_called and isinstance(value, type | _UFUNC)
+        return value if is_called is None or is_itself else stand_in(value)
 
 
 _module_attribute, _UFUNC = types.ModuleType.__getattribute__, np.ufunc
@@ -202,13 +199,32 @@ def _index(module: types.ModuleType) -> None:
             _SPELLINGS.setdefault(id(value), (value, []))[1].append(f"{prefix}.{name}")
 
 
+def _users_lookup(frame: types.FrameType, name: str) -> bool | None:
+    """Whether the attribute is about to be called, or None if the user's code has not asked for it.
+
+    Compiled code has no frame, so the instruction must show that the lookup is this frame's own.
+    """
+    if not is_users(frame.f_globals.get("__name__")):
+        return None
+    wanted, is_called = _lookups(frame.f_code).get(frame.f_lasti, ("", False))
+    return is_called if wanted in (name, None) else None
+
+
 @functools.lru_cache(maxsize=4096)
-def _callees(code: types.CodeType) -> frozenset[int]:
-    """The offsets of the lookups whose results are called, which start where a call does."""
-    starts = [(x, x.positions and x.positions[::2]) for x in dis.get_instructions(code)]
-    calls = {start for x, start in starts if x.opname.startswith("CALL") and start[1] is not None}
-    lookups = (x for x, start in starts if start in calls or x.opname == "LOAD_METHOD")
-    return frozenset({x.offset for x in lookups})
+def _lookups(code: types.CodeType) -> dict[int, tuple[str | None, bool]]:
+    """By offset: the name, or None for `getattr`, and whether a call starts where it does."""
+    program = [(x, (x.positions or ())[::2]) for x in dis.get_instructions(code)]
+    program = [(x, start if None not in start else (x.offset,)) for x, start in program]
+    calls = {start for x, start in program if "CALL" in x.opname}
+    getattrs = {start for x, start in program if (x.opname, x.argval) == ("LOAD_GLOBAL", "getattr")}
+    found: dict[int, tuple[str | None, bool]] = {}
+    for x, start in program:
+        if x.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
+            is_called = x.opname == "LOAD_METHOD" or start in calls
+            found[x.offset] = x.argval, is_called
+        elif "CALL" in x.opname and start in getattrs:
+            found[x.offset] = None, False
+    return found
 
 
 def _importer(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -308,9 +324,8 @@ def _adapters() -> Any:
 
 def _lookup(distribution: Any, name: str) -> Any:
     value = object.__getattribute__(distribution, name)
-    is_public_method = name[0] != "_" and type(value) is types.MethodType
-    if is_public_method and _TRACE.get() and is_users(sys._getframe(1).f_globals.get("__name__")):
-        return stand_in(value)
+    if type(value) is types.MethodType and name[0] != "_" and _TRACE.get():
+        return value if _users_lookup(sys._getframe(1), name) is None else stand_in(value)
     return value
 
 

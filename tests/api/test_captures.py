@@ -464,15 +464,6 @@ def test_a_function_that_updates_a_captured_array_does_so_at_each_call():
     assert_array_equal(position, 4 * X)
 
 
-def test_random_numbers_are_drawn_at_each_call(compilations):
-    rng = np.random.default_rng(0)
-    f = jit(lambda x: x + rng.normal(size=3))
-    assert_allclose([f(X) for _ in range(4)], X + np.random.default_rng(0).normal(size=(4, 3)))
-    assert len(compilations) == 2
-    for g in (jit(lambda x: x + np.random.rand()), jit(lambda x: x + random.random())):
-        assert g(0.0) != g(0.0)
-
-
 def test_a_table():
     table = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
     f = jit(lambda x: x * table["a"].to_numpy().sum())

@@ -174,8 +174,15 @@ CALLERS = {
 @pytest.mark.parametrize("caller", CALLERS)
 @pytest.mark.parametrize("f", [lost_whole, lost_part, lost_last, lost_but_equal])
 def test_a_write_that_reaches_no_result(f, caller):
-    with pytest.raises(gc.UnsupportedError, match=r"reach a result(.|\n)*in lost_"):
-        CALLERS[caller](f)(np.ones(2), np.ones(2))
+    x, expected, y = np.array([1.0, 2.0]), np.array([1.0, 2.0]), np.array([3.0, 4.0])
+    if caller in ("vmap", "custom_jvp"):
+        with pytest.raises(gc.UnsupportedError, match=r"reach a result(.|\n)*in lost_"):
+            CALLERS[caller](f)(x, y)
+    else:
+        result, value = CALLERS[caller](f)(x, y), f(expected, y)
+        slopes = {lost_last: 2 * y}.get(f, [0, 0])
+        assert_array_equal(result[0] if caller == "jvp" else result, slopes if "grad" in caller else value)
+    assert_array_equal(x, expected)
 
 
 def test_a_lost_write_to_data_that_is_not_traced():
@@ -185,9 +192,9 @@ def test_a_lost_write_to_data_that_is_not_traced():
 
     data = np.array([1.0, 5.0])
     assert gc.grad(centred)(1.0, data) == 2
-    with pytest.raises(gc.UnsupportedError, match=r"args\[0\] to reach a result"):
-        gc.grad(lost_whole, 1)(data, np.ones(2))
     assert_array_equal(data, [1, 5])
+    assert_array_equal(gc.grad(lost_whole, 1)(data, np.ones(2)), [1, 1])
+    assert_array_equal(data, [2, 6])
 
 
 def test_writes_that_simplify_away_still_count_as_read():

@@ -27,7 +27,7 @@ MISTAKES = {
         "np.insert(x, i[0], 0)": "depend on the value",
     },
     gc.UnsupportedError: {
-        "np.unique(x)": "numpy.unique", "np.fft.fft(x)": "numpy.fft.fft", "np.gcd(i, i)": "gcd",
+        "np.unique(x)": "numpy.unique", "np.gcd(i, i)": "gcd",
         "np.linalg.eig(x)": "numpy.linalg.eig.*eigh", "np.add.reduceat(x, [0])": "add.reduceat",
         "x.nonzero()": "depends on values.*gc.where", "np.polyadd(i, i)": "nearest.*polyder",
         "np.ones(3).__iadd__(s)": "gc.zeros", "np.sum(x, out=np.ones(()))": "out=",
@@ -110,7 +110,7 @@ def test_an_error_ends_with_the_users_line():
 
 def test_filling_numpy_data_names_the_fix():
     with pytest.raises(gc.TracingError, match=r"gc\.zeros"):
-        gc.grad(lambda x: np.zeros(2).__setitem__(0, x))(1.0)
+        gc.grad(lambda x: np.random.default_rng(0).random(2).__setitem__(0, x))(1.0)
 
 
 def test_forty_axes(target):

@@ -54,12 +54,9 @@ def test_a_transform_writes_to_a_copy():
         scratch[0] = x
         return np.sum(scratch**2)
 
-    outcomes = []
     for scratch in (np.zeros(2), gc.zeros(2)):
-        with pytest.raises(gc.GraphcError) as caught:
-            gc.grad(f)(3.0, scratch)
-        outcomes.append((str(caught.value), scratch))
-    assert_equal(*outcomes)
+        assert gc.grad(f)(3.0, scratch) == 6
+        assert_equal(scratch, [0, 0])
 
 
 def test_they_take_the_fast_path(monkeypatch):
