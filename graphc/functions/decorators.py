@@ -12,17 +12,18 @@ from typing import Any, Literal, ParamSpec, TypeVar
 from graphc import ir, simplify
 from graphc.ir import Node
 from graphc.tracing.array import Array
-from graphc.tracing.buffers import Buffer, promoted
+from graphc.tracing.buffers import Buffer, promoted, reshaped
 from graphc.tracing.conditions import collecting
 from graphc.tracing.context import is_tracing, tracing
 from graphc.tracing.indexable import holds_indexable, indexable
 from graphc.tracing.operands import IS_EAGER, holds_array, to_node
 from graphc.tracing.registry import FUNCTIONS
 from graphc.tracing.selection import NEW, Selection, Span
+from graphc.tracing.storage import RowMajor
 from graphc.tracing.tracer import is_weak
 from graphc_runtime.components import Components, on_arrays
 from graphc_runtime.errors import ArgumentError, GraphcError, UnsupportedError, user_line
-from graphc_runtime.sizes import named
+from graphc_runtime.sizes import named, product
 
 P = ParamSpec("P")
 
@@ -118,7 +119,15 @@ def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> 
         options = arguments.kwargs if arguments else kwargs
         selection = _rearrangement(base, lambda x: build(x, *rest, **options))
         return Array._view_of(base, selection, node)
+    is_by_rows = type(base._storage) is RowMajor and not base._selection
+    has_order = any(isinstance(x, str) for x in (*rest, *kwargs.values()))
+    if is_by_rows and not has_order and _is_reshape(node, base._node):
+        return reshaped(base, node.shape)
     return possible_alias(Array(node), base)
+
+
+def _is_reshape(node: Node, base: Node) -> bool:
+    return product(node.shape) == product(base.shape) and node is ir.reshape(base, node.shape)
 
 
 def possible_alias(result: Array, base: Array) -> Array:

@@ -128,6 +128,14 @@ class Array(Tracer):
         return user_size(product(self._measured()))
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
     def at(self) -> Any:
         """`x.at[key].set(value)`, `.add(value)` and their kin give an updated copy."""
         return At(self, Array)
@@ -240,6 +248,9 @@ class Array(Tracer):
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
     def __deepcopy__(self, memo: Any = None) -> Array:
         if self._selection or isinstance(self._storage.contents, Node):

@@ -21,11 +21,12 @@ from graphc.ir import Node
 from graphc.tracing.array import Array, Cell, Flat, needs_value
 from graphc.tracing.context import SCOPES
 from graphc.tracing.indexable import Indexable
-from graphc.tracing.operands import flat, holds_array, to_node
+from graphc.tracing.operands import holds_array, to_node
 from graphc.tracing.selection import NEW, Selection, Span
-from graphc.tracing.storage import IndexedStorage, Storage
+from graphc.tracing.storage import IndexedStorage, RowMajor, Storage
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import TracingError
+from graphc_runtime.sizes import Shape
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
 _IN_PLACE = [f"__i{name}__" for name in _ARITHMETIC]
@@ -45,7 +46,7 @@ class Memory:
     may_alias = None  # as a Storage has, since views at a traced index take this for their owner
 
     def __init__(self, owner: Data) -> None:
-        self.owner, self.dtype, self.scopes = owner, owner.dtype, SCOPES.get()
+        self.owner, self.scopes = owner, SCOPES.get()
         self.buffers: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
         self.storage: Storage | None = None  # once it is promoted
         self.writes = 0  # of data
@@ -92,9 +93,7 @@ class Buffer(Indexable):
             self[key] = Array(values)
 
         owner: Any = self._memory
-        storage = IndexedStorage(owner, lambda: _as_array(self)[key]._node, write)
-        storage.dtype = picked.dtype
-        return Array._over(storage, None)
+        return Array._over(IndexedStorage(owner, lambda: _as_array(self)[key]._node, write), None)
 
     @property
     def flat(self) -> Any:
@@ -213,6 +212,8 @@ def promoted(buffer: Any) -> Array:
     buffers = [buffer, *(x for x in memory.buffers.values() if x is not buffer)]
     whole = next(x for x in (*map(plain, buffers), memory.owner) if _is_whole(x, memory.owner))
     root = Array(to_node(whole, "assignment"), is_array=True)
+    if whole.flags.c_contiguous:
+        root._storage.__class__ = RowMajor
     views = [_view_like(plain(x), whole, root) for x in buffers]
     memory.storage = root._storage
     for each, view in zip(buffers, views, strict=True):
@@ -236,6 +237,11 @@ def _is_whole(data: Data, owner: Data) -> bool:
 
 def _view_like(data: Data, whole: Data, root: Array) -> Array:
     """The view of `root` that `data` is of `whole`."""
+    if whole.dtype.kind == "c" and data.dtype == whole.real.dtype:
+        for part, view in ((whole.real, root.real), (whole.imag, root.imag)):
+            is_part = (data.ctypes.data - part.ctypes.data) % whole.itemsize == 0
+            if is_part and not any(stride % whole.itemsize for stride in data.strides):
+                return _view_like(data, part, view)
     if data.dtype != whole.dtype:
         raise TracingError(
             f"assignment: cannot write an Array into {whole.dtype} data while a {data.dtype} view "
@@ -243,7 +249,7 @@ def _view_like(data: Data, whole: Data, root: Array) -> Array:
         )
     if not data.size:
         return Array(to_node(data, "assignment"))
-    start = data.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
+    start = data.ctypes.data - whole.ctypes.data
     if selection := _selection(data, start, whole):
         is_all = selection == Selection.whole(whole.shape)
         return Array._over(root._storage, None if is_all else selection)
@@ -280,16 +286,24 @@ def _selection(data: Data, start: int, whole: Data) -> Selection | None:
 
 def _scattered(root: Array, key: tuple[Data, ...]) -> Array:
     """A live view of the elements at these indices, such as `reshape` and `diagonal` give."""
-    shape = key[0].shape
-    is_reshape = np.array_equal(np.ravel_multi_index(key, root.shape).ravel(), np.arange(root.size))
-
-    def read() -> Node:
-        return ir.reshape(flat(root._node), shape) if is_reshape else root[key]._node
+    if np.array_equal(np.ravel_multi_index(key, root.shape).ravel(), np.arange(root.size)):
+        return reshaped(root, key[0].shape)
 
     def write(values: Node) -> None:
-        root[... if is_reshape else key] = ir.reshape(values, root.shape if is_reshape else shape)
+        root[key] = values
 
-    return Array._over(IndexedStorage(root._storage, read, write), None)
+    return Array._over(IndexedStorage(root._storage, lambda: root[key]._node, write), None)
+
+
+def reshaped(base: Array, shape: Shape) -> Array:
+    """A live view of all the elements, in the order of their rows."""
+
+    def write(values: Node) -> None:
+        base[...] = ir.reshape(values, base._shape)
+
+    return Array._over(
+        IndexedStorage(base._storage, lambda: ir.reshape(base._node, shape), write), None
+    )
 
 
 def _as_array(buffer: Any) -> Any:

@@ -8,6 +8,7 @@ ends, since their patchwork would hide that they repeat.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -60,6 +61,9 @@ class Storage:
 
     def update(self, selection: Selection, change: Change, name: str) -> None:
         """Replace the selected elements by a function of them."""
+        if self.may_alias and self._is_left_alone():
+            self.require_current()
+            self.may_alias = None
         if self.may_alias:
             raise UnsupportedError(
                 f"{name}: cannot write through `reshape`, `diagonal` or their kin, which may "
@@ -81,6 +85,14 @@ class Storage:
             block = inner.written(block, self._noted(_applied(new, old)))
             self._put(box, ir.set_origin(block, user_line()))
         self.version += 1
+
+    def _is_left_alone(self) -> bool:
+        """Whether nothing else refers to what it may alias, as in `(2 * x).reshape(3, 3)`."""
+        assert self.may_alias
+        is_plain = type(self.may_alias[0]) in (Storage, RowMajor)  # and so no view itself
+        return is_plain and sys.getrefcount(self.may_alias) == 2 == sys.getrefcount(
+            self.may_alias[0]
+        )
 
     def _put(self, box: Box, block: Node) -> None:
         line = user_line()
@@ -116,6 +128,12 @@ class Storage:
         patch = selection.lifted(ir.Patch.whole(values, adds), self.shape)
         fits = patch and patch.is_small_in(self.shape) and len(ir.lineage(x)) <= MOST_PATCHES
         return patch if fits else None
+
+
+class RowMajor(Storage):
+    """One that NumPy is known to lay out by rows, so that its `reshape` is certain to be a view."""
+
+    __slots__ = ()
 
 
 class IndexedStorage(Storage):

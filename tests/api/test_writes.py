@@ -181,7 +181,9 @@ def test_a_write_that_reaches_no_result(f, caller):
     else:
         result, value = CALLERS[caller](f)(x, y), f(expected, y)
         slopes = {lost_last: 2 * y}.get(f, [0, 0])
-        assert_array_equal(result[0] if caller == "jvp" else result, slopes if "grad" in caller else value)
+        assert_array_equal(
+            result[0] if caller == "jvp" else result, slopes if "grad" in caller else value
+        )
     assert_array_equal(x, expected)
 
 
