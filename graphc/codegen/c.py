@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from graphc import ir
 from graphc.codegen.expressions import grouped, scalar_type, vector_type
+from graphc.codegen.pairs import copy_of_pairs
 from graphc.codegen.source import Source, comment
 from graphc.codegen.specialisation import (
     SPECIALISED,
@@ -32,7 +33,7 @@ from graphc.schedule.machines.machine import VECTOR
 from graphc_runtime.dtypes import FLOAT32, FLOAT64
 from graphc_runtime.sizes import Size, product
 
-C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}", hider="HIDE")
+C = Dialect(counter="int64_t", pointers="(const {} *[]){{{}}}", hider="HIDE", shuffles=True)
 MOST_INLINED = 120  # elementary functions; beyond this, inlining them costs more than it gains
 PART_STATEMENTS = 80
 MOST_UNTILED = 9000  # statements in one function. Brief stages gain from sharing registers
@@ -209,6 +210,7 @@ class CSource(Source):
         return self.program.temporary_bytes + own("call->threads") * kernel.scratch_bytes
 
     def routine(self, call: RoutineCall) -> tuple[str, list[Argument]]:
+        call = copy_of_pairs(call)
         general, arguments = super().routine(call)
         if call.routine == "blas_product":
             return general, [own("call"), *arguments]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
+from graphc.codegen.pairs import SHUFFLED_LOADS, can_shuffle
 from graphc.loops import program
 from graphc.loops.program import Access, Bound, Buffer, Expression, Local
 from graphc_runtime.dtypes import BOOL, CARRIERS, FLOAT16, FLOAT32, INT32, DType, carrier
@@ -69,9 +70,11 @@ class Expressions:
         size: Callable[[Size], str],
         buffer: Callable[[Buffer], str],
         has_atomics: bool,
+        shuffles: bool,
         site: Callable[[int], str],
     ) -> None:
         self.size, self.buffer, self.has_atomics, self.site = size, buffer, has_atomics, site
+        self.shuffles = shuffles
         self.width, self.mask = f"LANES{lane_bits}", f"i{lane_bits}v"
         self.lanes, self.at_edge = "1", "1"
         self.text: dict[Local, str] = {}  # a name, or the expression of a local used only once
@@ -130,6 +133,8 @@ class Expressions:
         if access.stride == 0:
             element = f"-!!{self.element(access)}" if dtype == BOOL else self.element(access)
             return f"splat_{self.type(INT32 if _is_narrow(dtype) else dtype)}({element})"
+        if self.shuffles and can_shuffle(access) and (name := SHUFFLED_LOADS.get(access.stride)):
+            return f"{name}_{kind}({self.address(access)}, {self._count(access)})"
         return self._strided("load", access)
 
     def store(self, access: Access, value: Local, when: Local | None = None) -> str:
@@ -143,6 +148,14 @@ class Expressions:
             lane = f"{grouped(text)}[0]"
             return f"{self.element(access)} = {lane}{' & 1' if value.dtype == BOOL else ''}"
         return self._strided("store", access, text)
+
+    def store_pair(self, a: program.Statement, b: program.Statement) -> str:
+        """Two stores whose elements take turns in memory."""
+        assert isinstance(a, program.Store) and isinstance(b, program.Store)
+        first, second = (a, b) if b.access.offset - a.access.offset == 1 else (b, a)
+        place = f"{self.address(first.access)}, {self._count(first.access)}"
+        values = f"{self.text[first.value]}, {self.text[second.value]}"
+        return f"store_pairs_{self.type(first.value.dtype)}({place}, {values})"
 
     def add_to(self, access: Access, value: Local, error: Access | None) -> str:
         vector, text = self.type(value.dtype), self.text[value]

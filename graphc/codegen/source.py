@@ -147,7 +147,8 @@ class Source:
 
     def statements(self, stage: Stage, site: Callable[[int], str] = str) -> list[str]:
         """`site` spells the number of a check."""
-        c = Expressions(stage.lane_bits, self.size, self.buffer, self.dialect.has_atomics, site)
+        features = self.dialect.has_atomics, self.dialect.shuffles
+        c = Expressions(stage.lane_bits, self.size, self.buffer, *features, site)
         return StagePrinter(stage, self.dialect, c, self.routine, self.is_whole).lines()
 
     def is_whole(self, length: Size) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from graphc.codegen.expressions import Expressions, number, scalar_type
+from graphc.codegen.pairs import paired_stores
 from graphc.loops import program
 from graphc.loops.program import Access, Loop, Role, RoutineCall, Stage, Statement, Usual
 from graphc_runtime.dtypes import BOOL
@@ -24,6 +25,7 @@ class Dialect(NamedTuple):
     leader: str = ""  # the condition that picks one thread of a group
     has_atomics: bool = False
     hider: str = ""  # the macro that hides a counter from the optimiser
+    shuffles: bool = False  # whether it has the loads and stores of `pairs.py`
 
 
 def indented(lines: list[str] | Iterator[str]) -> list[str]:
@@ -53,7 +55,14 @@ class StagePrinter:
 
     def _block(self, body: list[Statement]) -> list[str]:
         used_here = Counter(local for each in body for local in program.locals_read(each))
-        return [line for each in body for line in self._statement(each, used_here)]
+        pairs = paired_stores(body) if self.dialect.shuffles else {}
+        lines, put_off = [], set(pairs.values())
+        for place, each in enumerate(body):
+            if place in pairs:
+                lines.append(f"{self.c.store_pair(body[pairs[place]], each)};")
+            elif place not in put_off:
+                lines += self._statement(each, used_here)
+        return lines
 
     def _statement(self, statement: Statement, used_here: Counter[program.Local]) -> list[str]:
         c = self.c
