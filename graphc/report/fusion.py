@@ -123,7 +123,7 @@ class Reasons:
             )
         axis = (
             read.at[writer.target.at.index(ir.along(writer.row))]
-            if read.node is writer.node
+            if read.node is writer.node or (writer.is_strided and read.node in writer.written)
             else None
         )
         if axis and axis.is_computed:

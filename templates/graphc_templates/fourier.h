@@ -211,6 +211,23 @@ ROUTINE void rows_to_lanes_$F($F *work, int64_t pitch, int64_t room, Rows_$F row
                         live - lane);
 }
 
+/* The same for the two parts of complex rows. If those lie in pairs, they are one array. */
+ROUTINE void parts_to_lanes_$F($F *work, int64_t room, Rows_$F re, Rows_$F im, int64_t length, int64_t first,
+                               int64_t live) {
+    const int is_exchanged = im.start + 1 == re.start, is_alike = re.stride == im.stride && re.step == im.step;
+    if (!is_alike || re.step != 2 || !(is_exchanged || re.start + 1 == im.start)) {
+        rows_to_lanes_$F(work, 2, room, re, length, first, live);
+        rows_to_lanes_$F(work + 1, 2, room, im, length, first, live);
+        return;
+    }
+    rows_to_lanes_$F(work, 1, room, (Rows_$F){re.start - is_exchanged, 1, re.stride}, 2 * length, first, live);
+    for (live = least(live, IN_LINE_$F); is_exchanged && live > 0; live -= $LANES, work += room)
+        for (int64_t i = 0; i < 2 * length; i += 2) {
+            $F imaginary = work[i];
+            work[i] = work[i + 1], work[i + 1] = imaginary;
+        }
+}
+
 /* Copies the lanes of one vector to rows that are contiguous. The last square overlaps another. */
 INLINE void lanes_to_contiguous_$F($T *to, int64_t stride, const $F *work, const $S *places, int64_t length,
                                    int64_t live, $T scale) {
@@ -267,8 +284,7 @@ typedef struct {
 ROUTINE void complex_rows_$F(Rows_$F to_re, Rows_$F to_im, Rows_$F re, Rows_$F im, Plan_$F plan) {
     const int64_t n = plan.n, room = 2 * n + 2;
     for (int64_t first = 0, live; (live = plan.count - first) > 0; first += IN_LINE_$F) {
-        rows_to_lanes_$F(plan.work, 2, room, re, n, first, live);
-        rows_to_lanes_$F(plan.work + 1, 2, room, im, n, first, live);
+        parts_to_lanes_$F(plan.work, room, re, im, n, first, live);
         FOR_LIVE_VECTORS_$F(x, plan, first, room) all_passes_$F(x, n, plan.roots, 2, plan.odd_pass);
         lanes_to_rows_$F(to_re, plan.work, room, plan.places, n, first, live, plan.scale);
         lanes_to_rows_$F(to_im, plan.work + 1, room, plan.places, n, first, live, plan.scale);
@@ -300,8 +316,8 @@ ROUTINE void real_rows_$F(Rows_$F to_re, Rows_$F to_im, Rows_$F data, Plan_$F pl
             } else {
                 all_passes_$F(x, half, plan.roots, 4, plan.odd_pass);
                 for (int64_t k = 1; 2 * k <= half; k++) {
-                    complex_$F *low = (complex_$F *)(&x->re + plan.places[k]);
-                    complex_$F *high = (complex_$F *)(&x->re + plan.places[half - k]);
+                    complex_$F *low = (complex_$F *)(($F *)x + plan.places[k]);
+                    complex_$F *high = (complex_$F *)(($F *)x + plan.places[half - k]);
                     untangle_$F(low, high, low, high, plan.roots + 2 * k);
                 }
                 x[half].re = (x->re - x->im) * ends, x[half].im = ($F){0};
@@ -319,8 +335,7 @@ ROUTINE void hermitian_rows_$F(Rows_$F data, Rows_$F re, Rows_$F im, Plan_$F pla
     const int64_t n = plan.n, half = n / 2, is_odd = n % 2, room = 2 + (n << is_odd);
     const $T ends = (2 - is_odd) * (doubled ? 0.5 : 1), scale = plan.scale / ends;
     for (int64_t first = 0, live; (live = plan.count - first) > 0; first += IN_LINE_$F) {
-        rows_to_lanes_$F(plan.work, 2, room, re, half + 1, first, live);
-        rows_to_lanes_$F(plan.work + 1, 2, room, im, half + 1, first, live);
+        parts_to_lanes_$F(plan.work, room, re, im, half + 1, first, live);
         FOR_LIVE_VECTORS_$F(x, plan, first, room)
             if (is_odd) {
                 x->re *= ends, x->im = ($F){0};

@@ -16,7 +16,7 @@ from graphc.ir.ops.arithmetic import DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, combi
 from graphc.ir.ops.elementwise import EQUAL, LESS_EQUAL, NOT, OR, SELECT, cast, equals, keep
 from graphc.ir.ops.functions import COS, LEFT_SHIFT, REMAINDER, RINT, SIN, SQRT
 from graphc.ir.ops.layout import broadcast, move_axis, reshape
-from graphc.ir.ops.leaves import constant, full_like, iota, size_value, zeros_like
+from graphc.ir.ops.leaves import constant, full, full_like, iota, size_value, zeros_like
 from graphc.ir.ops.reductions import MAX
 from graphc.ir.ops.short_fourier import LEADING_FFT, SHORT, Transform
 from graphc.ir.ops.slicing import concatenate, pad, slice_axis, stack
@@ -161,8 +161,9 @@ def _fixed_convolution(parts: Parts, params: Params) -> Parts:
     taps = np.concatenate([chirp, np.zeros(length - 2 * n + 1), chirp[:0:-1]]).conj()
     response = np.fft.fft(taps) / (length * n ** (params.norm / 2))
     factors, long = _constants(chirp, dtype), Params(axis, length)
+    zeros = full(0, dtype, with_size(parts[0].shape, axis, length - n))
     spectrum = planned(
-        "fft", [pad(x, axis, 0, length) for x in _product(parts, factors, [axis])], long
+        "fft", [concatenate([x, zeros], axis) for x in _product(parts, factors, [axis])], long
     )
     found = planned("fft", _product(spectrum, _constants(response, dtype), [axis])[::-1], long)
     return _product([slice_axis(y, axis, 0, n) for y in found[::-1]], factors, [axis])

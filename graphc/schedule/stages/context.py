@@ -39,6 +39,7 @@ class KernelBuilder:
     numbers: "itertools.count[int]" = field(default_factory=itertools.count)
     setup: list[Statement] = field(default_factory=list)  # before a task's first tile
     packed: dict[object, Buffer] = field(default_factory=dict)  # weights that `setup` has copied
+    shared: dict[object, Buffer] = field(default_factory=dict)  # scratch that several stages use
 
     def partial(self, comp: Computation, keeps_error: bool = False) -> Join:
         """Give each task its own copy of a result that sums over the rows."""

@@ -33,6 +33,7 @@ def fourier_stage(
     work = Buffer(
         "fourier_work", dtype, (call.length + 1, 2, LINE // dtype.itemsize), Space.SCRATCH
     )
+    work = builder.shared.setdefault((work.name, dtype, work.shape), work)
     count = 1 if lane is None else tiles.extent(comp, lane)
     memory = {"work": Access(work), "places": Access(_places(call, builder))}
     body: list[program.Statement] = [call.at(outer, lane, count, memory)]
@@ -49,10 +50,10 @@ def _places(call: "_Call", builder: KernelBuilder) -> Buffer:
     places = Buffer("fourier_places", dtype, (call.length * (1 + pairs) + 1,), Space.SCRATCH)
     if node.op is LEADING_FFT:  # which finds them by itself
         return places
-    if builder.packed.setdefault(key := (places.name, dtype, call.length, pairs), places) is places:
+    if builder.shared.setdefault(key := (places.name, dtype, call.length, pairs), places) is places:
         arguments = {"places": Access(places), "n": call.length, "pairs": pairs}
         builder.setup.append(RoutineCall("fourier_places", dtype, arguments))
-    return builder.packed[key]
+    return builder.shared[key]
 
 
 def fourier_kernel(comp: Computation, context: KernelContext) -> Kernel:

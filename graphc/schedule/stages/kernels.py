@@ -131,6 +131,7 @@ def _staged(
     return outward | {
         root(read.node): (read, comp)
         for comp in comps
+        if not comp.is_strided  # which transposes as it loads
         for read in comp.reads
         if root(read.node) not in written and wants_staging(read, comp, widest)
     }
