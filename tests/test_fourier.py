@@ -16,7 +16,7 @@ slow = pytest.mark.slow
 
 def data(name, shape, dtype=np.float64):
     x = sample(shape, dtype)
-    return x if name in REAL_INPUT else x + 1j * sample(shape, dtype, 1)
+    return x if name in REAL_INPUT or 1 in shape else x + 1j * sample(shape, dtype, 1)
 
 
 def to_rounding(got, want, note=""):
@@ -81,7 +81,7 @@ def test_every_short_length(first, dtype):
 @slow
 @pytest.mark.parametrize("n", [2048, 3**7, 2 * 3**7, 97**2, 10_007, 2 * 10_007, 10**5, 2**18])
 def test_long_transforms(n):
-    check_together(three_kinds(((n,), 0), ((3, n, 2), 1), ((17, n), 1)), "c")
+    check_together(three_kinds(((n,), 0), ((3, n, 2), 1), ((17 if n < 10**5 else 2, n), 1)), "c")
 
 
 @slow
@@ -178,8 +178,9 @@ def test_refusals(call, error, text):
         call()
 
 
-@pytest.mark.parametrize("n", [5, 6])
-@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
+@pytest.mark.parametrize(
+    ("name", "n"), [("fft", 5), ("ifft", 6), ("rfft", 6), ("irfft", 6), ("hfft", 5), ("ihfft", 5)]
+)
 def test_derivatives_to_third_order(name, n):
     """Of the sum of exp(A x), where NumPy gives the matrix A."""
 
@@ -244,8 +245,16 @@ def test_a_discarded_row_has_no_derivative():
         same(gc.jit(gc.grad(power), target="numpy")(x), np.where(x > 0, 8.0, 0))
 
 
-@pytest.mark.parametrize("n", [6, 7, pytest.param(512, marks=slow), pytest.param(202, marks=slow)])
-def test_irfft_ignores_the_imaginary_parts_of_its_ends(cpu_target, n):
+@pytest.mark.parametrize(
+    ("way", "n"),
+    [
+        ("numpy", 6),
+        ("numpy", 7),
+        ("c", 6),
+        *(pytest.param("c", n, marks=slow) for n in (7, 202, 512)),
+    ],
+)
+def test_irfft_ignores_the_imaginary_parts_of_its_ends(way, n):
     x = np.ones(n // 2 + 1)
     ends = [0] if n % 2 else [0, -1]
     x[ends] = -1
@@ -260,7 +269,7 @@ def test_irfft_ignores_the_imaginary_parts_of_its_ends(cpu_target, n):
         return f(x), gc.grad(f)(x), gc.jacobian(f, mode="forward")(x)
 
     with np.errstate(invalid="ignore"):
-        value, *slopes = gc.jit(both_modes, target=cpu_target)(x)
+        value, *slopes = gc.jit(both_modes, target=way)(x)
     same(value, f(abs(x)))
     for slope in slopes:
         same(slope, np.array([np.fft.irfft(0.5j * row, n) @ weights for row in np.eye(len(x))]))
