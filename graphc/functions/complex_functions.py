@@ -1,4 +1,4 @@
-"""The elementary functions of a complex number.
+"""Quotients, powers and the elementary functions of complex numbers.
 
 Values follow Kahan's "Branch cuts for complex elementary functions" (1987), so the sign of a zero
 chooses the side of a cut, as in NumPy. Those formulas have kinks on the axes, where the functions
@@ -94,7 +94,7 @@ def _hyperbolic_tangent(x: Any, y: Any) -> tuple[Any, Any]:
 
 def _sech_squared(z: Any) -> Any:
     decay = exp(-2 * where(_parts(z)[0] < 0, -z, z))
-    return 4 * decay / ((1 + decay) * (1 + decay))
+    return _scaled(decay * inverse(_moved(decay, 1) ** 2), 4)
 
 
 def _inverse_sine(x: Any, y: Any) -> tuple[Any, Any]:
@@ -120,6 +120,16 @@ def _inverse_hyperbolic_tangent(x: Any, y: Any) -> tuple[Any, Any]:
     return copysign(real, x), xp.arctan2(2 * y, (1 - size) * (1 + size) - y * y) / 2
 
 
+def _smith(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, Any]:
+    """Smith's quotient of `a + ib` and `c + id`, which squares nothing and so does not overflow."""
+    is_flat, is_pole = abs(d) <= abs(c), (c == 0) & (d == 0)
+    large, small = where(is_flat, c, d), where(is_flat, d, c)
+    ratio = where(is_pole, 0, small / large)
+    factor = 1 / where(is_pole, 0, large + small * ratio)
+    p, q = where(is_flat, 1, ratio), where(is_flat, ratio, 1)
+    return (a * p + b * q) * factor, (b * p - a * q) * factor
+
+
 def _moved(z: Any, step: float) -> Array:
     """`z + step`, with the imaginary part untouched: a complex sum would turn -0 into +0."""
     x, y = _parts(z)
@@ -142,18 +152,20 @@ def _circular(f: Function) -> Function:
 
 
 def _arcsin_slope(z: Any) -> Any:
-    return 1 / (sqrt(_moved(-z, 1)) * sqrt(_moved(z, 1)))
+    return inverse(sqrt(_moved(-z, 1)) * sqrt(_moved(z, 1)))
 
 
 # fmt: off
+inverse: Function = _holomorphic(
+    "reciprocal", lambda x, y: _smith(1, 0, x, y), lambda z: -(inverse(z) * inverse(z)))
 exp: Function = _holomorphic("exp", lambda x, y: _polar(xp.exp(x), y), lambda z: exp(z))
 exp2: Function = _holomorphic(
     "exp2", lambda x, y: _polar(xp.exp2(x), y * math.log(2)),
     lambda z: _scaled(exp2(z), math.log(2)))
 expm1 = _holomorphic("expm1", _exp_less_one, exp)
-log = _holomorphic("log", lambda x, y: (_log_of_length(x, y), xp.arctan2(y, x)), lambda z: 1 / z)
-log1p = _holomorphic("log1p", _log_of_one_plus, lambda z: 1 / _moved(z, 1))
-sqrt: Function = _holomorphic("sqrt", _root, lambda z: 0.5 / sqrt(z))
+log = _holomorphic("log", lambda x, y: (_log_of_length(x, y), xp.arctan2(y, x)), inverse)
+log1p = _holomorphic("log1p", _log_of_one_plus, lambda z: inverse(_moved(z, 1)))
+sqrt: Function = _holomorphic("sqrt", _root, lambda z: _scaled(inverse(sqrt(z)), 0.5))
 sinh: Function = _holomorphic(
     "sinh", lambda x, y: (xp.sinh(x) * xp.cos(y), _times(xp.cosh(x), xp.sin(y))),
     lambda z: cosh(z))
@@ -163,15 +175,22 @@ tanh = _holomorphic("tanh", _hyperbolic_tangent, _sech_squared)
 arcsin = _holomorphic("arcsin", _inverse_sine, _arcsin_slope)
 arccos = _holomorphic("arccos", _inverse_cosine, lambda z: -_arcsin_slope(z))
 arccosh = _holomorphic(
-    "arccosh", _inverse_hyperbolic_cosine, lambda z: 1 / (sqrt(_moved(z, -1)) * sqrt(_moved(z, 1))))
+    "arccosh", _inverse_hyperbolic_cosine,
+    lambda z: inverse(sqrt(_moved(z, -1)) * sqrt(_moved(z, 1))))
 arctanh = _holomorphic(
-    "arctanh", _inverse_hyperbolic_tangent, lambda z: 1 / (_moved(-z, 1) * _moved(z, 1)))
+    "arctanh", _inverse_hyperbolic_tangent, lambda z: inverse(_moved(-z, 1) * _moved(z, 1)))
 # fmt: on
+
+
+def _divide(z: Any, w: Any) -> Any:
+    (a, b), (c, d) = _parts(z), _parts(w)
+    smooth = _pair(a / c, b / c) if ir.is_zero(d._node) else z * inverse(w)
+    return Array(ir.SURROGATE(_pair(*_smith(a, b, c, d))._node, smooth._node))
 
 
 def _integer_power(z: Any, k: int) -> Any:
     if k < 0:
-        return 1 / _integer_power(z, -k)
+        return inverse(_integer_power(z, -k))
     if k <= 1:
         return z if k else Array(ir.full_like(z._node, 1))
     half = _integer_power(z, k // 2)
@@ -208,6 +227,7 @@ _RULES: dict[ir.Primitive, Callable[..., Any]] = {
     **{ir.SIN: _circular(sinh), ir.COS: lambda z: cosh(_turned(z, 1)), ir.TAN: _circular(tanh)},
     **{ir.ARCSIN: arcsin, ir.ARCCOS: arccos, ir.ARCTAN: _circular(arctanh)},
     **{ir.ARCSINH: _circular(arcsin), ir.ARCCOSH: arccosh, ir.ARCTANH: arctanh},
+    ir.DIVIDE: _divide,
     ir.POWER: _power,
     ir.SIGN: _direction,
 }

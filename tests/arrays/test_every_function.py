@@ -160,6 +160,7 @@ def test_derivatives(text):
         same(got, curve.deriv(order)(0.0), str(modes), rtol=1e-8, atol=1e-13 * 400**order)
 
 
+@pytest.mark.slow
 def test_derivatives_of_complex_numbers():
     for text in (x for x in CASES if name_of(x) not in ONLY_REAL):
         sampled = np.vectorize(lambda t, text=text: along_a_curve(text, np, t, COMPLEX))

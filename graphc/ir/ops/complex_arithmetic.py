@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphc.ir.node import Node, Primitive
-from graphc.ir.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
+from graphc.ir.ops.arithmetic import ADD, MULTIPLY, NEGATIVE, SUBTRACT
 from graphc.ir.ops.contraction import CONTRACTION
 from graphc.ir.ops.custom import STOP_GRADIENT, SURROGATE
 from graphc.ir.ops.elementwise import AND, EQUAL, LESS, LESS_EQUAL, NOT_EQUAL, OR, SELECT, cast
@@ -87,23 +87,6 @@ def _bilinear(op: Primitive, z: Node, w: Node, params: Any) -> Node:
     return COMPLEX(total(SUBTRACT, (0, 0), (1, 1)), total(ADD, (0, 1), (1, 0)))
 
 
-def _divide(z: Node, w: Node) -> Node:
-    """Smith's quotient, which squares nothing and so does not overflow early."""
-    (a, b), (c, d) = z.operands, w.operands
-    if is_zero(d):
-        smooth = COMPLEX(DIVIDE(a, c), DIVIDE(b, c))
-    is_flat = LESS_EQUAL(ABSOLUTE(d), ABSOLUTE(c))
-    is_pole = AND(EQUAL(c, zeros_like(c)), EQUAL(d, zeros_like(d)))
-    large, small = SELECT(is_flat, c, d), SELECT(is_flat, d, c)
-    ratio = SELECT(is_pole, zeros_like(c), DIVIDE(small, large))
-    size = SELECT(is_pole, ABSOLUTE(c), ADD(large, MULTIPLY(small, ratio)))
-    one = full_like(c, 1)
-    p, q = SELECT(is_flat, one, ratio), SELECT(is_flat, ratio, one)  # w is large * (p + i q)
-    tops = ADD(MULTIPLY(a, p), MULTIPLY(b, q)), SUBTRACT(MULTIPLY(b, p), MULTIPLY(a, q))
-    value = COMPLEX(*(MULTIPLY(top, DIVIDE(one, size)) for top in tops))
-    return SURROGATE(value, smooth) if is_zero(d) else value
-
-
 def _is_nan(z: Node) -> Node:
     return NOT_EQUAL(z, z)
 
@@ -174,7 +157,6 @@ for _op in (ADD, SUBTRACT, NEGATIVE, RINT, STOP_GRADIENT, SURROGATE):
     COMPLEX_RULES[_op] = _part_by_part(_op)
 COMPLEX_RULES |= {
     MULTIPLY: _multiply,
-    DIVIDE: _divide,
     CONTRACTION: lambda z, w, *params: _bilinear(CONTRACTION, z, w, CONTRACTION.Params(*params)),
     ABSOLUTE: lambda z: HYPOT(*z.operands),
     EQUAL: lambda z, w: AND(*map(EQUAL, z.operands, w.operands)),
