@@ -18,6 +18,7 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.simplify import finish
 from graphc_runtime.dtypes import DType
+from graphc_runtime.sizes import Size
 
 Tangents = Callable[..., list[Node]]
 # One form for each profile, so that equal derivatives are one node.
@@ -83,15 +84,22 @@ class Profiles(NamedTuple):
 def _at_zero(y: Node, operands: Sequence[Node]) -> Node:
     """The scalar graph on whole arrays: zeros in place of the first operand, and the others."""
     (y,), like = finish([y]), operands[0]
+    inputs = [parameter(position, x.dtype) for position, x in enumerate(operands)]
+    for axis in reversed(range(like.ndim)):  # by batching, since a closed form may hold a sum
+        stacks = [ir.variable("operand", x.dtype, like.shape[axis:]) for x in operands]
+        y, inputs = _batched(y, dict(zip(inputs, stacks, strict=True)), like.shape[axis]), stacks
     values = [ir.zeros_like(like), *operands[1:]]
-    new: dict[Node, Node] = {}
+    return ir.substitute([y], dict(zip(inputs, values, strict=True)))[0]
+
+
+def _batched(y: Node, stacks: dict[Node, Node], size: Size) -> Node:
+    """A graph without bodies, with a new first axis."""
+    new = dict(stacks)
     for node in ir.topological([y]):
-        if node.op is ir.PARAMETER:
-            new[node] = values[node.params.position]
-        elif node.operands:
-            new[node] = node.op.apply([new[x] for x in node.operands], node.params)
-        else:
-            new[node] = ir.broadcast(node, like.shape, ())
+        if node.operands:
+            new[node] = node.op.batch(node, [new[x] for x in node.operands], size)
+        elif node not in new:
+            new[node] = ir.broadcast(node, (size, *node.shape), range(1, node.ndim + 1))
     return new[y]
 
 

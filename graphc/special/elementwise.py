@@ -168,7 +168,7 @@ def multigammaln(a: Any, d: Any) -> Node:
             "multigammaln: expected a constant positive integer as the dimension; use a Python "
             "int, or list the argument in `static_argnums`."
         )
-    return gammas.multigammaln(*wide_floats([a], "multigammaln"), int(known))
+    return gammas.multigammaln(wide_floats([a], "multigammaln")[0], int(known))
 
 
 @operation
@@ -202,7 +202,7 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> An
     if repetition:
         N = N + (k - 1) + (k == 0)  # there is one way to choose nothing, even from nothing
     if not exact:
-        return _comb(N, k)
+        return binom(N, k) if repetition else _comb(N, k)
     N, k = _integers("comb", N, k)
     return math.comb(N, k) if 0 <= k <= N else 0
 

@@ -147,7 +147,7 @@ def log_remainder(x: Real) -> Real:
     return z * (z * z * polynomial([2 / k for k in range(3, 35, 2)], z * z) - x)
 
 
-class Approximated(ir.Derivatives):
+class ClosedForm(ir.Derivatives):
     """A function whose `formula(orders, *operands)` is on `Real`s, and may give a wider dtype."""
 
     def __init__(self, name: str, formula: Callable[..., Real], saturating: bool = False) -> None:
@@ -155,3 +155,7 @@ class Approximated(ir.Derivatives):
             return formula(orders, *map(Real, operands)).astype(operands[0].dtype).node
 
         super().__init__(name, on_nodes, saturating=saturating)
+
+
+class Approximated(ClosedForm):
+    """One whose formula has no case that holds everywhere, so that it cannot be written out."""

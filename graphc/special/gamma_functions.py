@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from graphc import ir
 from graphc.ir import Node
-from graphc.special.formulas import Approximated, Real, maximum, minimum
+from graphc.special.formulas import ClosedForm, Real, maximum, minimum
 from graphc.special.stirling import log_gamma, rise
 from graphc_runtime.dtypes import FLOAT64, INT64
 
@@ -75,8 +75,8 @@ def _log_poch(orders: ir.Orders, z: Real, m: Real) -> Real:
     return log_gamma(z + m, sum(orders)) if orders[1] else rise(z, m, orders[0])
 
 
-betaln = Approximated("betaln", _betaln)
-_LOG_POCH = Approximated("poch", _log_poch)
+betaln = ClosedForm("betaln", _betaln)
+_LOG_POCH = ClosedForm("poch", _log_poch)
 
 
 def _signed_beta(a: Node, b: Node, power: float = 1) -> Node:

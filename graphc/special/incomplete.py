@@ -33,30 +33,11 @@ from graphc.special.formulas import (
     where,
 )
 from graphc.special.jets import Jet
+from graphc.special.quadrature import Rule, tail_rule
 from graphc.special.stirling import log_gamma, log_poisson, short_rise
-from graphc_runtime.dtypes import FLOAT64, Data
+from graphc_runtime.dtypes import FLOAT64
 
-SHARED_ORDERS = 3  # derivatives up to this order use the points of the value
-CROWDING = 2.0  # how far the points are drawn towards the start of a tail
 SERIES_TERMS = 24  # 2**24 / 24! is below a rounding error
-
-
-class _Rule(NamedTuple):
-    """Points and weights on [0, 1], for a tail that has fallen by `exp(-depth)` at 1."""
-
-    points: Data
-    weights: Data
-    depth: float
-
-
-@functools.cache
-def _rule(is_single: bool, order: int) -> _Rule:
-    extra = max(order - SHARED_ORDERS, 0)
-    count, depth = (20, 24) if is_single else (40, 44)
-    points, weights = np.polynomial.legendre.leggauss(count + 4 * extra)
-    growth, whole = CROWDING * (points + 1) / 2, math.expm1(CROWDING)
-    weights = weights * CROWDING / 2 * np.exp(growth) / whole
-    return _Rule(np.expm1(growth) / whole, weights, depth + 3 * extra)
 
 
 def _reach(slope: Real, curvature: Real, flattening: Real, depth: float) -> Real:
@@ -84,7 +65,7 @@ def _log_factorial(a: Real, order: int) -> Real:
     return log_gamma(a + 1, order) if order else short_rise(a.full(1), a, 0)
 
 
-def _gamma_tail(a: Real, x: Real, is_upper: Real, is_needed: Real, rule: _Rule) -> Jet:
+def _gamma_tail(a: Real, x: Real, is_upper: Real, is_needed: Real, rule: Rule) -> Jet:
     offset, depth = x - a, rule.depth
     length = _reach(where(is_upper, offset, -offset), x, where(is_upper, 0, 1), depth)
     length = where(is_upper, log1p((depth + a * length) / x), length)
@@ -132,7 +113,7 @@ def _gamma_density(a: Real, x: Real, order: int, in_x: int) -> Real:
 
 
 def _gammainc(wants_upper: bool, orders: ir.Orders, a: Real, x: Real) -> Real:
-    (order, in_x), rule = orders, _rule(x.is_single, orders[0])
+    (order, in_x), rule = orders, tail_rule(x.is_single, orders[0])
     a, x = a.astype(FLOAT64), x.astype(FLOAT64)
     is_nothing, is_all = a.equals(math.inf), x.equals(math.inf)
     if in_x:
@@ -208,7 +189,7 @@ class _Beta(NamedTuple):
         return jets.exp(Jet(logarithm))
 
 
-def _beta_moments(beta: _Beta, is_upper: Real, is_needed: Real, rule: _Rule) -> Jet:
+def _beta_moments(beta: _Beta, is_upper: Real, is_needed: Real, rule: Rule) -> Jet:
     a, b, x, y = beta.mirrored(is_upper)
     n, slope, depth = a + b, a * y - b * x, rule.depth
     length = _reach(slope, n * x * y, y, depth)
@@ -222,7 +203,7 @@ def _beta_moments(beta: _Beta, is_upper: Real, is_needed: Real, rule: _Rule) -> 
     return Jet(lambda i, j: length * summed(terms * log_t**i * log_rest**j, is_needed))
 
 
-def _log_beta_head(beta: _Beta, is_needed: Real, rule: _Rule) -> Jet:
+def _log_beta_head(beta: _Beta, is_needed: Real, rule: Rule) -> Jet:
     """The logarithm of the lower tail over `b / (a + b)`, for `a < 1`. In the odds `r`, the density
     is `r**(a - 1) (1 + r)**-(a + b)`."""
     a, b, x, y = beta
@@ -272,7 +253,7 @@ def _beta_density(beta: _Beta, orders: ir.Orders, in_x: int) -> Real:
     return where((a + b + 2) * x * y < 1, product, central)
 
 
-def _beta_integral(beta: _Beta, wants_upper: bool, orders: ir.Orders, rule: _Rule) -> Real:
+def _beta_integral(beta: _Beta, wants_upper: bool, orders: ir.Orders, rule: Rule) -> Real:
     is_upper = beta.gap > 0
     lower = beta.mirrored(is_upper)
     is_head = lower.a < 1
@@ -289,7 +270,7 @@ def _beta_integral(beta: _Beta, wants_upper: bool, orders: ir.Orders, rule: _Rul
 
 
 def _betainc(wants_upper: bool, orders: ir.Orders, a: Real, b: Real, x: Real) -> Real:
-    (i, j, in_x), rule = orders, _rule(x.is_single, sum(orders[:2]))
+    (i, j, in_x), rule = orders, tail_rule(x.is_single, sum(orders[:2]))
     a, b, x = (each.astype(FLOAT64) for each in (a, b, x))
     beta = _Beta(a, b, x, 1 - x)
     is_left, is_right = b.equals(math.inf), a.equals(math.inf)  # where all the mass is

@@ -4,7 +4,7 @@ import math
 
 from graphc import ir
 from graphc.special import jets
-from graphc.special.formulas import Approximated, Real, exp, expm1, log, polynomial, where
+from graphc.special.formulas import ClosedForm, Real, exp, expm1, log, polynomial, where
 
 
 def _exprel(orders: ir.Orders, x: Real) -> Real:
@@ -31,5 +31,5 @@ def _boxcox(orders: ir.Orders, x: Real, power: Real) -> Real:
     return where(abs(power) < 1e-19, log_x, expm1(power * log_x) / power)
 
 
-EXPREL = Approximated("exprel", _exprel, saturating=True)
-BOXCOX = Approximated("boxcox", _boxcox)
+EXPREL = ClosedForm("exprel", _exprel, saturating=True)
+BOXCOX = ClosedForm("boxcox", _boxcox)

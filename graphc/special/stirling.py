@@ -54,7 +54,8 @@ def short_rise(x: Real, step: Real, order: int) -> Real:
         for j in range(LARGE):
             growth = growth + step / (x + j) * (growth + 1)
         ratio = log1p(step / far)
-        terms += [(far - 0.5) * ratio - step, step * log(far + step), -log1p(growth)]
+        shortfall = where(abs(ratio) < 1e-100, 0, far * ratio - step)  # the ratio may underflow
+        terms += [shortfall - 0.5 * ratio, step * log(far + step), -log1p(growth)]
     else:
         power = [0.0] * order + [(-1) ** order * math.factorial(order - 1)]
         terms += [change(power, x + j) for j in reversed(range(LARGE))]

@@ -14,6 +14,7 @@ from scipy import special
 
 import graphc as gc
 from checks import MODES, same, sample, stacked
+from special_references import WITH_OWN_TESTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -51,6 +52,7 @@ def test_float32_stays_float32():
 
 def test_every_public_function_has_values_and_derivatives_checked():
     public = {getattr(gc.special, name) for name in gc.special.__all__}
+    public -= {getattr(gc.special, name) for name in WITH_OWN_TESTS}
     for names in (everything(special, POINTS, ROWS, WEIGHTS), CURVES):
         assert {getattr(gc.special, name) for name in names if name in gc.special.__all__} == public
 

@@ -18,6 +18,7 @@ import sympy
 import graphc as gc
 from checks import MODES, same
 from graphc.functions import elementwise, logic, mathematical
+from special_references import WITH_OWN_TESTS
 
 ORDER, INF = 4, math.inf
 S, N = gc.special, gc.nn
@@ -159,7 +160,7 @@ def test_every_function_has_an_entry():
     public = [getattr(gc, name) for name in names]
     public += [getattr(module, name) for module in (S, N) for name in module.__all__]
     names = {f.__name__ for f in public if not inspect.isclass(f)}
-    assert names - {*ENTRIES, *WITHOUT_TAILS} == set()
+    assert names - {*ENTRIES, *WITHOUT_TAILS, *WITH_OWN_TESTS} == set()
 
 
 def paths(entry):

@@ -1,13 +1,21 @@
-"""The incomplete gamma and beta functions in mpmath, whose own series give up at large parameters.
+"""Special functions and their derivatives in mpmath, where its own give up or cancel.
 
-Both are Gauss's continued fraction, which shares nothing with graphc's quadrature. Each gives its
-nearer tail, with its sign as a part of the lower one, so that differences of it lose nothing.
+The incomplete gamma and beta functions are continued fractions, which share nothing with graphc's
+quadrature. Each gives its nearer tail, signed as a part of the lower one, so differences lose
+nothing.
 """
 
 import functools
 import itertools
 
 import mpmath as mp
+from scipy import special
+
+# The functions that the tests of these names go through, in `tests/special`.
+APPROXIMATIONS = "erfcx exprel ndtri erfcinv erfinv j0 j1 i0 i1 i0e i1e".split()  # noqa: SIM905
+QUOTIENTS = "factorial multigammaln beta binom comb poch kl_div huber boxcox gammasgn".split()  # noqa: SIM905
+INCOMPLETE = {"gamma": ("gammainc", "gammaincc"), "beta": ("betainc", "betaincc")}
+WITH_OWN_TESTS = {*APPROXIMATIONS, *QUOTIENTS, *itertools.chain(*INCOMPLETE.values())}
 
 
 def _fraction(first, pairs):
@@ -46,7 +54,7 @@ def gamma_tail(is_upper, a, x):
 
 
 @functools.cache
-def exact(point, orders, of_complement=False):
+def incomplete(point, orders, of_complement=False):
     """A derivative of `gammainc` or `betainc`, by the length of the point, or of its complement."""
     *shapes, x = point
     lost = sum(abs(mp.log10(each)) for each in point)
@@ -54,21 +62,40 @@ def exact(point, orders, of_complement=False):
         a, b, x = map(mp.mpf, (shapes[0], shapes[-1], x))
         is_upper = x > a + 9 if len(shapes) == 1 else x > (a + 1) / (a + b + 2)
         tail = functools.partial(gamma_tail if len(shapes) == 1 else beta_tail, is_upper)
-        lower = _partial(tail, list(map(mp.mpf, point)), orders) + is_upper * (not any(orders))
-        if of_complement and not any(orders):
-            return float(-tail(*map(mp.mpf, point)) if is_upper else 1 - lower)
-        return float(-lower if of_complement else lower)
+        point = list(map(mp.mpf, point))
+        rooms = [min(each, mp.sqrt(each)) for each in point]
+        if len(shapes) == 2:
+            rooms[2] = min(x, 1 - x) / mp.sqrt(1 + min(a, b))
+        part = partial(tail, point, orders, rooms)
+        whole = 0 if any(orders) else int(is_upper != of_complement)
+        return float(whole - part if of_complement else whole + part)
 
 
-def _partial(f, point, orders):
+def partial(f, point, orders, rooms):
     """By central differences, with steps in proportion to the room that each argument has."""
-    rooms = [min(x, mp.sqrt(x)) for x in point]
-    if len(point) == 3:
-        rooms[2] = min(point[2], 1 - point[2]) / mp.sqrt(1 + min(point[:2]))
     steps, total = [room * mp.mpf(10) ** -12 for room in rooms], 0
     with mp.extradps(12 * sum(orders)):
         for taken in itertools.product(*(range(n + 1) for n in orders)):
             parts = list(zip(point, steps, orders, taken, strict=True))
             weight = mp.fprod((-1) ** k * mp.binomial(n, k) / h**n for _, h, n, k in parts)
-            total += weight * f(*(x + h * (n / 2 - k) for x, h, n, k in parts))
+            total += weight * f(*(x + h * (mp.mpf(n) / 2 - k) for x, h, n, k in parts))
     return total
+
+
+def erfcx(x):
+    return mp.hyperu(0.5, 0.5, x * x) / mp.sqrt(mp.pi) if x > 50 else mp.exp(x * x) * mp.erfc(x)
+
+
+def erfcinv(y):
+    if y > 1:
+        return -erfcinv(2 - y)
+    if y > 1e-3:
+        return mp.erfinv(1 - y)
+    z = mp.mpf(special.erfcinv(float(y)))  # only as a start
+    while abs(step := mp.log(mp.erfc(z) / y) * erfcx(z) * mp.sqrt(mp.pi) / 2) > mp.sqrt(mp.eps):
+        z += step
+    return z + step
+
+
+def scaled_bessel(nu, x):
+    return mp.besseli(nu, x) * mp.exp(-abs(x))
