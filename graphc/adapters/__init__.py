@@ -11,12 +11,12 @@ from typing import Any
 from graphc.adapters import numpy_functions, python_functions
 
 
-def on_arrays(spellings: list[str], original: Any) -> Callable[..., Any]:
-    """For a function with these full names. The original, if graphc has nothing in its place."""
+def on_arrays(spellings: list[str], original: Any) -> Callable[..., Any] | None:
+    """For a function with these full names, if graphc has something in its place."""
     for spelling in spellings:
         if adapter := _table(spelling.partition(".")[0]).adapter(spelling, original):
             return adapter  # type: ignore[no-any-return]
-    return original  # type: ignore[no-any-return]
+    return None
 
 
 def on_data(spelling: str, original: Any) -> Callable[..., Any]:

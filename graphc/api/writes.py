@@ -361,7 +361,7 @@ def _is_among(node: Node, used: set[Node]) -> bool:
 
 
 class Effects(NamedTuple):
-    """The leaves that a compiled function writes to. If they `are_stored`, they precede its result."""
+    """The leaves that a compiled function writes to. Those that `are_stored` precede its result."""
 
     written: tuple[int, ...]
     are_stored: tuple[int, ...]

@@ -16,6 +16,7 @@ import builtins
 import dis
 import functools
 import importlib
+import operator
 import os
 import sys
 import threading
@@ -75,7 +76,7 @@ def intercepting(transform: str, *roots: Any) -> Iterator[Callable[[Iterable[Any
 
 def restored(value: Any) -> Any:
     """What a variable that now holds this value holds when no thread is tracing."""
-    return value.__wrapped__ if type(value) is StandIn else _ORIGINALS.get(id(value), value)
+    return _ORIGINALS.get(id(value), value.__wrapped__ if type(value) is StandIn else value)
 
 
 # Changes, which the traces of all threads share.
@@ -103,6 +104,7 @@ class _Interception:
 
     def __init__(self) -> None:
         self.draws = Draws()
+        self.kept: set[int] = set()  # the ids of what must not be replaced
         self._changes: dict[tuple[int, Any], _Change] = {}
         self._functions: dict[int, Any] = {}
         self._names: set[str] = set()
@@ -133,34 +135,52 @@ class _Interception:
                     del _CHANGES[key]
 
     def watch_libraries(self) -> None:
-        self.change(Variable(vars(builtins), "__import__", ""), _importer)
+        self.change(Variable(vars(builtins), "__import__"), _importer)
         for module in filter(None, map(sys.modules.get, _MODULES)):
             _index(module)
-            self.change(Variable(module, "__class__", ""), _watched)
+            self.change(Variable(module, "__class__"), _watched)
         for module_name, class_name, name, replace in _METHODS:
             if module_name in sys.modules and (
                 kind := vars(sys.modules[module_name]).get(class_name)
             ):
-                self.change(Variable(kind, name, ""), replace)
+                self.change(Variable(kind, name), replace)
 
     def rebind(self, roots: Iterable[Any]) -> None:
         with _lock():
-            for variable, value in Search(roots, self._functions, self._names):
-                self.draws.add(value, f"`{variable.name}`" if variable else "a captured generator")
-                if variable and value is ABSENT and variable.key in _BUILTINS:
-                    self.change(variable, lambda _, name=variable.key: _of_builtin(name))
-                elif variable:
+            search = Search(roots, self._functions, self._names)
+            found = list(search)
+            self._keep(search.compared, found)
+            for variable, value in found:
+                name = variable and variable.name
+                self.draws.add(value, f"`{name}`" if name else "a captured generator")
+                if variable is None or (variable.is_entry and search.compared):
+                    continue
+                if value is ABSENT and variable.key in _BUILTINS:
+                    self.change(variable, functools.partial(_of_builtin, variable.key))
+                else:
                     self.change(variable, self._replacement)
 
+    def _keep(self, compared: set[str], found: list[tuple[Variable | None, Any]]) -> None:
+        """What the code tests with `is` must be itself everywhere, as in `if link is np.exp`."""
+        for name in compared:
+            modules = filter(None, map(sys.modules.get, _MODULES))
+            self.kept |= {id(vars(module)[name]) for module in modules if name in vars(module)}
+        self.kept |= {id(x) for variable, x in found if variable and variable.name in compared}
+
     def _replacement(self, value: Any) -> Any:
+        if id(value) in self.kept or issubclass(type(value), type):
+            return value
         if type(value) is np.ndarray and value.ndim:
             if id(value) not in self._buffers:
                 self._buffers[id(value)] = value, buffered(value)
             return self._buffers[id(value)][1]
         if type(value) is tuple and len(value) <= 64:  # such as a function's defaults
             entries = tuple(map(self._replacement, value))
-            return value if all(a is b for a, b in zip(entries, value, strict=True)) else entries
-        return value if isinstance(value, type) else stand_in(value)
+            return value if all(map(operator.is_, entries, value)) else entries
+        if type(value) is staticmethod:
+            function = self._replacement(value.__func__)
+            return value if function is value.__func__ else function
+        return stand_in(value)
 
 
 # Modules.
@@ -171,11 +191,11 @@ class _Watched(types.ModuleType):
 
     def __getattribute__(self, name: str) -> Any:
         value = _module_attribute(self, name)
-        if id(value) not in _SPELLINGS or _TRACE.get() is None:
+        if id(value) not in _SPELLINGS or (trace := _TRACE.get()) is None:
             return value
         is_called = _users_lookup(sys._getframe(1), name)
         # A class or a ufunc that is not being called may be wanted as itself: `dtype=np.float64`.
-        is_itself = not is_called and isinstance(value, type | _UFUNC)
+        is_itself = not is_called and (isinstance(value, type | _UFUNC) or id(value) in trace.kept)
         return value if is_called is None or is_itself else stand_in(value)
 
 
@@ -251,33 +271,24 @@ def _importer(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class StandIn:
-    """A function of a library. Outside a trace it is the original in all but identity."""
+    """A function that a trace calls in another way. In all else but identity it is the original."""
 
-    _read_in_a_trace = ()
+    _read_in_a_trace = ("__wrapped__",)
 
-    def __init__(self, original: Any, spellings: list[str]) -> None:
-        self.__wrapped__, self.__doc__ = original, original.__doc__
-        own = [x for x in spellings if x.endswith(f".{getattr(original, '__name__', '')}")]
-        self._spellings = [*own, *spellings]
+    def __init__(self, original: Any, call: Callable[..., Any]) -> None:
+        self.__wrapped__, self.__doc__, self._call = original, original.__doc__, call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        original, spelling, trace = self.__wrapped__, self._spellings[0], _TRACE.get()
-        if trace is None:
-            return original(*args, **kwargs)
-        if spelling.startswith(("numpy.random.", "random.")):
-            return buffered(trace.draws.call(spelling, original, args, kwargs))
-        if holds_array(args) or holds_array([*kwargs.values()]):
-            return _adapters().on_arrays(self._spellings, original)(*map(array_of, args), **kwargs)
-        return on_data(_adapters().on_data(spelling, original), args, kwargs)
+        return (self._call if _TRACE.get() else self.__wrapped__)(*args, **kwargs)
 
     def __getitem__(self, key: Any) -> Any:
         """For `np.r_` and `np.c_`."""
-        return StandIn(self.__wrapped__.__getitem__, self._spellings)(key)
+        return _of(self.__wrapped__.__getitem__, _SPELLINGS[id(self.__wrapped__)][1])(key)
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self.__wrapped__, name)
-        is_method = name in _UFUNC_METHODS and type(self.__wrapped__) is _UFUNC
-        return StandIn(value, [f"{self._spellings[0]}.{name}"]) if is_method else value
+        value = getattr(original := self.__wrapped__, name)
+        is_method = name in _UFUNC_METHODS and type(original) is _UFUNC
+        return _of(value, [f"numpy.{original.__name__}.{name}"]) if is_method else value
 
     def __eq__(self, other: object) -> bool:
         return other is self or bool(other == self.__wrapped__)
@@ -289,7 +300,7 @@ class StandIn:
         return repr(self.__wrapped__)
 
     def __reduce__(self) -> Any:
-        return restored, (self.__wrapped__,)
+        return operator.getitem, ((self.__wrapped__,), 0)
 
 
 _STAND_INS: dict[int, StandIn] = {}
@@ -299,18 +310,38 @@ def stand_in(value: Any) -> Any:
     """For a library's function, a partial of one, or a distribution's method; else the value."""
     if id(value) in _SPELLINGS:
         if id(value) not in _STAND_INS:
-            _STAND_INS[id(value)] = StandIn(*_SPELLINGS[id(value)])
+            _STAND_INS[id(value)] = _of(*_SPELLINGS[id(value)])
         return _STAND_INS[id(value)]
     if type(value) is functools.partial and (function := stand_in(value.func)) is not value.func:
-        return functools.partial(function, *value.args, **value.keywords)
+        return StandIn(value, functools.partial(function, *value.args, **value.keywords))
     if type(value) is types.MethodType and type(value.__self__).__getattribute__ is _lookup:
-        return functools.partial(_call_distribution, value.__self__, value)
+        return StandIn(value, functools.partial(_call_distribution, value))
     return value
 
 
-@functools.cache
-def _of_builtin(name: str) -> StandIn:
-    return StandIn(_BUILTINS[name], [f"builtins.{name}"])
+def _of(original: Any, spellings: list[str]) -> StandIn:
+    own = [x for x in spellings if x.endswith(f".{getattr(original, '__name__', '')}")]
+    return StandIn(original, functools.partial(_call, original, [*own, *spellings]))
+
+
+def _of_builtin(name: str, _: Any) -> StandIn:
+    return _of(_BUILTINS[name], [f"builtins.{name}"])
+
+
+def _call(original: Any, spellings: list[str], /, *args: Any, **kwargs: Any) -> Any:
+    spelling = spellings[0]
+    if spelling.startswith(("numpy.random.", "random.")):
+        return buffered(_draws().call(spelling, original, args, kwargs))
+    if not (holds_array(args) or holds_array([*kwargs.values()])):
+        return on_data(_adapters().on_data(spelling, original), args, kwargs)
+    if adapter := _adapters().on_arrays(spellings, original):
+        return adapter(*map(array_of, args), **kwargs)
+    with naming_the_callee(spelling):  # it may be written with functions that take Arrays
+        return original(*map(array_of, args), **kwargs)
+
+
+def _draws() -> Draws:
+    return (_TRACE.get() or _Interception()).draws
 
 
 @functools.cache
@@ -329,26 +360,23 @@ def _lookup(distribution: Any, name: str) -> Any:
     return value
 
 
-def _call_distribution(distribution: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (trace := _TRACE.get()) is None:
-        return method(*args, **kwargs)
-    table, name = importlib.import_module("graphc.adapters.distributions"), method.__name__
+def _call_distribution(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    table = importlib.import_module("graphc.adapters.distributions")
+    distribution, name = method.__self__, method.__name__
     if holds_array(args) or holds_array([*kwargs.values()]):
         return table.method(distribution, name)(*args, **kwargs)
     if name == "rvs":
         spelling = f"scipy.stats.{table.name_of(distribution)}.rvs"
-        trace.draws.sample(spelling, table.generator(distribution, args, kwargs))
+        _draws().sample(spelling, table.generator(distribution, args, kwargs))
     return on_data(method, args, kwargs)
 
 
 def _freezing(original: Any) -> Any:
-    return lambda self, /, *args, **kwargs: _call_distribution(
-        self, types.MethodType(original, self), *args, **kwargs
-    )
+    return lambda self, /, *args, **kwargs: stand_in(original.__get__(self))(*args, **kwargs)
 
 
 def _adapted(spelling: str, original: Any) -> Any:
-    function = StandIn(original, [spelling])
+    function = _of(original, [spelling])
     return lambda *args, **kwargs: function(*args, **kwargs)
 
 

@@ -5,6 +5,7 @@ code that it has met. It may miss one, which then keeps NumPy's or SciPy's own m
 """
 
 import collections
+import dis
 import functools
 import itertools
 import sys
@@ -48,7 +49,11 @@ class Variable(NamedTuple):
 
     holder: Any
     key: Any
-    name: str  # as errors give it
+    name: str = ""  # unless it is an entry of a container
+
+    @property
+    def is_entry(self) -> bool:
+        return not self.name
 
     def get(self) -> Any:
         holder, key, _ = self
@@ -80,6 +85,7 @@ class Search:
 
     def __init__(self, roots: Iterable[Any], known: dict[int, Any], names: set[str]) -> None:
         self._known, self._names = known, names
+        self.compared: set[str] = set()  # the names in operands of `is`
         self._seen: dict[int, Any] = {}
         self._spaces: list[tuple[Any, Mapping[Any, Any]]] = []
         self._pending = collections.deque[tuple[Variable | None, Any]]((None, x) for x in roots)
@@ -93,8 +99,8 @@ class Search:
                 self._seen[id(value)] = value
                 self._enter(value)
 
-    def _add(self, holder: Any, key: Any, name: object = None) -> None:
-        variable = Variable(holder, key, str(name or key))
+    def _add(self, holder: Any, key: Any, name: str | None = None) -> None:
+        variable = Variable(holder, key, key if name is None else name)
         self._pending.append((variable, variable.get()))
 
     def _follow(self, values: Iterable[Any]) -> None:
@@ -126,7 +132,8 @@ class Search:
         self._known[id(f)] = f
         for cell, name in cells:
             self._add(cell, "cell_contents", name)
-        self._add(f, "__defaults__", "a default argument")
+        self._add(f, "__defaults__", "")
+        self.compared |= _compared_in(f.__code__)
         self._follow([f.__kwdefaults__])
         for name in _names_in(f.__code__):
             if name in f.__globals__ or name in ("max", "min"):
@@ -140,7 +147,7 @@ class Search:
     def _container(self, container: Any) -> None:
         keys = container if type(container) is dict else range(len(container))
         for key in list(itertools.islice(keys, MOST_ENTRIES)):
-            self._add(container, key, f"the entry {key!r}" if type(key) in (str, int) else "?")
+            self._add(container, key, "")
 
     def _space(self, holder: Any, entries: Mapping[Any, Any]) -> None:
         self._spaces.append((holder, entries))
@@ -171,3 +178,23 @@ class Search:
 def _names_in(code: types.CodeType) -> frozenset[str]:
     inner = (_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType))
     return frozenset(code.co_names).union(*inner)
+
+
+@functools.lru_cache(maxsize=4096)
+def _compared_in(code: types.CodeType) -> frozenset[str]:
+    """But for tests against a constant, such as None."""
+    found = set[str]().union(*(_compared_in(x) for x in code.co_consts if type(x) is type(code)))
+    if dis.opmap["IS_OP"] not in code.co_code[::2]:
+        return frozenset(found)
+    program = list(dis.get_instructions(code))
+    for before, test in itertools.pairwise(program):
+        if test.opname == "IS_OP" and before.opname != "LOAD_CONST":
+            start, end = _extent(test)
+            inside = (x for x in program if start <= _extent(x)[0] and _extent(x)[1] <= end)
+            found |= {str(x.argval) for x in inside if x.opname.startswith("LOAD")}
+    return frozenset(found)
+
+
+def _extent(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+    line, end_line, column, end_column = (x or 0 for x in instruction.positions or [0] * 4)
+    return (line, column), (end_line, end_column)

@@ -20,38 +20,46 @@ _NAMESAKES = ("special", "linalg", "stats", "signal", "fft")
 
 
 @contextmanager
-def naming_the_callee() -> Iterator[None]:
+def naming_the_callee(spelling: str | None = None) -> Iterator[None]:
+    """With a `spelling`, around a call of that function with an Array."""
     try:
         yield
     except Exception as error:
-        if isinstance(error, Untraceable) or (named := _named(error)) is None:
+        if isinstance(error, Untraceable) or (named := _named(error, spelling)) is None:
             raise
         raise named.with_traceback(error.__traceback__) from None
 
 
-def _named(error: Exception) -> Untraceable | None:
+def _named(error: Exception, spelling: str | None) -> Untraceable | None:
     steps = list(traceback.walk_tb(error.__traceback__))
     users = [i for i, (frame, _) in enumerate(steps) if is_users(frame.f_globals.get("__name__"))]
-    below = [frame for frame, _ in steps[users[-1] + 1 if users else 0 :]]
-    frames = _foreign(below)
-    if not frames:
+    frames = _foreign([frame for frame, _ in steps[users[-1] + 1 if users else 0 :]])
+    if users and spelling:  # it has called the user back
         return None
     is_refusal = any(isinstance(x, TracingError | UnsupportedError) for x in _causes(error))
     was_given = any(holds_array([*frame.f_locals.values()]) for frame in frames)
-    if not is_refusal and (isinstance(error, GraphcError) or not was_given):
+    if not (frames or spelling) or not (is_refusal or (was_given and _is_foreign(error))):
         return None
-    spelling = _spelling(frames)
-    package, module = [*spelling.split("."), ""][:2]
-    if package == "numpy" and spelling.removeprefix("numpy.") in FUNCTIONS:
-        return None
-    if package == "scipy" and module in _NAMESAKES:
-        names = getattr(importlib.import_module(f"graphc.{module}"), "__all__", ())
-        fix = advice(spelling, names, f"gc.{module}")
-    else:
-        fix = advice(spelling, FUNCTIONS)
+    spelling = spelling or _spelling(frames)
+    if spelling.startswith("builtins.") or spelling.removeprefix("numpy.") in FUNCTIONS:
+        return None  # graphc's own error says more
     frame, line = steps[users[-1]] if users else (None, 0)
     origin = frame and Origin(frame.f_code.co_filename, line, frame.f_code.co_name)
-    return Untraceable(f"{spelling}: cannot be traced, since {fix}.", origin)
+    return Untraceable(f"{spelling}: {_advice(spelling)}.", origin)
+
+
+def _is_foreign(error: Exception) -> bool:
+    return not isinstance(error, GraphcError | MemoryError | Warning)
+
+
+def _advice(spelling: str) -> str:
+    package, module, *_, name = [*spelling.split("."), "", spelling.rpartition(".")[2]]
+    if package != "scipy" or module not in _NAMESAKES:
+        return advice(spelling, FUNCTIONS)
+    names = getattr(importlib.import_module(f"graphc.{module}"), "__all__", ())
+    if name in names:
+        return f"graphc has not seen how it was reached; call it as `{spelling}`"
+    return advice(spelling, names, f"gc.{module}")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

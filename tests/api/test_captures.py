@@ -9,7 +9,6 @@ import gc as collector
 import logging
 import os
 import pickle
-import random
 import sys
 import threading
 import types

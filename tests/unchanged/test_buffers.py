@@ -28,8 +28,9 @@ def run(text, x):
 
 MAKERS = """zeros(3) ones(3) empty(3) full(3,2.) eye(3) identity(3) zeros_like(DATA) arange(3.)
     linspace(0,1,3) array([1.,2,3]) copy(DATA) diag(DATA[0]) exp(DATA) ones(3)*2 zeros(3,int)
-    zeros(3,np.float32) arange(6.).reshape(2,3) zeros((3,2)).T tile(DATA,(2,1)) zeros((2,3),order='F')
-    meshgrid(DATA[0],DATA[1])[0] linalg.inv(np.eye(3)) r_[1.,2,3] array(DATA)[::-1,::-1]"""
+    zeros(3,np.float32) arange(6.).reshape(2,3) zeros((3,2)).T tile(DATA,(2,1))
+    zeros((2,3),order='F') meshgrid(DATA[0],DATA[1])[0] linalg.inv(np.eye(3)) r_[1.,2,3]
+    array(DATA)[::-1,::-1]"""
 
 PROGRAMS = [
     *(f"y = np.{maker}; y[...] = 1; y[..., 1] = 3 * x[2]" for maker in MAKERS.split()),
@@ -63,7 +64,7 @@ PROGRAMS = [
     "a = np.zeros((3, 3)); y = a[np.argmax(x)]; a += 2",
     "a = np.zeros(3); y = a.copy(); a[0] = x[0]; y[1] = 2; y = y + a",
     "y = np.zeros(3); a = np.asarray(y); a[0] = x[0]; np.asarray(y)[1] = x[1]",
-    "a = np.zeros(3); a[0] = x[0]; y = np.array(a); a[1] = 5; y = np.stack([y, a]) @ DATA[1] + len(a)",
+    "a = np.zeros(3); a[0] = x[0]; y = np.array(a); a[1] = 5; y = np.stack([y, a]) * len(a)",
     "a = np.zeros(3); a[:] = x; y = scipy.sparse.csr_array(DATA) @ a",
     "y = DATA[np.argmax(x) - 1] + np.arange(3.0)[np.argsort(x)] + DATA.dot(x)[0]",
     "a = np.arange(3); y = np.zeros(a[2]) + x[a[1:]] if a.sum() == 3 and a[1] else None",

@@ -1,0 +1,65 @@
+"""SciPy's functions keep SciPy's signatures and meanings when they are given Arrays."""
+
+import numpy as np
+import pytest
+import scipy
+from numpy.testing import assert_allclose
+
+import graphc as gc
+
+A = np.array([[4.0, 1.0, 0.5], [0.3, 3.0, -1.0], [0.2, 0.7, 5.0]])  # its triangles differ
+NAMES = {
+    "np": np,
+    "scipy": scipy,
+    "T": np.array([0, 0.5, 1.5, 1.7]),
+    "B": np.diag([1.0, 2, 3]) + 0.1,
+}
+
+CALLS = {
+    "linalg": """cholesky(a); cholesky(a, True, check_finite=False); det(a, overwrite_a=False)
+        cho_solve(scipy.linalg.cho_factor(a), B); solve_triangular(a, B, trans="T"); inv(a)
+        solve(a, B[0]); solve(a, B, assume_a="pos"); solve(a, B, True, assume_a="sym")
+        solve(a=a, b=B, transposed=True); inv(a, assume_a="lower triangular"); expm(a); norm(a, 1)
+        eigh(a)[1] ** 2; eigh(a, B, lower=False)[1] ** 2; eigvalsh(a, B, subset_by_index=[0, 1])
+        lstsq(a[:, :2], B[0]); lstsq(a[:, :2], B); pinv(a[:2]); qr(a[:, :2])[1] ** 2; svdvals(a)
+        qr(a[:, :2], mode="economic")[0] ** 2; svd(a, False, False, lapack_driver="gesvd")
+        polar(a, "left")""",
+    "special": """softmax(a, 1); logsumexp(a, 0, B, True); gammaln([a[0, 0], 2]); polygamma(1, a)
+        comb(5, abs(a)); factorial(abs(a)); multigammaln(a[0, 0], 2); expm1(a); cbrt(a)""",
+    "signal": """convolve(a, B, "same"); correlate(a[0], T, method="direct"); convolve2d(a, B)
+        lfilter(a[0], [1, 0.5], T)""",
+    "fft": "fft(a, 4, 0, workers=2); irfft2(a, norm='ortho'); fftshift(a); fftfreq(4, a[0, 0])",
+    "integrate": """trapezoid(a, dx=2); cumulative_trapezoid(a, T[1:], axis=0, initial=0)
+        simpson(a, dx=0.5); simpson(T * T * a[0, 0], T); simpson(a[:2], axis=0)
+        simpson(a.ravel()[:8], np.cumsum(abs(a))[:8])""",
+    "spatial.distance": """cdist(a, B); cdist(a, B, "minkowski", p=3); pdist(a, "cosine")
+        squareform(scipy.spatial.distance.pdist(a, "sqeuclidean")); cityblock(a[0], B[0])""",
+}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"scipy.{module}.{call.strip()}"
+        for module, calls in CALLS.items()
+        for call in calls.replace("\n", ";").split(";")
+    ],
+)
+def test_as_in_scipy(text):
+    f = eval(f"lambda a: {text}", dict(NAMES))
+    expected, actual = f(A), gc.jit(f, target="numpy")(A)
+    parts = (x if isinstance(x, tuple) else (x,) for x in (actual, expected))
+    for got, wanted in zip(*parts, strict=True):
+        assert np.shape(got) == np.shape(wanted)
+        assert_allclose(got, wanted, rtol=1e-11, atol=1e-13)
+
+
+def test_third_derivatives_through_adapters():
+    """Simpson's rule is exact for a parabola, and each distance is |s| times a constant."""
+    points = np.array([[0.0, 0.0], [3.0, 4.0]])
+
+    def f(s):
+        area = scipy.integrate.simpson((s * NAMES["T"]) ** 2, s * NAMES["T"])
+        return area + scipy.spatial.distance.cdist(s * points, s * points).sum() ** 3
+
+    assert_allclose(gc.grad(gc.grad(gc.grad(f)))(0.7), 2 * 1.7**3 + 6000)
