@@ -153,13 +153,19 @@ def test_other_threads_see_no_change():
     count = len(traces)
 
     def elsewhere():
-        assert libraries() == before and np.zeros is before[0]
+        assert libraries() == before
         assert {type(x) for x in (np.zeros(2), zeros(2), X.copy(), other(X))} == {np.ndarray}
         np.random.rand()
 
     with ThreadPoolExecutor(1) as pool:
         jit(lambda x: pool.submit(elsewhere).result() or filled(x) + X)(X)
     assert len(traces) == count
+
+
+def test_other_threads_find_the_very_same_function():
+    original = np.zeros
+    with ThreadPoolExecutor(1) as pool:
+        assert gc.grad(lambda x: x * pool.submit(lambda: np.zeros is original).result())(1.0) == 1
 
 
 def test_a_trace_outlasts_one_in_another_thread():
