@@ -5,9 +5,12 @@ Each is a graph, its reference, the operands' shapes and the kinds of dtype that
 
 import numpy as np
 
-from graphc import ir
+from graphc import derive, ir
+from graphc.derive.spectral import ScalarFunction
 from graphc.ir.ops.eigh import RESOLVENT
 from graphc.ir.ops.lu import lu_parts
+from graphc.ir.ops.matrix_functions import MATRIX_FUNCTION, SPECTRAL_SUM, spectrum
+from graphc.ir.ops.polar import LYAPUNOV, POLAR
 from graphc.ir.ops.pseudo_inverse import truncated_change
 from graphc.ir.ops.svd import SINGULAR_RESOLVENT
 from graphc.ir.ops.triangular import ABOVE
@@ -120,6 +123,42 @@ def _truncation(x, change):
     return change + coupled(change + coupled(change)) / (1 - (small / large) ** 2)
 
 
+def _lyapunov(x, y):
+    """By Cayley and Hamilton's theorem."""
+    a, _, rotation = _singular(x)
+    p = rotation.T @ a
+    return (y + _cofactors(p) @ y @ _cofactors(p) / _determinant(p)) / (2 * (p[0, 0] + p[1, 1]))
+
+
+def _cube(dtype):
+    """`c x^3`, where c is an argument."""
+    x, c = (ir.variable(name, dtype, ()) for name in "xc")
+    body = ir.Body.of([x, c], [ir.MULTIPLY(c, ir.integer_power(x, 3))])
+    return ScalarFunction(body, lambda y, x: derive.jacobians([y], [x], "forward")[0][0])
+
+
+def _symmetric(x):
+    return np.tril(x) + np.tril(x, -1).T
+
+
+def _cubed(x, c):
+    a = _symmetric(x)
+    return c * (a @ a @ a)
+
+
+def _cubed_nodes(a, c):
+    return MATRIX_FUNCTION(*spectrum(a, False), c, function=_cube(a.dtype))
+
+
+def _sum_of_cubes(x, c):
+    a = _symmetric(x)
+    return np.array([c * np.sum(a @ a * a)])
+
+
+def _sum_of_cubes_nodes(a, c):
+    return ir.stack([SPECTRAL_SUM(a, c, function=_cube(a.dtype))], 0)
+
+
 # fmt: off
 BLOCKWISE = {
     "argsort": (ir.ARGSORT, lambda x: np.argsort(x, stable=True), [(2, 5)], "i"),
@@ -138,6 +177,10 @@ BLOCKWISE = {
     "svd": (_svd_nodes, lambda x: np.multiply(*_singular(x)[1:]), [SQUARE], "f"),
     "singular_resolvent": (lambda a, rows: SINGULAR_RESOLVENT(_spread(a), rows),
                            _singular_resolvent, [SQUARE, (2, 4)], "f"),
+    "polar": (lambda a: POLAR(_spread(a)), lambda a: _singular(a)[2], [SQUARE], "f"),
+    "lyapunov": (lambda a, y: LYAPUNOV(_spread(a), y), _lyapunov, [SQUARE] * 2, "f"),
+    "matrix_function": (_cubed_nodes, _cubed, [SQUARE, ()], "f"),
+    "spectral_sum": (_sum_of_cubes_nodes, _sum_of_cubes, [SQUARE, ()], "f"),
     "pseudo_solve": (lambda a, rows: ir.PSEUDO_SOLVE(_spread(a), _half(a), rows),
                      lambda a, rows: rows @ _truncated(a)[0], [SQUARE, (1, 2)], "f"),
     "truncation": (lambda a, change: truncated_change(_spread(a), _half(a), change),

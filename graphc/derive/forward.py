@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from graphc import ir
+from graphc.derive.basis import over_basis
 from graphc.derive.calls import call_tangent
-from graphc.derive.downstream import NOTHING, Downstream, for_forward_mode
+from graphc.derive.downstream import NOTHING, Downstream, downstream_of, for_forward_mode
 from graphc.derive.loop_flattening import flatten_nests
 from graphc.derive.loop_tangents import loop_tangent
 from graphc.derive.saturation import saturated_tangent
+from graphc.derive.spectral import decomposition_of, with_matrix_functions
 from graphc.derive.switches import switch_tangent
 from graphc.ir import Node
 
@@ -30,7 +32,12 @@ def tangents(
     if later.is_transposed:
         flat = flatten_nests(ir.dependents(outputs, directions), outputs)
         outputs, later = flat, later.moved(outputs, flat)
-    outputs, order, downstream = for_forward_mode(outputs, directions, later, tangents)
+    given = outputs
+    outputs, order, downstream = for_forward_mode(given, directions, later, tangents)
+    if any(map(decomposition_of, order)):  # after the series of norms, which may have such forms
+        outputs = with_matrix_functions(outputs, directions, _jacobian)
+        order = ir.dependents(outputs, directions)
+        downstream = downstream_of(order, outputs, later.moved(given, outputs))
     known: dict[Node, Node | None] = dict(directions)
     for node in order:
         tangent = tangent_of(node, [known.get(x) for x in node.operands], downstream)
@@ -50,3 +57,8 @@ def tangent_of(node: Node, given: ir.MaybeNodes, downstream: Downstream = NOTHIN
         pairs = zip(given, node.operands, strict=True)
         given = [t or (ir.zeros_like(x) if x.dtype.kind == "f" else None) for t, x in pairs]
     return (saturated_tangent if node in downstream.saturated else node.op.tangent)(node, given)
+
+
+def _jacobian(y: Node, x: Node) -> Node:
+    (block,) = over_basis(x, lambda direction: tangents([y], {x: direction}))
+    return ir.transpose(block, (*range(x.ndim, block.ndim), *range(x.ndim)))

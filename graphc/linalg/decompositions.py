@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.ir.ops.orientation import orientation, times_rows
 from graphc.linalg.operands import dispatched, factors, linalg_operation, matrices, square
 from graphc_runtime.errors import OptionError
 from graphc_runtime.sizes import is_never_negative
@@ -42,12 +43,13 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 @linalg_operation
 def _svd(a: Any, full_matrices: bool, hermitian: bool) -> Node:
     tall, was_wide = as_tall(a, "svd", hermitian)
-    left, values, right = factors(ir.SVD, tall)
+    left, values, right = factors(ir.SVD, tall, is_oriented=True)
     axis, (m, n) = tall.ndim - 2, tall.shape[-2:]
     parts = [left]
     if full_matrices and m != n:  # apart, so that they cost nothing unless they are used
         basis, _ = factors(ir.QR, ir.swap_last(left), mode="complete")
-        parts.append(ir.slice_axis(basis, axis, n, m - n))
+        extra = ir.slice_axis(basis, axis, n, m - n)
+        parts.append(times_rows(extra, orientation(extra)))
     if was_wide:
         return ir.PACK(ir.swap_last(right), values, ir.concatenate(parts, axis))
     return ir.PACK(ir.concatenate(list(map(ir.swap_last, parts)), axis + 1), values, right)
@@ -62,8 +64,9 @@ def _svdvals(a: Any, name: str, hermitian: bool = False) -> Node:
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
-    """U, the descending singular values S, and Vh. Each pair of vectors has an arbitrary sign.
-    With `hermitian`, only the lower triangle is read."""
+    """U, the descending singular values S, and Vh. In the shorter vector of each pair, or the right
+    one of a square, the first large entry is positive. With `hermitian`, only the lower triangle
+    is read."""
     if not compute_uv:
         return _svdvals(a, "svd", hermitian)
     return SVDResult(*_svd(a, full_matrices, hermitian))

@@ -56,14 +56,15 @@ def _eigh(a: Any, triangle: str, name: str) -> Node:
     if triangle not in ("L", "U", "l", "u"):
         raise OptionError(f"{name}: expected UPLO 'L' or 'U', got {triangle!r}.")
     matrix = square(a, name)
-    vectors, values = factors(ir.EIGH, matrix if triangle.upper() == "L" else ir.swap_last(matrix))
+    lower = matrix if triangle.upper() == "L" else ir.swap_last(matrix)
+    vectors, values = factors(ir.EIGH, lower, is_oriented=True)
     return ir.PACK(values, ir.swap_last(vectors))
 
 
 @dispatched
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     """The eigenvalues, ascending, and the eigenvectors, in columns, from one triangle of a
-    symmetric matrix. Each vector's sign is arbitrary."""
+    symmetric matrix. The first of each vector's large entries is positive."""
     return EighResult(*_eigh(a, UPLO, "eigh"))
 
 

@@ -14,7 +14,13 @@ from graphc_runtime.errors import OptionError
 _TRANSPOSES: dict[Hashable, bool] = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
 
 
-def _solved(matrix: Any, right_side: Any, name: str, solver: Callable[[Node, Node], Node]) -> Node:
+def is_transposed(trans: Any, name: str) -> bool:
+    if not isinstance(trans, Hashable) or trans not in _TRANSPOSES:
+        raise OptionError(f"{name}: expected trans 0, 1, 'N' or 'T', got {trans!r}.")
+    return _TRANSPOSES[trans]
+
+
+def solved(matrix: Any, right_side: Any, name: str, solver: Callable[[Node, Node], Node]) -> Node:
     a, b = square(matrix, name), floating(right_side, name)
     rows, batch = right_sides(a, b, name), common_batch(a, b, name)
     dtype = np.promote_types(a.dtype, b.dtype)
@@ -25,7 +31,7 @@ def _solved(matrix: Any, right_side: Any, name: str, solver: Callable[[Node, Nod
 @linalg_operation
 def solve(a: Any, b: Any) -> Node:
     """The x for which `a @ x` is `b`. Solves with one matrix share its factorisation."""
-    return _solved(a, b, "solve", ir.SOLVE)
+    return solved(a, b, "solve", ir.SOLVE)
 
 
 @linalg_operation
@@ -41,10 +47,8 @@ def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False,
                      unit_diagonal: bool = False, overwrite_b: bool = False,
                      check_finite: bool = True) -> Node:
     """`solve` with one triangle of `a`, or its transpose. The last two options change nothing."""
-    if not isinstance(trans, Hashable) or trans not in _TRANSPOSES:
-        raise OptionError(f"solve_triangular: expected trans 0, 1, 'N' or 'T', got {trans!r}.")
-    how = ir.Triangle(_TRANSPOSES[trans], bool(lower), bool(unit_diagonal))
-    return _solved(a, b, "solve_triangular", lambda a, rows: ir.triangular(a, rows, how))
+    how = ir.Triangle(is_transposed(trans, "solve_triangular"), bool(lower), bool(unit_diagonal))
+    return solved(a, b, "solve_triangular", lambda a, rows: ir.triangular(a, rows, how))
 
 
 @linalg_operation
@@ -59,5 +63,5 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any,
         half = ir.triangular(a, rows, ir.Triangle(not lower, lower))
         return ir.triangular(a, half, ir.Triangle(lower, lower))
 
-    return _solved(factor, b, "cho_solve", solver)
+    return solved(factor, b, "cho_solve", solver)
 # fmt: on

@@ -192,7 +192,8 @@ def test_symmetric_functions_at_repeated_and_zero_values(mode):
     for values in ([1, 1, 1], [2, 2, 0], [2, 1, 0], [0, 0, 0]):
         a = with_values((4, 3), values)
         same(gc.grad(squares, mode=mode)(a), 2 * a)
-        assert np.isnan(gc.jacobian(gc.grad(squares), mode=mode)(a)).any()
+        hessian = gc.jacobian(gc.grad(squares), mode=mode)(a).reshape(12, 12)
+        assert np.allclose(hessian, 2 * np.eye(12)) if all(values) else np.isnan(hessian).any()
     a = with_values((4, 3), [1, 1, 1])
     same(gc.grad(np.linalg.norm, mode=mode)(a, "nuc"), a)
     hessian = gc.jacobian(gc.grad(squares), mode=mode)(np.diag([2.0, 1, 0]))

@@ -14,12 +14,16 @@ import graphc as gc
 from checks import same, sample, stacked
 
 REFERENCE = SimpleNamespace(**(vars(scipy.linalg) | vars(np.linalg)))
+REFERENCE.matrix_function = lambda a, f: scipy.linalg.funm(a, f).real
+REFERENCE.logm = lambda a: scipy.linalg.logm(a.astype(float)).astype(a.dtype)
 
 # `a` is any regular matrix, `s` is definite in each triangle, and `b` has three columns.
 CASES = {
+    "block_diag": lambda la, a, s, b: la.block_diag(b, a[0], b[:2, :2]),
     "cho_factor": lambda la, a, s, b: np.triu(la.cho_factor(s)[0]),
     "cho_solve": lambda la, a, s, b: la.cho_solve((s, True), b) + 2 * la.cho_solve((s, False), b),
     "cholesky": lambda la, a, s, b: la.cholesky(s),
+    "circulant": lambda la, a, s, b: la.circulant(a[0]),
     "cond": lambda la, a, s, b: la.cond(a),
     "cross": lambda la, a, s, b: la.cross(b[0], b[1]),
     "det": lambda la, a, s, b: la.det(a),
@@ -27,9 +31,16 @@ CASES = {
     "eigh": lambda la, a, s, b: la.eigh(s)[1] * la.eigh(s)[1][0] * la.eigh(s)[0],
     "eigvalsh": lambda la, a, s, b: la.eigvalsh(s, "U"),
     "expm": lambda la, a, s, b: la.expm(a - a.T - s),
+    "hankel": lambda la, a, s, b: la.hankel(a[0], b[0]),
     "inv": lambda la, a, s, b: la.inv(a),
+    "logm": lambda la, a, s, b: la.logm(s + s.T),
     "lstsq": lambda la, a, s, b: la.lstsq(a[:, :3], b)[0] + la.lstsq(a[:, :3], b)[1],
+    "lu_factor": lambda la, a, s, b: la.lu_factor(np.roll(s + np.diag(4 * b[:, 0]), 1, 0))[0],
+    "lu_solve": lambda la, a, s, b: (
+        la.lu_solve(la.lu_factor(a), b) + la.lu_solve(la.lu_factor(a), b, 1)
+    ),
     "matmul": lambda la, a, s, b: la.matmul(a, b),
+    "matrix_function": lambda la, a, s, b: la.matrix_function(s + s.T, np.sin),
     "matrix_norm": lambda la, a, s, b: la.matrix_norm(a, ord="nuc"),
     "matrix_power": lambda la, a, s, b: la.matrix_power(a, -2),
     "matrix_rank": lambda la, a, s, b: la.matrix_rank(a) * b,
@@ -42,16 +53,24 @@ CASES = {
     "qr": lambda la, a, s, b: la.qr(a[:, :3])[0] * la.qr(a[:, :3])[1][:, 2],
     "slogdet": lambda la, a, s, b: la.slogdet(a)[0] * la.slogdet(a)[1],
     "solve": lambda la, a, s, b: la.solve(a, b),
+    "solve_banded": lambda la, a, s, b: la.solve_banded(
+        (1, 1), b.T * np.array([[1], [4], [-1]], b.dtype), a
+    ),
     "solve_triangular": lambda la, a, s, b: (
         la.solve_triangular(s, b) + 2 * la.solve_triangular(s, b, np.int64(1), True, True)
     ),
+    "sqrtm": lambda la, a, s, b: la.sqrtm(s + s.T),
     "svd": lambda la, a, s, b: la.svd(a)[0] @ la.svd(a)[2],
     "svdvals": lambda la, a, s, b: la.svdvals(a),
     "tensordot": lambda la, a, s, b: la.tensordot(a, s),
+    "toeplitz": lambda la, a, s, b: la.toeplitz(a[0], b[0]),
     "trace": lambda la, a, s, b: la.trace(a),
     "vecdot": lambda la, a, s, b: la.vecdot(b, b[::-1]),
     "vector_norm": lambda la, a, s, b: la.vector_norm(b, axis=1, ord=3),
 }
+
+
+LONG = ["logm", "lu_factor", "lu_solve", "matrix_function", "solve_banded", "sqrtm"]  # to derive
 
 
 def test_every_public_function_has_a_case():
@@ -97,25 +116,33 @@ def test_values_and_dtypes(name, dtype):
 
 
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in LONG)) for x in CASES]
+)
 def test_derivatives_to_third_order(name, mode):
     got = series(functools.partial(score, name, gc.linalg, lines(4)), [mode, mode, "forward"])(0.0)
     same(got, expected_derivatives(name, 4), rtol=1e-7, atol=1e-7)
 
 
 @pytest.mark.parametrize(
-    ("target", "first"),
-    [("c", "reverse"), pytest.param("cuda", "forward", marks=[pytest.mark.cuda, pytest.mark.slow])],
+    ("target", "first", "are_long"),
+    [
+        ("c", "reverse", False),
+        pytest.param("c", "reverse", True, marks=pytest.mark.slow),
+        pytest.param("cuda", "forward", False, marks=[pytest.mark.cuda, pytest.mark.slow]),
+        pytest.param("cuda", "forward", True, marks=[pytest.mark.cuda, pytest.mark.slow]),
+    ],
 )
-def test_compiled_derivatives_to_third_order(target, first):
+def test_compiled_derivatives_to_third_order(target, first, are_long):
     """Of the sum of the cases, so that one program serves. The test above tells them apart."""
     n = 7  # the smallest that goes to a template
+    names = [name for name in CASES if (name in LONG) == are_long]
 
     def total(t, operands):
-        return sum(score(name, gc.linalg, operands, np.expm1(t)) for name in CASES)
+        return sum(score(name, gc.linalg, operands, np.expm1(t)) for name in names)
 
     # Along this curve the third derivative holds the lower ones, and costs less to build than all.
-    want = sum(expected_derivatives(name, n) for name in CASES) @ [0, 1, 3, 1]
+    want = sum(expected_derivatives(name, n) for name in names) @ [0, 1, 3, 1]
     program = gc.jit(stacked(total, [first, "forward", "forward"], gc.grad), target=target)
     same(program(0.0, lines(n)), want, rtol=1e-7, atol=1e-7)
 

@@ -267,15 +267,16 @@ def test_eigenvalues_that_repeat_up_to_rounding(n, dtype):
     def squares(values):
         return lambda t: np.sum(values(start + t * change) ** 2)
 
-    def rebuilt(t):
+    def rebuilt(t, weights=1):
         values, vectors = np.linalg.eigh(start + t * change)
-        return (vectors * values @ vectors.T)[0, 1]
+        return (vectors * values * np.asarray(weights, dtype) @ vectors.T)[0, 1]
 
     for mode in MODES:
-        assert np.isnan(gc.grad(rebuilt, mode=mode)(dtype(0)))
+        same(gc.grad(rebuilt, mode=mode)(dtype(0)), change[0, 1])
+        assert np.isnan(gc.grad(lambda t: rebuilt(t, np.arange(n)), mode=mode)(dtype(0)))
         for f in map(squares, (np.linalg.eigvalsh, np.linalg.svdvals)):
             same(gc.grad(f, mode=mode)(dtype(0)), 2 * np.sum(start * change))
-            assert np.isnan(stacked(f, ("reverse", mode), gc.grad)(dtype(0)))
+            same(stacked(f, ("reverse", mode), gc.grad)(dtype(0)), 2 * np.sum(change**2))
 
 
 def test_derivatives_through_routines(target):

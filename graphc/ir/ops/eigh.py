@@ -7,7 +7,7 @@ The resolvent of one that repeats is NaN.
 
 import functools
 import itertools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from graphc.ir.ops.blockwise import Composite, InLanes, Routine, or_nan
 from graphc.ir.ops.elementwise import AND, LESS, NOT, SELECT, equals, keep
 from graphc.ir.ops.functions import ABSOLUTE, COPYSIGN, SQRT
 from graphc.ir.ops.layout import broadcast
-from graphc.ir.ops.leaves import full_like, zeros_like
+from graphc.ir.ops.leaves import full_like, known_data, zeros_like
 from graphc.ir.ops.matrices import (
     from_lower,
     matrix_product,
@@ -33,9 +33,9 @@ from graphc.ir.ops.matrices import (
     repeat_along,
     times_matrix,
 )
-from graphc.ir.ops.reductions import MAX
+from graphc.ir.ops.orientation import largest_in_rows, orientation, times_rows
 from graphc.ir.ops.scalarised import Entries, entries_of, matrix_of, nan_unless, swapped
-from graphc.ir.ops.slicing import pad, stack
+from graphc.ir.ops.slicing import stack
 from graphc.ir.ops.tuples import PACK, results
 from graphc.ir.types import ArrayType, TupleType, Type
 from graphc_runtime.dtypes import INT64, Data
@@ -48,8 +48,28 @@ LOST_DIGITS = 0.75
 SWEEPS = {1: 0, 2: 1, 3: 5}
 
 
-class Eigh(Routine):
+class Spectral(Routine):
+    """Its vectors have the signs that the template gave them, unless it `is_oriented`."""
+
+    def oriented(self, parts: list[Node]) -> list[Node]:
+        """The same results, with the signs of `orientation`."""
+        raise self._lacks("oriented")
+
+    def simplify(self, node: Node) -> Node | None:
+        is_known = known_data(node.operands[0]) is not None
+        return (self.expand(node) if is_known else None) or super().simplify(node)
+
+    def expand(self, node: Node) -> Node | None:
+        return (
+            PACK(*self.oriented(results(self(*node.operands)))) if node.params.is_oriented else None
+        )
+
+
+class Eigh(Spectral):
     """From the lower triangle: an eigenvector in each row, and the ascending eigenvalues."""
+
+    class Params(NamedTuple):
+        is_oriented: bool = False
 
     symbols = ("syevd",)
     in_lanes = InLanes(8, alone=28, together=176)
@@ -68,7 +88,11 @@ class Eigh(Routine):
         return np.where(is_finite, vectors.mT, np.nan), eigenvalues
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
-        return tangents[0] and PACK(*_changes(node.operands[0], tangents[0]))
+        return tangents[0] and PACK(*_changes(node, tangents[0]))
+
+    def oriented(self, parts: list[Node]) -> list[Node]:
+        vectors, eigenvalues = parts
+        return [times_rows(vectors, orientation(vectors)), eigenvalues]
 
     def scratch(self, node: Node) -> dict[str, ArrayType]:
         dtype, n = node.operands[0].dtype, node.operands[0].shape[-1]  # as LAPACK's syevd asks
@@ -79,7 +103,7 @@ class Eigh(Routine):
         return 2 * n * (n + 2)
 
     def arguments(self, node: Node) -> dict[str, Size]:
-        return super().arguments(node) | {"has_vectors": 1}
+        return {"n": node.operands[0].shape[-1], "has_vectors": 1}
 
     def scalarise(self, node: Node) -> Node | None:
         if node.operands[0].shape[-1] not in SWEEPS:
@@ -117,7 +141,7 @@ class Resolvent(Composite):
         (a, rows), (for_a, for_rows) = node.operands, tangents
         if for_a is None:
             return for_rows and self.of_derivative(a, for_rows)
-        (vectors, _), (for_vectors, for_values) = results(EIGH(a)), _changes(a, for_a)
+        (vectors, _), (for_vectors, for_values) = results(EIGH(a)), _changes(EIGH(a), for_a)
 
         def spread(x: Node) -> Node:
             return repeat_along(x, a.shape, -1)
@@ -141,16 +165,16 @@ def inverse_gaps(eigenvalues: Node) -> Node:
     """1 over each eigenvalue less each other one, and 0 on the diagonal."""
     shape, batch = (*eigenvalues.shape, eigenvalues.shape[-1]), range(eigenvalues.ndim - 1)
     gaps = SUBTRACT(*(repeat_along(eigenvalues, shape, axis) for axis in (-1, -2)))
-    sizes = pad(ABSOLUTE(eigenvalues), len(batch), 0, shape[-1] + 1)  # never empty
-    least = times(float(np.finfo(gaps.dtype).eps) ** LOST_DIGITS, MAX(sizes, [len(batch)]))
+    largest = largest_in_rows(ABSOLUTE(eigenvalues))
+    least = times(float(np.finfo(gaps.dtype).eps) ** LOST_DIGITS, largest)
     is_apart = LESS(broadcast(least, shape, batch), ABSOLUTE(gaps))
     gaps = SELECT(is_apart, gaps, full_like(gaps, np.nan))
     return keep(NOT(on_diagonal(shape)), DIVIDE(full_like(gaps, 1), gaps))
 
 
-def _changes(a: Node, change: Node) -> tuple[Node, Node]:
+def _changes(eigh: Node, change: Node) -> tuple[Node, Node]:
     """Those of the eigenvectors and of the eigenvalues, for a change in the lower triangle."""
-    vectors, _ = results(EIGH(a))
+    (a,), (vectors, _) = eigh.operands, results(eigh)
     pushed = times_matrix(from_lower(change), "pq", vectors, "ip", "iq")
     return RESOLVENT.of_derivative(a, pushed), times_matrix(pushed, "iq", vectors, "iq", "i")
 

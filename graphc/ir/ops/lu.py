@@ -7,7 +7,7 @@ import numpy as np
 from graphc.ir.node import MaybeNodes, Node, Operands, Sizes
 from graphc.ir.ops.arithmetic import DIVIDE, NEGATIVE
 from graphc.ir.ops.blockwise import Composite, InLanes, Routine
-from graphc.ir.ops.elementwise import LESS, SELECT, cast, equals
+from graphc.ir.ops.elementwise import AND, LESS, NOT, SELECT, cast, equals
 from graphc.ir.ops.functions import ABSOLUTE
 from graphc.ir.ops.indexing import reorder, scatter_add
 from graphc.ir.ops.layout import broadcast
@@ -71,10 +71,9 @@ class Lu(Routine):
         columns = [[*(row[j] for row in a), full(j, index, node.shape)] for j in range(n)]
         sign = one
         for k in range(n):
-            for j in range(k + 1, n):
-                is_larger = LESS(ABSOLUTE(columns[k][k]), ABSOLUTE(columns[j][k]))
-                columns[k], columns[j] = swapped(is_larger, columns[k], columns[j])
-                sign = SELECT(is_larger, NEGATIVE(sign), sign)
+            for j, is_pivot in enumerate(_pivots([column[k] for column in columns[k:]]), k + 1):
+                columns[k], columns[j] = swapped(is_pivot, columns[k], columns[j])
+                sign = SELECT(is_pivot, NEGATIVE(sign), sign)
             divisor = SELECT(equals(columns[k][k], 0), one, columns[k][k])
             for column in columns[k + 1 :]:
                 column[k] = DIVIDE(column[k], divisor)
@@ -109,13 +108,22 @@ def lu_solve(factors: Node, order: Node, vectors: Node, transposed: bool) -> Nod
     """With what `lu_parts` gives."""
     lower, upper = Triangle(not transposed), Triangle(not transposed, lower=False, unit=True)
     if not transposed:
-        vectors = _permuted(vectors, order, undo=False)
+        vectors = permuted(vectors, order, undo=False)
         return triangular(factors, triangular(factors, vectors, upper), lower)
     vectors = triangular(factors, triangular(factors, vectors, lower), upper)
-    return _permuted(vectors, order, undo=True)
+    return permuted(vectors, order, undo=True)
 
 
-def _permuted(vectors: Node, order: Node, undo: bool) -> Node:
+def _pivots(entries: list[Node]) -> list[Node]:
+    """For each entry but the first, whether it is the earliest of the largest, as in LAPACK."""
+    largest, found = ABSOLUTE(entries[0]), list[Node]()
+    for size in map(ABSOLUTE, entries[1:]):
+        leads = LESS(largest, size)
+        largest, found = SELECT(leads, size, largest), [*(AND(x, NOT(leads)) for x in found), leads]
+    return found
+
+
+def permuted(vectors: Node, order: Node, undo: bool) -> Node:
     """`vectors[..., order]`, or the vectors that this would make the given ones of."""
     last, n = vectors.ndim - 1, vectors.shape[-1]
     if not is_small_matrix(vectors):
@@ -126,10 +134,10 @@ def _permuted(vectors: Node, order: Node, undo: bool) -> Node:
     assert isinstance(n, int)
     order = repeat_along(order, vectors.shape, -2)
     entries, places = ([pick(x, last, i) for i in range(n)] for x in (vectors, order))
-    permuted = [entries[0]] * n
+    picked = [entries[0]] * n
     for i in range(n):  # by selects, which stay in lanes
         for j in range(1, n):
             place, wanted = (places[j], i) if undo else (places[i], j)
             is_chosen = equals(place, wanted)
-            permuted[i] = SELECT(is_chosen, entries[j], permuted[i])
-    return stack(permuted, last)
+            picked[i] = SELECT(is_chosen, entries[j], picked[i])
+    return stack(picked, last)

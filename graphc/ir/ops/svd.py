@@ -20,8 +20,8 @@ from graphc.ir.ops.arithmetic import (
     scale,
     times,
 )
-from graphc.ir.ops.blockwise import Composite, InLanes, Routine, or_nan
-from graphc.ir.ops.eigh import inverse_gaps
+from graphc.ir.ops.blockwise import Composite, InLanes, or_nan
+from graphc.ir.ops.eigh import Spectral, inverse_gaps
 from graphc.ir.ops.elementwise import LESS, NOT, SELECT, keep
 from graphc.ir.ops.functions import COPYSIGN, SQRT
 from graphc.ir.ops.leaves import full_like, zeros_like
@@ -33,6 +33,7 @@ from graphc.ir.ops.matrices import (
     swap_last,
     times_matrix,
 )
+from graphc.ir.ops.orientation import orientation, times_rows
 from graphc.ir.ops.qr import (
     all_finite,
     basis_of,
@@ -62,11 +63,12 @@ from graphc_runtime.sizes import Size
 SWEEPS = {1: 0, 2: 1, 3: 5}
 
 
-class Svd(Routine):
+class Svd(Spectral):
     """A left vector in each row, the descending values, and a right vector in each row."""
 
     class Params(NamedTuple):
         has_vectors: bool = True  # or else their matrices have no rows
+        is_oriented: bool = False
 
     symbols = ("gesdd",)
     in_lanes = InLanes(12, alone=16, together=176)
@@ -97,10 +99,16 @@ class Svd(Routine):
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
         assert tangents[0] is not None
-        for_left, for_values, for_right = _changes(node.operands[0], tangents[0])
+        whole = node if node.params.has_vectors else self(*node.operands)
+        for_left, for_values, for_right = _changes(whole, tangents[0])
         if not node.params.has_vectors:
             for_left, _, for_right = map(zeros_like, results(node))
         return PACK(for_left, for_values, for_right)
+
+    def oriented(self, parts: list[Node]) -> list[Node]:
+        left, values, right = parts
+        signs = orientation(right)
+        return [times_rows(left, signs), values, times_rows(right, signs)]
 
     def arguments(self, node: Node) -> dict[str, Size]:
         (m, n), count = node.operands[0].shape[-2:], node.members[0][1][-2]
@@ -168,7 +176,10 @@ class SingularResolvent(Composite):
         (a, rows), (for_a, for_rows), axis = node.operands, tangents, node.ndim - 1
         if for_a is None:
             return for_rows and self.of_derivative(a, for_rows)
-        (left, _, right), (for_left, for_values, for_right) = results(SVD(a)), _changes(a, for_a)
+        (left, _, right), (for_left, for_values, for_right) = (
+            results(SVD(a)),
+            _changes(SVD(a), for_a),
+        )
         sides = (left, right), (for_left, for_right), _halves(rows), _halves(node)
         overlaps, along = [], []
         for vectors, for_vectors, given, found in zip(*sides, strict=True):
@@ -214,8 +225,8 @@ def _pushed(change: Node, left: Node, right: Node) -> list[Node]:
     ]
 
 
-def _changes(a: Node, change: Node) -> tuple[Node, Node, Node]:
-    left, values, right = results(SVD(a))
+def _changes(svd: Node, change: Node) -> tuple[Node, Node, Node]:
+    (a,), (left, values, right) = svd.operands, results(svd)
     pushed = _pushed(change, left, right)
     both = SINGULAR_RESOLVENT.of_derivative(a, concatenate(pushed, a.ndim - 1))
     for_left, for_right = _halves(both)
