@@ -66,7 +66,7 @@ from graphc_runtime.components import Components as Components
 from graphc_runtime.cuda.array import DeviceArray as DeviceArray, to_device as to_device
 from graphc_runtime.errors import *
 from graphc_runtime.raveling import ravel_tree as ravel_tree
-from graphc_runtime.trees import tree_map as tree_map
+from graphc_runtime.trees import tree_leaves as tree_leaves, tree_map as tree_map
 
 __version__ = "0.1.0"
 

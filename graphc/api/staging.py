@@ -20,7 +20,7 @@ from graphc.tracing.context import current_trace
 from graphc.tracing.indexable import Indexable, holds_indexable, indexable
 from graphc_runtime.dtypes import FLOAT64, as_data
 from graphc_runtime.errors import ArgumentError, DTypeError, NotScalarError, ShapeError
-from graphc_runtime.trees import Labels, Structure, flatten
+from graphc_runtime.trees import Labels, Static, Structure, flatten
 
 Function = Callable[..., Any]
 
@@ -68,6 +68,8 @@ class TransformContext:
     def fresh(self, tree: Any, name: str) -> tuple[Any, Tree]:
         """The tree to call a function on, and the variables in it."""
         leaves, structure = flatten_reals(tree)
+        if structure.kind is Static:
+            raise DTypeError(f"{self.name}: {name}: expected floats, got {_kind(tree)}.")
         variables = []
         for leaf, path in zip(leaves, structure.paths(f"{self.name}: {name}"), strict=True):
             node = require_float(self.hold(leaf, path), path)

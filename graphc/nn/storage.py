@@ -11,9 +11,9 @@ from graphc_runtime.descriptions import describe, json_bytes, structure_from
 from graphc_runtime.dtypes import Data, as_data
 from graphc_runtime.errors import ArgumentError, FormatError, ShapeError
 from graphc_runtime.files import replacing
-from graphc_runtime.trees import flatten
+from graphc_runtime.trees import LEAF, Static, Structure, flatten
 
-VERSION = 1
+VERSION = 2  # the latest, which only a tree with static values needs
 TREE = "__tree__"
 _LONGEST_NAME = 200  # a zip file limits the length of a name, and so do systems that unpack it
 _END_RECORD_BYTES = 22  # of a zip file, before its comment
@@ -30,7 +30,8 @@ def save(path: Path, params: Any) -> None:
     for leaf, name in zip(leaves, structure.paths("save: params"), strict=True):
         as_data(leaf, name)  # only numbers can be stored without pickle
     names = _entry_names(structure.paths(""))
-    header = json_bytes({"version": VERSION, "entries": names, "tree": describe(structure)})
+    version = VERSION if structure.statics() else 1
+    header = json_bytes({"version": version, "entries": names, "tree": describe(structure)})
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, leaf in zip([TREE, *names], [header, *leaves], strict=True):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
@@ -48,11 +49,24 @@ def load(path: Path, like: Any = None) -> Any:
         return tree
     examples, structure = flatten(like, split=True)
     name = f"load: {os.fspath(path)}"
-    leaves = structure.match(tree, name)
+    leaves = _matched(structure, tree, name)
     for leaf, example, place in zip(leaves, examples, structure.paths(name), strict=True):
         if as_data(leaf, place).shape != np.shape(example):
             raise ShapeError(f"{place}: expected the shape {np.shape(example)}, got {leaf.shape}.")
     return structure.build(leaves)
+
+
+def _matched(structure: Structure, tree: Any, name: str) -> list[Any]:
+    """Static values need only be equal, since a file of version 1 holds them as arrays."""
+    if structure.kind is Static:
+        if not np.array_equal(tree, structure.keys[0].value):
+            return structure.match(tree, name)
+        return []
+    if not structure.statics() or structure.is_labelled:
+        return structure.match(tree, name)
+    shallow = structure._replace(children=(LEAF,) * len(structure.children))
+    parts = zip(structure.children, shallow.match(tree, name), shallow.paths(name), strict=True)
+    return [leaf for part in parts for leaf in _matched(*part)]
 
 
 def _check_path(path: Any, name: str) -> None:

@@ -113,6 +113,8 @@ class Formula:
             raise ArgumentError(f"from_sympy: a symbol is listed twice in {symbols}.")
         self._steps: list[Step | complex | bool] = []
         self._places: dict[int, tuple[int, Any]] = {}  # holds each expression, so its id stays
+        for text in flatten(expression)[1].statics():
+            self._read(text)  # which refuses it
         self._results = tree_map(self._read_all, expression)
         self._places.clear()
 

@@ -16,7 +16,7 @@ from graphc_runtime.components import Components
 from graphc_runtime.errors import TreeError
 from graphc_runtime.layouts import Layout
 from graphc_runtime.patterns import Pattern, SparseMatrix
-from graphc_runtime.trees import LEAF, Structure, assemble
+from graphc_runtime.trees import LEAF, Static, Structure, assemble
 
 _KINDS: dict[str, type] = {"list": list, "tuple": tuple, "dict": dict, "None": type(None)}
 _KINDS |= {"OrderedDict": collections.OrderedDict, "defaultdict": collections.defaultdict}
@@ -31,6 +31,8 @@ def describe(tree: Structure | Layout) -> Any:
     """None for a leaf, the shape for an array of a layout, and else a dict."""
     if tree.kind is None:
         return list(tree.shape) if isinstance(tree, Layout) else None
+    if tree.kind is Static:
+        return {"kind": "static", "value": _plain_value(tree.keys[0].value), "children": []}
     children = list(map(describe, tree.children))
     if tree.kind is Components:
         labels = [label and describe(label) for label in tree.keys[0]]
@@ -68,6 +70,8 @@ def _layout_from(description: Any) -> Layout:
 
 
 def _container(description: Any) -> tuple[type, tuple[Any, ...]]:
+    if description["kind"] == "static":
+        return Static, (Static(_key_from(description["value"])),)
     kind, keys = description["kind"], tuple(map(_key_from, description["keys"]))
     return _KINDS.get(kind) or _stand_in(kind, description["name"], keys), keys
 
@@ -88,6 +92,18 @@ def _stand_in(kind: str, name: str, fields: tuple[str, ...]) -> type:
 
 def _record(kind: str, name: str, fields: tuple[str, ...], values: list[Any]) -> Any:
     return assemble(_stand_in(kind, name, fields), fields, values)
+
+
+def _plain_value(value: Any) -> Any:
+    """A static value, which must come back exactly as it is."""
+    if type(value) is tuple:
+        return list(map(_plain_value, value))
+    if value is None or type(value) in (str, bool, int, float):
+        return value
+    raise TreeError(
+        f"save: expected strings, numbers or tuples of them as static values, got {value!r}; "
+        "close over it, or leave it out of the tree."
+    )
 
 
 def _plain_key(key: Any) -> Any:

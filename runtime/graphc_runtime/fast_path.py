@@ -15,7 +15,7 @@ from graphc_runtime import records
 from graphc_runtime.dtypes import INT32, is_integer
 from graphc_runtime.exactness import exactly
 from graphc_runtime.signature import Signature
-from graphc_runtime.trees import Structure, assemble
+from graphc_runtime.trees import Static, Structure, assemble
 
 MISS = object()
 FastPath = Callable[..., Any]
@@ -151,6 +151,9 @@ class _Writer:
     def unpack(self, tree: Structure, name: str) -> list[str]:
         if tree.kind is None:
             return [name]
+        if tree.kind is Static:
+            self.require(f"{self.constant(Static)}({name}) == {self.constant(tree.keys[0])}")
+            return []
         if name != "arguments":
             self.require_kind(tree, name)
         if tree.is_labelled:

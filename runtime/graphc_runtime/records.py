@@ -26,6 +26,13 @@ def fields(kind: type) -> tuple[str, ...] | None:
     )
 
 
+@for_each_class
+def static_fields(kind: type) -> frozenset[str]:
+    """Those that have `metadata={"static": True}`."""
+    own = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return frozenset(x.name for x in own if x.metadata.get("static"))
+
+
 def parts(record: Any) -> dict[str, Any]:
     names = fields(type(record)) or ()
     if isinstance(record, tuple):

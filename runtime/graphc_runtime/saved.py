@@ -65,7 +65,7 @@ def encode(
     is_third = has_new_steps or openblas.needs_longer_table(program.source)
     trees = [signature.result_tree, *(tree for _, tree in signature.trees)]
     is_sparse = any(any(tree.patterns()) for tree in trees)
-    is_fifth = any(x.dtype.kind == "c" for x in arrays)
+    is_fifth = any(tree.statics() for tree in trees) or any(x.dtype.kind == "c" for x in arrays)
     version = 5 if is_fifth else 4 if is_sparse else 3 if is_third else 2 if is_narrow else 1
     return container.pack(description, attachments, version)
 

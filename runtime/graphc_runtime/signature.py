@@ -218,7 +218,8 @@ def device_interface(value: Any, name: str) -> Mapping[str, Any] | None:
 def _are_numbers_for(value: Any, dtype: DType) -> bool:
     """Whether these are Python numbers that can take the dtype, having no width of their own."""
     kinds = (bool, int, float, complex)[: {"b": 1, "f": 3, "c": 4}.get(dtype.kind, 2)]
-    return all(type(leaf) in kinds for leaf in flatten(value)[0])
+    leaves, tree = flatten(value)
+    return not tree.statics() and all(type(leaf) in kinds for leaf in leaves)
 
 
 def _loses_nothing(data: Data, dtype: DType) -> bool:

@@ -1,13 +1,18 @@
 """Trees: arrays nested in dicts, lists, tuples, namedtuples, dataclasses, None and Components.
-A sparse result is a container of its entries.
+A sparse result is a container of its entries. Strings, functions and a dataclass's static fields
+are part of the structure.
 
 Any dataclass is a container without being registered, and dicts keep their order while being
 matched by key; no tree library offers both.
 """
 
+import functools
+import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from graphc_runtime import records
 from graphc_runtime.errors import ArgumentError, TreeError
@@ -44,6 +49,34 @@ class Labelled:
 _set_array, _set_labels = (vars(Labelled)[name].__set__ for name in ("_array", "_labels"))
 
 
+class Static:
+    """A value that is structure, not data. It is the one key of a container without children."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._key = value, exactly(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> Any:
+        return Static, (self.value,)
+
+
+_STATIC = str, types.FunctionType, types.BuiltinFunctionType, types.MethodType, functools.partial
+
+
+def is_static(value: Any) -> bool:
+    """Whether it is a string, a function, or what passes for one, as `np.sum` and `jit(f)` do."""
+    if type(value) is np.ndarray:
+        return False
+    return isinstance(value, (*_STATIC, np.ufunc)) or (
+        callable(value) and hasattr(value, "__wrapped__")
+    )
+
+
 class Structure(NamedTuple):
     """A tree without its leaves. `kind` is the container's type, or None for a leaf."""
 
@@ -66,6 +99,12 @@ class Structure(NamedTuple):
         """What `tree` holds in the place of each leaf. Errors call the tree `name`."""
         if self.kind is None:
             return [tree]
+        if self.kind is Static:
+            if Static(tree) != self.keys[0]:
+                raise TreeError(
+                    f"{name}: expected the static {self.keys[0].value!r}, got {tree!r}."
+                )
+            return []
         parts = parts_of(tree)
         if self.is_labelled and self.children != (LEAF,):  # parts match by name, as in a dict
             is_labelled = isinstance(tree, Labelled)
@@ -87,7 +126,7 @@ class Structure(NamedTuple):
         """How each leaf is reached from a tree called `name`, such as `params[0]['bias']`."""
         if self.kind is None:
             return [name]
-        pairs = zip(self.keys, self.children, strict=True)
+        pairs = zip(self.keys, self.children, strict=self.kind is not Static)
         return [path for key, child in pairs for path in child.paths(name + self.step(key))]
 
     def containers(self) -> Iterator["Structure"]:
@@ -95,6 +134,9 @@ class Structure(NamedTuple):
             yield self
             for child in self.children:
                 yield from child.containers()
+
+    def statics(self) -> list[Any]:
+        return [x.keys[0].value for x in self.containers() if x.kind is Static]
 
     def exact(self) -> object:
         """A key that also tells apart the keys of dicts that are equal, such as 1 and 1.0."""
@@ -147,8 +189,10 @@ def flatten(
     """The leaves of a tree, and its structure. With `split`, the parts of Components are leaves."""
     leaves: list[Any] = []
 
-    def visit(branch: Any) -> Structure:
+    def visit(branch: Any, is_field_static: bool = False) -> Structure:
         parts = parts_of(branch)
+        if is_field_static or (parts is None and is_static(branch)):
+            return Structure(Static, (Static(branch),))
         if parts is None or (none_is_leaf and branch is None):
             leaves.append(branch)
             return LEAF
@@ -156,11 +200,18 @@ def flatten(
             parts = {branch._labels: branch._split()}
         kind = type(branch)
         if kind not in _BUILT_IN and records.fields(kind) is not None:
-            kind = records.kind_of(branch)
+            static = records.static_fields(kind)
+            children = tuple(visit(part, name in static) for name, part in parts.items())
+            return Structure(records.kind_of(branch), tuple(parts), children)
         factory = branch.default_factory if kind is defaultdict else None
         return Structure(kind, tuple(parts), tuple(map(visit, parts.values())), factory)
 
     return leaves, visit(tree)
+
+
+def tree_leaves(tree: Any) -> list[Any]:
+    """The leaves, in the order in which `tree_map` visits them."""
+    return flatten(tree, split=True)[0]
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
@@ -178,6 +229,8 @@ def assemble(kind: type, keys: tuple[Any, ...], values: list[Any], factory: Any 
         return kind(values)
     if kind is type(None):
         return None
+    if kind is Static:
+        return keys[0].value
     if kind is defaultdict:
         return defaultdict(factory, zip(keys, values, strict=True))
     if issubclass(kind, dict):

@@ -87,7 +87,7 @@ def test_the_namespace_holds_no_internals():
     own |= {"stop_gradient", "DeviceArray", "to_device", "hvp", "laplacian", "taylor"}
     own |= {"scan", "cond", "while_loop", "fori_loop", "switch", "checkpoint", "debug_print"}
     own |= {"special", "custom_jvp", "from_sympy", "to_sympy"}
-    own |= {"Components", "ravel_tree", "optim", "solvers", "sparse"}
+    own |= {"Components", "tree_leaves", "ravel_tree", "optim", "solvers", "sparse"}
     own |= {"custom_vjp", "custom_root", "custom_linear_solve"}
     others = {name for name in gc.__all__ if not (hasattr(np, name) or name.endswith("Error"))}
     assert others == own
