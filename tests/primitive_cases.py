@@ -351,7 +351,8 @@ COMPILED_CASES = [name for name in CASES if name not in BLOCKWISE]
 ROWS_BY_NAME = {
     name: primitive
     for name, primitive in ir.PRIMITIVES.items()
-    if isinstance(primitive, ir.Elementwise) and name not in (*CASES, "check_convergence")
+    if isinstance(primitive, ir.Elementwise)
+    and name not in (*CASES, "check_convergence", "philox", "box_muller")
 }
 
 

@@ -58,6 +58,7 @@ from graphc.ir.ops.printing import CONSOLE, DEBUG_PRINT, print_line
 from graphc.ir.ops.pseudo_inverse import PSEUDO_SOLVE, pseudo_inverse, rank_threshold
 from graphc.ir.ops.qr import QR
 from graphc.ir.ops.radial import ARCCOSH, ARCSINH, ARCTAN, ARCTAN2, HYPOT, over_power
+from graphc.ir.ops.random import BOX_MULLER, PHILOX
 from graphc.ir.ops.recurrence import RECURRENCE, recurrence
 from graphc.ir.ops.reductions import ANY, Extremum, MAX, MIN, PRODUCT, Reduction, SUM
 from graphc.ir.ops.resting import AT_REST, UNKNOWN

@@ -13,9 +13,16 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from graphc_runtime.dtypes import DType, as_number, is_integer
-from graphc_runtime.errors import PartError, RangeError, ShapeError, TracingError, TreeError
+from graphc_runtime.errors import (
+    DTypeError,
+    PartError,
+    RangeError,
+    ShapeError,
+    TracingError,
+    TreeError,
+)
 from graphc_runtime.layouts import Layout, as_array, cut, is_traced, join
-from graphc_runtime.trees import Labelled, Labels, Structure, assemble, flatten
+from graphc_runtime.trees import Labelled, Labels, Static, Structure, assemble, flatten
 
 # The array's own attributes and methods, which a part of the same name hides.
 _OF_THE_ARRAY = frozenset(
@@ -266,6 +273,11 @@ def _layout(structure: Structure | Layout, shapes: Iterator[tuple[int, ...]]) ->
         return Layout(structure.kind, structure.keys, children)
     if not all(isinstance(key, str) for key in structure.keys):
         raise TreeError(f"Components: expected strings as names, got {list(structure.keys)}.")
+    for key, child in zip(structure.keys, children, strict=True):
+        if child.kind is Static:
+            raise DTypeError(
+                f"Components: expected numbers as {key!r}, got {child.keys[0].value!r}."
+            )
     return Layout(dict, structure.keys, children)
 
 

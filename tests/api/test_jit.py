@@ -108,8 +108,8 @@ def test_refusals():
         gc.jit(X)
     with pytest.raises(gc.OptionError, match="'fortran'"):
         gc.jit(np.sin, "fortran")
-    with pytest.raises(gc.DTypeError, match=r"options\['mode'\].*got str.*static_argnums"):
-        gc.jit(lambda options: 0)({"mode": "fast"})
+    with pytest.raises(gc.DTypeError, match=r"options\['mode'\].*got object.*static_argnums"):
+        gc.jit(lambda options: 0)({"mode": object()})
     with pytest.raises(gc.DTypeError, match=r"argument z: .*timedelta"):
         gc.jit(lambda z: z)(X.astype("m8[s]"))
 

@@ -71,6 +71,7 @@ def test_every_primitive_has_a_case():
     parts_of_loops = {"parameter", "pack"}  # no finished graph has one on top
     apart = {"debug_print", "console", "in_any_instance", "write"}  # they have tests of their own
     apart |= {"ruled_call", "check_convergence"}  # as these have, in tests/solvers
+    apart |= {"philox", "box_muller"}  # and these, in tests/draws
     assert set(ir.PRIMITIVES) == {*CASES, *ROWS_BY_NAME, *parts_of_loops, *apart}
     assert [name for name in ROWS_BY_NAME if value_of(name) is None] == []
 

@@ -32,6 +32,8 @@ def test_the_programs_reach_every_primitive():
         ir.WRITE,
         ir.RULED_CALL,
         ir.CONVERGENCE_CHECK,
+        ir.PHILOX,
+        ir.BOX_MULLER,
         ir.DEBUG_PRINT,
         ir.CONSOLE.op,
     }  # never drawn

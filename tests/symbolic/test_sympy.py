@@ -123,7 +123,7 @@ def test_shared_subexpressions_stay_shared_both_ways():
         (sp.Function("sin")(x), gc.ArgumentError, r"sin\(x\) is not among the symbols"),
         ("x + 1", gc.ArgumentError, "expected an expression"),
     ],
-    ids=range(7),
+    ids=range(5),
 )
 def test_what_cannot_be_read_is_named(expression, error, message):
     with pytest.raises(error, match=message):
