@@ -1,7 +1,7 @@
 """Convolution and correlation in any dimension.
 
 Each mode is a range of the full convolution along each axis. Directly, that range is a contraction
-of the smaller operand with windows of the larger.
+of the smaller operand with windows of the larger. By Fourier transforms it is a product of spectra.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphc import ir
+from graphc import fft, ir
 from graphc.functions import convolution as vectors
 from graphc.functions.decorators import from_operations
 from graphc.functions.manipulation import flip, pad
@@ -22,6 +22,7 @@ from graphc_runtime.dtypes import BOOL, FLOAT64, INT32
 from graphc_runtime.errors import OptionError, ShapeError
 from graphc_runtime.sizes import Size, estimate
 
+FOURIER_COST = 32  # of an element in one stage of the transforms, in direct products; set high
 BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
 BOUNDARIES |= {"symm": "symmetric", "symmetric": "symmetric"}
 
@@ -71,6 +72,8 @@ def _convolve(in1: Any, in2: Any, mode: str, method: str, name: str) -> Any:
         raise OptionError(f"{name}: expected the method 'auto', 'direct' or 'fft', got {method!r}.")
     a, b = _operands(in1, in2, name)
     ranges = _ranges(a, b, mode, range(a.ndim), name)
+    if a.dtype.kind in "fc" and (method == "fft" or (method == "auto" and _is_long(a, b, ranges))):
+        return _by_spectra(a, b, ranges).astype(a.dtype)
     if a.ndim == 1 and mode != "valid":  # as in SciPy, an infinite factor meets no padding
         return _cut(vectors.convolve(a, b), ranges)
     return _direct(a, b, ranges)
@@ -82,7 +85,7 @@ def _fftconvolve(in1: Any, in2: Any, mode: str, axes: Any) -> Any:
     a, b = _operands(in1, in2, name)
     a, b = (x if x.dtype.kind in "fc" else x.astype(FLOAT64) for x in (a, b))
     ranges = _ranges(a, b, mode, to_axes(axes, a.ndim, name), name)
-    result = _direct(a, b, ranges)
+    result = _by_spectra(a, b, ranges)
     if mode == "same":  # also along the axes that broadcast
         sizes = enumerate(zip(result._shape, a._shape, strict=True))
         result = _cut(result, {axis: Range((n - m) // 2, m) for axis, (n, m) in sizes})
@@ -149,23 +152,46 @@ def _margins(x: Array, kernel: Array, axis: int, own: Range) -> tuple[Size, Size
     return kernel._shape[axis] - 1 - own.start, own.start + own.length - x._shape[axis]
 
 
-def _taps(x: Array, ranges: Ranges) -> int:
-    return math.prod(estimate(x._shape[axis]) for axis in ranges)
+def _count(x: Array) -> int:
+    return math.prod(map(estimate, x._shape))
+
+
+def _is_long(a: Array, b: Array, ranges: Ranges) -> bool:
+    """Whether transforms are sure to be much quicker. They are less exact, and spread a NaN."""
+    if not all(isinstance(n, int) for n in (*a._shape, *b._shape)):
+        return False
+    wanted = math.prod(estimate(own.length) for own in ranges.values())
+    full = math.prod(estimate(a._shape[axis] + b._shape[axis] - 1) for axis in ranges)
+    return wanted * min(_count(a), _count(b)) > FOURIER_COST * full * full.bit_length()
+
+
+def _by_spectra(a: Array, b: Array, ranges: Ranges) -> Any:
+    if not ranges:
+        return a * b
+    axes = list(ranges)
+    lengths = [user_size(_quick_length(a._shape[axis] + b._shape[axis] - 1)) for axis in axes]
+    forward, inverse = (fft.fftn, fft.ifftn) if a.dtype.kind == "c" else (fft.rfftn, fft.irfftn)
+    product = forward(a, lengths, axes) * forward(b, lengths, axes)
+    return _cut(inverse(product, lengths, axes), ranges)
+
+
+def _quick_length(least: Size) -> Size:
+    """The next that is a power of two times 1, 3 or 5."""
+    if not isinstance(least, int):
+        return least
+    return min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5))
 
 
 def _direct(a: Array, b: Array, ranges: Ranges) -> Any:
     if a.dtype == BOOL:
         return _direct(a.astype(INT32), b.astype(INT32), ranges) > 0
-    x, kernel = (a, b) if _taps(a, ranges) >= _taps(b, ranges) else (b, a)
-    patches, rank = x._node, x.ndim
+    x, kernel = (a, b) if _count(a) >= _count(b) else (b, a)
+    patches, labels = x._node, range(2 * x.ndim)
     for axis, own in reversed(ranges.items()):
-        patches = _extended(patches, axis, _margins(x, kernel, axis, own), kernel._shape[axis])
-        patches = ir.windows(patches, axis, kernel._shape[axis])
-    # An axis of the result has its number as its label, and the taps along it have rank more.
-    left = [label for k in range(rank) for label in ((k, rank + k) if k in ranges else (k,))]
-    right = [rank + k if k in ranges else k for k in range(rank)]
-    taps = flip(kernel, tuple(ranges))._node
-    return Array(ir.contract(*_unshared(patches, left, taps, right), range(rank)))
+        taps = kernel._shape[axis]
+        patches = _extended(patches, axis, _margins(x, kernel, axis, own), taps)
+        patches = ir.windows(patches, axis, taps)
+    return Array(ir.contract(patches, labels, flip(kernel)._node, labels[1::2], labels[::2]))
 
 
 def _extended(x: ir.Node, axis: int, margins: tuple[Size, Size], taps: Size) -> ir.Node:
@@ -174,16 +200,6 @@ def _extended(x: ir.Node, axis: int, margins: tuple[Size, Size], taps: Size) -> 
     start, end = (max(n, 0) if isinstance(n, int) else taps - 1 for n in margins)
     padded = ir.pad(x, axis, start, start + x.shape[axis] + end)
     return ir.slice_axis(padded, axis, start - margins[0], sum(margins, x.shape[axis]))
-
-
-def _unshared(a: ir.Node, left: list[int], b: ir.Node, right: list[int]) -> tuple[Any, ...]:
-    """The operands of a contraction and their labels, without the axes that are broadcast."""
-    sizes = dict(zip(left, a.shape, strict=True)), dict(zip(right, b.shape, strict=True))
-    result: list[Any] = []
-    for x, own, other in ((a, *sizes), (b, *reversed(sizes))):
-        kept = {label: n for label, n in own.items() if n != 1 or other.get(label, 1) == 1}
-        result += ir.reshape(x, tuple(kept.values())), list(kept)
-    return tuple(result)
 
 
 def _cut(x: Any, ranges: Ranges) -> Any:

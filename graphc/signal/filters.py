@@ -81,7 +81,8 @@ def _moving_sum(b: Any, x: Any, state: Any) -> tuple[Any, Any]:
 
 @from_operations
 def _lfilter_zi(b: Any, a: Any) -> Any:
-    b, a = _normalised(*_floats([b, a], "lfilter_zi"), name="lfilter_zi")
+    b, a = _floats([b, a], "lfilter_zi")
+    b, a = _normalised(b, a, "lfilter_zi")
     gain = b.sum() / a.sum()
     return (b - gain * a)[:0:-1].cumsum()[::-1]
 

@@ -48,6 +48,26 @@ def test_dtypes(dtype):
         agree("fftconvolve", x, y)
 
 
+def test_complex_operands():
+    x, y = (sample(shape) + 1j * sample(shape, seed=1) for shape in [(5, 4), (2, 3)])
+    for name in ["convolve", "correlate", "fftconvolve", "convolve2d", "correlate2d"]:
+        for pair, mode in itertools.product([(x, y), (y, x), (x.real, y)], MODES):
+            # SciPy's correlate2d conjugates the wrong operand when it exchanges them.
+            reference = "correlate" if (name, mode) == ("correlate2d", "valid") else name
+            want = getattr(scipy.signal, reference)(*pair, mode)
+            np.testing.assert_allclose(getattr(gc.signal, name)(*pair, mode), want, atol=1e-13)
+    for name, args in [("correlate", (x[0], y[0])), ("lfilter", (y[0], y[1], x))]:
+        want = getattr(scipy.signal, name)(*args)
+        np.testing.assert_allclose(getattr(gc.signal, name)(*args), want, atol=1e-13)
+
+
+def test_transforms_are_chosen_only_for_two_long_operands():
+    x, y = sample(5000), sample(3000, seed=1)
+    assert "fft" in str(gc.signal.convolve(gc.input("x", x.shape), y))
+    assert "fft" not in str(gc.signal.convolve(gc.input("x", x.shape), y[:50]))
+    same(gc.signal.correlate(x, y, "same"), scipy.signal.correlate(x, y, "same"), atol=1e-11)
+
+
 def test_booleans():
     agree("correlate", sample(7, bool), sample(2, bool, seed=1), mode="valid")
 
@@ -100,7 +120,8 @@ def everything(signal, x, y):
     ]
 
 
-@pytest.mark.parametrize("length", [pytest.param(6, marks=pytest.mark.slow), "n"])
+@pytest.mark.parametrize("length", [6, "n"])
+@pytest.mark.parametrize("target", ["numpy", pytest.param("c", marks=pytest.mark.slow)])
 def test_compiled_and_batched(target, length):
     x, y = sample((2, 6, 4)), sample((2, 3), seed=1)
     inputs = [gc.input("x", (2, length, 4)), gc.input("y", y.shape)]
