@@ -17,7 +17,8 @@ from graphc.functions.elementwise import (
     where,
 )
 from graphc.stats.calls import nan_unless
-from graphc.stats.forms import Form, Symmetric, log_of, upper_beta
+from graphc.stats.forms import Form, Symmetric
+from graphc.stats.tails import FromTails, Tail, beta_tails, far_log_betainc, gamma_tails
 from graphc.stats.univariate import Continuous
 
 LOG_2, LOG_ROOT_TAU, ROOT_2 = math.log(2), math.log(math.tau) / 2, math.sqrt(2)
@@ -119,10 +120,15 @@ class Student(Symmetric):
         return where(df == math.inf, NORMAL.log_density(x), value)
 
     def cdf(self, x: Any) -> Any:
-        return self._from_tail(x, lambda lower, upper: lower, special.ndtr(x))
+        tail, (is_central, middle) = self._beyond(x).probability, self._around_zero(x)
+        value = where(is_central, 0.5 + middle, where(x > 0, 1 - tail, tail))
+        return where(self.df == math.inf, NORMAL.cdf(x), value)
 
     def logcdf(self, x: Any) -> Any:
-        return self._from_tail(x, log_of, special.log_ndtr(x))
+        tail, (is_central, middle) = self._beyond(x), self._around_zero(x)
+        value = where(x > 0, log1p(-tail.probability), tail.logarithm(1 - tail.probability))
+        value = where(is_central, log(0.5 + middle), value)
+        return where(self.df == math.inf, NORMAL.logcdf(x), value)
 
     def mean(self) -> Any:
         return where(self.df > 1, 0.0, math.inf)
@@ -133,18 +139,22 @@ class Student(Symmetric):
     def _log_peak(self) -> Any:
         return -special.betaln(self.df / 2, 0.5) - 0.5 * log(self.df)
 
-    def _from_tail(self, x: Any, result: Any, limit: Any) -> Any:
-        """`result` of the probabilities below and above x. The incomplete beta function of `x * x`
-        has no derivatives at 0, so around it the density's series is integrated."""
-        df, ratio = self.df, x * x / self.df
-        tail = 0.5 * upper_beta(0.5, df / 2, 1 / (1 + 1 / ratio), 1 / (1 + ratio))
-        series = 1 / (2 * SERIES_TERMS + 1)
+    def _beyond(self, x: Any) -> Tail:
+        """The tail on the side of x, from the end of the beta function that keeps more digits."""
+        half, ratio = self.df / 2, x * x / self.df
+        inner, outer = ratio / (1 + ratio), 1 / (1 + ratio)
+        both = where(
+            ratio < 1, special.betaincc(0.5, half, inner), special.betainc(half, 0.5, outer)
+        )
+        return Tail(both / 2, far_log_betainc(half, 0.5, outer, inner) - LOG_2)
+
+    def _around_zero(self, x: Any) -> tuple[Any, Any]:
+        """Whether x is near 0, where a function of `x * x` has no derivatives, and the integral of
+        the density's series from 0 to x."""
+        ratio, series = x * x / self.df, 1 / (2 * SERIES_TERMS + 1)
         for k in reversed(range(SERIES_TERMS)):
-            series = 1 / (2 * k + 1) - series * ratio * (((df + 1) / 2 + k) / (k + 1))
-        middle, is_central = x * exp(self._log_peak()) * series, ratio * (df + 1) < SERIES_RATIO
-        lower = where(is_central, 0.5 + middle, where(x > 0, 1 - tail, tail))
-        upper = where(is_central, 0.5 - middle, where(x > 0, tail, 1 - tail))
-        return where(df == math.inf, limit, result(lower, upper))
+            series = 1 / (2 * k + 1) - series * ratio * (((self.df + 1) / 2 + k) / (k + 1))
+        return ratio * (self.df + 1) < SERIES_RATIO, x * exp(self._log_peak()) * series
 
 
 class Uniform(Form):
@@ -208,6 +218,9 @@ class Weibull(Form):
 
     def logsf(self, x: Any) -> Any:
         return -(x**self.c)
+
+    def logcdf(self, x: Any) -> Any:
+        return Tail(self.cdf(x), self.c * log(x)).logarithm(self.sf(x))
 
     def cdf(self, x: Any) -> Any:
         return -expm1(self.logsf(x))
@@ -295,17 +308,14 @@ class LogNormal(Form):
 
 
 @dataclass
-class Gamma(Form):
+class Gamma(FromTails):
     a: Any
 
     def log_density(self, x: Any) -> Any:
         return special.xlogy(self.a - 1, x) - x - special.gammaln(self.a)
 
-    def cdf(self, x: Any) -> Any:
-        return special.gammainc(self.a, x)
-
-    def sf(self, x: Any) -> Any:
-        return special.gammaincc(self.a, x)
+    def tails(self, x: Any) -> tuple[Tail, Tail]:
+        return gamma_tails(self.a, x)
 
     def mean(self) -> Any:
         return self.a
@@ -314,17 +324,14 @@ class Gamma(Form):
 
 
 @dataclass
-class ChiSquared(Form):
+class ChiSquared(FromTails):
     df: Any
 
     def log_density(self, x: Any) -> Any:
         return Gamma(self.df / 2).log_density(x / 2) - LOG_2
 
-    def cdf(self, x: Any) -> Any:
-        return special.gammainc(self.df / 2, x / 2)
-
-    def sf(self, x: Any) -> Any:
-        return special.gammaincc(self.df / 2, x / 2)
+    def tails(self, x: Any) -> tuple[Tail, Tail]:
+        return gamma_tails(self.df / 2, x / 2)
 
     def mean(self) -> Any:
         return self.df
@@ -334,7 +341,7 @@ class ChiSquared(Form):
 
 
 @dataclass
-class InverseGamma(Form):
+class InverseGamma(FromTails):
     a: Any
 
     is_open = True
@@ -342,11 +349,8 @@ class InverseGamma(Form):
     def log_density(self, x: Any) -> Any:
         return -(self.a + 1) * log(x) - special.gammaln(self.a) - 1 / x
 
-    def cdf(self, x: Any) -> Any:
-        return special.gammaincc(self.a, 1 / x)
-
-    def sf(self, x: Any) -> Any:
-        return special.gammainc(self.a, 1 / x)
+    def tails(self, x: Any) -> tuple[Tail, Tail]:
+        return gamma_tails(self.a, 1 / x)[::-1]
 
     def mean(self) -> Any:
         return where(self.a > 1, 1 / (self.a - 1), math.inf)
@@ -356,7 +360,7 @@ class InverseGamma(Form):
 
 
 @dataclass
-class Beta(Form):
+class Beta(FromTails):
     a: Any
     b: Any
 
@@ -367,11 +371,8 @@ class Beta(Form):
         powers = special.xlogy(self.a - 1, x) + special.xlog1py(self.b - 1, -x)
         return powers - special.betaln(self.a, self.b)
 
-    def cdf(self, x: Any) -> Any:
-        return special.betainc(self.a, self.b, x)
-
-    def sf(self, x: Any) -> Any:
-        return upper_beta(self.a, self.b, x, 1 - x)
+    def tails(self, x: Any) -> tuple[Tail, Tail]:
+        return beta_tails(self.a, self.b, x)
 
     def mean(self) -> Any:
         return self.a / (self.a + self.b)

@@ -6,7 +6,8 @@ from typing import Any
 
 from graphc import special
 from graphc.functions.elementwise import ceil, exp, expm1, floor, log, log1p, maximum, where
-from graphc.stats.forms import Form, upper_beta
+from graphc.stats.forms import Form
+from graphc.stats.tails import FromTails, Tail, beta_tails, gamma_tails
 from graphc.stats.univariate import Discrete
 
 
@@ -49,7 +50,7 @@ class Bernoulli(Form):
 
 
 @dataclass
-class Binomial(Form):
+class Binomial(FromTails):
     n: Any
     p: Any
 
@@ -64,11 +65,8 @@ class Binomial(Form):
         ways = special.gammaln(n + 1) - (special.gammaln(x + 1) + special.gammaln(n - x + 1))
         return ways + special.xlogy(x, p) + special.xlog1py(n - x, -p)
 
-    def cdf(self, x: Any) -> Any:
-        return upper_beta(x + 1, self.n - x, self.p, 1 - self.p)
-
-    def sf(self, x: Any) -> Any:
-        return special.betainc(x + 1, self.n - x, self.p)
+    def tails(self, x: Any) -> tuple[Tail, Tail]:
+        return beta_tails(x + 1, self.n - x, self.p)[::-1]
 
     def mean(self) -> Any:
         return self.n * self.p
@@ -78,7 +76,7 @@ class Binomial(Form):
 
 
 @dataclass
-class NegativeBinomial(Form):
+class NegativeBinomial(FromTails):
     n: Any
     p: Any
 
@@ -90,11 +88,8 @@ class NegativeBinomial(Form):
         ways = special.gammaln(n + x) - special.gammaln(x + 1) - special.gammaln(n)
         return ways + n * log(p) + special.xlog1py(x, -p)
 
-    def cdf(self, x: Any) -> Any:
-        return special.betainc(self.n, x + 1, self.p)
-
-    def sf(self, x: Any) -> Any:
-        return upper_beta(self.n, x + 1, self.p, 1 - self.p)
+    def tails(self, x: Any) -> tuple[Tail, Tail]:
+        return beta_tails(self.n, x + 1, self.p)
 
     def mean(self) -> Any:
         return self.n * (1 - self.p) / self.p
@@ -141,7 +136,7 @@ class Geometric(Form):
 
 
 @dataclass
-class Poisson(Form):
+class Poisson(FromTails):
     mu: Any
 
     def is_valid(self) -> Any:
@@ -150,11 +145,8 @@ class Poisson(Form):
     def log_density(self, x: Any) -> Any:
         return special.xlogy(x, self.mu) - special.gammaln(x + 1) - self.mu
 
-    def cdf(self, x: Any) -> Any:
-        return special.gammaincc(x + 1, self.mu)
-
-    def sf(self, x: Any) -> Any:
-        return special.gammainc(x + 1, self.mu)
+    def tails(self, x: Any) -> tuple[Tail, Tail]:
+        return gamma_tails(x + 1, self.mu)[::-1]
 
     def mean(self) -> Any:
         return self.mu

@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from graphc import special
 from graphc.functions.elementwise import exp, log, log1p, where
 
 
@@ -59,6 +58,9 @@ class Symmetric(Form):
     def logsf(self, x: Any) -> Any:
         return self.logcdf(-x)
 
+    def isf(self: Any, q: Any) -> Any:
+        return -self.ppf(q)
+
     def mean(self) -> Any:
         return 0.0
 
@@ -66,10 +68,3 @@ class Symmetric(Form):
 def log_of(p: Any, complement: Any) -> Any:
     """The logarithm of a probability, also of one that rounds to 1."""
     return where(p < 0.5, log(p), log1p(-complement))
-
-
-def upper_beta(a: Any, b: Any, x: Any, rest: Any) -> Any:
-    """`1 - betainc(a, b, x)`, given `1 - x` as `rest`, from the tail on the side where x lies."""
-    is_low = x < (a + 1) / (a + b + 2)
-    tail = special.betainc(where(is_low, a, b), where(is_low, b, a), where(is_low, x, rest))
-    return where(is_low, 1 - tail, tail)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,8 +35,8 @@ class Multivariate:
     """Its methods take the point, if they have one, and then the parameters. A call with those
     alone freezes it."""
 
-    def __init__(self, frozen: Any, of_point: str, of_parameters: str) -> None:
-        self.name, self._frozen = frozen.name, frozen
+    def __init__(self, name: str, frozen: Any, of_point: str, of_parameters: str) -> None:
+        self.name, self._frozen = name, frozen
         for method in of_point.split():
             setattr(self, method, partial(self._at_point, method))
         for method in of_parameters.split():
@@ -63,14 +63,26 @@ class Multivariate:
 
 @dataclass(frozen=True, eq=False)
 class MultivariateNormal:
-    """`cov` is a matrix, of which the lower triangle is read, its diagonal, or one variance."""
+    """`spread` is a covariance, whose lower triangle is read, its diagonal, or one variance."""
 
-    mean: Any = None
-    cov: Any = 1.0
-    allow_singular: bool = field(default=False, metadata={"static": True})
+    centre: Any
+    spread: Any
+    allow_singular: bool = field(metadata={"static": True})
 
     name = "multivariate_normal"
     rvs, cdf, logcdf = map(lacking, ["rvs", "cdf", "logcdf"])
+
+    @classmethod
+    def of(cls, mean: Any = None, cov: Any = 1.0, allow_singular: bool = False) -> Self:
+        return cls(mean, 1.0 if cov is None else cov, allow_singular)
+
+    @property
+    def mean(self) -> Any:
+        return self._evaluate(lambda mean, cov: mean)
+
+    @property
+    def cov(self) -> Any:
+        return self._evaluate(lambda mean, cov: _as_matrix(cov, mean.size))
 
     def logpdf(self, x: Any) -> Any:
         return self._evaluate(self._logpdf, x)
@@ -87,7 +99,7 @@ class MultivariateNormal:
 
     def _evaluate(self, formula: Callable[..., Any], *point: Any) -> Any:
         def on_arrays(mean: Any, cov: Any, *point: Any) -> Any:
-            mean = zeros(cov.shape[0] if cov.ndim > 1 else 1) if self.mean is None else mean
+            mean = zeros(cov.shape[0] if cov.ndim > 1 else 1) if self.centre is None else mean
             mean = mean.reshape(1) if _is_one(mean.size) else mean
             cov = cov.reshape(()) if _is_one(mean.size) and _is_one(cov.size) else cov
             if mean.ndim != 1 or cov.ndim > 2 or cov._shape != mean._shape * cov.ndim:
@@ -98,8 +110,8 @@ class MultivariateNormal:
                 )
             return formula(mean, cov, *point)
 
-        mean = 0.0 if self.mean is None else self.mean
-        return evaluate(on_arrays, self.name, [mean, 1.0 if self.cov is None else self.cov, *point])
+        centre = 0.0 if self.centre is None else self.centre
+        return evaluate(on_arrays, self.name, [centre, self.spread, *point])
 
     def _logpdf(self, mean: Any, cov: Any, x: Any) -> Any:
         x = x[..., None] if x.ndim == 1 and _is_one(mean.size) else x
@@ -115,11 +127,15 @@ class MultivariateNormal:
         """The rows' squared distances, the logarithm of the density at the mean, and the rank."""
         size = offsets.shape[1]
         if self.allow_singular:
-            return _whiten_singular(offsets, cov if cov.ndim == 2 else cov * eye(size))
+            return _whiten_singular(offsets, _as_matrix(cov, size))
         if cov.ndim == 2:
             return (*_whiten_definite(offsets, cov), size)
         log_peak = -(0.5 * log(cov + zeros(size)) + LOG_ROOT_TAU).sum()
         return (offsets * offsets / cov).sum(1), nan_unless((cov > 0).all(), log_peak), size
+
+
+def _as_matrix(cov: Any, size: Any) -> Any:
+    return cov if cov.ndim == 2 else cov * eye(size)
 
 
 def _whiten_definite(offsets: Any, cov: Any) -> tuple[Any, Any]:
@@ -260,6 +276,8 @@ def _rounding(probabilities: Any) -> float:
     return 10 * float(np.finfo(np.promote_types(asarray(probabilities).dtype, np.float32)).eps)
 
 
-dirichlet = Multivariate(Dirichlet, "logpdf pdf", "mean var entropy")
-multinomial = Multivariate(Multinomial, "logpmf pmf", "mean entropy")
-multivariate_normal = Multivariate(MultivariateNormal, "logpdf pdf", "entropy")
+dirichlet = Multivariate(Dirichlet.name, Dirichlet, "logpdf pdf", "mean var entropy")
+multinomial = Multivariate(Multinomial.name, Multinomial, "logpmf pmf", "mean entropy")
+multivariate_normal = Multivariate(
+    MultivariateNormal.name, MultivariateNormal.of, "logpdf pdf", "entropy"
+)

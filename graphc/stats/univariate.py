@@ -60,8 +60,7 @@ class Placed:
         return self._quantile(self.form.ppf(q), q, *self._quantile_ends())
 
     def isf(self, q: Any) -> Any:
-        z = -self.form.ppf(q) if isinstance(self.form, Symmetric) else self.form.isf(q)
-        return self._quantile(z, q, *reversed(self._quantile_ends()))
+        return self._quantile(self.form.isf(q), q, *reversed(self._quantile_ends()))
 
     def mean(self) -> Any:
         return self.form.mean() * self.scale + self.loc
