@@ -3,7 +3,7 @@
 import math
 
 from graphc import ir
-from graphc.ir.ops.special import LEFT_TAIL, NORMAL_HAZARD, TAIL_FRACTION
+from graphc.ir.ops.special import NORMAL_HAZARD
 from graphc.special import fits
 from graphc.special.formulas import (
     Approximated,
@@ -17,8 +17,11 @@ from graphc.special.formulas import (
     minimum,
     polynomial,
     sqrt,
+    summed,
+    table,
     where,
 )
+from graphc.special.quadrature import Rule, tail_rule
 from graphc_runtime.dtypes import FLOAT64
 
 ROOT_TWO, ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
@@ -30,19 +33,29 @@ def _scaled_tail(size: Real) -> Real:
     return where(size > 1e30, far, ROOT_TWO / ROOT_PI / apply(NORMAL_HAZARD, size * -ROOT_TWO))
 
 
+def _laplace_integral(order: int, x: Real, is_needed: Real, rule: Rule) -> Real:
+    """A derivative of `erfcx`, from its form as an integral of `exp(-t (t + 2 x))`."""
+    x = minimum(x, 1e300)
+    length = rule.depth / (x + apply(ir.HYPOT, x, math.sqrt(rule.depth)))
+    t = length * table(rule.points, x)
+    terms = table(rule.weights, x) * exp(-t * (t + 2 * x)) * (-2 * t) ** order
+    return summed(terms, is_needed) * length * (2 / ROOT_PI)
+
+
 def _erfcx(orders: ir.Orders, x: Real) -> Real:
+    (order,), is_single = orders, x.is_single
     x = x.astype(FLOAT64)  # since the recurrence cancels, and the square is exponentiated
     tail = _scaled_tail(abs(x))
     value = where(x < 0, 2 * exp(x * x) - tail, tail)
-    if not orders[0]:
+    if not order:
         return value
-    # The recurrence is unstable far to the right. There, its ratios are continued fractions.
-    before, now, far, left = value, 2 * (x * value - 1 / ROOT_PI), tail, x * -ROOT_TWO
-    for k in range(1, orders[0]):
+    before, now = value, 2 * (x * value - 1 / ROOT_PI)
+    for k in range(1, order):
         before, now = now, 2 * (x * now + k * before)
-    for k in range(1, orders[0] + 1):
-        far = far * Real(TAIL_FRACTION(left.node, k=k)) * -ROOT_TWO
-    return where(left < LEFT_TAIL, far, now)
+    is_unstable = x > 1
+    return where(
+        is_unstable, _laplace_integral(order, x, is_unstable, tail_rule(is_single, order)), now
+    )
 
 
 def _inverse(order: int, y: Real, tail: Real, depth: Real, stretch: float, rate: float) -> Real:

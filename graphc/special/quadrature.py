@@ -37,7 +37,7 @@ def _gauss_legendre(count: int) -> tuple[Data, Data]:
 def tail_rule(is_single: bool, order: int) -> Rule:
     """For a float32 or a float64 result, and for moments up to an order."""
     extra = max(order - SHARED_ORDERS, 0)
-    count, depth = (16, 22) if is_single else (32, 41)
+    count, depth = (16, 26) if is_single else (32, 41)
     points, weights = _gauss_legendre(count + 4 * extra)
     growth, whole = CROWDING * points, math.expm1(CROWDING)
     weights = weights * CROWDING * np.exp(growth) / whole
