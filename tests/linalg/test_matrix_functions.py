@@ -263,6 +263,12 @@ def test_a_large_matrix_with_many_clusters():
         same(derivatives(NAMED["logm"][0], modes)(a[None], e)[0], np.array(want), rtol=1e-10)
 
 
+def test_a_direction_that_is_not_symmetric():
+    e = sample((3, 3))
+    got = at_zero(lambda t: score(gc.linalg.logm(IDENTITY + t * e)), 3, "reverse")
+    same(got, 2 * score(e @ e @ e))
+
+
 def test_no_order_takes_more_than_matrices():
     a = gc.input("a", (50, 50))
     third = gc.taylor(gc.linalg.logm, a, gc.input("e", (50, 50)), 3)[3]

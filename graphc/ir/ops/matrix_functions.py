@@ -123,10 +123,11 @@ class MatrixFunction(OnSpectrum):
         return add_terms(shares)
 
     def transpose(self, node: Node, cotangent: Node, position: int) -> Node:
-        fixed, directions = _split(node)
-        del directions[position - len(fixed)]
-        others = map(swap_last, directions)
-        return self.of_derivative(*fixed, *others, cotangent, params=node.params)
+        """The matrix is transposed too, since a later derivative may take it out of symmetry."""
+        (a, *fixed), directions = _split(node)
+        del directions[position - 1 - len(fixed)]
+        operands = swap_last(a), *fixed, *map(swap_last, directions), cotangent
+        return self.of_derivative(*operands, params=node.params)
 
 
 class SpectralSum(OnSpectrum):

@@ -12,6 +12,7 @@ from graphc.ir.node import MaybeNodes, Node, Operands
 from graphc.ir.ops.arithmetic import ADD, DIVIDE, MULTIPLY, combine, times
 from graphc.ir.ops.blockwise import Composite
 from graphc.ir.ops.elementwise import NOT, SELECT, keep
+from graphc.ir.ops.layout import TRANSPOSE
 from graphc.ir.ops.leaves import full_like
 from graphc.ir.ops.matrices import (
     identity_like,
@@ -96,7 +97,9 @@ def symmetric_part(x: Node) -> Node:
 
 
 def in_basis(rows: Node, x: Node) -> Node:
-    """The matrix x in the basis of these orthonormal rows."""
+    """The matrix x in the basis of these orthonormal rows. Its transpose shares the work."""
+    if x.op is TRANSPOSE and swap_last(x) is x.operands[0]:
+        return swap_last(in_basis(rows, x.operands[0]))
     return matrix_product(matrix_product(rows, "ip", x, "pq", "iq"), "iq", rows, "jq", "ij")
 
 
