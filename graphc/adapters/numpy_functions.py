@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import graphc as gc
-from graphc.adapters import numpy_extras
+from graphc.adapters import numpy_extras, series
 from graphc.tracing.buffers import array_of
 from graphc.tracing.operands import holds_array
 from graphc.tracing.registry import FUNCTIONS, find
@@ -114,6 +114,7 @@ def _empty(original: Function, *args: Any, **kwargs: Any) -> Any:
 
 _ADAPTERS: dict[str, Function] = {
     **{name: getattr(numpy_extras, name) for name in numpy_extras.__all__},
+    **series.FUNCTIONS,
     "array": _array,
     "empty": gc.zeros,
     "r_": functools.partial(_joined, False),

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from graphc.adapters import distances, quadrature, scipy_linalg
 from graphc.adapters.numpy_functions import of_ufunc
 from graphc.tracing import Array
 from graphc.tracing.registry import FUNCTIONS
@@ -17,11 +16,8 @@ from graphc_runtime.errors import ArgumentError, UnsupportedError
 Function = Callable[..., Any]
 
 _NAMESAKES = ("special", "linalg", "signal", "fft", "stats")  # modules that graphc has too
-_OWN: dict[str, Any] = {
-    "linalg": scipy_linalg,
-    "integrate": quadrature,
-    "spatial.distance": distances,
-}
+_OWN = {"linalg": "scipy_linalg", "signal": "filters", "fft": "cosines", "stats": "summaries"}
+_OWN |= {"integrate": "quadrature", "ndimage": "images", "spatial.distance": "distances"}
 # These choose how SciPy computes, and leave the value alone.
 _HINTS = {"check_finite", "workers", "plan", "lwork", "driver", "lapack_driver", "blocksize"}
 
@@ -30,7 +26,7 @@ def adapter(spelling: str, original: Any) -> Function | None:
     module, _, name = spelling.removeprefix("scipy.").rpartition(".")
     if module == "sparse":
         return functools.partial(_sparse_matmul, original)
-    owners = [_OWN[module]] if module in _OWN else []
+    owners = [importlib.import_module(f"graphc.adapters.{_OWN[module]}")] if module in _OWN else []
     owners += [importlib.import_module(f"graphc.{module}")] if module in _NAMESAKES else []
     own = next((getattr(x, name) for x in owners if name in getattr(x, "__all__", ())), None)
     if isinstance(original, np.ufunc):

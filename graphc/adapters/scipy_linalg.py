@@ -8,7 +8,7 @@ import graphc as gc
 from graphc import linalg
 from graphc_runtime.errors import OptionError, UnsupportedError
 
-__all__ = ["cholesky", "eigh", "eigvalsh", "inv", "lstsq", "pinv", "qr", "solve"]
+__all__ = ["cholesky", "eigh", "eigvalsh", "inv", "lstsq", "pinv", "qr", "solve", "solve_toeplitz"]
 
 
 def cholesky(a: Any, lower: bool = False) -> Any:
@@ -49,6 +49,12 @@ def solve(
     if assume_a in ("pos", "positive definite"):
         return linalg.cho_solve((linalg.cholesky(a), True), b)
     return linalg.solve(a, b)
+
+
+def solve_toeplitz(c_or_cr: Any, b: Any) -> Any:
+    """By a dense factorisation, which also serves where a leading minor is singular."""
+    sides = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr,)
+    return linalg.solve(linalg.toeplitz(*sides), b)
 
 
 def inv(a: Any, assume_a: str | None = None, lower: bool = False) -> Any:

@@ -46,13 +46,13 @@ from graphc.api.bytecode import (
 )
 from graphc.api.witnesses import has_witnesses, is_heap_type, witnessed
 from graphc.interception.mechanism import restored
+from graphc.interception.reach import ABSENT as _ABSENT
 from graphc.tracing import Array
 from graphc_runtime import records
 from graphc_runtime.dtypes import Data
 from graphc_runtime.exactness import attributes, exactly
 from graphc_runtime.function import Function
 
-_ABSENT = object()
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _INERT = (np.generic, np.dtype, np.ufunc, type(np.sum), ir.Node, ir.Primitive, Function)
 _CONTAINERS = (dict, list, set, collections.deque, types.MappingProxyType)
@@ -264,7 +264,7 @@ class CaptureAnalysis:
             return
         value = restored(value)  # another thread may be tracing
         text, values = f"{place} is {{2}}", [holder, key, value]
-        if callable(value) or type(value) in (np.ndarray, tuple):
+        if callable(value) or value is _ABSENT or type(value) in (np.ndarray, tuple):
             text = f"({text} or restored({place}) is {{2}})"
         if type(value) in _ATOMS or issubclass(type(value), np.number):
             text, values = f"({text} or exactly({place}) == {{3}})", [*values, exactly(value)]
@@ -287,7 +287,7 @@ class CaptureAnalysis:
 
     def _entry(self, holder: Any, key: Any, rest: Steps) -> None:
         kind = type(holder)
-        if kind is dict and key not in holder:
+        if kind is dict and restored(holder.get(key, _ABSENT)) is _ABSENT:
             self._note("{0}.get({1}, ABSENT)", holder, key, _ABSENT)
         elif kind is dict or (kind is list and type(key) is int and abs(key) < len(holder)):
             self._note("{0}[{1}]", holder, key, holder[key], rest)

@@ -19,7 +19,7 @@ from graphc.tracing.indexable import holds_indexable, indexable
 from graphc.tracing.operands import IS_EAGER, holds_array, to_node
 from graphc.tracing.registry import FUNCTIONS
 from graphc.tracing.selection import NEW, Selection, Span
-from graphc.tracing.storage import RowMajor
+from graphc.tracing.storage import IndexedStorage, RowMajor
 from graphc.tracing.tracer import is_weak
 from graphc_runtime.components import Components, on_arrays
 from graphc_runtime.errors import ArgumentError, GraphcError, UnsupportedError, user_line
@@ -119,15 +119,23 @@ def _trace(build: Callable[..., Node], args: Any, kwargs: Any, gives: Gives) -> 
         options = arguments.kwargs if arguments else kwargs
         selection = _rearrangement(base, lambda x: build(x, *rest, **options))
         return Array._view_of(base, selection, node)
-    is_by_rows = type(base._storage) is RowMajor and not base._selection
-    has_order = any(isinstance(x, str) for x in (*rest, *kwargs.values()))
-    if is_by_rows and not has_order and _is_reshape(node, base._node):
+    has_options = kwargs or any(isinstance(x, str) for x in rest)
+    if not has_options and _is_certain_view(node, base):
         return reshaped(base, node.shape)
     return possible_alias(Array(node), base)
 
 
-def _is_reshape(node: Node, base: Node) -> bool:
-    return product(node.shape) == product(base.shape) and node is ir.reshape(base, node.shape)
+def _is_certain_view(node: Node, base: Array) -> bool:
+    """Whether the node is a reshape for which NumPy needs no copy, however it lays out arrays."""
+    storage, selection = base._storage, base._selection
+    if storage.may_alias or isinstance(storage, IndexedStorage) or not node.shape:
+        return False
+    is_run = len(storage.shape) == 1 == base.ndim and (
+        not selection or selection.spans[0].step == 1
+    )
+    is_in_order = is_run or (type(storage) is RowMajor and not selection)
+    is_same_size = product(node.shape) == product(base._shape)
+    return is_in_order and is_same_size and node is ir.reshape(base._node, node.shape)
 
 
 def possible_alias(result: Array, base: Array) -> Array:

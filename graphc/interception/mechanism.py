@@ -30,17 +30,18 @@ from typing import Any
 import numpy as np
 
 from graphc.interception.draws import Draws
-from graphc.interception.reach import ABSENT, Search, Variable, is_users
+from graphc.interception.reach import ABSENT, BUILTINS, Search, Variable, is_users
 from graphc.interception.refusals import naming_the_callee
 from graphc.tracing.buffers import array_of, buffered, on_data
 from graphc.tracing.context import tracing
 from graphc.tracing.operands import holds_array
 
 _RANDOM = ("numpy.random", "random")
-_SCIPY = "special linalg stats signal fft integrate spatial.distance"
-_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "math", *_RANDOM)
-_MODULES += tuple(f"scipy.{name}" for name in _SCIPY.split())  # type: ignore[assignment]
-_BUILTINS = {"max": max, "min": min}
+_SCIPY = "special linalg stats signal fft integrate ndimage spatial.distance"
+_SERIES = "polynomial chebyshev legendre laguerre hermite hermite_e"
+_MODULES = ["numpy", "numpy.linalg", "numpy.fft", "math", "cmath", *_RANDOM]
+_MODULES += [f"scipy.{name}" for name in _SCIPY.split()]
+_MODULES += [f"numpy.polynomial.{name}" for name in _SERIES.split()]
 _UFUNC_METHODS = ("reduce", "accumulate", "outer", "at")
 _REPEATING = {"jit", "vmap", "scan", "while_loop", "fori_loop", "odeint"}  # run a trace many times
 
@@ -131,7 +132,8 @@ class _Interception:
                 change.traces -= 1
                 if not change.traces:
                     change.variable.replace(change.new, change.old)
-                    _ORIGINALS.pop(id(change.new), None)
+                    if change.old is not ABSENT:  # a stand-in for a built-in is shared
+                        _ORIGINALS.pop(id(change.new), None)
                     del _CHANGES[key]
 
     def watch_libraries(self) -> None:
@@ -155,7 +157,7 @@ class _Interception:
                 self.draws.add(value, f"`{name}`" if name else "a captured generator")
                 if variable is None or (variable.is_entry and search.compared):
                     continue
-                if value is ABSENT and variable.key in _BUILTINS:
+                if variable.key in BUILTINS and restored(value) is ABSENT:
                     self.change(variable, functools.partial(_of_builtin, variable.key))
                 else:
                     self.change(variable, self._replacement)
@@ -324,15 +326,44 @@ def _of(original: Any, spellings: list[str]) -> StandIn:
     return StandIn(original, functools.partial(_call, original, [*own, *spellings]))
 
 
-def _of_builtin(name: str, _: Any) -> StandIn:
-    return _of(_BUILTINS[name], [f"builtins.{name}"])
+class _Conversion(type):
+    """Of the stand-ins for `float`, `int` and `complex`, which also serve as types and dtypes."""
+
+    original: type
+    function: StandIn
+
+    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return cls.function(*args, **kwargs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.original)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return kind is cls or issubclass(kind, cls.original)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.original
+
+    def __hash__(cls) -> int:
+        return hash(cls.original)
+
+
+@functools.cache
+def _of_builtin(name: str, _: Any) -> Any:
+    original = getattr(builtins, name)
+    function = _of(original, [f"builtins.{name}"])
+    if not isinstance(original, type):
+        return function
+    members = {"original": original, "function": function, "__module__": "builtins"}
+    members |= dict.fromkeys(["dtype", "__numpy_dtype__"], np.dtype(original))
+    return _Conversion(name, (original,), members)
 
 
 def _call(original: Any, spellings: list[str], /, *args: Any, **kwargs: Any) -> Any:
     spelling = spellings[0]
     if spelling.startswith(("numpy.random.", "random.")):
         return buffered(_draws().call(spelling, original, args, kwargs))
-    if not (holds_array(args) or holds_array([*kwargs.values()])):
+    if not (spelling.startswith("builtins.") or holds_array([args, *kwargs.values()])):
         return on_data(_adapters().on_data(spelling, original), args, kwargs)
     if adapter := _adapters().on_arrays(spellings, original):
         return adapter(*map(array_of, args), **kwargs)

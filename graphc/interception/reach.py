@@ -18,6 +18,7 @@ import numpy as np
 from graphc.tracing.array import Array
 
 ABSENT: Any = object()
+BUILTINS = {"max", "min", "isinstance", "float", "int", "complex"}  # which a global may hide
 MOST_OBJECTS = 4000  # in one search, the nearest first
 MOST_ENTRIES = 256  # of one container
 
@@ -27,6 +28,7 @@ _LIBRARIES = frozenset(
     | {"opt_einsum", "sympy", "mpmath", "pandas", "xarray", "matplotlib", "dask", "distributed"}
     | {"jax", "jaxlib", "torch", "tensorflow", "numba", "cupy", "pycuda", "pytest", "_pytest"}
 )
+_METHODS = (types.MethodType, types.BuiltinMethodType, staticmethod, classmethod)
 _LEAVES = (type(None), int, float, complex, str, bytes, np.ndarray, np.generic, Array)
 
 
@@ -110,7 +112,7 @@ class Search:
         kind = type(value)
         if kind is types.FunctionType:
             self._function(value)
-        elif kind in (types.MethodType, types.BuiltinMethodType, staticmethod, classmethod):
+        elif kind in _METHODS:
             self._follow(getattr(value, name, None) for name in ("__func__", "__self__"))
         elif kind is property:
             self._follow([value.fget])
@@ -135,8 +137,10 @@ class Search:
         self._add(f, "__defaults__", "")
         self.compared |= _compared_in(f.__code__)
         self._follow([f.__kwdefaults__])
-        for name in _names_in(f.__code__):
-            if name in f.__globals__ or name in ("max", "min"):
+        for name in f.__globals__.keys() & (_names_in(f.__code__) - BUILTINS):
+            self._add(f.__globals__, name)
+        for name in _builtins_called_in(f.__code__):
+            if name not in _compared_in(f.__code__) and not _is_compared(name, f.__globals__):
                 self._add(f.__globals__, name)
         new = _names_in(f.__code__) - self._names
         self._names |= new
@@ -198,3 +202,23 @@ def _compared_in(code: types.CodeType) -> frozenset[str]:
 def _extent(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
     line, end_line, column, end_column = (x or 0 for x in instruction.positions or [0] * 4)
     return (line, column), (end_line, end_column)
+
+
+@functools.lru_cache(maxsize=4096)
+def _builtins_called_in(code: types.CodeType) -> frozenset[str]:
+    """The lowest bit of a load's argument says that a call follows."""
+    inner = (_builtins_called_in(x) for x in code.co_consts if isinstance(x, types.CodeType))
+    program = () if BUILTINS.isdisjoint(code.co_names) else dis.get_instructions(code)
+    called = {x.argval for x in program if x.opname == "LOAD_GLOBAL" and (x.arg or 0) & 1}
+    return frozenset(called & BUILTINS).union(*inner)
+
+
+def _is_compared(name: str, module: dict[str, Any]) -> bool:
+    """Whether any of its functions has the likes of `type(x) is float`, which a stand-in fails."""
+    if name in ("max", "min", "isinstance"):
+        return False
+    values = list(module.values())
+    values += [x for kind in values if issubclass(type(kind), type) for x in vars(kind).values()]
+    functions = (getattr(x, "__func__", x) if type(x) in _METHODS else x for x in values)
+    own = (f for f in functions if type(f) is types.FunctionType and f.__globals__ is module)
+    return any(name in _compared_in(f.__code__) for f in own)

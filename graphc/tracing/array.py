@@ -23,6 +23,7 @@ from graphc.tracing.at import At
 from graphc.tracing.conditions import assume
 from graphc.tracing.context import is_tracing
 from graphc.tracing.indexing import gather, locate, view_at
+from graphc.tracing.masks import Masked, is_traced_mask
 from graphc.tracing.operands import to_node
 from graphc.tracing.python_numbers import checked_integer, checked_rounding
 from graphc.tracing.registry import find
@@ -168,6 +169,8 @@ class Array(Tracer):
         return (self[position] for position in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
+        if is_traced_mask(key) and is_tracing() and self._shape[: key.ndim] == key._shape:
+            return Masked.of(self, key)
         found = locate(self._shape, self.dtype, key)
         view = view_at(Array, self, found)
         if not found.arrays:
@@ -181,7 +184,7 @@ class Array(Tracer):
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        assign(self, key, value)
+        value.store(self, key) if type(value) is Masked else assign(self, key, value)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -208,7 +211,7 @@ class Array(Tracer):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__":
             for x in inputs:
-                if isinstance(x, Labelled):  # it calls back with its array, and keeps its names
+                if isinstance(x, Labelled | Masked):  # it calls back with its array
                     return NotImplemented
             if not kwargs:
                 return find(ufunc.__name__)(*inputs)
@@ -277,7 +280,17 @@ class Array(Tracer):
         "use `gc.array([x, y])` for a list, `gc.hstack` for `np.r_`, `gc.zeros` for an array to "
         "fill, or `gc.asarray`, also on NumPy data that it indexes",
     )
-    item = tolist = needs_value("item", "return it from the function instead")
+    _refuse_item = needs_value("item", "return it from the function instead")
+
+    def item(self) -> Any:
+        """In a trace, an Array that stands for the Python number."""
+        if not is_tracing() or self._shape != (1,) * self.ndim:
+            self._refuse_item()
+        widest = {"f": float, "c": complex, "b": bool}.get(self.dtype.kind, int)
+        return Array(ir.cast(ir.reshape(self._node, ()), np.dtype(widest)), weak=True)
+
+    def tolist(self) -> Any:
+        return [x.tolist() for x in self] if self.ndim else self.item()
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         """SciPy's sparse matrix leaves `@` to an operand only if that converts to an object."""

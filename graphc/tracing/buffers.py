@@ -23,7 +23,7 @@ from graphc.tracing.context import SCOPES
 from graphc.tracing.indexable import Indexable
 from graphc.tracing.operands import holds_array, to_node
 from graphc.tracing.selection import NEW, Selection, Span
-from graphc.tracing.storage import IndexedStorage, RowMajor, Storage
+from graphc.tracing.storage import IndexedStorage, Reshaped, RowMajor, Storage
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import TracingError
 from graphc_runtime.sizes import Shape
@@ -85,7 +85,9 @@ class Buffer(Indexable):
         if not _meets_array(key):
             return buffered(plain(self)[key])
         picked = _as_array(self)[key]
-        is_view = picked._selection or isinstance(picked._storage, IndexedStorage)
+        is_view = isinstance(picked, Array) and (
+            picked._selection or isinstance(picked._storage, IndexedStorage)
+        )
         if not (is_view and self._memory):
             return picked
 
@@ -301,9 +303,9 @@ def reshaped(base: Array, shape: Shape) -> Array:
     def write(values: Node) -> None:
         base[...] = ir.reshape(values, base._shape)
 
-    return Array._over(
-        IndexedStorage(base._storage, lambda: ir.reshape(base._node, shape), write), None
-    )
+    view = Array(ir.reshape(base._node, shape))
+    view._storage = Reshaped(base._storage, lambda: ir.reshape(base._node, shape), write)
+    return view
 
 
 def _as_array(buffer: Any) -> Any:

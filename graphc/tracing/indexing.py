@@ -76,11 +76,11 @@ def _traced_entry(node: Node, takes_traced_mask: bool) -> Any:
     if ir.is_computable([node]):
         return simplify.compute([node])[0]
     if not takes_traced_mask:
-        raise _unknown_count(node)
+        raise unknown_count(node)
     return node
 
 
-def _unknown_count(mask: Node) -> TracingError:
+def unknown_count(mask: Node) -> TracingError:
     return TracingError(
         f"index: the shape that the mask {mask.type} selects depends on its values; "
         "use `gc.where(mask, x, 0)`, or a NumPy mask."
@@ -150,7 +150,7 @@ def locate(
                     spans.append(span)
         axis += _axes_taken(entry)
     if masks and len(masks) + len(arrays) > 1:
-        raise _unknown_count(masks[0][1])
+        raise unknown_count(masks[0][1])
     selection, mask = Selection(tuple(spans), tuple(picks)), masks[0] if masks else None
     arrays = _of_one_shape(arrays)
     picked = next((x.shape for x in arrays.values()), ())

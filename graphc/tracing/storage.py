@@ -69,6 +69,9 @@ class Storage:
                 f"{name}: cannot write through `reshape`, `diagonal` or their kin, which may "
                 "or may not share memory; write to the base, or to a `.copy()`."
             )
+        self._update(selection, change, name)
+
+    def _update(self, selection: Selection, change: Change, name: str) -> None:
         if self.depth < DEPTH.get():
             raise UnsupportedError(
                 f"{name}: cannot write to an Array that is captured from outside the function; "
@@ -134,6 +137,30 @@ class RowMajor(Storage):
     """One that NumPy is known to lay out by rows, so that its `reshape` is certain to be a view."""
 
     __slots__ = ()
+
+
+class Reshaped(Storage):
+    """Another's elements in a new shape, where NumPy is certain to give a view. It follows them."""
+
+    __slots__ = ("_get", "_set")
+    may_alias: tuple[Storage, int]
+
+    def __init__(
+        self, owner: Storage, get: Callable[[], Node], set: Callable[[Node], None]
+    ) -> None:
+        super().__init__(get())
+        self._get, self._set, self.may_alias = get, set, (owner, owner.version)
+
+    def require_current(self) -> None:
+        owner, seen = self.may_alias
+        if owner.version != seen:
+            self.contents, self.may_alias = self._get(), (owner, owner.version)
+            self.version += 1
+
+    def update(self, selection: Selection, change: Change, name: str) -> None:
+        self.require_current()
+        self._update(selection, change, name)
+        self._set(joined(self.contents))
 
 
 class IndexedStorage(Storage):

@@ -20,12 +20,13 @@ ADVICE = {
     "eig eigvals roots schur": _LACKS + "for a symmetric matrix, use `gc.linalg.eigh`",
     "histogram2d histogramdd": _LACKS + "use `gc.digitize` and `x.at[i, j].add`",
     "put place putmask copyto": _LACKS + "write `x[key] = value`",
+    "poly1d": _LACKS + "use `np.polyval`",
     "polymul": _LACKS + "use `np.convolve`",
     "apply_over_axes": _LACKS + "use `gc.vmap`",
     "resize": _LACKS + "use `gc.tile` and a slice",
     "matrix asmatrix bmat": _LACKS + "use `np.array` or `np.block`, and `@`",
     "ma": _LACKS + "keep the mask beside the values, and use `gc.where`",
-    "polynomial": _LACKS + "use `np.polyval`, `np.polyfit` or `np.vander`",
+    "polynomial": _LACKS + "use `np.polyfit`, or functions such as `chebval` and `chebvander`",
     "random": _LACKS + "pass a key and draw with `gc.random`",
     "odeint solve_ivp ode": _LACKS + "use `gc.solvers.odeint`",
     "integrate": _LACKS + "sum over the points of `np.polynomial.legendre.leggauss`, or use "
@@ -43,6 +44,9 @@ ADVICE = {
     "spsolve splu factorized cg gmres bicgstab minres": (
         _LACKS + "use `gc.solvers.cg`, `gc.solvers.gmres` or `scipy.linalg.solve_banded`"
     ),
+    "solve_discrete_lyapunov solve_continuous_lyapunov solve_sylvester": _LACKS
+    + "solve with the matrix that `np.kron` gives",
+    "fsum": _LACKS + "use `np.sum`",
     "sparse": _LACKS + "multiply a constant sparse matrix by the Array with `@`",
     "ndimage": _LACKS + "use `np.pad` and `scipy.signal.convolve`",
     "signal": _LACKS + "use `scipy.signal.convolve`, `np.fft`, or `gc.scan` for a recursion",

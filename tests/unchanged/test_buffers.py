@@ -1,5 +1,6 @@
 """NumPy's own arrays inside a trace: they take Arrays, or else stay NumPy's."""
 
+import cmath
 import functools
 import math
 import pickle
@@ -21,7 +22,14 @@ def jit(f):
 
 def run(text, x):
     """The statements, as the body of a function that returns `y`."""
-    scope = {"np": np, "math": math, "scipy": scipy, "DATA": DATA, "__name__": __name__}
+    scope = {
+        "np": np,
+        "math": math,
+        "cmath": cmath,
+        "scipy": scipy,
+        "DATA": DATA,
+        "__name__": __name__,
+    }
     exec("def f(x):\n    " + text.replace("; ", "\n    ") + "\n    return y", scope)
     return scope["f"](x), jit(scope["f"])(x)
 
@@ -77,6 +85,18 @@ PROGRAMS = [
     "y = DATA @ [x[0], 1, x[1]] + np.add.reduce([x[0], x[1]]) + np.mean((x[0], 3))",
     "y = np.einsum(DATA, [0, 1], x, [1], [0]) + np.einsum(DATA * x, [27, 2]).sum(0)",
     "y = np.full(3, x[0]) + np.full_like(DATA, x[1]) + np.linspace(0, x[2], 3)",
+    "y = np.array([float(x[0]), int(x[1]), DATA[0, int(x.argmax())], *x.tolist()], dtype=float)",
+    "y = np.array([complex(x[0], x[1]), cmath.exp(1j * x[0]), x[:1].item(), float('inf')])",
+    "y = np.array([isinstance(v, k) for v in (x, x[0], 1.0) for k in (np.ndarray, float)]) * x[0]",
+    "y = x * (type(float(2)) is float)",
+    "y = x.copy(); a = y[1:].reshape(1, 2); a[0, 0] = 3; y[2] = 7; y = y * a.sum()",
+    "y = np.empty(3); low = x < 1; y[low] = x[low] ** 2; y[~low] = np.log(x[~low] * DATA[0][~low])",
+    "y = DATA * x; y[y > 0] *= y[y > 0] - x[0]",
+    "a = x[x > 0]; y = np.array([a.sum(), np.mean(a), a.std(ddof=1), a.min(), a.size, np.dot(a, a)])",
+    "a = DATA.T[x > 0]; y = a.mean(axis=0) + np.var(a, 0) + np.max(a.sum(1)) + (a * x[:2]).prod()",
+    "y = np.polynomial.legendre.legval(x, DATA) + np.polynomial.chebyshev.chebval(2, x)",
+    "y = np.polynomial.hermite.hermvander(x, 3) + np.polynomial.laguerre.lagvander(x, 3)",
+    "y = np.polynomial.hermite_e.hermeval(x, x) + np.polynomial.polynomial.polyval(x, [1, 2, 3])",
     "y = np.fromiter((v * v for v in x), float)",
     "y = np.vectorize(lambda a, b: a * b + 1)(x, DATA) + np.vectorize(lambda a: a * x[0])(DATA)",
     "y = np.array([math.exp(x[0]), math.log(x[2], 3), math.hypot(*x), math.floor(x[1])])",
@@ -94,6 +114,11 @@ def test_as_in_numpy(text):
     "text",
     [
         "y = DATA; y[0] = x",
+        "y = x[x > 0]",
+        "y = (x[x > 0] + x[x < 1]).sum()",
+        "y = (x[x > 0] * x).sum()",
+        "y = x * 1; y[x > 0] = x[x < 1]",
+        "y = x / len(x[x > 0])",
         "y = np.asarray(DATA)[0]; y += x",
         "y = np.ones(3); a = scipy.sparse.csr_array((y, [0, 1, 2], [0, 3])); y[0] = x[0]",
         "y = np.ones(3); a = np.lib.stride_tricks.sliding_window_view(y, 2); y[0] = x[0]",
@@ -146,6 +171,16 @@ def test_under_each_transform(target):
 
     third = gc.jit(gc.vmap(gc.grad(gc.grad(gc.grad(height)))), target=target)
     assert_allclose(third(X), -27 * np.cos(3 * X))
+
+
+def test_rows_that_a_mask_drops_add_nothing_to_a_derivative():
+    def f(t):
+        x = t * X
+        return np.sum(np.sqrt(x[x > 0]))
+
+    assert_allclose(gc.grad(gc.grad(gc.grad(f)))(1.0), 3 / 8 * (0.5**0.5 + 2**0.5))
+    with pytest.raises(gc.GraphcError, match="selects nothing"):
+        jit(lambda x: x[x > 9].max())(X)
 
 
 def test_a_named_size_as_a_shape():

@@ -216,7 +216,7 @@ def test_the_guard_follows_what_was_rebound():
             lambda x: scipy.interpolate.CubicSpline([0, 1], [0, 1])(x),
             "interpolate.CubicSpline.*interp",
         ),
-        (lambda x: scipy.ndimage.gaussian_filter(x * X, 1), "ndimage.gaussian_filter.*convolve"),
+        (lambda x: scipy.ndimage.median_filter(x * X, 1), "ndimage.median_filter.*convolve"),
         (lambda x: scipy.linalg.schur(x * np.eye(2)), "scipy.linalg.schur.*eigh"),
         (lambda x: scipy.linalg.qr(x * np.eye(2), pivoting=True), "scipy.linalg.qr.*pivoting"),
         (lambda x: scipy.special.struve(1, x), "scipy.special.struve.*gc.special"),

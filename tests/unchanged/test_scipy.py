@@ -23,12 +23,21 @@ CALLS = {
         eigh(a)[1] ** 2; eigh(a, B, lower=False)[1] ** 2; eigvalsh(a, B, subset_by_index=[0, 1])
         lstsq(a[:, :2], B[0]); lstsq(a[:, :2], B); pinv(a[:2]); qr(a[:, :2])[1] ** 2; svdvals(a)
         qr(a[:, :2], mode="economic")[0] ** 2; svd(a, False, False, lapack_driver="gesvd")
-        polar(a, "left")""",
+        polar(a, "left"); solve_toeplitz(a[0], B[0]); solve_toeplitz((a[0], a[1]), B)""",
+    "stats": """zscore(a, 1, 1); skew(a); kurtosis(a, None, False); sem(a); gmean(abs(a), 1)
+        entropy(abs(a)); entropy(abs(a[0]), B, 2, 1)""",
+    "ndimage": """convolve(a, B[:2]); correlate(B, a[:, :2], mode="constant", cval=2); sobel(a)
+        convolve1d(a, T, 0, mode="wrap"); gaussian_filter(a, (1, 0), mode="mirror"); laplace(a)
+        gaussian_filter1d(B, a[1, 1], radius=2); uniform_filter(a, 2, mode="nearest")""",
     "special": """softmax(a, 1); logsumexp(a, 0, B, True); gammaln([a[0, 0], 2]); polygamma(1, a)
         comb(5, abs(a)); factorial(abs(a)); multigammaln(a[0, 0], 2); expm1(a); cbrt(a)""",
     "signal": """convolve(a, B, "same"); correlate(a[0], T, method="direct"); convolve2d(a, B)
-        lfilter(a[0], [1, 0.5], T)""",
-    "fft": "fft(a, 4, 0, workers=2); irfft2(a, norm='ortho'); fftshift(a); fftfreq(4, a[0, 0])",
+        lfilter(a[0], [1, 0.5], T); hilbert(a, axis=0); hilbert(a, 6); detrend(a * a, 0)
+        sosfilt(scipy.signal.butter(4, 0.3, output="sos"), a); freqz(a[0], T + 1, 5, fs=3)
+        freqz(a[0], worN=T); savgol_filter(a.ravel(), 5, 2, 1, 0.5); welch(a.ravel(), 2, nperseg=4)
+        welch(a, window=T[1:], nfft=5, scaling="spectrum", axis=0); periodogram(a * 1j, nfft=2)""",
+    "fft": """fft(a, 4, 0, workers=2); irfft2(a, norm="ortho"); fftshift(a); fftfreq(4, a[0, 0])
+        dct(a); dct(a, 3, 5, 0, "ortho"); idct(a, n=2); idct(a * 1j, 3, norm="forward")""",
     "integrate": """trapezoid(a, dx=2); cumulative_trapezoid(a, T[1:], axis=0, initial=0)
         simpson(a, dx=0.5); simpson(T * T * a[0, 0], T); simpson(a[:2], axis=0)
         simpson(a.ravel()[:8], np.cumsum(abs(a))[:8])""",
