@@ -91,7 +91,7 @@ def welch(
         window = scipy.signal.get_window(window, min(nperseg or 256, x.shape[-1]))
     taper, length = gc.asarray(window, x.real.dtype), len(window)
     step, nfft = length - (length // 2 if noverlap is None else noverlap), nfft or length
-    if not (0 < step and length <= min(nfft, x.shape[-1])) or scaling not in (
+    if not (step > 0 and length <= min(nfft, x.shape[-1])) or scaling not in (
         "density",
         "spectrum",
     ):

@@ -107,7 +107,7 @@ def trace_with_guard(
     after = CaptureAnalysis(f, values, kinds)
     facts, is_doubtful = after.facts, False
     for key, fact in before.facts.items():
-        if key not in facts or fact.holds():
+        if key is None or key not in facts or fact.holds():
             continue
         if before.is_advanced(key):
             facts[key] = _NEVER  # only a trace can repeat that
@@ -394,7 +394,7 @@ class CaptureAnalysis:
         elif kind is functools.cached_property:
             self._pending.append((value.func, ()))
             return
-        elif kind is random.Random or kind.__module__.startswith("numpy.random"):
+        elif kind is random.Random or str(kind.__module__).startswith("numpy.random"):
             self.generators.append((value, pickle.dumps(value)))
             return
         elif kind is _CACHE:

@@ -5,6 +5,7 @@ global generators are checked at each draw, since other threads use them too. An
 by its state, when the code returns.
 """
 
+import functools
 import pickle
 import random
 import sys
@@ -12,6 +13,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from graphc.tracing.buffers import on_data
+from graphc.tracing.operands import holds_array
+from graphc.tracing.registry import find
+from graphc.tracing.unsupported import Untraceable
 from graphc_runtime.errors import Origin, TracingError, user_line
 
 _SEEDERS = {"seed", "set_state", "setstate", "set_bit_generator"}
@@ -66,7 +73,7 @@ class Draws:
         module, _, name = spelling.rpartition(".")
         has_seed = any(x is not None for x in (*args, *kwargs.values()))
         if isinstance(function, type) or name == "default_rng":
-            result = function(*args, **kwargs)
+            result = _with_buffers(function, args, kwargs)
             described = f"a {spelling}" if has_seed else f"an unseeded {spelling}()"
             self.add(result, described, user_line(), has_seed)
             return result
@@ -75,7 +82,7 @@ class Draws:
             seeded.add(module) if has_seed else seeded.discard(module)
         elif name not in _SEEDERS | _READERS:
             self.require_seeded(module, spelling)
-        return function(*args, **kwargs)
+        return _draw(function, *args, **kwargs) if module != "random" else function(*args, **kwargs)
 
     def sample(self, spelling: str, generator: Any) -> None:
         """Before a distribution of SciPy's draws from this generator or seed."""
@@ -86,6 +93,53 @@ class Draws:
     def require_seeded(self, module: str, spelling: str) -> None:
         if self._open and module not in self._open[-1].seeded:
             raise _frozen(self._open[-1].transform, f"the global generator, by {spelling},")
+
+
+def _with_buffers(make: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """NumPy's generators are compiled, so only a subclass can give Buffers and take Arrays."""
+    made, numpys = make(*args, **kwargs), sys.modules.get("numpy.random")
+    if numpys is None or any(made is x for x in (*args, *kwargs.values())):
+        return made
+    if type(made) is numpys.Generator:
+        return _drawing_buffers(type(made))(made.bit_generator)
+    return _drawing_buffers(make)(*args, **kwargs) if type(made) is numpys.RandomState else made
+
+
+@functools.cache
+def _drawing_buffers(kind: Any) -> Any:
+    def method(name: str) -> Any:
+        return lambda self, *args, **kwargs: _draw(
+            getattr(kind, name).__get__(self), *args, **kwargs
+        )
+
+    names = [name for name, x in vars(kind).items() if name[0] != "_" and callable(x)]
+    members = {"__module__": kind.__module__, "__slots__": ()}
+    return type(kind.__name__, (kind,), members | {name: method(name) for name in names})
+
+
+def _draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """An Array may move or stretch a draw, which takes the same numbers from the stream."""
+    if not holds_array([args, *kwargs.values()]):
+        return on_data(method, args, kwargs)
+    if method.__name__ not in _MOVED:
+        raise Untraceable(
+            f"numpy.random.{method.__name__}: its parameters cannot be Arrays; use `gc.random`."
+        )
+    return _MOVED[method.__name__](method, *args, **kwargs)
+
+
+def _normal(draw: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    size = np.broadcast_shapes(np.shape(loc), np.shape(scale)) if size is None else size
+    loc, scale = (find("asarray")(x, float) for x in (loc, scale))
+    return loc + np.where(scale < 0, np.nan, 1.0) * scale * draw(size=size)
+
+
+def _uniform(draw: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    low, high = (find("asarray")(x, float) for x in (low, high))
+    return low + (high - low) * draw(size=(high - low).shape if size is None else size)
+
+
+_MOVED: dict[str, Callable[..., Any]] = {"normal": _normal, "uniform": _uniform}
 
 
 def is_generator(value: Any) -> bool:

@@ -362,7 +362,7 @@ def _of_builtin(name: str, _: Any) -> Any:
 def _call(original: Any, spellings: list[str], /, *args: Any, **kwargs: Any) -> Any:
     spelling = spellings[0]
     if spelling.startswith(("numpy.random.", "random.")):
-        return buffered(_draws().call(spelling, original, args, kwargs))
+        return _draws().call(spelling, original, args, kwargs)
     if not (spelling.startswith("builtins.") or holds_array([args, *kwargs.values()])):
         return on_data(_adapters().on_data(spelling, original), args, kwargs)
     if adapter := _adapters().on_arrays(spellings, original):

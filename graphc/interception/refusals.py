@@ -8,7 +8,7 @@ import itertools
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import FrameType, FunctionType
 
 from graphc.interception.reach import is_users
 from graphc.tracing.operands import holds_array
@@ -74,6 +74,7 @@ def _foreign(frames: list[FrameType]) -> list[FrameType]:
     modules = ((frame, str(frame.f_globals.get("__name__"))) for frame in frames)
     passing = ("graphc.interception", "graphc.api", "graphc.tracing.buffers", "contextlib")
     rest = [(frame, name) for frame, name in modules if not name.startswith(passing)]
+    rest = [] if rest and rest[0][1] == "numpy.lib.mixins" else rest  # the operators of a Masked
     found = itertools.takewhile(lambda x: x[1].startswith(("numpy", "scipy")), rest)
     return [frame for frame, _ in found]
 
@@ -83,9 +84,9 @@ def _spelling(frames: list[FrameType]) -> str:
     frame = next((x for x in frames if "<locals>" not in x.f_code.co_qualname), None)
     if frame is None:
         frame = frames[0]
-        wrapped = (x for x in frame.f_locals.values() if hasattr(x, "__code__"))
-        named = next(wrapped, frame.f_code)
-        return _public(getattr(named, "__module__", frame.f_globals["__name__"]), named.__name__)
+        wrapped = (x for x in frame.f_locals.values() if isinstance(x, FunctionType))
+        if function := next(wrapped, None):
+            return _public(function.__module__, function.__name__)
     module, name = frame.f_globals["__name__"], frame.f_code.co_name
     if "." in frame.f_code.co_qualname and "self" in frame.f_locals:
         kind = type(frame.f_locals["self"])

@@ -85,12 +85,9 @@ class Masked(np.lib.mixins.NDArrayOperatorsMixin):
             variance = find("where")(self._mask.any(), variance, np.nan)
             return variance if name == "var" else find("sqrt")(variance)
         if name in ("max", "min"):
-            first = rows[self._mask.argmax()]  # which may stand in for the other rows
-            extreme = find(name)(find("where")(selected, rows, first), axis, **options)
-            is_empty = ir.broadcast((~self._mask.any())._node, extreme._node.shape, ())
-            return type(rows)(
-                ir.fail_if(is_empty, extreme._node, f"{name}: the mask selects nothing")
-            )
+            is_empty, first = (~self._mask.any())._node, self._mask.argmax()._node
+            first = ir.fail_if(is_empty, first, f"{name}: the mask selects nothing")
+            return find(name)(find("where")(selected, rows, rows[first]), axis, **options)
         return find(name)(rows, axis, where=selected, **options)
 
     @property

@@ -110,7 +110,7 @@ def test_an_error_ends_with_the_users_line():
 
 def test_filling_numpy_data_names_the_fix():
     with pytest.raises(gc.TracingError, match=r"gc\.zeros"):
-        gc.grad(lambda x: np.random.default_rng(0).random(2).__setitem__(0, x))(1.0)
+        gc.grad(lambda x: np.ma.zeros(2).data.__setitem__(0, x))(1.0)
 
 
 def test_forty_axes(target):

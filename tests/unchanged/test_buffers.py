@@ -92,7 +92,7 @@ PROGRAMS = [
     "y = x.copy(); a = y[1:].reshape(1, 2); a[0, 0] = 3; y[2] = 7; y = y * a.sum()",
     "y = np.empty(3); low = x < 1; y[low] = x[low] ** 2; y[~low] = np.log(x[~low] * DATA[0][~low])",
     "y = DATA * x; y[y > 0] *= y[y > 0] - x[0]",
-    "a = x[x > 0]; y = np.array([a.sum(), np.mean(a), a.std(ddof=1), a.min(), a.size, np.dot(a, a)])",
+    "a = x[x > 0]; y = np.array([a.sum(), a.mean(), a.std(ddof=1), a.min(), a.size, np.dot(a,a)])",
     "a = DATA.T[x > 0]; y = a.mean(axis=0) + np.var(a, 0) + np.max(a.sum(1)) + (a * x[:2]).prod()",
     "y = np.polynomial.legendre.legval(x, DATA) + np.polynomial.chebyshev.chebval(2, x)",
     "y = np.polynomial.hermite.hermvander(x, 3) + np.polynomial.laguerre.lagvander(x, 3)",
@@ -123,8 +123,8 @@ def test_as_in_numpy(text):
         "y = np.ones(3); a = scipy.sparse.csr_array((y, [0, 1, 2], [0, 3])); y[0] = x[0]",
         "y = np.ones(3); a = np.lib.stride_tricks.sliding_window_view(y, 2); y[0] = x[0]",
         "y = np.ones(3); a = y.view(np.int64); y[0] = x[0]",
-        "a = np.ones(3); a[0] = x[0]; y = np.random.default_rng(0).random(3); y[:] = a",
-        "a = np.ones(3); a[0] = x[0]; y = np.random.default_rng(0).random(3).dot(a)",
+        "a = np.ones(3); a[0] = x[0]; y = np.ma.ones(3).data; y[:] = a",
+        "a = np.ones(3); a[0] = x[0]; y = np.ma.ones(3).data.dot(a)",
         "a = np.ones(3); a[0] = x[0]; y = np.polynomial.legendre.legroots(a)",
         "y = np.ones(3); y[0] = x[0]; y = y if y[1] else -y",
         "y = np.ones(3); gc.fori_loop(0, 2, lambda i, v: y.__setitem__(i, v) or v, x[0])",
@@ -158,6 +158,7 @@ def test_cached_data_outlives_the_trace():
         jit(lambda x: weights().__setitem__(0, x))(1.0)
 
 
+@pytest.mark.parametrize("target", ["numpy", "c"])
 def test_under_each_transform(target):
     def rotation(angle):
         r = np.eye(2)

@@ -130,11 +130,11 @@ def test_all_is_restored_even_after_an_error():
 
 def test_classes_and_ufuncs_are_themselves_unless_they_are_called():
     def f(x):
-        assert x.dtype.type is np.float64 and isinstance(np.add, np.ufunc)
-        assert isinstance(np.zeros(1), np.ndarray) and type(np.float32(1)) is np.float32
-        return x
+        return x, (np.float64, np.add, type(np.float32(1)), np.dtype(float), float(np.ones(())))
 
-    jit(f)(X)
+    found = gc.grad(f, has_aux=True)(1.0)[1]
+    assert list(map(id, found[:3])) == list(map(id, (np.float64, np.add, np.float32)))
+    assert found[3:] == (np.float64, 1)
 
 
 @pytest.mark.parametrize("link", [np.exp, np.sum, logsumexp])
@@ -147,18 +147,17 @@ def test_a_function_can_be_told_by_its_identity(link):
 
 
 def test_other_threads_see_no_change():
-    before, traces = libraries(), []
-    other = jit(lambda x: traces.append(1) or filled(x) + X)
+    before, traces, seen = libraries(), [], []
+    other = jit(lambda x: traces.append(1) or filled(x) + max(X))
     other(X), other(X)
     count = len(traces)
 
     def elsewhere():
-        assert libraries() == before
-        assert {type(x) for x in (np.zeros(2), zeros(2), X.copy(), other(X))} == {np.ndarray}
-        np.random.rand()
+        seen.extend([libraries(), np.random.rand(), np.zeros(2), zeros(2), X.copy(), other(X)])
 
     with ThreadPoolExecutor(1) as pool:
-        jit(lambda x: pool.submit(elsewhere).result() or filled(x) + X)(X)
+        gc.vmap(lambda x: pool.submit(elsewhere).result() or x)(X)
+    assert seen[0] == before and set(map(type, seen[2:])) == {np.ndarray}
     assert len(traces) == count
 
 
@@ -182,6 +181,13 @@ def test_a_trace_outlasts_one_in_another_thread():
         first_is_over.set()
     assert_allclose([first, second.result()], [[*np.exp(X[:2]), 0]] * 2)
     assert everything() == before
+
+
+def test_scipys_names_do_not_make_jit_trace_again():
+    traces = []
+    f = jit(lambda x: traces.append(1) or PRIOR.logpdf(float(x[0])) + norm.pdf(x) + Model()(x))
+    f(X), f(X), f(X), f(X)
+    assert len(traces) <= 2
 
 
 def test_the_guard_follows_what_was_rebound():
@@ -277,10 +283,14 @@ def test_a_draw_that_would_be_frozen_is_refused(f):
         lambda x: np.random.seed(1) or x * np.random.rand() * norm.rvs(),
         lambda x: x * random.Random(1).random() * norm.rvs(random_state=1),
         lambda x: np.random.default_rng() and RNG and x,
+        lambda x: np.random.default_rng(1).normal(x, [1, x], (3, 2)).sum(),
+        lambda x: np.random.default_rng(1).uniform(high=x) + np.random.RandomState(1).normal(x),
+        lambda x: np.random.seed(1) or np.random.uniform(-x, x, size=2).__iadd__(x)[1],
+        lambda x: np.random.default_rng(1).random(2).__iadd__(x)[1],
     ],
 )
 def test_a_draw_that_is_seeded_inside_is_a_constant(f):
-    assert jit(f)(2.0) == f(2.0)
+    assert_allclose(jit(f)(2.0), f(2.0), rtol=1e-14)
 
 
 @pytest.mark.parametrize("make", [np.random.default_rng, lambda k: np.random.seed(k) or np.random])
