@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from graphc import ir
 from graphc.ir import Node
 from graphc.ir.ops.orientation import orientation, times_rows
+from graphc.linalg.embedding import hermitian_from_lower
 from graphc.linalg.operands import dispatched, factors, linalg_operation, matrices, square
 from graphc_runtime.errors import OptionError
 from graphc_runtime.sizes import is_never_negative
@@ -84,7 +85,7 @@ def singular_values(a: Any, name: str, hermitian: bool = False) -> Node:
 
 def as_tall(a: Any, name: str, hermitian: bool = False) -> tuple[Node, bool]:
     """The matrices, transposed if they are wide, and whether they were."""
-    matrix = ir.from_lower(square(a, name)) if hermitian else matrices(a, name)
+    matrix = hermitian_from_lower(square(a, name)) if hermitian else matrices(a, name)
     return (ir.swap_last(matrix), True) if _is_wide(matrix) else (matrix, False)
 
 

@@ -13,6 +13,7 @@ from graphc.api.mapping import vmap
 from graphc.api.transforms import stop_gradient
 from graphc.functions import elementwise as xp
 from graphc.ir import Node
+from graphc.linalg.embedding import by_embedding
 from graphc.linalg.norms import matrix_norm
 from graphc.linalg.operands import linalg_operation, square
 from graphc.linalg.solves import solve
@@ -32,7 +33,7 @@ def expm(A: Any) -> Node:
     for _ in a.shape[:-2]:  # each matrix is squared as often as it needs
         batched = vmap(batched)
     with tracing():
-        return to_node(batched(Array(a)), "expm")
+        return by_embedding(lambda real: to_node(batched(Array(real)), "expm"), a)
 
 
 def _exponential(a: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from graphc import ir
 from graphc.ir import Node
+from graphc.linalg import complex_matrices
 from graphc.linalg.operands import dispatched, factors, linalg_operation, square
 from graphc_runtime.errors import OptionError
 
@@ -36,12 +37,17 @@ def cho_factor(
 @linalg_operation
 def det(a: Any) -> Node:
     """The determinant. Its derivatives of every order are right at singular matrices too."""
-    return ir.determinant(square(a, "det"))
+    matrix = square(a, "det")
+    if matrix.dtype.kind != "c":
+        return ir.determinant(matrix)
+    return complex_matrices.determinant(matrix)
 
 
 @linalg_operation
 def _slogdet(a: Any) -> Node:
     matrix = square(a, "slogdet")
+    if matrix.dtype.kind == "c":
+        return ir.PACK(*complex_matrices.log_determinant(matrix))
     return ir.PACK(ir.determinant_sign(matrix), ir.determinant(matrix, is_logarithm=True))
 
 
@@ -56,7 +62,7 @@ def _eigh(a: Any, triangle: str, name: str) -> Node:
     if triangle not in ("L", "U", "l", "u"):
         raise OptionError(f"{name}: expected UPLO 'L' or 'U', got {triangle!r}.")
     matrix = square(a, name)
-    lower = matrix if triangle.upper() == "L" else ir.swap_last(matrix)
+    lower = matrix if triangle.upper() == "L" else ir.conjugate(ir.swap_last(matrix))
     vectors, values = factors(ir.EIGH, lower, is_oriented=True)
     return ir.PACK(values, ir.swap_last(vectors))
 

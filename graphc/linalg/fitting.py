@@ -32,7 +32,9 @@ def polyfit(
     powers = vander(x, order).astype(np.promote_types(x.dtype, int))
     if w is not None:
         powers, y = powers * asarray(w)[:, None], (y.T * asarray(w)).T
-    lengths = sqrt((powers * powers).sum(0))  # columns of one length make a better condition
+    lengths = sqrt(
+        (powers * powers.conj()).real.sum(0)
+    )  # columns of one length make a better condition
     scaled, residuals, rank, singular_values = lstsq(powers / lengths, y, rcond)
     coefficients = (scaled.T / lengths).T
     if full:
@@ -41,7 +43,7 @@ def polyfit(
         return coefficients
     root = inv(qr(powers / lengths, mode="r")) / lengths[:, None]
     variance = 1.0 if cov == "unscaled" else residuals / _spare_points(x, order)
-    return coefficients, (root @ root.T)[(..., *[None] * (y.ndim - 1))] * variance
+    return coefficients, (root @ root.T.conj())[(..., *[None] * (y.ndim - 1))] * variance
 
 
 def _check_shapes(x: Any, y: Any, w: Any) -> None:

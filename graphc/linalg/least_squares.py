@@ -10,6 +10,7 @@ import numpy as np
 from graphc import ir
 from graphc.ir import Node
 from graphc.linalg.decompositions import as_tall, singular_values
+from graphc.linalg.embedding import as_pairs, by_embedding, embedded, every_other, from_pairs
 from graphc.linalg.operands import (
     common_batch,
     dispatched,
@@ -18,6 +19,7 @@ from graphc.linalg.operands import (
     matrices,
     right_sides,
 )
+from graphc.tracing import Array
 from graphc.tracing.operands import expand, to_node
 from graphc_runtime.dtypes import FLOAT64, INT32, INT64, DType
 from graphc_runtime.errors import OptionError
@@ -31,6 +33,8 @@ def _lstsq(a: Any, b: Any, rcond: Any) -> Node:
     matrix, sides = matrices(a, "lstsq"), floating(b, "lstsq")
     rows, batch = right_sides(matrix, sides, "lstsq"), common_batch(matrix, sides, "lstsq")
     dtype = np.promote_types(matrix.dtype, sides.dtype)
+    if dtype.kind == "c":
+        return _complex_lstsq(ir.cast(matrix, dtype), rows, sides.ndim == 1, rcond)
     matrix, rows = (
         expand(ir.cast(x, FLOAT64), batch + x.shape[-2:], "lstsq") for x in (matrix, rows)
     )
@@ -53,6 +57,16 @@ def _lstsq(a: Any, b: Any, rcond: Any) -> Node:
     return ir.PACK(ir.cast(x, dtype), residuals, ir.cast(rank, INT32), ir.cast(values, dtype))
 
 
+def _complex_lstsq(a: Node, rows: Node, is_vector: bool, rcond: Any) -> Node:
+    """The embedding has each singular value twice."""
+    sides = ir.swap_last(as_pairs(ir.cast(rows, a.dtype)))
+    found = _lstsq(Array(embedded(a)), Array(sides), rcond)
+    x, residuals, rank, values = (to_node(y, "lstsq") for y in found)
+    x = from_pairs(ir.swap_last(x))
+    x = ir.pick(x, x.ndim - 2, 0) if is_vector else ir.swap_last(x)
+    return ir.PACK(x, residuals, ir.FLOOR_DIVIDE(rank, ir.full_like(rank, 2)), every_other(values))
+
+
 @dispatched
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     """The shortest x that minimises the norm of `a @ x - b`, the sums of squared residuals, the
@@ -67,9 +81,13 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = PINV
         raise OptionError("pinv: expected `rcond` or `rtol`, got both.")
     given, was_wide = as_tall(a, "pinv", hermitian)
     cutoff = _cutoff(rtol if rcond is None else rcond, given, given.dtype, "pinv")
-    tall = ir.cast(given, FLOAT64)
-    factor = _safe_factor(tall)
-    inverse = ir.cast(_times(factor, ir.pseudo_inverse(_times(factor, tall), cutoff)), given.dtype)
+
+    def inverted(real: Node) -> Node:
+        tall = ir.cast(real, FLOAT64)
+        factor = _safe_factor(tall)
+        return ir.cast(_times(factor, ir.pseudo_inverse(_times(factor, tall), cutoff)), real.dtype)
+
+    inverse = by_embedding(inverted, given)
     return ir.swap_last(inverse) if was_wide else inverse
 
 
@@ -82,7 +100,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     if a.ndim < 2:
         return ir.cast(ir.ANY(ir.NOT_EQUAL(a, ir.zeros_like(a)), range(a.ndim)), INT64)
     tall, _ = as_tall(a, "matrix_rank", hermitian)
-    values = singular_values(ir.cast(tall, FLOAT64), "matrix_rank")
+    values = singular_values(ir.cast(tall, np.promote_types(tall.dtype, FLOAT64)), "matrix_rank")
     cutoff = _cutoff(rtol if tol is None else tol, tall, tall.dtype, "matrix_rank")
     if tol is None:
         return _count_above(ir.rank_threshold(values, cutoff), values)

@@ -12,7 +12,7 @@ from graphc.ir import Node
 from graphc.ir.ops import lu as primitives
 from graphc.ir.ops.scalarised import is_small_matrix
 from graphc.linalg.operands import linalg_operation, square
-from graphc.linalg.solves import is_transposed, solve_triangular, solved
+from graphc.linalg.solves import for_trans, is_transposed, solve_triangular, solved
 from graphc.tracing import Array, tracing
 from graphc.tracing.operands import expand, to_node
 from graphc_runtime.dtypes import FLOAT32, INT32, INT64
@@ -55,7 +55,7 @@ def lu_solve(lu_and_piv: tuple[Any, Any], b: Any, trans: Any = 0,
         each = expand(order, a.shape[:-1], "lu_solve")
         return primitives.lu_solve(ir.swap_last(a), each, rows, transposed)
 
-    return solved(Array(lu), b, "lu_solve", solver)
+    return solved(for_trans(lu, trans, "lu_solve"), b, "lu_solve", solver)
 # fmt: on
 
 

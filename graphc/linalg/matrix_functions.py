@@ -1,5 +1,6 @@
-"""Functions of a symmetric matrix. They are smooth at every order though eigenvalues repeat."""
+"""Functions of a symmetric or Hermitian matrix. They are smooth though eigenvalues repeat."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,10 +15,11 @@ from graphc.ir.ops.matrix_functions import MATRIX_FUNCTION
 from graphc.ir.ops.orientation import largest_in_rows
 from graphc.ir.ops.polar import symmetric_part
 from graphc.ir.ops.qr import is_negligible
+from graphc.linalg.embedding import by_embedding
 from graphc.linalg.operands import linalg_operation, square
 from graphc.tracing import Array
 from graphc.tracing.operands import to_node
-from graphc_runtime.dtypes import FLOAT32
+from graphc_runtime.dtypes import FLOAT32, complex_dtype, real_dtype
 from graphc_runtime.errors import ShapeError
 
 # A matrix is symmetric if it has this share of its digits in common with its transpose. An inverse
@@ -36,7 +38,7 @@ def matrix_function(a: Any, f: Callable[[Any], Any]) -> Any:
         y = to_node(context.call(f, (Array(x),), {})[0], name)
         if y.shape:
             raise ShapeError(f"{name}: expected f to give one number for one number, got {y.type}.")
-        return ir.cast(y, x.dtype)
+        return ir.cast(y, complex_dtype(x.dtype) if y.dtype.kind == "c" else x.dtype)
 
     matrix = square(Array(context.hold(a, f"{name}: a")), name)
     return context.finish(Array(_applied(of_number, matrix)))
@@ -57,10 +59,22 @@ def logm(A: Any) -> Node:
 def _applied(
     f: Callable[[Node], Node], given: Node, adjust: Callable[[Node], Node] | None = None
 ) -> Node:
+    number = ir.variable("eigenvalue", np.promote_types(real_dtype(given.dtype), FLOAT32), ())
+    real, *imag = (
+        by_embedding(functools.partial(_of_real, number, part, adjust), given)
+        for part in ir.split_pairs([f(number)])
+    )
+    if not imag:
+        return real
+    (a, b), (c, d) = ir.parts(real), ir.parts(imag[0])
+    return ir.COMPLEX(ir.SUBTRACT(a, d), ir.ADD(b, c))
+
+
+def _of_real(number: Node, image: Node, adjust: Callable[[Node], Node] | None, given: Node) -> Node:
+    """The function that takes the variable `number` to `image`."""
     a = _nan_unless_symmetric(ir.cast(given, np.promote_types(given.dtype, FLOAT32)), given.dtype)
     vectors, values = ir.results(ir.EIGH(symmetric_part(a)))
-    number = ir.variable("eigenvalue", a.dtype, ())
-    (body,), captured = closed_over(([number], [f(number)]))
+    (body,), captured = closed_over(([number], [image]))
     operands = a, vectors, adjust(values) if adjust else values, *_for_each(captured, a)
     return ir.cast(
         MATRIX_FUNCTION(*operands, function=ScalarFunction(body, _jacobian)), given.dtype

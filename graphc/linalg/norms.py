@@ -10,7 +10,7 @@ from graphc import ir
 from graphc.ir import Axes, Node
 from graphc.linalg.decompositions import singular_values
 from graphc.linalg.operands import factors, floating, linalg_operation, matrices, square
-from graphc.tracing.operands import holds_array, to_axes, to_node
+from graphc.tracing.operands import holds_array, to_axes
 from graphc_runtime.errors import OptionError, ShapeError
 
 
@@ -20,7 +20,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> N
 
     A norm has slope 0 at zero, and the square of the Euclidean one is smooth there.
     """
-    a = _measurable(x, "norm")
+    a = floating(x, "norm")
     axes = to_axes(axis, a.ndim, "norm")
     if len(axes) == 1 or (axis is None and ord is None):
         return _kept(_of_vectors(a, 2 if ord is None else ord, axes), a, axes, keepdims)
@@ -32,7 +32,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> N
 @linalg_operation
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Node:
     """The norm of the entries along any axes, taken as one vector."""
-    a = _measurable(x, "vector_norm")
+    a = floating(x, "vector_norm")
     axes = to_axes(axis, a.ndim, "vector_norm")
     return _kept(_of_vectors(a, ord, axes), a, axes, keepdims)
 
@@ -40,7 +40,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 @linalg_operation
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Node:
     """The norm of the matrices in the last two axes."""
-    a = _measurable(x, "matrix_norm")
+    a = floating(x, "matrix_norm")
     axes = to_axes((-2, -1), a.ndim, "matrix_norm")
     return _kept(_of_matrices(a, ord, axes), a, axes, keepdims)
 
@@ -58,11 +58,6 @@ def cond(x: Any, p: Any = None) -> Node:
         ratio = ir.MULTIPLY(_of_matrices(a, p, axes), _of_matrices(inverse, p, axes))
     is_singular = ir.AND(ir.NOT_EQUAL(ratio, ratio), ir.NOT(ir.ANY(ir.NOT_EQUAL(a, a), axes)))
     return ir.SELECT(is_singular, ir.full_like(ratio, math.inf), ratio)
-
-
-def _measurable(x: Any, name: str) -> Node:
-    node = to_node(x, name)
-    return node if node.dtype.kind == "c" else floating(node, name)
 
 
 def _kept(result: Node, a: Node, axes: Axes, keepdims: bool) -> Node:
@@ -101,9 +96,9 @@ def _of_matrices(a: Node, order: Any, axes: Axes) -> Node:
     if order in (1, -1, math.inf, -math.inf):
         sums = ir.SUM(ir.ABSOLUTE(a), [len(batch) + math.isinf(order)])
         return _extremum(sums, order, (len(batch),))
-    if order == 2:
+    if order == 2 and a.dtype.kind != "c":
         return _spectral(a)
-    if order in (-2, "nuc"):
+    if order in (2, -2, "nuc"):
         values = ir.ABSOLUTE(singular_values(a, "norm"))  # for the slope 0 at zero
         return (
             ir.SUM(values, [len(batch)])

@@ -31,7 +31,7 @@ def linalg_operation(build: Callable[P, Node]) -> Callable[P, Any]:
 
 def floating(value: Any, name: str) -> Node:
     x = to_node(value, name)
-    return x if x.dtype.kind == "f" else ir.cast(x, FLOAT64)
+    return x if x.dtype.kind in "fc" else ir.cast(x, FLOAT64)
 
 
 def matrices(value: Any, name: str) -> Node:
@@ -50,6 +50,8 @@ def square(value: Any, name: str) -> Node:
 
 def factors(routine: Callable[..., Node], a: Node, **params: Any) -> list[Node]:
     """The results of a routine of LAPACK's, which has nothing narrower than float32."""
+    if a.dtype.kind == "c":
+        return ir.results(routine(a, **params))
     wide = a if a.dtype == FLOAT64 else ir.cast(a, FLOAT32)
     return [ir.cast(x, a.dtype) for x in ir.results(routine(wide, **params))]
 

@@ -6,6 +6,7 @@ from graphc import ir
 from graphc.ir import Node
 from graphc.ir.ops.polar import POLAR, symmetric_part
 from graphc.linalg.decompositions import as_tall
+from graphc.linalg.embedding import by_embedding
 from graphc.linalg.operands import factors, linalg_operation, matrices
 from graphc_runtime.errors import OptionError
 
@@ -25,4 +26,5 @@ def _polar(a: Any, side: Any) -> Node:
     (u,) = factors(POLAR, tall)
     u = ir.swap_last(u) if was_wide else u
     for_u, for_a = ("ki", "kj") if side == "right" else ("ik", "jk")
-    return ir.PACK(u, symmetric_part(ir.matrix_product(u, for_u, matrix, for_a, "ij")))
+    p = ir.matrix_product(ir.conjugate(u), for_u, matrix, for_a, "ij")
+    return ir.PACK(u, by_embedding(symmetric_part, p if side == "right" else ir.conjugate(p)))

@@ -20,6 +20,11 @@ def is_transposed(trans: Any, name: str) -> bool:
     return _TRANSPOSES[trans]
 
 
+def for_trans(matrix: Any, trans: Any, name: str) -> Node:
+    """The matrix, conjugated if `trans` asks for the adjoint."""
+    return ir.conjugate(square(matrix, name)) if trans in (2, "C") else square(matrix, name)
+
+
 def solved(matrix: Any, right_side: Any, name: str, solver: Callable[[Node, Node], Node]) -> Node:
     a, b = square(matrix, name), floating(right_side, name)
     rows, batch = right_sides(a, b, name), common_batch(a, b, name)
@@ -48,6 +53,7 @@ def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False,
                      check_finite: bool = True) -> Node:
     """`solve` with one triangle of `a`, or its transpose. The last two options change nothing."""
     how = ir.Triangle(is_transposed(trans, "solve_triangular"), bool(lower), bool(unit_diagonal))
+    a = for_trans(a, trans, "solve_triangular")
     return solved(a, b, "solve_triangular", lambda a, rows: ir.triangular(a, rows, how))
 
 
@@ -60,8 +66,9 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any,
     factor, lower = c_and_lower[0], bool(c_and_lower[1])
 
     def solver(a: Node, rows: Node) -> Node:
-        half = ir.triangular(a, rows, ir.Triangle(not lower, lower))
-        return ir.triangular(a, half, ir.Triangle(lower, lower))
+        first, second = (a, ir.conjugate(a)) if lower else (ir.conjugate(a), a)
+        half = ir.triangular(first, rows, ir.Triangle(not lower, lower))
+        return ir.triangular(second, half, ir.Triangle(lower, lower))
 
     return solved(factor, b, "cho_solve", solver)
 # fmt: on

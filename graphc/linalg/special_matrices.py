@@ -23,8 +23,8 @@ def block_diag(*arrs: Any) -> Any:
 @from_operations
 def toeplitz(c: Any, r: Any = None) -> Any:
     """Constant along each diagonal, with the first column `c` and the first row `r`, whose first
-    entry is not read. By default `r` is `c`."""
-    column, row = _vectors(c, c if r is None else r)
+    entry is not read. By default `r` is the conjugate of `c`."""
+    column, row = _vectors(c, creation.asarray(c).conj() if r is None else r)
     line = shapes.concatenate([column[..., ::-1], row[..., 1:]], -1)
     return _shifted(line, column.shape[-1], row.shape[-1])[..., ::-1, :]
 

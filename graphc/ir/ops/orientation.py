@@ -7,13 +7,15 @@ rounding, and "the first" would do so for (0, 1).
 import math
 
 from graphc.ir.node import Node
-from graphc.ir.ops.arithmetic import MULTIPLY, NEGATIVE, SUBTRACT, times
-from graphc.ir.ops.elementwise import LESS, SELECT, cast, keep
-from graphc.ir.ops.functions import ABSOLUTE
+from graphc.ir.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, times
+from graphc.ir.ops.custom import STOP_GRADIENT
+from graphc.ir.ops.elementwise import EQUAL, LESS, SELECT, cast, keep
+from graphc.ir.ops.functions import ABSOLUTE, SQRT
 from graphc.ir.ops.layout import broadcast
 from graphc.ir.ops.leaves import full_like, iota, size_value
 from graphc.ir.ops.matrices import repeat_along
-from graphc.ir.ops.reductions import MAX
+from graphc.ir.ops.pairs import COMPLEX
+from graphc.ir.ops.reductions import MAX, SUM
 from graphc.ir.ops.slicing import pad
 from graphc_runtime.dtypes import FLOAT64, INT32
 
@@ -21,15 +23,29 @@ LARGE = math.pi / 4  # of the largest entry: no ratio that algebra or symmetry c
 
 
 def orientation(rows: Node) -> Node:
-    """For each row, the factor 1 or -1 that gives it its sign."""
-    last, index = rows.ndim - 1, rows.dtype if rows.dtype == FLOAT64 else INT32
-    least = repeat_along(times(LARGE, largest_in_rows(ABSOLUTE(rows))), rows.shape, -1)
-    length = rows.shape[last]
-    countdown = SUBTRACT(broadcast(size_value(length), (length,), ()), iota(length))
-    priority = broadcast(cast(countdown, index), rows.shape, [last])
+    """For each row, the factor of size 1 that gives it its sign, or its phase."""
+    if rows.dtype.kind == "c":
+        return _phases(rows)
+    least, priority = _least_and_priority(ABSOLUTE(rows))
     up, down = (largest_in_rows(keep(LESS(least, x), priority)) for x in (rows, NEGATIVE(rows)))
     one = full_like(largest_in_rows(rows), 1)
     return SELECT(LESS(up, down), NEGATIVE(one), one)
+
+
+def _phases(rows: Node) -> Node:
+    least, priority = _least_and_priority(sizes := STOP_GRADIENT(ABSOLUTE(rows)))
+    first = repeat_along(largest_in_rows(keep(LESS(least, sizes), priority)), rows.shape, -1)
+    x, y = SUM(keep(EQUAL(priority, first), rows), [rows.ndim - 1]).operands
+    size = SQRT(ADD(MULTIPLY(x, x), MULTIPLY(y, y)))
+    return COMPLEX(DIVIDE(x, size), DIVIDE(NEGATIVE(y), size))
+
+
+def _least_and_priority(sizes: Node) -> tuple[Node, Node]:
+    """The size beyond which an entry is large, and a number that is highest for the first."""
+    length, index = sizes.shape[-1], sizes.dtype if sizes.dtype == FLOAT64 else INT32
+    countdown = SUBTRACT(broadcast(size_value(length), (length,), ()), iota(length))
+    least = repeat_along(times(LARGE, largest_in_rows(sizes)), sizes.shape, -1)
+    return least, broadcast(cast(countdown, index), sizes.shape, [sizes.ndim - 1])
 
 
 def times_rows(rows: Node, factors: Node) -> Node:
