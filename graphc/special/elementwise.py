@@ -181,6 +181,11 @@ def _comb(n: Any, k: Any) -> Node:
     return in_float64(gammas.comb)(*wide_floats([n, k], "comb"))
 
 
+@operation
+def _multisets(n: Any, k: Any) -> Node:
+    return in_float64(gammas.multisets)(*wide_floats([n, k], "comb"))
+
+
 def _integers(name: str, *values: Any) -> list[int]:
     if not all(isinstance(x, int | np.integer) for x in values):
         raise ArgumentError(f"{name}: exact=True is only for single Python integers; leave it out.")
@@ -199,11 +204,10 @@ def factorial(n: Any, exact: bool = False) -> Any:
 @plain
 def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Any:
     """The number of ways to choose `k` of `N` things: `binom(N, k)`, or 0 unless `0 <= k <= N`."""
-    if repetition:
-        N = N + (k - 1) + (k == 0)  # there is one way to choose nothing, even from nothing
     if not exact:
-        return binom(N, k) if repetition else _comb(N, k)
+        return _multisets(N, k) if repetition else _comb(N, k)
     N, k = _integers("comb", N, k)
+    N += k - 1 if repetition and k else 0
     return math.comb(N, k) if 0 <= k <= N else 0
 
 

@@ -107,6 +107,12 @@ def comb(n: Node, k: Node) -> Node:
     return ir.keep(ir.AND(ir.LESS_EQUAL(ir.zeros_like(k), k), ir.LESS_EQUAL(k, n)), binom(n, k))
 
 
+def multisets(n: Node, k: Node) -> Node:
+    """There is one way to choose nothing, even from nothing."""
+    is_nothing = ir.AND(ir.equals(n, 0), ir.equals(k, 0))
+    return _replaced(binom(ir.ADD(n, ir.plus(k, -1)), k), is_nothing, 1)
+
+
 def poch(z: Node, m: Node) -> Node:
     """Its zero at `z = 0` is taken out as a factor. Between two poles it is reflected."""
     end, one = ir.ADD(z, m), ir.full_like(z, 1)

@@ -48,6 +48,7 @@ def _reach(slope: Real, curvature: Real, flattening: Real, depth: float) -> Real
 
 
 def _signed(is_tail: Real, tail: Jet, complement: Real, orders: ir.Orders) -> Real:
+    """A derivative of the tail that was integrated, or of the other one."""
     return where(is_tail, tail(*orders), -tail(*orders) if any(orders) else complement)
 
 
@@ -66,6 +67,8 @@ def _log_factorial(a: Real, order: int) -> Real:
 
 
 def _gamma_tail(a: Real, x: Real, is_upper: Real, is_needed: Real, rule: Rule) -> Jet:
+    """Its length is bounded from above by a simpler decay. The upper tail falls faster than that
+    one, so a step towards the true root shortens it."""
     offset, depth = x - a, rule.depth
     length = _reach(where(is_upper, offset, -offset), x, where(is_upper, 0, 1), depth)
     length = where(is_upper, log1p((depth + a * length) / x), length)
@@ -90,6 +93,7 @@ def _log_gamma_head(a: Real, x: Real, is_needed: Real) -> Jet:
 
 
 def _reciprocal_factor(order: int) -> int:
+    """A derivative of `1 / x` at 1."""
     return int((-1) ** order * math.factorial(order))
 
 
@@ -190,6 +194,7 @@ class _Beta(NamedTuple):
 
 
 def _beta_moments(beta: _Beta, is_upper: Real, is_needed: Real, rule: Rule) -> Jet:
+    """The tail over the density at its start. Its length is found as in `_gamma_tail`."""
     a, b, x, y = beta.mirrored(is_upper)
     n, slope, depth = a + b, a * y - b * x, rule.depth
     length = _reach(slope, n * x * y, y, depth)

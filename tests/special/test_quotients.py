@@ -68,6 +68,7 @@ def test_whole_numbers_are_exact():
     assert S.factorial(30, exact=True) == math.factorial(30)
     assert S.comb(80, 40, exact=True) == math.comb(80, 40)
     assert S.comb(0, 0, exact=True, repetition=True) == 1
+    same(S.comb([0, 0, 4], [0, 2, 2], repetition=True), [1.0, 0, 10])
 
 
 def test_one_argument_may_dwarf_the_other():
