@@ -123,6 +123,11 @@ def _truncation(x, change):
     return change + coupled(change + coupled(change)) / (1 - (small / large) ** 2)
 
 
+def _polar(x):
+    a, _, rotation = _singular(x)
+    return rotation + rotation.T @ a
+
+
 def _lyapunov(x, y):
     """By Cayley and Hamilton's theorem."""
     a, _, rotation = _singular(x)
@@ -177,7 +182,7 @@ BLOCKWISE = {
     "svd": (_svd_nodes, lambda x: np.multiply(*_singular(x)[1:]), [SQUARE], "f"),
     "singular_resolvent": (lambda a, rows: SINGULAR_RESOLVENT(_spread(a), rows),
                            _singular_resolvent, [SQUARE, (2, 4)], "f"),
-    "polar": (lambda a: POLAR(_spread(a)), lambda a: _singular(a)[2], [SQUARE], "f"),
+    "polar": (lambda a: ir.ADD(*ir.results(POLAR(_spread(a)))), _polar, [SQUARE], "f"),
     "lyapunov": (lambda a, y: LYAPUNOV(_spread(a), y), _lyapunov, [SQUARE] * 2, "f"),
     "matrix_function": (_cubed_nodes, _cubed, [SQUARE, ()], "f"),
     "spectral_sum": (_sum_of_cubes_nodes, _sum_of_cubes, [SQUARE, ()], "f"),

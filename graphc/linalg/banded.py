@@ -44,8 +44,10 @@ def solve_banded(
         )
     columns = ir.stack([sides], 1) if sides.ndim == 1 else sides
     batch, dtype = common_batch(band, columns, name), np.promote_types(band.dtype, sides.dtype)
-    wide, solver = np.promote_types(dtype, FLOAT32), functools.partial(_solve, below, above)
-    batched = functools.reduce(lambda f, _: vmap(f), batch, solver)
+    wide = np.promote_types(dtype, FLOAT32)
+    batched: Any = functools.partial(_solve, below, above)
+    for _ in batch:
+        batched = vmap(batched)
     with tracing():
         operands = (
             Array(expand(ir.cast(x, wide), batch + x.shape[-2:], name)) for x in (band, columns)

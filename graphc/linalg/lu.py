@@ -67,7 +67,7 @@ def _factors(a: Any) -> Any:
 @_factors.defjvp
 def _change_of_factors(primals: Any, tangents: Any) -> Any:
     """L^-1 P dA U^-1 is L^-1 dL below its diagonal, and dU U^-1 elsewhere."""
-    a, change, lu = to_node(*primals, "lu_factor"), tangents[0], _factors(*primals)
+    a, change, lu = to_node(primals[0], "lu_factor"), tangents[0], _factors(*primals)
     order, upper = _order(a), matrices.triu(lu)
     identity = Array(ir.identity_like(a))
     moved = Array(primitives.permuted(to_node(change.mT, "lu_factor"), order, undo=False)).mT

@@ -23,8 +23,10 @@ def _polar(a: Any, side: Any) -> Node:
     if not isinstance(side, str) or side not in ("right", "left"):
         raise OptionError(f"polar: expected side 'right' or 'left', got {side!r}.")
     matrix, (tall, was_wide) = matrices(a, "polar"), as_tall(a, "polar")
-    (u,) = factors(POLAR, tall)
+    u, p = factors(POLAR, tall)
     u = ir.swap_last(u) if was_wide else u
+    if was_wide == (side == "left"):
+        return ir.PACK(u, p)
     for_u, for_a = ("ki", "kj") if side == "right" else ("ik", "jk")
     p = ir.matrix_product(ir.conjugate(u), for_u, matrix, for_a, "ij")
     return ir.PACK(u, by_embedding(symmetric_part, p if side == "right" else ir.conjugate(p)))

@@ -11,7 +11,8 @@ from graphc.tracing.registry import FUNCTIONS
 @from_operations
 def block_diag(*arrs: Any) -> Any:
     """The matrices along a diagonal, with zeros elsewhere. A vector counts as one row."""
-    blocks = _in_one_batch([manipulation.atleast_2d(creation.asarray(x)) for x in arrs or [[]]], 2)
+    given = arrs or (creation.zeros(0),)
+    blocks = _in_one_batch([manipulation.atleast_2d(creation.asarray(x)) for x in given], 2)
     total, before, rows = sum(x.shape[-1] for x in blocks), 0, []
     for x in blocks:
         margins = before, total - before - x.shape[-1]

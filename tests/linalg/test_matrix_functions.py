@@ -373,6 +373,18 @@ def test_what_is_not_symmetric_is_nan_and_leaves_its_batch_alone():
     assert np.isnan(slope[1]).all() and not slope[2].any()
 
 
+def test_the_shorter_vectors_of_centred_data():
+    """It lacks one rank, so one of its longer vectors has no derivative."""
+
+    def gram(x):
+        u, s, _ = np.linalg.svd(x, full_matrices=False)
+        return np.sum((u * s**2) @ u.T * CHANGE)
+
+    x = sample((3, 5)) - sample((3, 5)).mean(0)
+    for mode in ("forward", "reverse"):
+        same(gc.grad(gram, mode=mode)(x), 2 * CHANGE @ x, atol=1e-13)
+
+
 def test_the_root_of_a_singular_covariance():
     x = sample((6, 2))
     root = gc.linalg.sqrtm(x @ x.T)

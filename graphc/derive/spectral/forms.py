@@ -122,7 +122,7 @@ class _Forms:
         for side, (node, (*batch, _, label)) in enumerate(vectors):
             if weight.is_singular and node.params.position == 0:  # it is a right vector, turned
                 sides[side] = object()
-                turn = POLAR(*node.operands[0].operands)
+                turn, _ = ir.results(POLAR(*node.operands[0].operands))
                 turns.append(Labelled(turn, (*batch, label, sides[side])))
         matrix, is_diagonal = self._matrix(weight, weight.value), sides[0] == sides[1]
         matrix = main_diagonal(matrix) if is_diagonal else matrix

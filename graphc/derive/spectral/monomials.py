@@ -21,7 +21,11 @@ from graphc_runtime.sizes import Shape, Size
 MOST_STEPS = 200  # since multiplying out sums could take exponentially many
 
 _PRODUCTS = ir.MULTIPLY, ir.CONTRACTION, ir.SUM, ir.BROADCAST, ir.TRANSPOSE
-_SIGNS = {ir.ADD: (1.0, 1.0), ir.SUBTRACT: (1.0, -1.0), ir.NEGATIVE: (-1.0,)}
+_SIGNS: dict[ir.Primitive, tuple[float, ...]] = {
+    ir.ADD: (1.0, 1.0),
+    ir.SUBTRACT: (1.0, -1.0),
+    ir.NEGATIVE: (-1.0,),
+}
 
 
 class Monomial(NamedTuple):

@@ -24,7 +24,7 @@ from graphc.ir.ops.elementwise import cast
 from graphc.ir.ops.layout import broadcast
 from graphc.ir.ops.matrices import from_lower, matrix_product, swap_last
 from graphc.ir.ops.orientation import times_rows
-from graphc.ir.ops.polar import POLAR, in_basis, out_of_basis, stretch
+from graphc.ir.ops.polar import POLAR, in_basis, out_of_basis
 from graphc.ir.ops.reductions import SUM
 from graphc.ir.ops.svd import SVD
 from graphc.ir.ops.tuples import results
@@ -156,7 +156,7 @@ class SpectralSum(OnSpectrum):
         if for_a and (slope := function.slope(0)):
             gradient = MATRIX_FUNCTION(*spectrum(a, is_singular), *arguments, function=slope)
             if is_singular:
-                u = _widened(POLAR(a), 2, (*node.shape, *a.shape[-2:]))
+                u = _widened(results(POLAR(a))[0], 2, (*node.shape, *a.shape[-2:]))
                 gradient = matrix_product(u, "pk", gradient, "kq", "pq")
             change, axes = for_a if is_singular else from_lower(for_a), range(node.ndim)
             own = [*axes[: a.ndim - 2], *"pq"]
@@ -173,7 +173,7 @@ def spectrum(a: Node, is_singular: bool) -> list[Node]:
     if not is_singular:
         return [from_lower(a), *results(EIGH(a))]
     _, values, right = results(SVD(a))
-    return [stretch(a), right, values]
+    return [results(POLAR(a))[1], right, values]
 
 
 def _split(node: Node) -> tuple[list[Node], list[Node]]:

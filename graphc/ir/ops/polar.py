@@ -24,22 +24,26 @@ from graphc.ir.ops.matrices import (
 )
 from graphc.ir.ops.qr import is_negligible
 from graphc.ir.ops.svd import SVD, largest_value
-from graphc.ir.ops.tuples import results
-from graphc.ir.types import Type
+from graphc.ir.ops.tuples import PACK, results
+from graphc.ir.types import TupleType, Type
 
 
 class Polar(Composite):
-    """The factor u, whose columns are orthonormal."""
+    """u, whose columns are orthonormal, and p, whose eigenvalues are the singular values."""
 
     def infer(self, operands: Operands, params: Any) -> Type:
-        return operands[0].dtype, operands[0].shape
+        (a,) = operands
+        batch, n = a.shape[:-2], a.shape[-1]
+        return TupleType(((a.dtype, a.shape), (a.dtype, (*batch, n, n))), batch)
 
     def expand(self, node: Node) -> Node | None:
-        left, _, right = results(SVD(*node.operands))
-        return matrix_product(left, "ip", right, "iq", "pq")
+        (a,) = node.operands
+        left, _, right = results(SVD(a))
+        u = matrix_product(left, "ip", right, "iq", "pq")
+        return PACK(u, symmetric_part(matrix_product(u, "ki", a, "kj", "ij")))
 
     def tangent(self, node: Node, tangents: MaybeNodes) -> Node | None:
-        return tangents[0] and _change_of_u(node.operands[0], tangents[0])
+        return tangents[0] and PACK(*_changes(node.operands[0], tangents[0]))
 
 
 class Lyapunov(Composite):
@@ -73,9 +77,7 @@ class Lyapunov(Composite):
         a, (for_a, for_x) = node.operands[0], tangents
         forcing = [(1.0, for_x)] if for_x else []
         if for_a:
-            turned = times_matrix(_change_of_u(a, for_a), "ki", a, "kj", "ij")
-            stretched = times_matrix(for_a, "kj", POLAR(a), "ki", "ij")
-            for_p = symmetric_part(combine([(1, turned), (1, stretched)]))
+            _, for_p = _changes(a, for_a)
             forcing += [
                 (-1.0, times_matrix(for_p, "ik", node, "kj", "ij")),
                 (-1.0, times_matrix(for_p, "kj", node, "ik", "ij")),
@@ -85,11 +87,6 @@ class Lyapunov(Composite):
 
 POLAR = Polar("polar")
 LYAPUNOV = Lyapunov("lyapunov")
-
-
-def stretch(a: Node) -> Node:
-    """The factor p, which is symmetric and has the singular values as its eigenvalues."""
-    return symmetric_part(matrix_product(POLAR(a), "ki", a, "kj", "ij"))
 
 
 def symmetric_part(x: Node) -> Node:
@@ -107,14 +104,16 @@ def out_of_basis(rows: Node, x: Node) -> Node:
     return in_basis(swap_last(rows), x)
 
 
-def _change_of_u(a: Node, change: Node) -> Node:
-    u = POLAR(a)
+def _changes(a: Node, change: Node) -> tuple[Node, Node]:
+    """That of p needs no inverse, so it is finite where a tall matrix lacks one rank."""
+    u, p = results(POLAR(a))
     inside = times_matrix(change, "kj", u, "ki", "ij")
     skew = combine([(1, inside), (-1, swap_last(inside))])
     spin = LYAPUNOV.of_derivative(a, skew, params=LYAPUNOV.Params(is_skew=True))
     for_u = times_matrix(spin, "kj", u, "ik", "ij")
-    if a.shape == inside.shape:
-        return for_u
+    for_p = symmetric_part(combine([(1, inside), (-1, times_matrix(spin, "ik", p, "kj", "ij"))]))
+    if a.shape == p.shape:
+        return for_u, for_p
     outside = combine([(1, change), (-1, times_matrix(inside, "kj", u, "ik", "ij"))])
     half_inverse = LYAPUNOV(a, identity_like(inside))
-    return combine([(1, for_u), (2, times_matrix(outside, "ik", half_inverse, "kj", "ij"))])
+    return combine([(1, for_u), (2, times_matrix(outside, "ik", half_inverse, "kj", "ij"))]), for_p
