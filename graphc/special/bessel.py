@@ -8,7 +8,6 @@ the asymptotic series.
 import functools
 import math
 from collections.abc import Callable
-from fractions import Fraction
 
 import numpy as np
 
@@ -102,10 +101,10 @@ def _scaled_value(x: Real, nu: int) -> Real:
 
 
 def _asymptotic(nu: int, order: int, x: Real) -> Real:
-    coefficients, term = [], Fraction(1)
+    coefficients, term = [], 1.0
     for k in range(ASYMPTOTIC_TERMS):
-        coefficients.append(float(term) * math.prod(-k - 0.5 - j for j in range(order)))
-        term *= Fraction((2 * k + 1) ** 2 - 4 * nu, 8 * (k + 1))
+        coefficients.append(term * math.prod(-k - 0.5 - j for j in range(order)))
+        term *= ((2 * k + 1) ** 2 - 4 * nu) / (8 * (k + 1))
     return polynomial(coefficients, 1 / x) * (1 / x) ** order / sqrt(x) / math.sqrt(2 * math.pi)
 
 
