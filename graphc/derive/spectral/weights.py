@@ -63,7 +63,7 @@ class Weight:
         labels = [(None, axis) if label is None else label for axis, label in enumerate(x.labels)]
         if len(set(labels)) < len(labels):
             raise NoMatch
-        sizes = {**self.batch, **inner}
+        sizes: dict[Hashable, Size] = dict([*self.batch.items(), *inner.items()])
         return ir.align(x.node, labels, list(sizes), tuple(sizes.values()))
 
     def _recipe(self, x: Labelled) -> Recipe:
