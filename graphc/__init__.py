@@ -60,6 +60,7 @@ from graphc.functions.shapes import *
 from graphc.functions.sorting import *
 from graphc.functions.statistics import *
 from graphc.linalg.fitting import *
+from graphc.special import i0 as i0
 from graphc.symbolic import *
 from graphc.tracing import Array as Array
 from graphc_runtime.components import Components as Components

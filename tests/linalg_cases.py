@@ -164,8 +164,24 @@ def _sum_of_cubes_nodes(a, c):
     return ir.stack([SPECTRAL_SUM(a, c, function=_cube(a.dtype))], 0)
 
 
+# The transform of four entries is the product with COSINES - 1j * SINES.
+COSINES = np.array([[1, 1, 1, 1], [1, 0, -1, 0], [1, -1, 1, -1], [1, 0, -1, 0]], np.int8)
+SINES = np.array([[0, 0, 0, 0], [0, 1, 0, -1], [0, 0, 0, 0], [0, -1, 0, 1]], np.int8)
+
+
+def _both_parts(transform):
+    return ir.concatenate(ir.results(transform), 0)
+
+
 # fmt: off
 BLOCKWISE = {
+    "fft": (lambda a, b: _both_parts(ir.FFT(a, b, axis=0, n=4, norm=1)),
+            lambda a, b: np.concatenate([COSINES @ a + SINES @ b, COSINES @ b - SINES @ a]) / 2,
+            [(4, 2)] * 2, "f"),
+    "rfft": (lambda x: _both_parts(ir.RFFT(x, axis=1, n=4)),
+             lambda x: np.concatenate([x @ COSINES[:, :3], -x @ SINES[:, :3]]), [(2, 4)], "f"),
+    "irfft": (lambda a, b: ir.IRFFT(a, b, axis=1, n=4, norm=2),
+              lambda a, b: (a @ COSINES[:3] - b @ SINES[:3]) / 4, [(2, 3)] * 2, "f"),
     "argsort": (ir.ARGSORT, lambda x: np.argsort(x, stable=True), [(2, 5)], "i"),
     "cholesky": (lambda x: ir.CHOLESKY(_shift(x)), _cholesky, [SQUARE], "f"),
     "lu": (lambda x: ir.MULTIPLY(ir.pick(x, 0, 0), ir.cast(lu_parts(x)[1], x.dtype)),

@@ -289,6 +289,9 @@ def test_formulas():
     f = gc.from_sympy([x], sympy.exp(sympy.I * x) * sympy.cbrt(-1))
     same(f(0.3), np.exp(0.3j) * (-1 + 0j) ** (1 / 3))
     assert gc.to_sympy(gc.input("x") * 2j + 3) == 3 + 2 * sympy.I * x
+    for piecewise in (np.sqrt(gc.input("x") + 1j), gc.special.j0(gc.input("x"))):
+        with pytest.raises(gc.UnsupportedError, match="cannot write"):
+            gc.to_sympy(piecewise)
 
 
 def test_chunks():

@@ -42,9 +42,13 @@ SECTIONS = {
     "Shapes and indices": ["shapes", "manipulation", "indexing"],
     "Products and matrices": ["products", "matrices"],
     "Polynomials, interpolation and convolution": ["polynomials", "interpolation", "convolution"],
+    "Functions of functions, and fits": [gc.api.vectorizing, gc.linalg.fitting],
     "Debugging": ["debugging"],
     "`gc.linalg`": [gc.linalg],
     "`gc.special`": [gc.special],
+    "`gc.fft`": [gc.fft],
+    "`gc.signal`": [gc.signal],
+    "`gc.random`": [gc.random],
     "`gc.nn`": [gc.nn],
 }
 ELSEWHERE = {"Chain", "Dense", "Embedding", "load", "save"}  # in models.md

@@ -33,6 +33,8 @@ def _parts(z: Any) -> list[Any]:
 class _Part(ir.Derivatives):
     """The real or the imaginary part of a holomorphic function of `x + iy`."""
 
+    is_piecewise = True
+
     def __init__(self, name: str, value: Formula, slope: Function, part: int) -> None:
         super().__init__(name, lambda _, x, y: value(Array(x), Array(y))[part]._node)
         self.slope, self.part = slope, part

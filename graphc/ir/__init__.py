@@ -32,6 +32,7 @@ from graphc.ir.ops.determinants import COFACTORS, DETERMINANT, determinant, dete
 from graphc.ir.ops.eigh import EIGH
 from graphc.ir.ops.elementwise import (AND, CAST, EQUAL, Elementwise, FUNCTION_COST, LESS,
     LESS_EQUAL, NOT, NOT_EQUAL, OR, SELECT, UNLESS, XOR, cast, equals, identity_axes, keep)
+from graphc.ir.ops.fourier import FFT, IRFFT, RFFT
 from graphc.ir.ops.functions import (ABSOLUTE, ARCCOS, ARCSIN, ARCTANH, CBRT, CEIL, COPYSIGN, COS,
     COSH, EXP, EXP2, EXPM1, FINITE_PART, FLOOR, FLOOR_DIVIDE, FMOD, LEFT_SHIFT, LOG, LOG10, LOG1P,
     LOG2, LOG_SIGMOID, MAXIMUM, MINIMUM, NORM_ROOT, RELU, REMAINDER, RIGHT_SHIFT, RINT, SIGMOID,

@@ -77,11 +77,7 @@ def _left_quantile(a: Any, b: Any, u: Any) -> Any:
     top = special.log_ndtr(b)
     bottom = special.log_ndtr(np.maximum(a, b - 10))  # as good as -inf, with a finite slope
     log_p = top + np.log(u + (1 - u) * np.exp(bottom - top))
-    far = -np.sqrt(-2 * log_p - np.log(-4 * np.pi * log_p))
-    for _ in range(2):  # of Newton's steps
-        value, slope = jvp(special.log_ndtr, (far,), (np.ones_like(far),))
-        far = far - (value - log_p) / slope
-    return where(b < FAR_TAIL, far, near)
+    return where(b < FAR_TAIL, special.ndtri_exp(log_p), near)
 
 
 def _log_gammas(key: Any, a: Any, shape: Any, name: str) -> Any:

@@ -1,5 +1,6 @@
 """Special functions, with the names and meanings of `scipy.special`."""
 
+from graphc.special.composed import ndtri_exp, wofz
 from graphc.special.elementwise import (
     beta,
     betainc,
@@ -52,6 +53,6 @@ __all__ = [
     "erfc", "erfcinv", "erfcx", "erfinv", "expit", "exprel", "factorial", "gamma", "gammainc",
     "gammaincc", "gammaln", "gammasgn", "huber", "i0", "i0e", "i1", "i1e", "j0", "j1", "kl_div",
     "log_expit", "log_ndtr", "log_softmax", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri",
-    "poch", "polygamma", "psi", "rel_entr", "softmax", "xlog1py", "xlogy",
+    "ndtri_exp", "poch", "polygamma", "psi", "rel_entr", "softmax", "wofz", "xlog1py", "xlogy",
 ]
 # fmt: on

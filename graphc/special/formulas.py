@@ -159,3 +159,5 @@ class ClosedForm(ir.Derivatives):
 
 class Approximated(ClosedForm):
     """One whose formula has no case that holds everywhere, so that it cannot be written out."""
+
+    is_piecewise = True

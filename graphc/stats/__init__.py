@@ -6,6 +6,7 @@ from graphc.stats.continuous import (
     chi2,
     expon,
     gamma,
+    halfcauchy,
     halfnorm,
     invgamma,
     laplace,
@@ -23,7 +24,7 @@ from graphc.stats.truncated import truncnorm
 # fmt: off
 __all__ = [
     "bernoulli", "beta", "binom", "cauchy", "chi2", "dirichlet", "expon", "gamma", "geom",
-    "halfnorm", "invgamma", "laplace", "logistic", "lognorm", "multinomial", "multivariate_normal",
-    "nbinom", "norm", "poisson", "t", "truncnorm", "uniform", "weibull_min",
+    "halfcauchy", "halfnorm", "invgamma", "laplace", "logistic", "lognorm", "multinomial",
+    "multivariate_normal", "nbinom", "norm", "poisson", "t", "truncnorm", "uniform", "weibull_min",
 ]
 # fmt: on

@@ -241,6 +241,31 @@ class Weibull(Form):
         return special.gamma(1 + 2 / self.c) - self.mean() ** 2
 
 
+class HalfCauchy(Form):
+    def log_density(self, x: Any) -> Any:
+        return Cauchy().log_density(x) + LOG_2
+
+    def cdf(self, x: Any) -> Any:
+        return arctan2(x, 1) * (2 / math.pi)
+
+    def sf(self, x: Any) -> Any:
+        return 2 * Cauchy().sf(x)
+
+    def ppf(self, q: Any) -> Any:
+        return where(q < 0.5, tan(math.pi / 2 * q), self.isf(1 - q))
+
+    def isf(self, q: Any) -> Any:
+        return Cauchy().isf(q / 2)
+
+    def mean(self) -> Any:
+        return math.inf
+
+    var = mean
+
+    def entropy(self) -> Any:
+        return math.log(2 * math.pi)
+
+
 class HalfNormal(Form):
     def log_density(self, x: Any) -> Any:
         return NORMAL.log_density(x) + LOG_2
@@ -387,6 +412,7 @@ cauchy = Continuous("cauchy", Cauchy)
 chi2 = Continuous("chi2", ChiSquared)
 expon = Continuous("expon", Exponential)
 gamma = Continuous("gamma", Gamma)
+halfcauchy = Continuous("halfcauchy", HalfCauchy)
 halfnorm = Continuous("halfnorm", HalfNormal)
 invgamma = Continuous("invgamma", InverseGamma)
 laplace = Continuous("laplace", Laplace)

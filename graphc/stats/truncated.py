@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc import special
-from graphc.functions.elementwise import exp, expm1, isinf, log, log1p, sqrt, where
+from graphc.functions.elementwise import exp, expm1, isinf, log, log1p, where
 from graphc.functions.mathematical import logaddexp
 from graphc.stats.continuous import NORMAL, ROOT_2
 from graphc.stats.forms import Form
 from graphc.stats.univariate import Continuous
-
-SMALLEST_LOG = -700.0  # of a probability that does not underflow
-NEWTON_STEPS = 3  # from an asymptotic start that has five digits
 
 
 @dataclass
@@ -68,7 +65,7 @@ class TruncatedNormal(Form):
         mass = _log_mass(self.a, self.b)
         lower = logaddexp(NORMAL.logcdf(self.a), log_below + mass)
         upper = logaddexp(NORMAL.logsf(self.b), log_above + mass)
-        x = _inverse_log_ndtr(where(lower < upper, lower, upper))
+        x = special.ndtri_exp(where(lower < upper, lower, upper))
         return where(lower < upper, x, -x)
 
 
@@ -80,14 +77,6 @@ def _log_mass(a: Any, b: Any) -> Any:
     in_tail = top + log(-expm1(special.log_ndtr(low) - top))
     central = log((special.erf(high / ROOT_2) - special.erf(low / ROOT_2)) / 2)
     return where(high < -0.5, in_tail, central)
-
-
-def _inverse_log_ndtr(y: Any) -> Any:
-    x = -sqrt(-2 * y - log(-4 * math.pi * y))
-    for _ in range(NEWTON_STEPS):
-        reached = special.log_ndtr(x)
-        x = x - (reached - y) * exp(reached - NORMAL.log_density(x))
-    return where(y < SMALLEST_LOG, x, special.ndtri(exp(y)))
 
 
 truncnorm = Continuous("truncnorm", TruncatedNormal)

@@ -114,6 +114,11 @@ def _plainer(node: Node) -> Node | None:
         return _without_pivots(node, n)
     if node.op is ir.CALL:
         return ir.PACK(*ir.rewrite(node.params.body.at(node.operands), _plainer))
+    if node.op is ir.CLOSED_FORM and node.params.of.is_piecewise:
+        raise UnsupportedError(
+            f"to_sympy: cannot write this {node.params.of}; convert its operands instead.",
+            ir.origin_of(node),
+        )
     if node.op is ir.CLOSED_FORM:
         return _without_guards(node)
     if node.op is ir.SWITCH:

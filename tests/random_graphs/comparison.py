@@ -243,7 +243,7 @@ class Case:
 
 def _is_correctly_rounded(y):
     return all(
-        x.dtype.kind != "f"
+        (x.dtype.kind != "f" and x.op not in (ir.FFT, ir.RFFT))
         or not x.operands
         or isinstance(x.op, ir.Layout)
         or x.op in CORRECTLY_ROUNDED

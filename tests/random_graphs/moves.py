@@ -199,6 +199,23 @@ def reduce(w, x):
     return f"{x} {'-' if x.dtype.kind == 'f' else '*'} {total}" if is_kept else total
 
 
+def fourier(w, x):
+    if not x.ndim or not x.size:
+        return None
+    x, axis = _real(w, x), w.axis(x)
+    n = w.choose([x.lengths[axis]] * 3 + [1, 6, 7])
+    if not w.fits(n * x.size // x.lengths[axis]):
+        return None
+    how = f"{n}, {axis}, 'ortho'"
+    texts = [
+        f"xp.fft.fft({x}, {how}).imag",
+        f"xp.fft.ifft({x} + 1j * xp.cos({x}), {how}).real",
+        f"xp.fft.rfft({x}, {how}).real",
+        f"xp.fft.irfft(xp.fft.rfft({x}, {how}) * (1 + 0.5j), {how})",
+    ]
+    return w.choose(texts)
+
+
 def along(w, x):
     """Recurrences, sorting and the like."""
     if not x.ndim:
@@ -432,6 +449,7 @@ LAYOUT = [window, rearrange, join, pad, spread, gather, select, reduce, arithmet
 NETWORK = [smooth, arithmetic, layer, layer, reduce, contract, inner_derivative, discard, window]
 CONTROL = [in_place, scan, while_loop, branch, vmap, vmap]
 OTHERS = [unary, unary, binary, cast, compare, along, scatter, linear_algebra, ramp, stop]
+OTHERS += [fourier]
 UPDATES = [in_place, in_place, in_place, vmap, smooth]
 CONVOLUTIONS = [convolve, convolve, convolve, smooth, discard, window, pad, rearrange, vmap]
 EVERYTHING = [convolve, *NETWORK, *LAYOUT, *OTHERS, *CONTROL]

@@ -150,7 +150,7 @@ WITHOUT_TAILS = """
     isclose allclose array_equal iscomplexobj isfinite isinf isnan isneginf isposinf isrealobj
     leaky_relu left_shift less less_equal logical_and logical_not logical_or logical_xor maximum
     minimum nan_to_num negative not_equal one_hot positive rad2deg real relu remainder right_shift
-    angle iscomplex isreal
+    angle iscomplex isreal ndtri_exp wofz
     isin rint round sign signbit subtract trunc where equal load save conv avg_pool max_pool
 """.split()  # noqa: SIM905
 # fmt: on

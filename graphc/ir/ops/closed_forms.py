@@ -19,6 +19,8 @@ Orders = tuple[int, ...]  # one for each operand
 class Derivatives:
     """Those of one function: `formula(orders, *operands)`, unless `vanishes(orders)`."""
 
+    is_piecewise = False  # its formula has no case that holds everywhere
+
     def __init__(
         self,
         name: str,
