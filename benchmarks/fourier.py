@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Fourier transforms in microseconds, beside JAX and `scipy.fft`.
 
-    fourier.py [--single] [TEXT ...]    the cases whose names hold one of the texts, or all
+fourier.py [--single] [TEXT ...]    the cases whose names hold one of the texts, or all
 """
 
 import argparse

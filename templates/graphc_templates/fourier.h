@@ -2,8 +2,8 @@
  *
  * Each routine takes `count` transforms. In every array, the entries of one lie `step` apart, and
  * the next one starts `stride` further on. As many as fill a line of the cache are copied to `work`,
- * transformed there in place by decimation in frequency, and copied out. That leaves entry k at
- * the vector `places[k]`. `roots` has the two parts of exp(-2 pi i k / n), for each k below n. */
+ * transformed there in place by decimation in frequency, and copied out. That leaves entry k
+ * `places[k]` numbers in. `roots` has the two parts of exp(-2 pi i k / n), for each k below n. */
 
 typedef struct { $F re, im; } complex_$F;
 
@@ -45,15 +45,17 @@ INLINE int64_t first_radix(int64_t span) {
 }
 
 /* Where the passes leave each of n entries, and then one more. With `pairs`, each of their parts. */
-ROUTINE void fourier_places_$I($T *places, int64_t n, int64_t pairs) {
+ROUTINE void fourier_places_$F(int64_t *places, int64_t n, int64_t pairs) {
     int64_t known = 1 + pairs;
-    places[0] = 0, places[1] = 1;
+    places[0] = 0, places[1] = $LANES;
     for (int64_t span = n, radix; span > 1; known *= radix) {
         span /= radix = first_radix(span);
-        for (int64_t i = known; i < known * radix; i++) places[i] = places[i - known] + 2 * span;
+        for (int64_t i = known; i < known * radix; i++) places[i] = places[i - known] + 2 * $LANES * span;
     }
-    places[known] = 2 * n;
+    places[known] = 2 * $LANES * n;
 }
+
+#define PLACED_$F(work, place) ($F *)(($T *)(work) + (place))
 
 INLINE void sum_and_difference_$F(complex_$F *a, complex_$F *b) {
     complex_$F sum = complex_sum_$F(*a, *b);
@@ -129,7 +131,8 @@ INLINE void butterfly8_$F(complex_$F *x) {
 
 ROUTINE void even_pass_$F(int64_t radix, complex_$F *x, complex_$F *end, int64_t apart, const $T *roots,
                           int64_t turn) {
-    if (radix == 4) FOURIER_PASS_$F(butterfly4_$F, 4, x, end, apart, roots, turn)
+    if (apart > 1) FOURIER_PASS_$F(butterfly4_$F, 4, x, end, apart, roots, turn)
+    else if (radix == 4) FOURIER_PASS_$F(butterfly4_$F, 4, x, end, 1, roots, turn)
     else if (radix == 8) FOURIER_PASS_$F(butterfly8_$F, 8, x, end, 1, roots, turn)
     else FOURIER_PASS_$F(butterfly2_$F, 2, x, end, 1, roots, turn)
 }
@@ -229,35 +232,41 @@ ROUTINE void parts_to_lanes_$F($F *work, int64_t room, Rows_$F re, Rows_$F im, i
 }
 
 /* Copies the lanes of one vector to rows that are contiguous. The last square overlaps another. */
-INLINE void lanes_to_contiguous_$F($T *to, int64_t stride, const $F *work, const $S *places, int64_t length,
+INLINE void lanes_to_contiguous_$F($T *to, int64_t stride, const $F *work, const int64_t *places, int64_t length,
                                    int64_t live, $T scale) {
     for (int64_t next = 0; next < length; next += $LANES) {
-        int64_t start = least(next, length - $LANES);
+        const int64_t start = least(next, length - $LANES);
         $F x[$LANES];
-        UNROLLED(i, $LANES) x[i] = work[places[start + i]] * scale;
+        UNROLLED(i, $LANES) x[i] = *PLACED_$F(work, places[start + i]) * scale;
         EXCHANGE_ALL_$F(x, 1) EXCHANGE_ALL_$F(x, 2) EXCHANGE_ALL_$F(x, 4) EXCHANGE_ALL_$F(x, 8)
         UNROLLED(i, $LANES) if (i < live) store_$F(to + i * stride + start, $LANES, x[i]);
     }
 }
 
 /* The way back, in the order of `places`, and scaled. */
-ROUTINE void lanes_to_rows_$F(Rows_$F rows, const $F *work, int64_t room, const $S *places, int64_t length,
+ROUTINE void lanes_to_rows_$F(Rows_$F rows, const $F *work, int64_t room, const int64_t *places, int64_t length,
                               int64_t first, int64_t live, $T scale) {
     $T *to = rows.start + first * rows.stride;
     const int64_t step = rows.step, stride = rows.stride;
     if (stride == 1 && live >= IN_LINE_$F) {
-        for (int64_t i = 0; i < length; i++, to += step)
-            UNROLLED(v, IN_LINE_$F / $LANES) store_$F(to + v * $LANES, $LANES, work[v * room + places[i]] * scale);
+        for (int64_t i = 0; i < length; i++, to += step) {
+            const int64_t place = places[i];
+            UNROLLED(v, IN_LINE_$F / $LANES)
+                store_$F(to + v * $LANES, $LANES, *PLACED_$F(work + v * room, place) * scale);
+        }
         return;
     }
     for (live = least(live, IN_LINE_$F); live > 0; live -= $LANES, work += room, to += $LANES * stride)
         if (stride == 1 && live >= $LANES)
-            for (int64_t i = 0; i < length; i++) store_$F(to + i * step, $LANES, work[places[i]] * scale);
+            for (int64_t i = 0; i < length; i++) store_$F(to + i * step, $LANES, *PLACED_$F(work, places[i]) * scale);
+        else if (step == 1 && length >= $LANES && live >= $LANES)
+            lanes_to_contiguous_$F(to, stride, work, places, length, $LANES, scale);
         else if (step == 1 && length >= $LANES && live > 1)
             lanes_to_contiguous_$F(to, stride, work, places, length, live, scale);
         else
             for (int64_t lane = 0; lane < least(live, $LANES); lane++)
-                for (int64_t i = 0; i < length; i++) to[lane * stride + i * step] = work[places[i]][lane] * scale;
+                for (int64_t i = 0; i < length; i++)
+                    to[lane * stride + i * step] = (*PLACED_$F(work, places[i]))[lane] * scale;
 }
 
 /* n to the power of -norm / 2. */
@@ -269,7 +278,7 @@ INLINE double fourier_scale(int64_t n, int64_t norm) {
 typedef struct {
     const $T *roots;
     $F *work;
-    const $S *places;
+    const int64_t *places;
     int64_t n, count;
     $T scale;
     Pass_$F odd_pass;
@@ -316,8 +325,8 @@ ROUTINE void real_rows_$F(Rows_$F to_re, Rows_$F to_im, Rows_$F data, Plan_$F pl
             } else {
                 all_passes_$F(x, half, plan.roots, 4, plan.odd_pass);
                 for (int64_t k = 1; 2 * k <= half; k++) {
-                    complex_$F *low = (complex_$F *)(($F *)x + plan.places[k]);
-                    complex_$F *high = (complex_$F *)(($F *)x + plan.places[half - k]);
+                    complex_$F *low = (complex_$F *)PLACED_$F(x, plan.places[k]);
+                    complex_$F *high = (complex_$F *)PLACED_$F(x, plan.places[half - k]);
                     untangle_$F(low, high, low, high, plan.roots + 2 * k);
                 }
                 x[half].re = (x->re - x->im) * ends, x[half].im = ($F){0};
@@ -354,7 +363,7 @@ ROUTINE void hermitian_rows_$F(Rows_$F data, Rows_$F re, Rows_$F im, Plan_$F pla
 /* The parameters of one array, and those that every routine below ends with. */
 #define STRIDED(name) *name, int64_t name##_step, int64_t name##_stride
 
-#define PLANNED_$F const $T *roots, $T *work, $S *places, int64_t n, int64_t count, int64_t norm
+#define PLANNED_$F const $T *roots, $T *work, int64_t *places, int64_t n, int64_t count, int64_t norm
 
 #define PLAN_$F(n) (Plan_$F){roots, ($F *)work, places, n, count, fourier_scale(n, norm), ODD_PASS_$F(n)}
 
@@ -377,7 +386,7 @@ INLINE void leading_fft_$F($T STRIDED(to_re), $T STRIDED(to_im), const $T STRIDE
                            PLANNED_$F) {
     const int64_t used = (int64_t)1 << (63 - __builtin_clzll(n));
     const Plan_$F plan = {roots, ($F *)work, places, used, count, fourier_scale(used, norm), NULL};
-    fourier_places_$M(places, used, 0);
+    fourier_places_$F(places, used, 0);
     complex_rows_$F(ROWS_$F(to_re), ROWS_$F(to_im), ROWS_$F(re), ROWS_$F(im), plan);
     for (int64_t i = used; i < n; i++)
         for (int64_t j = 0; j < count; j++)

@@ -4,8 +4,6 @@ One call takes the transforms along one axis of the batch. On a CPU it is a stag
 with a transform in each lane. On a GPU it has a kernel to itself, and each block takes a few.
 """
 
-import numpy as np
-
 from graphc.ir.ops.short_fourier import LEADING_FFT, ShortTransform
 from graphc.loops import program
 from graphc.loops.memory import LINE, plan_kernel
@@ -16,6 +14,7 @@ from graphc.schedule.machines.machine import TileShape, lane_axes
 from graphc.schedule.stages.context import KernelBuilder, KernelContext
 from graphc.schedule.stages.values import loop_variable
 from graphc.schedule.tiles import Location, Tiles
+from graphc_runtime.dtypes import INT64
 from graphc_runtime.sizes import Size, estimate, product
 
 BLOCK_BYTES = 32 * 1024  # of shared memory, so that several blocks fit a multiprocessor
@@ -46,8 +45,8 @@ def _places(call: "_Call", builder: KernelBuilder) -> Buffer:
     """The order in which the passes leave the entries, which each task works out once."""
     node = call.comp.node
     pairs = int(node.op.name == "irfft" and call.length != node.params.n)
-    dtype = np.dtype(f"i{node.operands[0].dtype.itemsize}")
-    places = Buffer("fourier_places", dtype, (call.length * (1 + pairs) + 1,), Space.SCRATCH)
+    dtype = node.operands[0].dtype
+    places = Buffer("fourier_places", INT64, (call.length * (1 + pairs) + 1,), Space.SCRATCH)
     if node.op is LEADING_FFT:  # which finds them by itself
         return places
     if builder.shared.setdefault(key := (places.name, dtype, call.length, pairs), places) is places:
