@@ -1,10 +1,11 @@
 """Stir a fluid so that it draws a picture: a gradient through a pseudo-spectral flow.
 
-    w_t + u w_x + v w_y = viscosity (w_xx + w_yy),    d_t + u d_x + v d_y = diffusivity (d_xx + d_yy)
+    w_t + u w_x + v w_y = viscosity (w_xx + w_yy)
+    d_t + u d_x + v d_y = diffusivity (d_xx + d_yy)
 
-The vorticity w of a periodic two-dimensional flow carries itself, and a dye d. Derivatives are taken
-in Fourier space and products on the grid. L-BFGS looks for the first vorticity that turns a round
-blot of dye into a star, and each of its gradients goes back through every transform of every step.
+The vorticity w of a periodic, plane flow carries itself and a dye d. Derivatives are taken in
+Fourier space, and products on the grid. L-BFGS looks for the first vorticity that turns a round
+blot of dye into a star. Each gradient goes back through every transform of every step.
 """
 
 import argparse

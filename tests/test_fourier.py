@@ -142,6 +142,7 @@ def test_the_names_are_numpys():
 def test_lengths_without_axes_are_those_of_the_last():
     x = sample((4, 5, 6))
     to_rounding(gc.fft.rfftn(x, (3, 8)), np.fft.rfftn(x, (3, 8), (1, 2)))
+    to_rounding(gc.fft.fftn(x, 3), np.fft.fft(x, 3))
 
 
 @pytest.mark.parametrize("n", [1, 2, 7, 8])
@@ -167,7 +168,6 @@ def test_frequencies_and_shifts(n):
         (lambda: gc.fft.fft2(np.ones(3)), gc.AxisError, "fft2: axis -2"),
         (lambda: gc.fft.rfftn(np.ones(3), axes=()), gc.AxisError, "at least one axis"),
         (lambda: gc.fft.fftn(np.ones(3), (2, 2), (0,)), gc.ShapeError, "for each of the axes"),
-        (lambda: gc.fft.fftn(np.ones(3), 2), gc.ArgumentError, "`s` must be a sequence"),
         (lambda: gc.fft.rfft(np.ones(3, complex)), gc.DTypeError, "expected real numbers"),
         (lambda: gc.fft.ifft(np.ones(3), norm="unit"), gc.OptionError, "ortho"),
         (lambda: gc.fft.fftfreq(0), gc.ShapeError, "at least 1 sample"),
@@ -321,7 +321,7 @@ def test_a_sparse_jacobian_has_a_block_for_each_row():
 def test_transforms_fuse_with_the_work_around_them():
     x = gc.input("x", (64, 128))
     product = gc.fft.irfft(gc.fft.rfft(np.sin(x)) ** 2) * x
-    assert gc.compile([x], product, target="numpy").explain().count("Kernel 1") == 0
+    assert gc.compile([x], product).source.count("KERNEL kernel_") == 1
 
 
 def test_pairs_and_reversals_are_moved_by_shuffles():

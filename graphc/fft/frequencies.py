@@ -3,10 +3,8 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from graphc import ir
-from graphc.fft.transforms import fft_operation
+from graphc.fft.transforms import as_list, fft_operation
 from graphc.ir import Node
 from graphc.tracing.operands import broadcast_together, promote, to_axis, to_node, to_size
 from graphc_runtime.dtypes import FLOAT64
@@ -66,7 +64,7 @@ def _shifted(x: Any, axes: Any, odd: int, name: str) -> Node:
     y = to_node(x, name)
     if axes is None:
         axes = range(y.ndim)
-    for axis in (to_axis(a, y.ndim, name) for a in (axes if np.ndim(axes) else [axes])):
+    for axis in (to_axis(a, y.ndim, name) for a in as_list(axes)):
         n = y.shape[axis]
         cut = (n + odd) // 2
         halves = ir.slice_axis(y, axis, cut, n - cut), ir.slice_axis(y, axis, 0, cut)

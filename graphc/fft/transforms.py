@@ -11,7 +11,7 @@ from graphc.ir import Node
 from graphc.ir.ops.fourier import FFT, IRFFT, RFFT
 from graphc.tracing.operands import to_axis, to_node, to_size
 from graphc_runtime.dtypes import FLOAT32, FLOAT64
-from graphc_runtime.errors import ArgumentError, AxisError, DTypeError, OptionError, ShapeError
+from graphc_runtime.errors import AxisError, DTypeError, OptionError, ShapeError
 from graphc_runtime.sizes import Size, is_never_negative
 
 P = ParamSpec("P")
@@ -171,23 +171,22 @@ def _along_one(name: str, a: Any, n: Any, axis: Any, norm: Any) -> _Request:
 def _along_several(name: str, a: Any, s: Any, axes: Any, norm: Any) -> _Request:
     x = to_node(a, name)
     if axes is None:
-        axes = range(x.ndim) if s is None else range(-len(_listed(s, "s", name)), 0)
-    places = [to_axis(axis, x.ndim, name) for axis in _listed(axes, "axes", name)]
+        axes = range(x.ndim) if s is None else range(-len(as_list(s)), 0)
+    places = [to_axis(axis, x.ndim, name) for axis in as_list(axes)]
     if s is None:  # an axis that comes twice is padded to the length that it had at first
         given = [*(x.shape[axis] for axis in places[:-1]), None][: len(places)]
     else:
-        given = [None if n is None else to_size(n, name) for n in _listed(s, "s", name)]
+        given = [None if n is None else to_size(n, name) for n in as_list(s)]
     if len(given) != len(places):
         raise ShapeError(f"{name}: expected a length in `s` for each of the axes {axes}, got {s}.")
     lengths = [(a, x.shape[a] if n == -1 else n) for a, n in zip(places, given, strict=True)]
     return _Request(name, x, lengths, _to_norm(norm, name))
 
 
-def _listed(values: Any, argument: str, name: str) -> list[Any]:
-    try:
-        return list(values)
-    except TypeError:
-        raise ArgumentError(f"{name}: `{argument}` must be a sequence, got {values!r}.") from None
+def as_list(values: Any) -> list[Any]:
+    """One axis or length will do for a sequence of one, as in SciPy."""
+    is_several = isinstance(values, list | tuple | range) or bool(getattr(values, "shape", ()))
+    return list(values) if is_several else [values]
 
 
 def _to_norm(norm: Any, name: str) -> int:

@@ -95,7 +95,8 @@ def _facts(summary: KernelSummary, is_gpu: bool) -> dict[str, str]:
     table["operations"] = f"{amount(summary.arithmetic)} ({parts})" if kinds else "copies"
     if (comp := summary.region.comps[0]).kind is Kind.ROUTINE and comp in summary.region.isolated:
         count = f"about {amount(summary.arithmetic)}" if kinds else "not counted"
-        what = ir.printable(f"{comp.node.op.name} of {comp.node.operands[-1].type}")
+        data = comp.node.operands[0 if comp.is_strided else -1]
+        what = ir.printable(f"{comp.node.op.name} of {data.type}")
         table["operations"] = f"{count} ({what})"
     read, written = (amount(x, "B") for x in (summary.read, summary.written))
     table["bytes moved"] = f"{read} read, {written} written"
@@ -115,7 +116,9 @@ def _runs(summary: KernelSummary) -> str:
 
 def _tile(summary: KernelSummary, is_gpu: bool) -> str:
     kernel, parts = summary.kernel, ["none; it runs whole"]
-    if kernel.rows is not None and is_tiled(kernel):
+    if is_gpu and summary.region.comps[0].is_strided:
+        parts = ["a few transforms in each block"]
+    elif kernel.rows is not None and is_tiled(kernel):
         is_whole = isinstance(kernel.rows, int) and kernel.rows <= kernel.tile
         rows = counted(kernel.rows, "row")
         parts = [f"{rows} at once" if is_whole else f"{kernel.tile:,} of {rows} at a time"]

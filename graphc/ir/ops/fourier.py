@@ -25,7 +25,7 @@ from graphc_runtime.dtypes import Data
 from graphc_runtime.signature import Assumption
 from graphc_runtime.sizes import Size, resolve
 
-_NORMS = "backward", "ortho", "forward"  # NumPy's names for a forward transform's
+_NORMS: Any = "backward", "ortho", "forward"  # NumPy's names for a forward transform's
 
 
 class Fourier(Transform):
@@ -41,7 +41,7 @@ class Fourier(Transform):
         if self is RFFT:
             y = np.fft.rfft(values[0], n, axis, _NORMS[norm])
             return _weighted(y.real, y.imag, axis, n, 1 + doubled)
-        half = _complex(*_weighted(*values, axis=axis, n=n, weight=(1 + doubled) / 2))
+        half = _complex(*_weighted(values[0], values[1], axis, n, (1 + doubled) / 2))
         return np.fft.irfft(half, n, axis, _NORMS[2 - norm])
 
     def simplify(self, node: Node) -> Node | None:

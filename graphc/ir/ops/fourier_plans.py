@@ -171,7 +171,7 @@ def _fixed_convolution(parts: Parts, params: Params) -> Parts:
 
 def _smooth_length(least: int) -> int:
     """The first from there on that is a power of two, from 16, times a few small odd factors."""
-    odd = (3**a * 5**b for a in range(3) for b in range(3))
+    odd = (a * b for a in (1, 3, 9) for b in (1, 5, 25))
     return min(k << max(4, ((least - 1) // k).bit_length()) for k in odd)
 
 

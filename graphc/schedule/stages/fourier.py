@@ -4,6 +4,8 @@ One call takes the transforms along one axis of the batch. On a CPU it is a stag
 with a transform in each lane. On a GPU it has a kernel to itself, and each block takes a few.
 """
 
+from collections.abc import Mapping
+
 from graphc.ir.ops.short_fourier import LEADING_FFT, ShortTransform
 from graphc.loops import program
 from graphc.loops.memory import LINE, plan_kernel
@@ -50,7 +52,11 @@ def _places(call: "_Call", builder: KernelBuilder) -> Buffer:
     if node.op is LEADING_FFT:  # which finds them by itself
         return places
     if builder.shared.setdefault(key := (places.name, dtype, call.length, pairs), places) is places:
-        arguments = {"places": Access(places), "n": call.length, "pairs": pairs}
+        arguments: dict[str, program.Argument] = {
+            "places": Access(places),
+            "n": call.length,
+            "pairs": pairs,
+        }
         builder.setup.append(RoutineCall("fourier_places", dtype, arguments))
     return builder.shared[key]
 
@@ -62,7 +68,7 @@ def fourier_kernel(comp: Computation, context: KernelContext) -> Kernel:
     sizes = {axis: comp.domain[axis] for axis in lane_axes(comp)}
     fits = max(1, BLOCK_BYTES // (4 * dtype.itemsize * estimate(call.length)))
     enough = max(
-        4, 4 * THREADS // estimate(call.length), estimate(product(sizes.values())) // BLOCKS
+        4, 2 * THREADS // estimate(call.length), estimate(product(sizes.values())) // BLOCKS
     )
     lane = call.best_axis(group := min(fits, enough))
     if lane is not None:
@@ -104,6 +110,8 @@ class _Call:
 
         def time(axis: int) -> float:
             count = max(1, self._tiles.longest(self.comp, axis))
+            if not isinstance(self.comp.domain[axis], int):  # it may be short in some calls
+                count = min(count, lanes)
             loading = sum(self._loading(array, axis) for array in self._arrays)
             return loading * (count + -count % lanes) / count * (1 + 1 / count)
 
@@ -116,10 +124,10 @@ class _Call:
 
     def at(
         self,
-        start: dict[int, Size],
+        start: Mapping[int, Size],
         lane: int | None,
         count: Size,
-        memory: dict[str, program.Argument],
+        memory: Mapping[str, program.Argument],
     ) -> RoutineCall:
         node, arguments = self.comp.node, dict[str, program.Argument]()
         for place, (buffer, offset, strides, _) in enumerate(self._arrays):
