@@ -22,7 +22,7 @@ def on_arrays(spellings: list[str], original: Any) -> Callable[..., Any] | None:
 def on_data(spelling: str, original: Any) -> Callable[..., Any]:
     """For a call without Arrays. A function or an iterator among its arguments may give some."""
     adapter = numpy_functions.ON_DATA.get(spelling)
-    return functools.partial(adapter, original) if adapter else original  # type: ignore[no-any-return]
+    return functools.partial(adapter, original) if adapter else original
 
 
 @functools.cache

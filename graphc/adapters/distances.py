@@ -17,12 +17,16 @@ def _cosine(u: Any, v: Any) -> Any:
     return 1 - gc.sum(u * v, -1) / (vector_norm(u, axis=-1) * vector_norm(v, axis=-1))
 
 
+def _minkowski(u: Any, v: Any, p: Any = 2) -> Any:
+    return vector_norm(u - v, axis=-1, ord=p)
+
+
 _METRICS: dict[str, Callable[..., Any]] = {
     "euclidean": lambda u, v: vector_norm(u - v, axis=-1),
     "sqeuclidean": lambda u, v: gc.sum((u - v) ** 2, -1),
     "cityblock": lambda u, v: gc.sum(abs(u - v), -1),
     "chebyshev": lambda u, v: gc.max(abs(u - v), -1),
-    "minkowski": lambda u, v, p=2: vector_norm(u - v, axis=-1, ord=p),
+    "minkowski": _minkowski,
     "cosine": _cosine,
 }
 

@@ -48,7 +48,7 @@ def _call(spelling: str, original: Function, own: Function, /, *args: Any, **kwa
         given = signature.bind(*args, **kwargs).arguments
     except TypeError as error:
         raise ArgumentError(f"{spelling}: {error}.") from None
-    required, options = [], {}
+    required, options = [], dict[str, Any]()
     for name, value in given.items():
         parameter = signature.parameters[name]
         if parameter.kind is parameter.VAR_POSITIONAL:

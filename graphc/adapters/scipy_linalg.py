@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 import graphc as gc
-from graphc import linalg
+from graphc import ir, linalg
 from graphc_runtime.errors import OptionError, UnsupportedError
 
-__all__ = ["cholesky", "eigh", "eigvalsh", "inv", "lstsq", "pinv", "qr", "solve", "solve_toeplitz"]
+__all__ = ["cholesky", "eigh", "eigvalsh", "inv", "logm", "lstsq", "pinv", "qr", "solve", "solve_toeplitz", "sqrtm"]
 
 
 def cholesky(a: Any, lower: bool = False) -> Any:
@@ -109,3 +109,21 @@ def qr(a: Any, mode: str = "full") -> Any:
         )
     q, r = linalg.qr(a, "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
+
+
+def _where_defined(name: str, a: Any) -> Any:
+    """graphc's is NaN for a matrix that SciPy's may serve, so here that is an error of the call."""
+    a = gc.asarray(a)
+    result = getattr(linalg, name)(a)
+    is_refused = gc.isnan(result).any() & gc.isfinite(a).all()
+    problem = f"scipy.linalg.{name}: graphc has it only for symmetric, semidefinite matrices"
+    one = ir.fail_if(is_refused._node, gc.ones((), int)._node, problem)
+    return result * gc.Array(one, weak=True)
+
+
+def sqrtm(a: Any) -> Any:
+    return _where_defined("sqrtm", a)
+
+
+def logm(a: Any) -> Any:
+    return _where_defined("logm", a)

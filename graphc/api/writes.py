@@ -199,7 +199,7 @@ class Functionalization:
         arrays = _arrays_in(self.result)
         nodes, read = self._resolved([x._node for x in arrays])
         for each in self._written:
-            if isinstance(each.array, Array) and type(each.array) is not Promoted:
+            if type(each.array) is not Promoted and isinstance(each.array, Array):
                 self._require_read(each, read)
         used = set(ir.topological(nodes)) if replaced else set()
         for path, array in replaced:

@@ -101,7 +101,7 @@ def _with_buffers(make: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if numpys is None or any(made is x for x in (*args, *kwargs.values())):
         return made
     if type(made) is numpys.Generator:
-        return _drawing_buffers(type(made))(made.bit_generator)
+        return _drawing_buffers(numpys.Generator)(made.bit_generator)
     return _drawing_buffers(make)(*args, **kwargs) if type(made) is numpys.RandomState else made
 
 

@@ -32,14 +32,13 @@ import numpy as np
 from graphc.interception.draws import Draws
 from graphc.interception.reach import ABSENT, BUILTINS, Search, Variable, is_users
 from graphc.interception.refusals import naming_the_callee
-from graphc.tracing.buffers import array_of, buffered, on_data
+from graphc.tracing.buffers import array_of, buffered, meets_array, on_data
 from graphc.tracing.context import tracing
-from graphc.tracing.operands import holds_array
 
 _RANDOM = ("numpy.random", "random")
 _SCIPY = "special linalg stats signal fft integrate ndimage spatial.distance"
 _SERIES = "polynomial chebyshev legendre laguerre hermite hermite_e"
-_MODULES = ["numpy", "numpy.linalg", "numpy.fft", "math", "cmath", *_RANDOM]
+_MODULES = ["numpy", "numpy.linalg", "numpy.fft", "math", "cmath", "scipy", *_RANDOM]
 _MODULES += [f"scipy.{name}" for name in _SCIPY.split()]
 _MODULES += [f"numpy.polynomial.{name}" for name in _SERIES.split()]
 _UFUNC_METHODS = ("reduce", "accumulate", "outer", "at")
@@ -107,6 +106,7 @@ class _Interception:
         self.draws = Draws()
         self.kept: set[int] = set()  # the ids of what must not be replaced
         self._changes: dict[tuple[int, Any], _Change] = {}
+        self._meets_scipy = False
         self._functions: dict[int, Any] = {}
         self._names: set[str] = set()
         self._buffers: dict[int, Any] = {}  # by the id of their array, so that aliases stay so
@@ -141,17 +141,24 @@ class _Interception:
         for module in filter(None, map(sys.modules.get, _MODULES)):
             _index(module)
             self.change(Variable(module, "__class__"), _watched)
-        for module_name, class_name, name, replace in _METHODS:
-            if module_name in sys.modules and (
-                kind := vars(sys.modules[module_name]).get(class_name)
-            ):
+        self.change(Variable(np.vectorize, "__call__"), _vectorizing)
+        for module_name, class_name, name, replace in _SCIPYS_METHODS if self._meets_scipy else ():
+            if kind := getattr(sys.modules.get(module_name), class_name, None):
                 self.change(Variable(kind, name), replace)
+
+    def meet_scipy(self) -> None:
+        """Its classes have hundreds of subclasses, so changing them takes a millisecond."""
+        if not self._meets_scipy:
+            self._meets_scipy = True
+            self.watch_libraries()
 
     def rebind(self, roots: Iterable[Any]) -> None:
         with _lock():
             search = Search(roots, self._functions, self._names)
             found = list(search)
             self._keep(search.compared, found)
+            if search.meets_scipy:
+                self.meet_scipy()
             for variable, value in found:
                 name = variable and variable.name
                 self.draws.add(value, f"`{name}`" if name else "a captured generator")
@@ -159,7 +166,7 @@ class _Interception:
                     continue
                 if variable.key in BUILTINS and restored(value) is ABSENT:
                     self.change(variable, functools.partial(_of_builtin, variable.key))
-                else:
+                elif not issubclass(type(value), int | float | str):
                     self.change(variable, self._replacement)
 
     def _keep(self, compared: set[str], found: list[tuple[Variable | None, Any]]) -> None:
@@ -170,8 +177,11 @@ class _Interception:
         self.kept |= {id(x) for variable, x in found if variable and variable.name in compared}
 
     def _replacement(self, value: Any) -> Any:
-        if id(value) in self.kept or issubclass(type(value), type):
+        if id(value) in self.kept:
             return value
+        if issubclass(type(value), type):  # only to see a generator made, which may be unseeded
+            is_random = id(value) in _SPELLINGS and _SPELLINGS[id(value)][1][0].startswith(_RANDOM)
+            return _of_class(value, stand_in(value)) if is_random and type(value) is type else value
         if type(value) is np.ndarray and value.ndim:
             if id(value) not in self._buffers:
                 self._buffers[id(value)] = value, buffered(value)
@@ -193,6 +203,8 @@ class _Watched(types.ModuleType):
 
     def __getattribute__(self, name: str) -> Any:
         value = _module_attribute(self, name)
+        if type(value) is _Watched:  # `scipy.stats` may have been imported by this very lookup
+            _index(value)
         if id(value) not in _SPELLINGS or (trace := _TRACE.get()) is None:
             return value
         is_called = _users_lookup(sys._getframe(1), name)
@@ -211,7 +223,7 @@ def _watched(kind: type) -> type:
 
 
 def _index(module: types.ModuleType) -> None:
-    entries, prefix = vars(module), module.__name__
+    entries, prefix = (_module_attribute(module, name) for name in ("__dict__", "__name__"))
     if _INDEXED.get(prefix) == len(entries):
         return
     _INDEXED[prefix] = len(entries)
@@ -235,8 +247,7 @@ def _users_lookup(frame: types.FrameType, name: str) -> bool | None:
 @functools.lru_cache(maxsize=4096)
 def _lookups(code: types.CodeType) -> dict[int, tuple[str | None, bool]]:
     """By offset: the name, or None for `getattr`, and whether a call starts where it does."""
-    program = [(x, (x.positions or ())[::2]) for x in dis.get_instructions(code)]
-    program = [(x, start if None not in start else (x.offset,)) for x, start in program]
+    program = [(x, _start(x)) for x in dis.get_instructions(code)]
     calls = {start for x, start in program if "CALL" in x.opname}
     getattrs = {start for x, start in program if (x.opname, x.argval) == ("LOAD_GLOBAL", "getattr")}
     found: dict[int, tuple[str | None, bool]] = {}
@@ -247,6 +258,12 @@ def _lookups(code: types.CodeType) -> dict[int, tuple[str | None, bool]]:
         elif "CALL" in x.opname and start in getattrs:
             found[x.offset] = None, False
     return found
+
+
+def _start(instruction: dis.Instruction) -> object:
+    place = instruction.positions
+    is_known = place and place.col_offset is not None
+    return place[::2] if place and is_known else instruction.offset
 
 
 def _importer(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -262,7 +279,9 @@ def _importer(original: Callable[..., Any]) -> Callable[..., Any]:
             _TRACE.reset(token)
         if len(sys.modules) != count:
             trace.watch_libraries()
-        if is_users(getattr(module, "__name__", None)):
+        if name.startswith("scipy") and is_users(sys._getframe(1).f_globals.get("__name__")):
+            trace.meet_scipy()
+        elif is_users(getattr(module, "__name__", None)):
             trace.rebind([module])
         return module
 
@@ -323,11 +342,14 @@ def stand_in(value: Any) -> Any:
 
 def _of(original: Any, spellings: list[str]) -> StandIn:
     own = [x for x in spellings if x.endswith(f".{getattr(original, '__name__', '')}")]
-    return StandIn(original, functools.partial(_call, original, [*own, *spellings]))
+    spellings = [*own, *spellings]
+    if spellings[0].startswith(_RANDOM):
+        return StandIn(original, functools.partial(_draw, original, spellings[0]))
+    return StandIn(original, functools.partial(_call, original, spellings))
 
 
-class _Conversion(type):
-    """Of the stand-ins for `float`, `int` and `complex`, which also serve as types and dtypes."""
+class _Class(type):
+    """Of the stand-ins for classes, such as `float`, which also serve as types and dtypes."""
 
     original: type
     function: StandIn
@@ -352,23 +374,28 @@ class _Conversion(type):
 def _of_builtin(name: str, _: Any) -> Any:
     original = getattr(builtins, name)
     function = _of(original, [f"builtins.{name}"])
-    if not isinstance(original, type):
-        return function
-    members = {"original": original, "function": function, "__module__": "builtins"}
+    return _of_class(original, function) if isinstance(original, type) else function
+
+
+@functools.cache
+def _of_class(original: type, function: StandIn) -> type:
+    members = {"original": original, "function": function, "__module__": original.__module__}
     members |= dict.fromkeys(["dtype", "__numpy_dtype__"], np.dtype(original))
-    return _Conversion(name, (original,), members)
+    return _Class(original.__name__, (original,), members)
 
 
 def _call(original: Any, spellings: list[str], /, *args: Any, **kwargs: Any) -> Any:
     spelling = spellings[0]
-    if spelling.startswith(("numpy.random.", "random.")):
-        return _draws().call(spelling, original, args, kwargs)
-    if not (spelling.startswith("builtins.") or holds_array([args, *kwargs.values()])):
+    if not (spelling.startswith("builtins.") or meets_array(args, kwargs)):
         return on_data(_adapters().on_data(spelling, original), args, kwargs)
     if adapter := _adapters().on_arrays(spellings, original):
         return adapter(*map(array_of, args), **kwargs)
     with naming_the_callee(spelling):  # it may be written with functions that take Arrays
         return original(*map(array_of, args), **kwargs)
+
+
+def _draw(original: Any, spelling: str, /, *args: Any, **kwargs: Any) -> Any:
+    return _draws().call(spelling, original, args, kwargs)
 
 
 def _draws() -> Draws:
@@ -394,7 +421,7 @@ def _lookup(distribution: Any, name: str) -> Any:
 def _call_distribution(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     table = importlib.import_module("graphc.adapters.distributions")
     distribution, name = method.__self__, method.__name__
-    if holds_array(args) or holds_array([*kwargs.values()]):
+    if meets_array(args, kwargs):
         return table.method(distribution, name)(*args, **kwargs)
     if name == "rvs":
         spelling = f"scipy.stats.{table.name_of(distribution)}.rvs"
@@ -411,8 +438,10 @@ def _adapted(spelling: str, original: Any) -> Any:
     return lambda *args, **kwargs: function(*args, **kwargs)
 
 
+_vectorizing = functools.partial(_adapted, "numpy.vectorize.__call__")
+_multiplying = functools.partial(_adapted, "scipy.sparse.matmul")
 _ONE, _MANY = "scipy.stats._distn_infrastructure", "scipy.stats._multivariate"
-_METHODS: list[tuple[str, str, str, Callable[[Any], Any]]] = [
+_SCIPYS_METHODS: list[tuple[str, str, str, Callable[[Any], Any]]] = [
     (_ONE, "rv_generic", "__getattribute__", lambda _: _lookup),
     (_ONE, "rv_frozen", "__getattribute__", lambda _: _lookup),
     (_MANY, "multi_rv_generic", "__getattribute__", lambda _: _lookup),
@@ -421,11 +450,5 @@ _METHODS: list[tuple[str, str, str, Callable[[Any], Any]]] = [
     (_MANY, "multivariate_normal_gen", "__call__", _freezing),
     (_MANY, "dirichlet_gen", "__call__", _freezing),
     (_MANY, "multinomial_gen", "__call__", _freezing),
-    (
-        "scipy.sparse._base",
-        "_spbase",
-        "__matmul__",
-        functools.partial(_adapted, "scipy.sparse.matmul"),
-    ),
-    ("numpy", "vectorize", "__call__", functools.partial(_adapted, "numpy.vectorize.__call__")),
+    ("scipy.sparse._base", "_spbase", "__matmul__", _multiplying),
 ]

@@ -88,6 +88,7 @@ class Search:
     def __init__(self, roots: Iterable[Any], known: dict[int, Any], names: set[str]) -> None:
         self._known, self._names = known, names
         self.compared: set[str] = set()  # the names in operands of `is`
+        self.meets_scipy = False
         self._seen: dict[int, Any] = {}
         self._spaces: list[tuple[Any, Mapping[Any, Any]]] = []
         self._pending = collections.deque[tuple[Variable | None, Any]]((None, x) for x in roots)
@@ -110,6 +111,8 @@ class Search:
 
     def _enter(self, value: Any) -> None:
         kind = type(value)
+        named = [value.__name__] if issubclass(kind, types.ModuleType) else _modules_of(kind)
+        self.meets_scipy |= any(name.startswith("scipy") for name in named)
         if kind is types.FunctionType:
             self._function(value)
         elif kind in _METHODS:
@@ -176,6 +179,10 @@ class Search:
         self._follow(own.get(name) for name in ("__wrapped__", "func", "pyfunc"))
         if issubclass(kind, tuple | dict):
             self._follow(list(dict.values(value)) if issubclass(kind, dict) else value)
+
+
+def _modules_of(kind: type) -> list[str]:
+    return [str(base.__module__) for base in kind.__mro__]
 
 
 @functools.lru_cache(maxsize=4096)

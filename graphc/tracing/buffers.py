@@ -30,10 +30,10 @@ from graphc_runtime.sizes import Shape
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
 _IN_PLACE = [f"__i{name}__" for name in _ARITHMETIC]
-_OTHERS = "lt le gt ge eq ne neg pos abs invert divmod copy deepcopy setitem"
+_OTHERS = "lt le gt ge eq ne neg pos abs invert divmod copy deepcopy"
 _OPERATORS = [f"__{name}__" for name in (*_ARITHMETIC, *_OTHERS.split())]
 _OPERATORS += [*_IN_PLACE, *(f"__r{name}__" for name in _ARITHMETIC)]
-_WRITERS = {"__setitem__", "fill", *_IN_PLACE}
+_WRITERS = {"fill", *_IN_PLACE}
 _MOST_UNKNOWNS = 1 << 20  # a larger Buffer loses its shape too, for code that looks into it
 
 _view = np.ndarray.view
@@ -97,6 +97,13 @@ class Buffer(Indexable):
         owner: Any = self._memory
         return Array._over(IndexedStorage(owner, lambda: _as_array(self)[key]._node, write), None)
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if _meets_array((key, value)):
+            promoted(self)[key] = value
+        else:
+            _view(self, np.ndarray)[key] = value
+            _note_write(self)
+
     @property
     def flat(self) -> Any:
         return _Flat(self) if SCOPES.get() else plain(self).flat
@@ -107,6 +114,9 @@ class Buffer(Indexable):
 
     def __str__(self) -> str:
         return str(plain(self))
+
+
+_DATA = frozenset({int, float, np.float64, np.int64, np.ndarray, Buffer, str, type(None)})
 
 
 class _Flat:
@@ -186,6 +196,8 @@ def buffered(value: Any) -> Any:
 def on_data(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call that meets no Array. The function sees plain arrays, and its results are Buffers."""
     given = [*args, *kwargs.values()]
+    if Buffer not in map(type, given):
+        return _each_buffered(function(*args, **kwargs))
     passed = list(map(plain, given))
     result = function(*passed[: len(args)], **dict(zip(kwargs, passed[len(args) :], strict=True)))
     if result is None and given:
@@ -194,8 +206,14 @@ def on_data(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
         if result is as_passed:
             _note_write(value)
             return value
+    return _each_buffered(result)
+
+
+def _each_buffered(result: Any) -> Any:
     if isinstance(result, tuple | list) and result and type(result[0]) is np.ndarray:
-        return getattr(result, "_make", type(result))(map(buffered, result))
+        make = type(result) if type(result) in (tuple, list) else getattr(result, "_make", None)
+        is_plain = make and not getattr(result, "__dict__", None)  # SciPy's may hold more
+        return make(map(buffered, result)) if make and is_plain else result
     return buffered(result)
 
 
@@ -226,7 +244,8 @@ def promoted(buffer: Any) -> Array:
 def _become(buffer: Any, array: Array) -> None:
     shape = buffer.shape if buffer.size <= _MOST_UNKNOWNS else ()
     unknowns = [_Unknown()] * (buffer.size if shape else 1)
-    np.ndarray.__setstate__(buffer, (1, shape, np.dtype(object), False, unknowns))
+    state: Any = (1, shape, np.dtype(object), False, unknowns)
+    np.ndarray.__setstate__(buffer, state)
     array.__class__ = Array if array.ndim else Cell
     buffer._array, buffer.__class__ = array, Promoted
 
@@ -255,7 +274,7 @@ def _view_like(data: Data, whole: Data, root: Array) -> Array:
     if selection := _selection(data, start, whole):
         is_all = selection == Selection.whole(whole.shape)
         return Array._over(root._storage, None if is_all else selection)
-    steps = zip(np.indices(data.shape, sparse=True), data.strides, strict=True)
+    steps: Any = zip(np.indices(data.shape, sparse=True), data.strides, strict=True)
     offsets = start + sum(index * stride for index, stride in steps)
     return _scattered(root, _position(offsets, whole))
 
@@ -315,10 +334,18 @@ def _as_array(buffer: Any) -> Any:
     return Array(to_node(plain(buffer), "array"), is_array=True)
 
 
+def meets_array(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return _meets_array(args) or bool(kwargs and _meets_array(tuple(kwargs.values())))
+
+
 def _meets_array(value: Any) -> bool:
-    if type(value) is slice:
-        return holds_array((value.start, value.stop))
-    return any(map(_meets_array, value)) if type(value) is tuple else holds_array(value)
+    """As `holds_array`, but it looks into slices, and is quick for numbers."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return not _DATA.issuperset(map(type, value)) and any(map(_meets_array, value))
+    if kind is slice:
+        return _meets_array((value.start, value.stop))
+    return kind not in _DATA and holds_array(value)
 
 
 def _note_write(value: Any) -> None:
@@ -330,7 +357,7 @@ def _method(name: str) -> Callable[..., Any]:
     numpys = getattr(np.ndarray, name)
 
     def method(self: Buffer, /, *args: Any, **kwargs: Any) -> Any:
-        if name != "__deepcopy__" and _meets_array((*args, *kwargs.values())):
+        if name != "__deepcopy__" and meets_array(args, kwargs):
             array = promoted(self) if name in _WRITERS else _as_array(self)
             return getattr(array, name)(*args, **kwargs)
         return on_data(numpys, (self, *args), kwargs)

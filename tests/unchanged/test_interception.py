@@ -21,7 +21,7 @@ import scipy.signal
 import scipy.special
 import scipy.stats
 from numpy import exp, zeros
-from numpy.random import normal
+from numpy.random import RandomState, normal
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 from scipy.special import logsumexp
@@ -98,6 +98,8 @@ def test_scipy_is_imported_only_by_the_user():
             return logsumexp([x, 0])
         assert gc.grad(f)(0.0) == 0.5
         assert type(sys.modules["scipy.special"]) is type(sys)
+        import scipy
+        assert gc.grad(lambda x: scipy.integrate.trapezoid([x, x]))(1.0) == 1
     """
     subprocess.run([sys.executable, "-c", program], check=True)
 
@@ -226,7 +228,7 @@ def test_the_guard_follows_what_was_rebound():
         (lambda x: scipy.linalg.schur(x * np.eye(2)), "scipy.linalg.schur.*eigh"),
         (lambda x: scipy.linalg.qr(x * np.eye(2), pivoting=True), "scipy.linalg.qr.*pivoting"),
         (lambda x: scipy.special.struve(1, x), "scipy.special.struve.*gc.special"),
-        (lambda x: scipy.stats.levy.logpdf(x), "scipy.stats.levy.logpdf.*gc.stats"),
+        (lambda x: scipy.stats.levy_stable.logpdf(x, 1, 0), "scipy.stats.levy_stable.logpdf.*gc.stats"),
         (lambda x: scipy.stats.rankdata(x * X), "scipy.stats.rankdata.*gc.stats"),
         (lambda x: np.unique([x, x]), "numpy.unique.*gc.sort"),
         (lambda x: np.ma.masked_less(x * X, 0), r"numpy.ma.*gc.where"),
@@ -264,6 +266,7 @@ REPEATERS = {
         lambda x: x * random.gauss(0, 1),
         lambda x: x * np.random.default_rng().normal(),
         lambda x: x * np.random.Generator(np.random.PCG64()).normal(),
+        lambda x: x * RandomState().rand(),
         lambda x: x * norm.rvs(),
         lambda x: x * PRIOR.rvs(random_state=RNG),
         lambda x: x * JOINT.rvs()[0],

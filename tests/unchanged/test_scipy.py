@@ -23,8 +23,11 @@ CALLS = {
         eigh(a)[1] ** 2; eigh(a, B, lower=False)[1] ** 2; eigvalsh(a, B, subset_by_index=[0, 1])
         lstsq(a[:, :2], B[0]); lstsq(a[:, :2], B); pinv(a[:2]); qr(a[:, :2])[1] ** 2; svdvals(a)
         qr(a[:, :2], mode="economic")[0] ** 2; svd(a, False, False, lapack_driver="gesvd")
+        sqrtm(a @ a.T); logm(a @ a.T); lu_solve(scipy.linalg.lu_factor(a), B, 1); toeplitz(a[0], T)
+        solve_banded((1, 1), a, B, check_finite=False); block_diag(a, B)
         polar(a, "left"); solve_toeplitz(a[0], B[0]); solve_toeplitz((a[0], a[1]), B)""",
     "stats": """zscore(a, 1, 1); skew(a); kurtosis(a, None, False); sem(a); gmean(abs(a), 1)
+        gumbel_r.logpdf(a, 1, 2); pareto(a[0, 0], scale=2).sf(a); betabinom.pmf(T + 1, 5, 2, a[0, 0])
         entropy(abs(a)); entropy(abs(a[0]), B, 2, 1)""",
     "ndimage": """convolve(a, B[:2]); correlate(B, a[:, :2], mode="constant", cval=2); sobel(a)
         convolve1d(a, T, 0, mode="wrap"); gaussian_filter(a, (1, 0), mode="mirror"); laplace(a)
@@ -72,3 +75,36 @@ def test_third_derivatives_through_adapters():
         return area + scipy.spatial.distance.cdist(s * points, s * points).sum() ** 3
 
     assert_allclose(gc.grad(gc.grad(gc.grad(f)))(0.7), 2 * 1.7**3 + 6000)
+
+
+def test_a_root_that_graphc_lacks_is_an_error():
+    with pytest.raises(gc.GraphcError, match="sqrtm.*symmetric"):
+        gc.jit(scipy.linalg.sqrtm, target="numpy")(A)
+
+
+def test_a_distribution_of_the_users():
+    class Ramp(scipy.stats.rv_continuous):
+        def _pdf(self, x, power):
+            return power * x ** (power - 1)
+
+    ramp = Ramp(a=0, b=1)
+    third = gc.grad(gc.grad(gc.grad(lambda power: ramp.logpdf(0.5, power, scale=2))))
+    assert_allclose(third(3.0), 2 / 27)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("method", ["logpdf", "pdf", "cdf", "logsf", "logpmf"])
+def test_each_distribution_is_right_or_refused(method):
+    from scipy.stats._distr_params import distcont, distdiscrete
+
+    x, traced = np.array([-7.0, -0.4, 0.3, 1.0, 1.4, 2.0, 5.0]), 0
+    for name, shapes in distcont + distdiscrete:
+        if isinstance(name, str) and hasattr(distribution := getattr(scipy.stats, name), method):
+            try:
+                actual = gc.jit(getattr(distribution, method), target="numpy")(x, *shapes)
+            except gc.GraphcError:
+                continue
+            expected, traced = getattr(distribution, method)(x, *shapes), traced + 1
+            assert_allclose(actual, expected, rtol=1e-7, atol=1e-12, err_msg=name)
+    assert traced >= (8 if method == "logpmf" else 50)
