@@ -29,14 +29,17 @@ _OUTSIDE |= {"logcdf": (-np.inf, 0.0), "logsf": (0.0, -np.inf)}
 _OUTSIDE |= dict.fromkeys(["logpdf", "logpmf"], (-np.inf, -np.inf))
 
 
+def _unfrozen(distribution: Any) -> Any:
+    return distribution.dist if hasattr(distribution, "kwds") else distribution
+
+
 def name_of(distribution: Any) -> str:
-    kind = type(getattr(distribution, "dist", distribution))
-    return kind.__name__.removesuffix("_gen").removesuffix("_frozen")
+    return type(_unfrozen(distribution)).__name__.removesuffix("_gen").removesuffix("_frozen")
 
 
 def method(distribution: Any, name: str) -> Any:
     """What takes the place of SciPy's method."""
-    family, general = name_of(distribution), getattr(distribution, "dist", distribution)
+    family, general = name_of(distribution), _unfrozen(distribution)
     own: Any = _Formulas(general)
     if family in stats.__all__ and type(general).__module__.startswith("scipy."):
         own = getattr(stats, family)

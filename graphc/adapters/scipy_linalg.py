@@ -8,7 +8,19 @@ import graphc as gc
 from graphc import ir, linalg
 from graphc_runtime.errors import OptionError, UnsupportedError
 
-__all__ = ["cholesky", "eigh", "eigvalsh", "inv", "logm", "lstsq", "pinv", "qr", "solve", "solve_toeplitz", "sqrtm"]
+__all__ = [
+    "cholesky",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "logm",
+    "lstsq",
+    "pinv",
+    "qr",
+    "solve",
+    "solve_toeplitz",
+    "sqrtm",
+]
 
 
 def cholesky(a: Any, lower: bool = False) -> Any:

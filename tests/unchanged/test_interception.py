@@ -228,7 +228,10 @@ def test_the_guard_follows_what_was_rebound():
         (lambda x: scipy.linalg.schur(x * np.eye(2)), "scipy.linalg.schur.*eigh"),
         (lambda x: scipy.linalg.qr(x * np.eye(2), pivoting=True), "scipy.linalg.qr.*pivoting"),
         (lambda x: scipy.special.struve(1, x), "scipy.special.struve.*gc.special"),
-        (lambda x: scipy.stats.levy_stable.logpdf(x, 1, 0), "scipy.stats.levy_stable.logpdf.*gc.stats"),
+        (
+            lambda x: scipy.stats.levy_stable.logpdf(x, 1, 0),
+            "scipy.stats.levy_stable.logpdf.*gc.stats",
+        ),
         (lambda x: scipy.stats.rankdata(x * X), "scipy.stats.rankdata.*gc.stats"),
         (lambda x: np.unique([x, x]), "numpy.unique.*gc.sort"),
         (lambda x: np.ma.masked_less(x * X, 0), r"numpy.ma.*gc.where"),

@@ -27,7 +27,8 @@ CALLS = {
         solve_banded((1, 1), a, B, check_finite=False); block_diag(a, B)
         polar(a, "left"); solve_toeplitz(a[0], B[0]); solve_toeplitz((a[0], a[1]), B)""",
     "stats": """zscore(a, 1, 1); skew(a); kurtosis(a, None, False); sem(a); gmean(abs(a), 1)
-        gumbel_r.logpdf(a, 1, 2); pareto(a[0, 0], scale=2).sf(a); betabinom.pmf(T + 1, 5, 2, a[0, 0])
+        gumbel_r.logpdf(a, 1, 2); pareto(a[0, 0], scale=2).sf(a)
+        betabinom.pmf(T + 1, 5, 2, a[0, 0])
         entropy(abs(a)); entropy(abs(a[0]), B, 2, 1)""",
     "ndimage": """convolve(a, B[:2]); correlate(B, a[:, :2], mode="constant", cval=2); sobel(a)
         convolve1d(a, T, 0, mode="wrap"); gaussian_filter(a, (1, 0), mode="mirror"); laplace(a)
@@ -78,7 +79,7 @@ def test_third_derivatives_through_adapters():
 
 
 def test_a_root_that_graphc_lacks_is_an_error():
-    with pytest.raises(gc.GraphcError, match="sqrtm.*symmetric"):
+    with pytest.raises(gc.GraphcError, match=r"sqrtm.*symmetric"):
         gc.jit(scipy.linalg.sqrtm, target="numpy")(A)
 
 
