@@ -89,6 +89,8 @@ class _Formulas:
     def _standard(self, name: str, z: Any, shapes: list[Any]) -> Any:
         (low, high), (below, above) = self.dist._get_support(*shapes), _OUTSIDE[name]
         is_discrete, formula = isinstance(self.dist, rv_discrete), getattr(self.dist, f"_{name}")
+        if name in ("logcdf", "logsf") and formula.__func__ is getattr(rv_continuous, f"_{name}"):
+            formula = functools.partial(self._log_tail, name)  # SciPy's needs the median's value
         if name.endswith("pdf"):
             return gc.where(self.dist._support_mask(z, *shapes), formula(z, *shapes), below)
         if name.endswith("pmf"):
@@ -96,6 +98,11 @@ class _Formulas:
             return gc.where(is_inside, formula(z, *shapes), below)
         is_below = z < low if is_discrete else z <= low
         return gc.where(is_below, below, gc.where(z >= high, above, formula(z, *shapes)))
+
+    def _log_tail(self, name: str, *args: Any) -> Any:
+        tails = self.dist._cdf(*args), self.dist._sf(*args)
+        own, other = tails if name == "logcdf" else tails[::-1]
+        return gc.where(own < 0.5, np.log(own), np.log1p(-other))
 
     def _is_valid(self, shapes: list[Any]) -> Any:
         """The usual test, that all are positive, converts them to NumPy's arrays."""
