@@ -116,6 +116,12 @@ def test_promotion_views_and_writes(cpu_target):
     like_numpy(cpu_target, texts, dict.fromkeys("zxfck", ("n",)) | {"w": ("n", "n")}, **data)
 
 
+def test_arguments_with_short_and_empty_axes():
+    for shape in [(1,), (1, 3), (2, 1, 1), (0,), (3, 0)]:
+        z = sample(shape, complex)
+        same(gc.jit(np.conj, "numpy")(z), z.conj())
+
+
 def test_python_numbers_are_weak():
     f = gc.jit(lambda a, x: a * x)
     for a in (2j, 3j, np.complex128(1j)):

@@ -14,6 +14,7 @@ from graphc.ir import node
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 SMALL = {
+    "spectral_flow.py": "--cells 32 --iterations 10",
     "bundle_adjustment.py": "--points 200",
     "burgers.py": "--points 1000 --steps 100",
     "hamiltonian_monte_carlo.py": "--chains 64 --length 200",

@@ -16,7 +16,7 @@ slow = pytest.mark.slow
 
 def data(name, shape, dtype=np.float64):
     x = sample(shape, dtype)
-    return x if name in REAL_INPUT or 1 in shape else x + 1j * sample(shape, dtype, 1)
+    return x if name in REAL_INPUT else x + 1j * sample(shape, dtype, 1)
 
 
 def to_rounding(got, want, note=""):

@@ -362,6 +362,7 @@ def linear_algebra(w, x):
         f"xp.linalg.eigh({a} + xp.cumsum({eye}, 0).sum(1) * {eye})[1] ** 2",
         f"xp.multiply(*xp.linalg.qr({a} + {eye}))",
         f"xp.linalg.svd({a} + xp.cumsum({eye}, 0).sum(1) * {eye})[2] ** 2",
+        f"xp.sum(xp.linalg.svdvals({a} + {eye}) ** 2, -1)[..., None, None] * {a} / {side} ** 3",
         f"xp.linalg.pinv(xp.concatenate([{a} + {eye}, {a}], -1))[..., ::2, :]",
     ]
     return w.choose(texts)

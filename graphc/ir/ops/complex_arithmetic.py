@@ -24,7 +24,6 @@ from graphc.ir.ops.reductions import ANY, MAX, MIN, PRODUCT, Reduction
 from graphc.ir.ops.slicing import pick, stack
 from graphc.ir.ops.sorting import ARGSORT
 from graphc.ir.types import Axes, other_axes
-from graphc.ir.walk import topological
 from graphc_runtime.dtypes import INT32, Data, DType, as_reals, real_dtype
 from graphc_runtime.sizes import Shape, product
 
@@ -58,7 +57,9 @@ def argument_of(x: Node) -> Node | None:
     """The variable behind what `argument` gave, and None for any other node."""
     if x.op is not COMPLEX:
         return x if x.op is VARIABLE else None
-    leaf = topological([x])[0] if x.depth <= 3 else x
+    leaf = x.operands[0]
+    while leaf.operands and leaf.op.moves_elements:
+        leaf = leaf.operands[0]
     is_whole = leaf.op is VARIABLE and leaf.params.is_complex and from_interleaved(leaf) is x
     return leaf if is_whole else None
 
