@@ -11,7 +11,8 @@ from graphc_runtime.errors import ShapeError, UnsupportedError
 
 # fmt: off
 __all__ = [
-    "detrend", "freqz", "hilbert", "oaconvolve", "periodogram", "savgol_filter", "sosfilt", "welch",
+    "detrend", "freqz", "hilbert", "oaconvolve", "periodogram", "resample", "savgol_filter",
+    "sosfilt", "sosfiltfilt", "spectrogram", "welch",
 ]
 # fmt: on
 
@@ -44,10 +45,39 @@ def detrend(data: Any, axis: int = -1, type: str = "linear") -> Any:
     return gc.moveaxis(x, -1, axis)
 
 
-def sosfilt(sos: Any, x: Any, axis: int = -1) -> Any:
-    for section in gc.atleast_2d(sos):
-        x = signal.lfilter(section[:3], section[3:], x, axis)
-    return x
+def resample(x: Any, num: int, axis: int = 0) -> Any:
+    """The spectrum is cut or padded. Its highest term, if unpaired, stands for both signs."""
+    x = _last(x, axis)
+    count, kept = x.shape[-1], min(num, x.shape[-1])
+    gain = np.full(kept // 2 + 1, num / count, x.real.dtype)
+    gain[-1] *= 1 if kept % 2 or num == count else 2 if num < count else 0.5
+    parts = (x.real, x.imag) if x.dtype.kind == "c" else (x,)
+    real, *imag = (fft.irfft(fft.rfft(part)[..., : len(gain)] * gain, num) for part in parts)
+    return gc.moveaxis(real + 1j * imag[0] if imag else real, -1, axis)
+
+
+def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    states = []
+    for k, section in enumerate(gc.atleast_2d(sos)):
+        x = signal.lfilter(section[:3], section[3:], x, axis, None if zi is None else zi[k])
+        if zi is not None:
+            x, state = x
+            states.append(state)
+    return x if zi is None else (x, gc.stack(states))
+
+
+def sosfiltfilt(sos: Any, x: Any, axis: int = -1, padlen: Any = None) -> Any:
+    """Forward and backward, each from rest at its first value, over an odd extension."""
+    x, rest = _last(x, axis), scipy.signal.sosfilt_zi(sos)
+    if padlen is None:
+        padlen = 3 * (2 * len(sos) + 1 - min(np.sum(np.asarray(sos)[:, [2, 5]] == 0, 0)))
+    if x.shape[-1] <= padlen:
+        raise ShapeError(f"sosfiltfilt: expected more than {padlen} samples, got {x!r}.")
+    before, after = x[..., padlen:0:-1], x[..., -2 : -padlen - 2 : -1]
+    y = gc.concatenate([2 * x[..., :1] - before, x, 2 * x[..., -1:] - after], -1)
+    for _ in range(2):
+        y = sosfilt(sos, y, zi=[state * y[..., :1] for state in rest])[0][..., ::-1]
+    return gc.moveaxis(y[..., padlen : y.shape[-1] - padlen], -1, axis)
 
 
 def freqz(b: Any, a: Any = 1, worN: Any = 512, whole: bool = False, fs: Any = 2 * np.pi) -> Any:
@@ -80,23 +110,29 @@ def savgol_filter(
 _detrended = detrend
 
 
-def welch(
-    x: Any, fs: Any = 1.0, window: Any = "hann", nperseg: Any = None, noverlap: Any = None,
-    nfft: Any = None, detrend: Any = "constant", return_onesided: bool = True,
-    scaling: str = "density", axis: int = -1,
+def spectrogram(
+    x: Any, fs: Any = 1.0, window: Any = ("tukey_periodic", 0.25), nperseg: Any = None,
+    noverlap: Any = None, nfft: Any = None, detrend: Any = "constant",
+    return_onesided: bool = True, scaling: str = "density", axis: int = -1, *, share: int = 8,
 ) -> Any:  # fmt: skip
-    """The frequencies, and the mean power of tapered segments that overlap."""
+    """The frequencies, the times, and the power of each tapered segment, along a new last axis.
+
+    Unless `noverlap` is given, segments overlap by one part in `share`.
+    """
     x = _last(x, axis)
     if isinstance(window, str | tuple):
         window = scipy.signal.get_window(window, min(nperseg or 256, x.shape[-1]))
     taper, length = gc.asarray(window, x.real.dtype), len(window)
-    step, nfft = length - (length // 2 if noverlap is None else noverlap), nfft or length
+    step, nfft = length - (length // share if noverlap is None else noverlap), nfft or length
     if not (step > 0 and length <= min(nfft, x.shape[-1])) or scaling not in (
         "density",
         "spectrum",
     ):
-        raise ShapeError(f"welch: its window, noverlap, nfft and scaling do not fit {x!r}.")
-    segments = x[..., np.arange(0, x.shape[-1] - length + 1, step)[:, None] + np.arange(length)]
+        raise ShapeError(
+            f"welch, spectrogram: the window, noverlap, nfft and scaling do not fit {x!r}."
+        )
+    starts = np.arange(0, x.shape[-1] - length + 1, step)
+    segments = x[..., starts[:, None] + np.arange(length)]
     if detrend:
         segments = detrend(segments) if callable(detrend) else _detrended(segments, type=detrend)
     is_half = return_onesided and x.dtype.kind != "c"
@@ -104,8 +140,19 @@ def welch(
     gain = np.ones(spectra.shape[-1], taper.dtype)
     gain[1 : (nfft + 1) // 2] = 1 + is_half
     scale = fs * gc.sum(taper**2) if scaling == "density" else gc.sum(taper) ** 2
-    power = gc.mean(spectra.real**2 + spectra.imag**2, -2) * gain / scale
-    return (np.fft.rfftfreq if is_half else np.fft.fftfreq)(nfft) * fs, gc.moveaxis(power, -1, axis)
+    power = gc.moveaxis((spectra.real**2 + spectra.imag**2) * gain / scale, -1, axis % x.ndim)
+    frequencies = (np.fft.rfftfreq if is_half else np.fft.fftfreq)(nfft) * fs
+    return frequencies, (starts + length / 2) / fs, power
+
+
+def welch(
+    x: Any, fs: Any = 1.0, window: Any = "hann", nperseg: Any = None, noverlap: Any = None,
+    nfft: Any = None, detrend: Any = "constant", return_onesided: bool = True,
+    scaling: str = "density", axis: int = -1,
+) -> Any:  # fmt: skip
+    options = fs, window, nperseg, noverlap, nfft, detrend, return_onesided, scaling, axis
+    frequencies, _, power = spectrogram(x, *options, share=2)
+    return frequencies, power.mean(-1)
 
 
 def periodogram(

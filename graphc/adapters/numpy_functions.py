@@ -45,6 +45,8 @@ def _stacked(value: Any) -> Any:
 
 def _of_function(original: Any, own: Function, *args: Any, **kwargs: Any) -> Any:
     """A Components has its own protocol, by which it keeps its names."""
+    if original.__name__.endswith("_like"):  # the compiler lays arrays out
+        kwargs = {key: x for key, x in kwargs.items() if key not in ("order", "subok")}
     is_labelled = isinstance(original, type(np.sum)) and any(isinstance(x, Labelled) for x in args)
     return (original if is_labelled else own)(*args, **kwargs)
 

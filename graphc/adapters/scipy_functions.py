@@ -17,13 +17,17 @@ Function = Callable[..., Any]
 
 _NAMESAKES = ("special", "linalg", "signal", "fft", "stats")  # modules that graphc has too
 _OWN = {"linalg": "scipy_linalg", "signal": "filters", "fft": "cosines", "stats": "summaries"}
+_OWN |= {"special": "scipy_special"}
 _OWN |= {"integrate": "quadrature", "ndimage": "images", "spatial.distance": "distances"}
+# What the older `scipy.fftpack` has with the same meaning. Its `rfft` and `idct` have others.
+_AS_IN_FFT = {"fft", "ifft", "fft2", "ifft2", "fftn", "ifftn", "fftshift", "ifftshift", "dct"}
 # These choose how SciPy computes, and leave the value alone.
 _HINTS = {"check_finite", "workers", "plan", "lwork", "driver", "lapack_driver", "blocksize"}
 
 
 def adapter(spelling: str, original: Any) -> Function | None:
     module, _, name = spelling.removeprefix("scipy.").rpartition(".")
+    module = "fft" if module == "fftpack" and name in _AS_IN_FFT else module
     if module == "sparse":
         return functools.partial(_sparse_matmul, original)
     owners = [importlib.import_module(f"graphc.adapters.{_OWN[module]}")] if module in _OWN else []

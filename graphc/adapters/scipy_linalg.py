@@ -18,6 +18,7 @@ __all__ = [
     "pinv",
     "qr",
     "solve",
+    "solve_discrete_lyapunov",
     "solve_toeplitz",
     "sqrtm",
 ]
@@ -67,6 +68,18 @@ def solve_toeplitz(c_or_cr: Any, b: Any) -> Any:
     """By a dense factorisation, which also serves where a leading minor is singular."""
     sides = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr,)
     return linalg.solve(linalg.toeplitz(*sides), b)
+
+
+def solve_discrete_lyapunov(a: Any, q: Any) -> Any:
+    """As one system in all the entries. SciPy does that too, up to this size."""
+    a, q = gc.asarray(a), gc.asarray(q)
+    if len(a) >= 10:
+        raise UnsupportedError(
+            f"scipy.linalg.solve_discrete_lyapunov: expected fewer than 10 rows, got {a!r}; "
+            "use `gc.solvers.gmres`."
+        )
+    system = gc.eye(a.size, dtype=a.dtype) - gc.kron(a, a.conj())
+    return linalg.solve(system, q.ravel()).reshape(q.shape)
 
 
 def inv(a: Any, assume_a: str | None = None, lower: bool = False) -> Any:

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from graphc import ir
 from graphc.functions.creation import arange, asarray
 from graphc.functions.decorators import writable
 from graphc.functions.elementwise import maximum, negative, where
 from graphc.functions.indexing import take
 from graphc.functions.shapes import broadcast_to
+from graphc.ir import Node
 from graphc.tracing import Array
 from graphc.tracing.assignment import add, assign
 from graphc.tracing.at import ufunc_join
-from graphc.tracing.operands import to_axis
+from graphc.tracing.operands import to_axis, to_node
 from graphc.tracing.registry import FUNCTIONS, find
 from graphc_runtime.errors import ArgumentError
 
@@ -40,6 +42,8 @@ def _apply(method: str, ufunc: np.ufunc, /, *inputs: Any, **kwargs: Any) -> Any:
         return _cumulative_extremum(name, *inputs, **kwargs)
     if method == "accumulate" and name in _ACCUMULATIONS:
         return find(_ACCUMULATIONS[name])(*inputs, **{"axis": 0, **kwargs})
+    if method == "accumulate" and name in ("logaddexp", "logaddexp2"):
+        return _cumulative_logarithm(name, *inputs, **kwargs)
     if method == "reduce" and name in _REDUCTIONS:
         return find(_REDUCTIONS[name])(*inputs, **{"axis": 0, **kwargs})
     if method == "outer":
@@ -65,6 +69,20 @@ def _cumulative_extremum(name: str, array: Any, axis: int = 0) -> Any:
     for bit in range((length - 1).bit_length() if isinstance(length, int) else 32):
         x = find(name)(x, take(x, maximum(arange(length) - 2**bit, 0), axis))
     return x
+
+
+def _cumulative_logarithm(name: str, array: Any, axis: int = 0) -> Any:
+    """Step by step, since no one shift keeps every partial sum of exponentials in range."""
+    x = to_node(asarray(array) * 1.0, name)
+    rows = ir.move_axis(x, axis := to_axis(axis, x.ndim, f"{name}.accumulate"), 0)
+
+    def step(totals: list[Node], row: list[Node]) -> tuple[list[Node], list[Node]]:
+        total = find(name)(*map(Array, (*totals, *row)))._node
+        return [total], [total]
+
+    start = ir.full(-np.inf, x.dtype, rows.shape[1:])
+    (sums,) = ir.loop(ir.LoopSpec(rows.shape[0]), step, [start], [rows])[1]
+    return Array(ir.move_axis(sums, 0, axis))
 
 
 FUNCTIONS.update({f"ufunc.{method}": partial(_apply, method) for method in _METHODS})

@@ -63,7 +63,8 @@ class Draws:
         self, value: Any, name: str, line: Origin | None = None, is_seeded: bool = False
     ) -> None:
         """Note the value if it is a generator. `is_seeded` says that the running code did that."""
-        if is_generator(value) and id(value) not in self._generators:
+        is_own = is_generator_class(type(value)) and not _is_global(value)
+        if is_own and id(value) not in self._generators:
             generator = self._generators[id(value)] = _Generator(value, name, line)
             for function in () if is_seeded else self._open:
                 function.states.append((generator, pickle.dumps(value)))
@@ -86,7 +87,7 @@ class Draws:
 
     def sample(self, spelling: str, generator: Any) -> None:
         """Before a distribution of SciPy's draws from this generator or seed."""
-        if generator is sys.modules["numpy.random"].mtrand._rand:
+        if _is_global(generator):
             self.require_seeded("numpy.random", spelling)
         self.add(generator, f"the generator of {spelling}", user_line())
 
@@ -142,15 +143,19 @@ def _uniform(draw: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> An
 _MOVED: dict[str, Callable[..., Any]] = {"normal": _normal, "uniform": _uniform}
 
 
-def is_generator(value: Any) -> bool:
-    """Whether it is one with a state, other than the global ones."""
-    kind, numpys = type(value), sys.modules.get("numpy.random")
+def is_generator_class(kind: type) -> bool:
     if issubclass(kind, random.Random):
-        return not issubclass(kind, random.SystemRandom) and value is not vars(random)["_inst"]
+        return not issubclass(kind, random.SystemRandom)  # which has no state
+    numpys = sys.modules.get("numpy.random")
     if numpys is None or not str(kind.__module__).startswith("numpy.random"):
         return False
     kinds = numpys.Generator, numpys.RandomState, numpys.BitGenerator, numpys.SeedSequence
-    return issubclass(kind, kinds) and value is not numpys.mtrand._rand
+    return issubclass(kind, kinds)
+
+
+def _is_global(generator: Any) -> bool:
+    numpys = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    return generator is numpys or generator is vars(random)["_inst"]
 
 
 def _frozen(transform: str, source: str, line: Origin | None = None) -> TracingError:

@@ -29,14 +29,14 @@ from typing import Any
 
 import numpy as np
 
-from graphc.interception.draws import Draws
+from graphc.interception.draws import Draws, is_generator_class
 from graphc.interception.reach import ABSENT, BUILTINS, Search, Variable, is_users
 from graphc.interception.refusals import naming_the_callee
 from graphc.tracing.buffers import array_of, buffered, meets_array, on_data
 from graphc.tracing.context import tracing
 
 _RANDOM = ("numpy.random", "random")
-_SCIPY = "special linalg stats signal fft integrate ndimage spatial.distance"
+_SCIPY = "special linalg stats signal fft fftpack integrate ndimage spatial.distance"
 _SERIES = "polynomial chebyshev legendre laguerre hermite hermite_e"
 _MODULES = ["numpy", "numpy.linalg", "numpy.fft", "math", "cmath", "scipy", *_RANDOM]
 _MODULES += [f"scipy.{name}" for name in _SCIPY.split()]
@@ -166,7 +166,7 @@ class _Interception:
                     continue
                 if variable.key in BUILTINS and restored(value) is ABSENT:
                     self.change(variable, functools.partial(_of_builtin, variable.key))
-                elif not issubclass(type(value), int | float | str):
+                elif name in search.called or not issubclass(type(value), int | float | type):
                     self.change(variable, self._replacement)
 
     def _keep(self, compared: set[str], found: list[tuple[Variable | None, Any]]) -> None:
@@ -179,9 +179,10 @@ class _Interception:
     def _replacement(self, value: Any) -> Any:
         if id(value) in self.kept:
             return value
-        if issubclass(type(value), type):  # only to see a generator made, which may be unseeded
-            is_random = id(value) in _SPELLINGS and _SPELLINGS[id(value)][1][0].startswith(_RANDOM)
-            return _of_class(value, stand_in(value)) if is_random and type(value) is type else value
+        if issubclass(type(value), type):  # such as `float64`, or a generator's
+            is_known = id(value) in _SPELLINGS and type(value) is type
+            is_wanted = is_known and (is_generator_class(value) or issubclass(value, np.number))
+            return _of_class(value, stand_in(value)) if is_wanted else value
         if type(value) is np.ndarray and value.ndim:
             if id(value) not in self._buffers:
                 self._buffers[id(value)] = value, buffered(value)
@@ -229,7 +230,7 @@ def _index(module: types.ModuleType) -> None:
     _INDEXED[prefix] = len(entries)
     for name, value in list(entries.items()):
         is_function = callable(value) and not hasattr(type(value), "random_state")
-        if name[0] != "_" and (is_function or name in ("r_", "c_")):
+        if name[0] != "_" and (is_function or name in ("r_", "c_", "mgrid", "ogrid")):
             _SPELLINGS.setdefault(id(value), (value, []))[1].append(f"{prefix}.{name}")
 
 
@@ -303,7 +304,7 @@ class StandIn:
         return (self._call if _TRACE.get() else self.__wrapped__)(*args, **kwargs)
 
     def __getitem__(self, key: Any) -> Any:
-        """For `np.r_` and `np.c_`."""
+        """For `np.r_` and its kin."""
         return _of(self.__wrapped__.__getitem__, _SPELLINGS[id(self.__wrapped__)][1])(key)
 
     def __getattr__(self, name: str) -> Any:

@@ -88,6 +88,7 @@ class Search:
     def __init__(self, roots: Iterable[Any], known: dict[int, Any], names: set[str]) -> None:
         self._known, self._names = known, names
         self.compared: set[str] = set()  # the names in operands of `is`
+        self.called: set[str] = set()  # the globals that are called
         self.meets_scipy = False
         self._seen: dict[int, Any] = {}
         self._spaces: list[tuple[Any, Mapping[Any, Any]]] = []
@@ -142,7 +143,8 @@ class Search:
         self._follow([f.__kwdefaults__])
         for name in f.__globals__.keys() & (_names_in(f.__code__) - BUILTINS):
             self._add(f.__globals__, name)
-        for name in _builtins_called_in(f.__code__):
+        self.called |= _globals_called_in(f.__code__)
+        for name in _globals_called_in(f.__code__) & BUILTINS:
             if name not in _compared_in(f.__code__) and not _is_compared(name, f.__globals__):
                 self._add(f.__globals__, name)
         new = _names_in(f.__code__) - self._names
@@ -212,12 +214,12 @@ def _extent(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, i
 
 
 @functools.lru_cache(maxsize=4096)
-def _builtins_called_in(code: types.CodeType) -> frozenset[str]:
+def _globals_called_in(code: types.CodeType) -> frozenset[str]:
     """The lowest bit of a load's argument says that a call follows."""
-    inner = (_builtins_called_in(x) for x in code.co_consts if isinstance(x, types.CodeType))
-    program = () if BUILTINS.isdisjoint(code.co_names) else dis.get_instructions(code)
+    inner = (_globals_called_in(x) for x in code.co_consts if isinstance(x, types.CodeType))
+    program = dis.get_instructions(code)
     called = {x.argval for x in program if x.opname == "LOAD_GLOBAL" and (x.arg or 0) & 1}
-    return frozenset(called & BUILTINS).union(*inner)
+    return frozenset(called).union(*inner)
 
 
 def _is_compared(name: str, module: dict[str, Any]) -> bool:

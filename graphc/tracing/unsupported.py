@@ -44,10 +44,11 @@ ADVICE = {
     "spsolve splu factorized cg gmres bicgstab minres": (
         _LACKS + "use `gc.solvers.cg`, `gc.solvers.gmres` or `scipy.linalg.solve_banded`"
     ),
-    "solve_discrete_lyapunov solve_continuous_lyapunov solve_sylvester": _LACKS
+    "solve_continuous_lyapunov solve_sylvester": _LACKS
     + "solve with the matrix that `np.kron` gives",
     "fsum": _LACKS + "use `np.sum`",
     "sparse": _LACKS + "multiply a constant sparse matrix by the Array with `@`",
+    "fftpack": _LACKS + "use `scipy.fft`",
     "ndimage": _LACKS + "use `np.pad` and `scipy.signal.convolve`",
     "signal": _LACKS + "use `scipy.signal.convolve`, `np.fft`, or `gc.scan` for a recursion",
     "spatial": _LACKS + "use `scipy.spatial.distance.cdist` and `np.argmin`",

@@ -97,6 +97,8 @@ PROGRAMS = [
     "y = np.polynomial.legendre.legval(x, DATA) + np.polynomial.chebyshev.chebval(2, x)",
     "y = np.polynomial.hermite.hermvander(x, 3) + np.polynomial.laguerre.lagvander(x, 3)",
     "y = np.polynomial.hermite_e.hermeval(x, x) + np.polynomial.polynomial.polyval(x, [1, 2, 3])",
+    "y = np.mgrid[:2, :3][1] * 1.0; y += np.ones_like(x, order='C') * x",
+    "y = np.logaddexp.accumulate(DATA * x * 400, axis=1)",
     "y = np.fromiter((v * v for v in x), float)",
     "y = np.vectorize(lambda a, b: a * b + 1)(x, DATA) + np.vectorize(lambda a: a * x[0])(DATA)",
     "y = np.array([math.exp(x[0]), math.log(x[2], 3), math.hypot(*x), math.floor(x[1])])",
@@ -182,6 +184,12 @@ def test_rows_that_a_mask_drops_add_nothing_to_a_derivative():
     assert_allclose(gc.grad(gc.grad(gc.grad(f)))(1.0), 3 / 8 * (0.5**0.5 + 2**0.5))
     with pytest.raises(gc.GraphcError, match="selects nothing"):
         jit(lambda x: x[x > 9].max())(X)
+
+
+def test_third_derivative_of_a_running_logaddexp():
+    """The last is softplus, whose third derivative is s (1 - s) (1 - 2 s) in the sigmoid s."""
+    third = gc.grad(gc.grad(gc.grad(lambda t: np.logaddexp.accumulate([t, 0]).sum())))
+    assert_allclose(third(np.log(3)), 3 / 4 * 1 / 4 * -1 / 2)
 
 
 def test_a_named_size_as_a_shape():

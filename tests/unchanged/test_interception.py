@@ -20,7 +20,7 @@ import scipy.optimize
 import scipy.signal
 import scipy.special
 import scipy.stats
-from numpy import exp, zeros
+from numpy import exp, float64, zeros
 from numpy.random import RandomState, normal
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
@@ -80,6 +80,7 @@ def filled(x):
         lambda x: PRIOR.logpdf(x) + LOGPDF(1.0, x) + JOINT.logpdf(x) + norm(x, 2).cdf(1),
         lambda x: scipy.stats.multivariate_normal(x, 2).logpdf(X),
         lambda x: OF_ROWS(x) + TABLE["links"][0][0](x),
+        lambda x: float64(x[0]) * np.ones(2, float64).astype(float64) * (x.dtype == float64),
         lambda x, f=logsumexp: f(x),
         lambda x: getattr(scipy.special, "log" + "sumexp")(x),
         lambda x: list(map(np.asarray, [x, [x[0], 1, 2]])),

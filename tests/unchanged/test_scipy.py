@@ -24,24 +24,29 @@ CALLS = {
         lstsq(a[:, :2], B[0]); lstsq(a[:, :2], B); pinv(a[:2]); qr(a[:, :2])[1] ** 2; svdvals(a)
         qr(a[:, :2], mode="economic")[0] ** 2; svd(a, False, False, lapack_driver="gesvd")
         sqrtm(a @ a.T); logm(a @ a.T); lu_solve(scipy.linalg.lu_factor(a), B, 1); toeplitz(a[0], T)
-        solve_banded((1, 1), a, B, check_finite=False); block_diag(a, B)
+        solve_banded((1, 1), a, B, check_finite=False); block_diag(a, B); solve_discrete_lyapunov(a, B)
         polar(a, "left"); solve_toeplitz(a[0], B[0]); solve_toeplitz((a[0], a[1]), B)""",
     "stats": """zscore(a, 1, 1); skew(a); kurtosis(a, None, False); sem(a); gmean(abs(a), 1)
         gumbel_r.logpdf(a, 1, 2); pareto(a[0, 0], scale=2).sf(a)
-        betabinom.pmf(T + 1, 5, 2, a[0, 0])
+        vonmises.logpdf(T, a[0, 0], a[0, 1]); betabinom.pmf(T + 1, 5, 2, a[0, 0])
         entropy(abs(a)); entropy(abs(a[0]), B, 2, 1)""",
     "ndimage": """convolve(a, B[:2]); correlate(B, a[:, :2], mode="constant", cval=2); sobel(a)
         convolve1d(a, T, 0, mode="wrap"); gaussian_filter(a, (1, 0), mode="mirror"); laplace(a)
         gaussian_filter1d(B, a[1, 1], radius=2); uniform_filter(a, 2, mode="nearest")""",
     "special": """softmax(a, 1); logsumexp(a, 0, B, True); gammaln([a[0, 0], 2]); polygamma(1, a)
-        comb(5, abs(a)); factorial(abs(a)); multigammaln(a[0, 0], 2); expm1(a); cbrt(a)""",
+        comb(5, abs(a)); factorial(abs(a)); multigammaln(a[0, 0], 2); expm1(a); cbrt(a)
+        iv(1, a); jv(0, a); cosm1(a)""",
     "signal": """convolve(a, B, "same"); correlate(a[0], T, method="direct"); convolve2d(a, B)
         lfilter(a[0], [1, 0.5], T); hilbert(a, axis=0); hilbert(a, 6); detrend(a * a, 0)
         sosfilt(scipy.signal.butter(4, 0.3, output="sos"), a); freqz(a[0], T + 1, 5, fs=3)
+        resample(a, 6); resample(a.ravel(), 4); resample(a.ravel()[1:] * 1j, 11)
+        sosfiltfilt(scipy.signal.butter(3, 0.3, output="sos"), np.tile(a, 5))
+        spectrogram(np.tile(a, (9, 1)), 3, nperseg=8, axis=0)
         freqz(a[0], worN=T); savgol_filter(a.ravel(), 5, 2, 1, 0.5); welch(a.ravel(), 2, nperseg=4)
         welch(a, window=T[1:], nfft=5, scaling="spectrum", axis=0); periodogram(a * 1j, nfft=2)""",
     "fft": """fft(a, 4, 0, workers=2); irfft2(a, norm="ortho"); fftshift(a); fftfreq(4, a[0, 0])
         dct(a); dct(a, 3, 5, 0, "ortho"); idct(a, n=2); idct(a * 1j, 3, norm="forward")""",
+    "fftpack": "fft(a, 4); dct(a, norm='ortho'); fft2(a)",
     "integrate": """trapezoid(a, dx=2); cumulative_trapezoid(a, T[1:], axis=0, initial=0)
         simpson(a, dx=0.5); simpson(T * T * a[0, 0], T); simpson(a[:2], axis=0)
         simpson(a.ravel()[:8], np.cumsum(abs(a))[:8])""",
