@@ -14,8 +14,12 @@ from scipy.stats import rv_continuous, rv_discrete
 
 import graphc as gc
 from graphc import stats
+from graphc.adapters.scipy_special import cosm1
 from graphc.interception.refusals import naming_the_callee
+from graphc.tracing.registry import FUNCTIONS
 from graphc.tracing.unsupported import Untraceable
+
+FUNCTIONS["cosm1"] = cosm1  # SciPy's formula for von Mises' calls it as a ufunc
 
 # The attributes in which a frozen distribution of several variables keeps its parameters.
 _PARAMETERS = {

@@ -8,7 +8,7 @@ from graphc.ir import Node
 from graphc.tracing import Array
 from graphc.tracing.operands import to_axis, to_shape
 from graphc_runtime.components import labelled
-from graphc_runtime.errors import ShapeError
+from graphc_runtime.errors import ShapeError, UnsupportedError
 from graphc_runtime.sizes import Size
 from graphc_runtime.trees import Labels, Structure, flatten
 
@@ -31,6 +31,7 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
         axes = _leaf_axes(in_axes, positional, "vmap: args, to match in_axes")
         axes += [0 if getattr(leaf, "ndim", 0) else None for leaf in leaves[len(axes) :]]
         batches: dict[Node, Node] = {}
+        mapped_axes: dict[int, int] = {}  # by the id of each example
         sizes = {} if axis_size is None else {"axis_size": to_shape((axis_size,), "vmap")[0]}
         for place, (axis, path) in enumerate(zip(axes, paths, strict=True)):
             if axis is not None:
@@ -40,10 +41,22 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: Any =
                 batches.update(zip(*map(ir.split_pairs, ([example], [whole])), strict=True))
                 array = Array(example)
                 context.sources[id(array)], leaves[place] = leaves[place], array
+                mapped_axes[id(array)] = axis
                 sizes[path.removeprefix("vmap: ")] = whole.shape[0]
         size = _one_size(sizes)
+
+        def stacked_writes(examples: list[Any], values: list[Any]) -> Any:
+            if not mapped_axes.keys() >= set(map(id, examples)):
+                raise UnsupportedError(
+                    "vmap: expected each write to an argument that is not mapped to reach a "
+                    "result. Return it too, or write to a `.copy()`."
+                )
+            axes = [mapped_axes[id(x)] for x in examples]
+            return context.finish(_stack(values, axes, batches, size))
+
         with derive.for_instances(size):
-            result = context.call(fun, *structure.build(leaves))[0]
+            args, kwargs = structure.build(leaves)
+            result = context.call(fun, args, kwargs, finish=stacked_writes)[0]
         return context.finish(_stack(result, out_axes, batches, size))
 
     return mapped

@@ -81,9 +81,16 @@ class TransformContext:
         self.sources |= zip(map(id, arrays), leaves, strict=True)
         return structure.build(arrays), Tree(variables, structure)
 
-    def call(self, f: Function, args: Any, kwargs: Any, has_aux: bool = False) -> tuple[Any, Any]:
+    def call(
+        self,
+        f: Function,
+        args: Any,
+        kwargs: Any,
+        has_aux: bool = False,
+        finish: writes.Finish | None = None,
+    ) -> tuple[Any, Any]:
         """The function's result, and its auxiliary result or None."""
-        finish = None if self.name == "vmap" else self.finish  # whose values are of one example
+        finish = finish or (lambda _, values: self.finish(values))
         result = writes.call(self.name, f, args, kwargs, self.sources, finish)
         if not has_aux:
             return result, None

@@ -35,6 +35,8 @@ from graphc_runtime.trees import Labelled, Structure, assemble, flatten, parts_o
 Completion = Callable[[Sequence[Any], Any], Any]
 
 _DATA = (np.ndarray, Indexable, Buffer)
+# From arguments and their new values in a trace, to what the caller's arrays must hold.
+Finish = Callable[[list[Any], list[Any]], Any]
 # What reads one of these may be built from its operands instead.
 _SEEN_THROUGH = {
     *(ir.BROADCAST, ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.PAD, ir.CONCATENATE),
@@ -299,7 +301,7 @@ def call(
     args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None,
     sources: Mapping[int, Any] | None = None,
-    finish: Callable[[Any], Any] | None = None,
+    finish: Finish | None = None,
 ) -> Any:
     """`f(*args, **kwargs)`, traced. A write that reaches no result is refused, unless there is a
     way to `finish` its value, which is then stored in the caller's array."""
@@ -316,7 +318,8 @@ def call(
     result, updates = pure.settled()
     result, values = pure.outlined((result, [new for _, new in updates]))
     if updates:
-        pure.store([(old, new) for (old, _), new in zip(updates, finish(values), strict=True)])
+        given = [old for old, _ in updates]
+        pure.store(list(zip(given, finish(given, values), strict=True)))
     return result
 
 

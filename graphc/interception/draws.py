@@ -101,9 +101,10 @@ def _with_buffers(make: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     made, numpys = make(*args, **kwargs), sys.modules.get("numpy.random")
     if numpys is None or any(made is x for x in (*args, *kwargs.values())):
         return made
-    if type(made) is numpys.Generator:
-        return _drawing_buffers(numpys.Generator)(made.bit_generator)
-    return _drawing_buffers(make)(*args, **kwargs) if type(made) is numpys.RandomState else made
+    kind: Any = type(made)
+    if kind is numpys.Generator:
+        return _drawing_buffers(kind)(made.bit_generator)
+    return _drawing_buffers(kind)(*args, **kwargs) if kind is numpys.RandomState else made
 
 
 @functools.cache

@@ -13,6 +13,7 @@ that is tracing, and only for the user's code: a library's own lookups find the 
 """
 
 import builtins
+import copyreg
 import dis
 import functools
 import importlib
@@ -369,6 +370,9 @@ class _Class(type):
 
     def __hash__(cls) -> int:
         return hash(cls.original)
+
+
+copyreg.pickle(_Class, lambda kind: (operator.getitem, ((kind.original,), 0)))
 
 
 @functools.cache

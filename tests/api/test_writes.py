@@ -175,7 +175,7 @@ CALLERS = {
 @pytest.mark.parametrize("f", [lost_whole, lost_part, lost_last, lost_but_equal])
 def test_a_write_that_reaches_no_result(f, caller):
     x, expected, y = np.array([1.0, 2.0]), np.array([1.0, 2.0]), np.array([3.0, 4.0])
-    if caller in ("vmap", "custom_jvp"):
+    if caller == "custom_jvp":
         with pytest.raises(gc.UnsupportedError, match=r"reach a result(.|\n)*in lost_"):
             CALLERS[caller](f)(x, y)
     else:
@@ -185,6 +185,16 @@ def test_a_write_that_reaches_no_result(f, caller):
             result[0] if caller == "jvp" else result, slopes if "grad" in caller else value
         )
     assert_array_equal(x, expected)
+
+
+def test_a_lost_write_to_what_a_batch_shares():
+    with pytest.raises(gc.UnsupportedError, match="not mapped to reach a result"):
+        gc.vmap(lost_whole, (None, 0))(np.ones(2), np.ones((3, 2)))
+
+
+def test_a_result_beside_stored_writes(target):
+    f, x = gc.jit(lost_last, target=target), np.ones(2)
+    assert [f(x, np.ones(2)) for _ in range(3)] == [4, 16, 64]
 
 
 def test_a_lost_write_to_data_that_is_not_traced():

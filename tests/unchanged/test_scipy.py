@@ -24,7 +24,8 @@ CALLS = {
         lstsq(a[:, :2], B[0]); lstsq(a[:, :2], B); pinv(a[:2]); qr(a[:, :2])[1] ** 2; svdvals(a)
         qr(a[:, :2], mode="economic")[0] ** 2; svd(a, False, False, lapack_driver="gesvd")
         sqrtm(a @ a.T); logm(a @ a.T); lu_solve(scipy.linalg.lu_factor(a), B, 1); toeplitz(a[0], T)
-        solve_banded((1, 1), a, B, check_finite=False); block_diag(a, B); solve_discrete_lyapunov(a, B)
+        solve_banded((1, 1), a, B, check_finite=False); block_diag(a, B)
+        solve_discrete_lyapunov(a, B)
         polar(a, "left"); solve_toeplitz(a[0], B[0]); solve_toeplitz((a[0], a[1]), B)""",
     "stats": """zscore(a, 1, 1); skew(a); kurtosis(a, None, False); sem(a); gmean(abs(a), 1)
         gumbel_r.logpdf(a, 1, 2); pareto(a[0, 0], scale=2).sf(a)
