@@ -21,7 +21,6 @@ from numpy import (
     pi as pi,
 )
 
-from graphc import linalg as linalg, special as special
 from graphc.api.branches import *
 from graphc.api.checkpointing import *
 from graphc.api.compilation import *
@@ -59,8 +58,6 @@ from graphc.functions.searching import *
 from graphc.functions.shapes import *
 from graphc.functions.sorting import *
 from graphc.functions.statistics import *
-from graphc.linalg.fitting import *
-from graphc.special import i0 as i0
 from graphc.symbolic import *
 from graphc.tracing import Array as Array
 from graphc_runtime.components import Components as Components
@@ -72,31 +69,49 @@ from graphc_runtime.trees import tree_leaves as tree_leaves, tree_map as tree_ma
 __version__ = "0.1.0"
 
 # Imported when they are first used, since few programs need them all.
-_LIBRARIES = ["fft", "nn", "optim", "random", "signal", "solvers", "sparse", "stats"]
+_LIBRARIES = [
+    "fft",
+    "linalg",
+    "nn",
+    "optim",
+    "random",
+    "signal",
+    "solvers",
+    "sparse",
+    "special",
+    "stats",
+]
+_IN_LIBRARIES = {"i0": "special", "polyfit": "linalg.fitting"}
 
 if _typing.TYPE_CHECKING:  # a type checker cannot compute the names below, and would see no other
     from graphc import (
         fft as fft,
+        linalg as linalg,
         nn as nn,
         optim as optim,
         random as random,
         signal as signal,
         solvers as solvers,
         sparse as sparse,
+        special as special,
         stats as stats,
     )
+    from graphc.linalg.fitting import polyfit as polyfit
+    from graphc.special import i0 as i0
 else:
 
     def __getattr__(name):
+        if name in _IN_LIBRARIES:
+            return getattr(_importlib.import_module(f"graphc.{_IN_LIBRARIES[name]}"), name)
         if name not in _LIBRARIES:
             raise AttributeError(f"module 'graphc' has no attribute {name!r}")
         return _importlib.import_module(f"graphc.{name}")
 
     def __dir__():
-        return sorted({*globals(), *_LIBRARIES})
+        return sorted({*globals(), *_LIBRARIES, *_IN_LIBRARIES})
 
     # Without `random` and the names of builtins, which `from graphc import *` would shadow.
-    __all__ = ["linalg", "nn", "optim", "solvers", "sparse", "special"] + [
+    __all__ = ["linalg", "nn", "optim", "solvers", "sparse", "special", *_IN_LIBRARIES] + [
         name
         for name, value in globals().items()
         if not (name.startswith("_") or hasattr(_builtins, name) or isinstance(value, _ModuleType))

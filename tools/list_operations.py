@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import graphc as gc
+from graphc.linalg import fitting
 from graphc.tracing.unsupported import ADVICE
 
 PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
@@ -42,7 +43,7 @@ SECTIONS = {
     "Shapes and indices": ["shapes", "manipulation", "indexing"],
     "Products and matrices": ["products", "matrices"],
     "Polynomials, interpolation and convolution": ["polynomials", "interpolation", "convolution"],
-    "Functions of functions, and fits": [gc.api.vectorizing, gc.linalg.fitting],
+    "Functions of functions, and fits": [gc.api.vectorizing, fitting],
     "Debugging": ["debugging"],
     "`gc.linalg`": [gc.linalg],
     "`gc.special`": [gc.special],

@@ -11,11 +11,14 @@ from typing import Any
 from graphc.tracing.unsupported import unsupported
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_LIBRARIES = ("special", "linalg.fitting", "fft")  # which `import graphc` leaves until needed
 
 
 def find(name: str, spelling: str | None = None) -> Callable[..., Any]:
-    if name not in FUNCTIONS and name.startswith("fft."):
-        importlib.import_module("graphc.fft")  # which `import graphc` leaves until it is needed
+    for library in _LIBRARIES:
+        if name in FUNCTIONS:
+            return FUNCTIONS[name]
+        importlib.import_module(f"graphc.{library}")
     if name not in FUNCTIONS:
         raise unsupported(spelling or name, FUNCTIONS)
     return FUNCTIONS[name]
