@@ -1,10 +1,9 @@
 """The pattern of a sparse result, as constants that an exported header declares."""
 
-import textwrap
 from typing import NamedTuple
 
 from graphc.codegen.source import comment
-from graphc.export.text import WIDTH
+from graphc.export.text import in_rows
 from graphc_runtime.dtypes import Data
 from graphc_runtime.patterns import Pattern
 
@@ -25,13 +24,8 @@ class SparseResult(NamedTuple):
         return "\n".join([comment(note), *macros, *(f"extern {x};" for x in self._arrays())])
 
     def definitions(self) -> str:
-        def rows(data: Data) -> str:
-            numbers, count = list(map(str, data.tolist() or [0])), len(str(data.max(initial=0)))
-            step = (WIDTH - 4) // (count + 2)
-            lines = (", ".join(numbers[i : i + step]) for i in range(0, len(numbers), step))
-            return textwrap.indent(",\n".join(lines), "    ")
-
-        return "\n\n".join(f"{x} = {{\n{rows(data)}\n}};" for x, data in self._arrays().items())
+        rows = {x: list(map(str, data.tolist() or [0])) for x, data in self._arrays().items()}
+        return "\n\n".join(f"{x} = {{\n{in_rows(numbers)}\n}};" for x, numbers in rows.items())
 
     def _arrays(self) -> dict[str, Data]:
         """By their declarations. C has no empty arrays."""

@@ -30,12 +30,17 @@ def function(header: Sequence[str], body: Sequence[str]) -> str:
     return "\n".join(header) + "\n".join([" {", *indented(list(body)), "}"])
 
 
+def in_rows(numbers: list[str]) -> str:
+    """The body of an initialiser, with as many on each line as fit."""
+    count = (WIDTH - 4) // (max(map(len, numbers)) + 2)
+    rows = (", ".join(numbers[i : i + count]) for i in range(0, len(numbers), count))
+    return textwrap.indent(",\n".join(rows), "    ")
+
+
 def embedded(qualifiers: str, name: str, lane: str, data: Data) -> str:
     """The definition of a constant, as integers: no literal keeps the bits of every NaN."""
     words = data.ravel().view(f"u{data.itemsize}").tolist() or [0]
     members = f"uint{8 * data.itemsize}_t bits[{len(words)}]; {lane} values[{len(words)}];"
-    count = (WIDTH - 4) // (2 * data.itemsize + 4)
-    rows = (", ".join(map(hex, words[i : i + count])) for i in range(0, len(words), count))
-    body = textwrap.indent(",\n".join(rows), "    ")
+    body = in_rows(list(map(hex, words)))
     kind = f"union {{ {members} }} __attribute__((aligned(64)))"
     return f"{qualifiers} {kind} {name} = {{{{\n{body}\n}}}};\n\n"
