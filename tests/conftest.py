@@ -35,6 +35,9 @@ MEANING_ONLY = (
         "control/test_loops.py",
     ),
     *("test_find_nan.py", "test_kinks.py", "test_nesting.py", "test_transforms.py"),
+    "control/test_checkpoints.py",
+    *(f"control/test_in_place.py::test_{name}" for name in ("curvatures", "batches")),
+    "control/test_stencils.py::test_gradients",
     "ir/test_primitives.py::test_batched_",
     "linalg/test_every_function.py",
     "linalg/test_linalg.py::test_derivatives_",
@@ -45,15 +48,21 @@ MEANING_ONLY = (
 # Single cases that take up to half a minute each. They count as marked `slow`.
 LONGEST = (
     "control/test_stencils.py::test_nan_that_is_discarded_stays_so[cuda-False]",
+    "export/test_numbers.py::test_random_graphs[gcc -O2]",
     "export/test_numbers.py::test_random_graphs[gcc -O2 -march=native]",
     "export/test_numbers.py::test_random_graphs[clang -O2 -march=native]",  # minutes
     "ir/test_random_graphs.py::test_against_numpy[0]",
     "ir/test_random_graphs.py::test_the_programs_reach_every_primitive",
     "linalg/test_every_function.py::test_derivatives_to_third_order[expm-reverse]",
+    "lower/test_random_graphs.py::test_builds_for_avx512",
+    "runtime/test_warm_start.py::test_another_graphc_is_not_warm",
     "solvers/test_krylov.py::test_batch_and_its_gradient[cuda-gmres-matrix1]",
     "solvers/test_odeint.py::test_batch_and_its_gradient[cuda-stiff]",
     "solvers/test_roots.py::test_all_three_in_float32[cuda]",
     "solvers/test_roots.py::test_nested_and_in_a_loop",
+    "sparsity/test_random_programs.py::test_against_dense[27]",
+    "special/test_functions.py::test_derivatives_keep_their_relative_accuracy[cuda]",
+    "test_complex.py::test_both_sides_of_every_branch_cut[cuda]",
     "test_examples.py::test_example[kinetic_fit.py]",
     "test_examples.py::test_example[neural_ode.py]",
 )

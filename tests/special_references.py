@@ -16,6 +16,7 @@ APPROXIMATIONS = "erfcx exprel ndtri erfcinv erfinv j0 j1 i0 i1 i0e i1e".split()
 QUOTIENTS = "factorial multigammaln beta binom comb poch kl_div huber boxcox gammasgn".split()  # noqa: SIM905
 INCOMPLETE = {"gamma": ("gammainc", "gammaincc"), "beta": ("betainc", "betaincc")}
 WITH_OWN_TESTS = {*APPROXIMATIONS, *QUOTIENTS, *itertools.chain(*INCOMPLETE.values())}
+WITH_OWN_TESTS |= {"ndtri_exp", "wofz"}  # in special/test_composed.py
 
 
 def _fraction(first, pairs):

@@ -306,3 +306,43 @@ def test_chunks():
 
     same(sum_rows(lambda w, z: np.sum(w @ z), target="numpy")(rows, Z), np.sum(W @ Z))
     same(map_rows(lambda w: w * 1j, target="numpy")(rows).compute(), W * 1j)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_a_custom_solve_takes_the_plain_transpose(symmetric):
+    a = W + W.T if symmetric else W
+
+    def f(b):
+        solves = [lambda _, y, m=m: np.linalg.solve(m, y) for m in (a, a.T)]
+        solves = solves[:1] if symmetric else solves
+        return gc.custom_linear_solve(lambda v: a @ v, b + 0j, *solves, symmetric=symmetric).imag
+
+    same(gc.jacobian(f, mode="reverse")(np.ones(4)), np.linalg.inv(a).imag)
+
+
+def test_a_propagator_at_repeated_eigenvalues():
+    def f(a):
+        w, v = np.linalg.eigh((a + a.T) / 2)
+        entry = ((v * np.exp(1j * w)) @ v.T)[0, 1]
+        return np.stack([entry.real, entry.imag])
+
+    same(gc.jacobian(f, mode="reverse")(np.eye(2))[:, 0, 1], np.array([-np.sin(1), np.cos(1)]) / 2)
+
+
+def test_a_hermitian_matrix_has_a_real_diagonal():
+    def f(a):
+        return scipy.linalg.solve(a, Z, assume_a="her")
+
+    same(gc.jit(f, target="numpy")(W), f(W))
+
+
+def test_real_leaves_beside_complex_ones_unravel():
+    flat, unravel = gc.ravel_tree([1j, np.ones(2)])
+    for found in (unravel(flat), gc.jit(unravel, target="numpy")(flat)):
+        same(found[1], np.ones(2))
+
+
+def test_sparse_derivatives_refuse_complex_numbers():
+    for f, x in [(lambda t: np.exp(1j * t), np.ones(2)), (abs, Z)]:
+        with pytest.raises(gc.DTypeError, match="real"):
+            gc.sparse.jacobian(f)(x)

@@ -35,6 +35,10 @@ def test_every_dtype(target, lines):
         if dtype.kind == "f":
             values, text = [0.1, -np.nan, -np.inf], "[0.09998, nan, -inf]"
             text = text if dtype == np.float16 else "[0.1, nan, -inf]"
+        elif dtype.kind == "c":
+            tree[dtype.name] = np.array([1 + 2j], dtype)
+            expected += [f"x['{dtype.name}'].real: [1]", f"x['{dtype.name}'].imag: [2]"]
+            continue
         else:
             values = [np.iinfo(dtype).min, np.iinfo(dtype).max] if dtype != "?" else [True, False]
             text = str(values)

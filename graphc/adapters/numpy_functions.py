@@ -9,9 +9,10 @@ import numpy as np
 
 import graphc as gc
 from graphc.adapters import numpy_extras, series
+from graphc.tracing.array import Cell
 from graphc.tracing.buffers import array_of
 from graphc.tracing.operands import holds_array
-from graphc.tracing.registry import FUNCTIONS, find
+from graphc.tracing.registry import find, has
 from graphc_runtime.errors import TracingError, UnsupportedError
 from graphc_runtime.trees import Labelled
 
@@ -27,7 +28,7 @@ def adapter(spelling: str, original: Any) -> Function | None:
         return (lambda x: gc.array(x, original)[()]) if is_number else None
     if isinstance(original, np.ufunc) or isinstance(getattr(original, "__self__", 0), np.ufunc):
         return functools.partial(of_ufunc, original)
-    if name in FUNCTIONS or name.startswith("fft."):
+    if has(name) or name.startswith("fft."):
         return functools.partial(_of_function, original, find(name, spelling))
     return None
 
@@ -56,8 +57,10 @@ def _array(
     ndmin: int = 0,
 ) -> Any:  # fmt: skip
     if copy or ndmin > np.ndim(object := _stacked(array_of(object))):
-        return gc.array(object, dtype, ndmin=ndmin)
-    return gc.asarray(object, dtype)
+        x = gc.array(object, dtype, ndmin=ndmin)
+    else:
+        x = gc.asarray(object, dtype)
+    return x if x.ndim or (x is object and type(x) is Cell) else Cell(x._node, is_array=True)
 
 
 def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:

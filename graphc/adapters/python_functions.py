@@ -9,8 +9,10 @@ import numpy as np
 
 import graphc as gc
 from graphc import ir, special
+from graphc.interception.mechanism import StandIn
 from graphc.tracing import Array, NamedSize, is_weak, to_node
 from graphc.tracing.array import Cell
+from graphc.tracing.buffers import Buffer, Promoted
 from graphc.tracing.operands import holds_array
 from graphc_runtime.dtypes import COMPLEX128, FLOAT64, DType
 from graphc_runtime.errors import DTypeError, NotScalarError
@@ -82,6 +84,8 @@ def _extremum(original: Any, *args: Any, **options: Any) -> Any:
 
 def _isinstance(original: Any, value: Any, kinds: Any) -> bool:
     """An Array is also of the class of what it stands for."""
+    if type(value) is StandIn:
+        value = value.__wrapped__
     if not original(value, Array) or original(value, kinds):
         return bool(original(value, kinds))
     number = value.dtype.type(0)
@@ -93,5 +97,10 @@ def _isinstance(original: Any, value: Any, kinds: Any) -> bool:
     )
 
 
+def _type(original: Any, *args: Any, **options: Any) -> Any:
+    kind = original(*args, **options)
+    return np.ndarray if kind in (Array, Cell, Buffer, Promoted) else kind
+
+
 _BUILTINS: dict[str, Function] = {"max": _extremum, "min": _extremum, "isinstance": _isinstance}
-_BUILTINS |= dict.fromkeys(["float", "int", "complex"], _convert)
+_BUILTINS |= dict.fromkeys(["float", "int", "complex"], _convert) | {"type": _type}

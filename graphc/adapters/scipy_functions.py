@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.adapters.numpy_functions import of_ufunc
 from graphc.tracing import Array
-from graphc.tracing.registry import FUNCTIONS
+from graphc.tracing.registry import has
 from graphc_runtime.errors import ArgumentError, UnsupportedError
 
 Function = Callable[..., Any]
@@ -34,7 +34,7 @@ def adapter(spelling: str, original: Any) -> Function | None:
     owners += [importlib.import_module(f"graphc.{module}")] if module in _NAMESAKES else []
     own = next((getattr(x, name) for x in owners if name in getattr(x, "__all__", ())), None)
     if isinstance(original, np.ufunc):
-        return own or (functools.partial(of_ufunc, original) if name in FUNCTIONS else None)
+        return own or (functools.partial(of_ufunc, original) if has(name) else None)
     return own and functools.partial(_call, spelling, original, own)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 import graphc as gc
 from graphc import ir, linalg
+from graphc.linalg.reflections import adjoint
 from graphc_runtime.errors import OptionError, UnsupportedError
 
 __all__ = [
@@ -28,10 +29,6 @@ def cholesky(a: Any, lower: bool = False) -> Any:
     return linalg.cholesky(a, upper=not lower)
 
 
-def _adjoint(a: Any) -> Any:
-    return gc.conj(a).mT
-
-
 def _structured(a: Any, assume_a: str | None, lower: bool) -> Any:
     """The matrix that SciPy takes `a` for, from the entries that it reads."""
     a = gc.asarray(a)
@@ -42,7 +39,7 @@ def _structured(a: Any, assume_a: str | None, lower: bool) -> Any:
         case "sym" | "symmetric":
             return half + strict.mT
         case "her" | "hermitian" | "pos" | "positive definite":
-            return half + _adjoint(strict)
+            return strict + adjoint(strict) + gc.tril(gc.triu(a)).real
         case "diagonal":
             return gc.tril(gc.triu(a))
         case "tridiagonal":
@@ -101,12 +98,12 @@ def eigh(
     if b is not None:
         factor = linalg.cholesky(_structured(b, "her", lower))
         half = linalg.solve_triangular(factor, _structured(a, "her", lower), lower=True)
-        a = linalg.solve_triangular(factor, _adjoint(half), lower=True)
+        a = linalg.solve_triangular(factor, adjoint(half), lower=True)
     if eigvals_only:
         return linalg.eigvalsh(a, triangle)[..., kept]
     values, vectors = linalg.eigh(a, triangle)
     if b is not None:
-        vectors = linalg.solve_triangular(_adjoint(factor), vectors)
+        vectors = linalg.solve_triangular(adjoint(factor), vectors)
     return values[..., kept], vectors[..., kept]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc import ir
 from graphc.api import writes
-from graphc.api.real_trees import flatten_reals
+from graphc.api.real_trees import flatten_reals, has_complex
 from graphc.api.staging import (
     Function,
     TransformContext,
@@ -42,11 +42,27 @@ def custom_linear_solve(
 
     Reverse mode solves the transposed system. It uses `transpose_solve(vecmat, b)` for that, or
     `solve` if the system is `symmetric`. A solve that does not iterate needs neither. With
-    `has_aux`, each solve gives a pair, and the second part has no derivative.
+    `has_aux`, each solve gives a pair, and the second part has no derivative. Neither `vecmat` nor
+    `symmetric` conjugates a complex matrix.
     """
+    if has_complex(flatten_reals(b)[1]) and (transpose_solve or symmetric):
+        transpose_solve, symmetric = _for_adjoint(transpose_solve or solve, has_aux), False
     return linear_solve(
         "custom_linear_solve", matvec, b, solve, transpose_solve, symmetric, has_aux
     )
+
+
+def _for_adjoint(solve: Function, has_aux: bool) -> Function:
+    """On real and imaginary parts, the transpose of a complex matrix is its conjugate transpose."""
+
+    def conjugate(tree: Any) -> Any:
+        return tree_map(np.conj, tree)
+
+    def conjugated(adjoint: Function, b: Any) -> Any:
+        found = solve(lambda v: conjugate(adjoint(conjugate(v))), conjugate(b))
+        return (conjugate(found[0]), *found[1:]) if has_aux else conjugate(found)
+
+    return conjugated
 
 
 def linear_solve(

@@ -30,7 +30,7 @@ from graphc_runtime.errors import ArgumentError, DTypeError
 from graphc_runtime.exactness import exactly
 from graphc_runtime.fast_path import MISS, FastPath, always_miss
 from graphc_runtime.signature import Slot
-from graphc_runtime.trees import Structure, flatten
+from graphc_runtime.trees import Static, Structure, flatten
 
 __all__ = ["jit"]
 
@@ -272,6 +272,7 @@ class Jitted:
             f = types.MethodType(f, values.pop(0))  # which shows just what it reads of `self`
         containers = list(structure.containers())
         others = [*values.values(), *(x for tree in containers for x in (tree.factory, *tree.keys))]
+        others += [*structure.statics(), *map(_static_fields, containers)]
         kinds = {tree.kind for tree in containers if tree.kind}
         earlier = self._versions.get(key, [])
         # Two equal traces show that its own state does not matter only if nobody reset that state.
@@ -322,6 +323,13 @@ class Jitted:
                 f"jit: the static argument {self._name(item[0])} must be hashable, got {kind}."
             ) from None
         return item[0], exactly(item[1])
+
+
+def _static_fields(tree: Structure) -> Any:
+    """Something of which code reads the same static attributes as of the container."""
+    pairs = zip(tree.keys, tree.children, strict=False)
+    fields = {name: x.keys[0].value for name, x in pairs if x.kind is Static and type(name) is str}
+    return types.SimpleNamespace(**fields) if fields else None
 
 
 def _data(leaf: Any, path: str) -> Any:

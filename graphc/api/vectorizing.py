@@ -18,7 +18,7 @@ from graphc.tracing import Array, tracing
 from graphc.tracing.conditions import collecting
 from graphc.tracing.operands import common_shape, holds_array, to_axis
 from graphc_runtime.dtypes import BOOL, to_dtype
-from graphc_runtime.errors import ArgumentError, OptionError, ShapeError
+from graphc_runtime.errors import ArgumentError, OptionError, ShapeError, UnsupportedError
 from graphc_runtime.sizes import Shape, Size
 
 __all__ = ["apply_along_axis", "vectorize"]
@@ -37,7 +37,11 @@ def apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs
     axis, rank = to_axis(axis, x.ndim, "apply_along_axis"), x.ndim - 1
 
     def of_rows(row: Any) -> Any:
-        return asarray(func1d(row, *args, **kwargs))
+        own = row.copy()
+        y = asarray(func1d(own, *args, **kwargs))
+        if own._node is not row._node:
+            raise UnsupportedError("apply_along_axis: func1d writes to its row; use a `.copy()`.")
+        return y
 
     for _ in range(rank):
         of_rows = vmap(of_rows)

@@ -9,12 +9,13 @@ import functools
 import pickle
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from graphc.interception.reach import Search
 from graphc.tracing.buffers import on_data
 from graphc.tracing.operands import holds_array
 from graphc.tracing.registry import find
@@ -22,6 +23,7 @@ from graphc.tracing.unsupported import Untraceable
 from graphc_runtime.errors import Origin, TracingError, user_line
 
 _SEEDERS = {"seed", "set_state", "setstate", "set_bit_generator"}
+_SAMPLERS = ("scipy.stats", "scipy.sparse._construct")
 _READERS = {"get_state", "getstate", "get_bit_generator"}
 
 
@@ -39,6 +41,8 @@ class _Repeated:
     transform: str
     states: list[tuple[_Generator, bytes]]  # of the generators that it must leave alone
     seeded: set[str] = field(default_factory=set)  # the modules whose global generator it has set
+    made: list[tuple[_Generator, bytes]] = field(default_factory=list)  # with a seed
+    shared: tuple[_Generator, bytes] | None = None  # NumPy's global one, once a library has it
 
 
 class Draws:
@@ -52,9 +56,14 @@ class Draws:
         states = [(x, pickle.dumps(x.value)) for x in self._generators.values()]
         self._open.append(_Repeated(transform, states))
 
-    def leave(self) -> TracingError | None:
+    def leave(self, roots: Iterable[Any]) -> TracingError | None:
+        """A generator that the function has made outlives the call if the `roots` now reach it."""
         function = self._open.pop()
-        for generator, state in function.states:
+        kept = {id(x) for _, x in Search(roots, {}, set())} if function.made else set()
+        watched = function.states + [x for x in function.made if id(x[0].value) in kept]
+        if function.shared and "numpy.random" not in function.seeded:
+            watched.append(function.shared)
+        for generator, state in watched:
             if pickle.dumps(generator.value) != state:
                 return _frozen(function.transform, generator.name, generator.line)
         return None
@@ -66,8 +75,24 @@ class Draws:
         is_own = is_generator_class(type(value)) and not _is_global(value)
         if is_own and id(value) not in self._generators:
             generator = self._generators[id(value)] = _Generator(value, name, line)
-            for function in () if is_seeded else self._open:
-                function.states.append((generator, pickle.dumps(value)))
+            for function in self._open:
+                among = function.made if is_seeded else function.states
+                among.append((generator, pickle.dumps(value)))
+
+    def for_library(self, module: str, name: str, value: Any) -> Any:
+        """What a library gets from `numpy.random`. The solvers' random starts are not draws."""
+        if name == "default_rng" and module.startswith(_SAMPLERS):
+            return functools.partial(self._make_for, module, value)
+        if name == "mtrand" and self._open and not self._open[-1].shared:
+            shared = _Generator(value._rand, "the global generator", user_line())
+            self._open[-1].shared = shared, pickle.dumps(shared.value)
+        return value
+
+    def _make_for(self, module: str, make: Any, seed: Any = None) -> Any:
+        generator = make(seed)
+        if seed is None:
+            self.add(generator, f"an unseeded generator of {module}", user_line())
+        return generator
 
     def call(self, spelling: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Of a function or a class of `numpy.random` or `random`."""

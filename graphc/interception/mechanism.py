@@ -32,8 +32,8 @@ import numpy as np
 
 from graphc.interception.draws import Draws, is_generator_class
 from graphc.interception.reach import ABSENT, BUILTINS, Search, Variable, is_users
-from graphc.interception.refusals import naming_the_callee
-from graphc.tracing.buffers import array_of, buffered, meets_array, on_data
+from graphc.interception.refusals import keeping_refusals, naming_the_callee
+from graphc.tracing.buffers import Buffer, array_of, buffered, meets_array, on_data
 from graphc.tracing.context import tracing
 
 _RANDOM = ("numpy.random", "random")
@@ -61,7 +61,7 @@ def intercepting(transform: str, *roots: Any) -> Iterator[Callable[[Iterable[Any
     if is_repeated:
         trace.draws.enter(transform)
     try:
-        with naming_the_callee(), tracing():
+        with keeping_refusals(), naming_the_callee(), tracing():
             if outer is None:
                 trace.watch_libraries()
             trace.rebind(roots)
@@ -70,7 +70,7 @@ def intercepting(transform: str, *roots: Any) -> Iterator[Callable[[Iterable[Any
         _TRACE.reset(token)
         if outer is None:
             trace.undo()
-        frozen = trace.draws.leave() if is_repeated else None
+        frozen = trace.draws.leave(roots) if is_repeated else None
     if frozen:
         raise frozen
 
@@ -132,10 +132,13 @@ class _Interception:
             for key, change in self._changes.items():
                 change.traces -= 1
                 if not change.traces:
-                    change.variable.replace(change.new, change.old)
+                    change.variable.restore(change.new, change.old)
                     if change.old is not ABSENT:  # a stand-in for a built-in is shared
                         _ORIGINALS.pop(id(change.new), None)
                     del _CHANGES[key]
+        for array, buffer in self._buffers.values():
+            if type(buffer) is Buffer and buffer.shape != array.shape:  # the code has set it
+                array.shape = buffer.shape
 
     def watch_libraries(self) -> None:
         self.change(Variable(vars(builtins), "__import__"), _importer)
@@ -207,9 +210,11 @@ class _Watched(types.ModuleType):
         value = _module_attribute(self, name)
         if type(value) is _Watched:  # `scipy.stats` may have been imported by this very lookup
             _index(value)
-        if id(value) not in _SPELLINGS or (trace := _TRACE.get()) is None:
+        if (id(value) not in _SPELLINGS and name != "mtrand") or (trace := _TRACE.get()) is None:
             return value
-        is_called = _users_lookup(sys._getframe(1), name)
+        is_called = _users_lookup(frame := sys._getframe(1), name)
+        if is_called is None and _module_attribute(self, "__name__") == "numpy.random":
+            return trace.draws.for_library(str(frame.f_globals.get("__name__")), name, value)
         # A class or a ufunc that is not being called may be wanted as itself: `dtype=np.float64`.
         is_itself = not is_called and (isinstance(value, type | _UFUNC) or id(value) in trace.kept)
         return value if is_called is None or is_itself else stand_in(value)

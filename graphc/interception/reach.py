@@ -18,7 +18,7 @@ import numpy as np
 from graphc.tracing.array import Array
 
 ABSENT: Any = object()
-BUILTINS = {"max", "min", "isinstance", "float", "int", "complex"}  # which a global may hide
+BUILTINS = {"max", "min", "isinstance", "float", "int", "complex", "type"}  # globals may hide them
 MOST_OBJECTS = 4000  # in one search, the nearest first
 MOST_ENTRIES = 256  # of one container
 
@@ -77,6 +77,14 @@ class Variable(NamedTuple):
             del holder[key]
         else:
             holder[key] = new
+
+    def restore(self, new: Any, old: Any) -> None:
+        """The code may have moved an entry within its container, as by sorting that."""
+        keys = [self.key]
+        if type(self.holder) in (dict, list) and self.is_entry and self.get() is not new:
+            keys = list(self.holder if type(self.holder) is dict else range(len(self.holder)))
+        for key in keys:
+            self._replace(key=key).replace(new, old)
 
 
 class Search:
@@ -145,7 +153,7 @@ class Search:
             self._add(f.__globals__, name)
         self.called |= _globals_called_in(f.__code__)
         for name in _globals_called_in(f.__code__) & BUILTINS:
-            if name not in _compared_in(f.__code__) and not _is_compared(name, f.__globals__):
+            if _needs_stand_in(name, f):
                 self._add(f.__globals__, name)
         new = _names_in(f.__code__) - self._names
         self._names |= new
@@ -220,6 +228,12 @@ def _globals_called_in(code: types.CodeType) -> frozenset[str]:
     program = dis.get_instructions(code)
     called = {x.argval for x in program if x.opname == "LOAD_GLOBAL" and (x.arg or 0) & 1}
     return frozenset(called).union(*inner)
+
+
+def _needs_stand_in(builtin: str, f: types.FunctionType) -> bool:
+    if builtin == "type":  # as in `type(x) is np.ndarray`
+        return "ndarray" in _names_in(f.__code__) and "Array" not in _names_in(f.__code__)
+    return builtin not in _compared_in(f.__code__) and not _is_compared(builtin, f.__globals__)
 
 
 def _is_compared(name: str, module: dict[str, Any]) -> bool:

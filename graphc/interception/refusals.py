@@ -1,6 +1,7 @@
-"""Naming the function of NumPy's or SciPy's in which a trace has failed.
+"""Bringing a refusal to the user: it names the function that failed, and no handler hides it.
 
-Deep inside it, an Array can only say that it has no value. The traceback shows what was called.
+Deep inside NumPy or SciPy, an Array can only say that it has no value. The traceback shows what
+was called, and also who caught the error.
 """
 
 import importlib
@@ -11,10 +12,11 @@ from contextlib import contextmanager
 from types import FrameType, FunctionType
 
 from graphc.interception.reach import is_users
+from graphc.tracing.array import NoLength
 from graphc.tracing.operands import holds_array
-from graphc.tracing.registry import FUNCTIONS
+from graphc.tracing.registry import FUNCTIONS, has
 from graphc.tracing.unsupported import Untraceable, advice
-from graphc_runtime.errors import GraphcError, Origin, TracingError, UnsupportedError
+from graphc_runtime.errors import RAISED, GraphcError, Origin, TracingError, UnsupportedError
 
 _NAMESAKES = ("special", "linalg", "stats", "signal", "fft")
 
@@ -30,6 +32,29 @@ def naming_the_callee(spelling: str | None = None) -> Iterator[None]:
         raise named.with_traceback(error.__traceback__) from None
 
 
+@contextmanager
+def keeping_refusals() -> Iterator[None]:
+    """`except Exception: return inf` is meant for bad values. It must not become the program."""
+    token = RAISED.set(raised := list[GraphcError]())
+    try:
+        yield
+    finally:
+        RAISED.reset(token)
+    for error in filter(_was_hidden, raised):
+        error.add_note("The traced function caught this error, which NumPy would not have raised.")
+        raise error
+
+
+def _was_hidden(error: GraphcError) -> bool:
+    """Whether the user's code caught a refusal without naming its kind, as duck typing would."""
+    is_refusal = isinstance(error, TracingError | UnsupportedError)
+    if not is_refusal or isinstance(error, NoLength) or error.__traceback__ is None:
+        return False
+    catcher = error.__traceback__.tb_frame
+    kinds = {kind.__name__ for kind in type(error).__mro__ if not issubclass(Exception, kind)}
+    return is_users(catcher.f_globals.get("__name__")) and kinds.isdisjoint(catcher.f_code.co_names)
+
+
 def _named(error: Exception, spelling: str | None) -> Untraceable | None:
     steps = list(traceback.walk_tb(error.__traceback__))
     users = [i for i, (frame, _) in enumerate(steps) if is_users(frame.f_globals.get("__name__"))]
@@ -41,7 +66,7 @@ def _named(error: Exception, spelling: str | None) -> Untraceable | None:
     if not (frames or spelling) or not (is_refusal or (was_given and _is_foreign(error))):
         return None
     spelling = spelling or _spelling(frames)
-    if spelling.startswith("builtins.") or spelling.removeprefix("numpy.") in FUNCTIONS:
+    if spelling.startswith("builtins.") or has(spelling.removeprefix("numpy.")):
         return None  # graphc's own error says more
     frame, line = steps[users[-1]] if users else (None, 0)
     origin = frame and Origin(frame.f_code.co_filename, line, frame.f_code.co_name)

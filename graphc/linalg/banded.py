@@ -73,7 +73,7 @@ def _solve(below: int, above: int, band: Any, columns: Any) -> Any:
         product,
         columns,
         lambda _, b: _substituted(*_eliminated(rows, b, below)),
-        lambda _, b: _substituted(*_eliminated(transposed.conj(), b, above)),
+        lambda _, b: _substituted(*_eliminated(transposed, b, above)),
     )
 
 

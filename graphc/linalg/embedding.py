@@ -21,9 +21,11 @@ def embedded(a: Node) -> Node:
 
 def by_embedding(f: Callable[[Node], Node], a: Node) -> Node:
     """`f(a)`, for a function of real matrices that commutes with the embedding."""
-    if a.dtype.kind != "c":
-        return f(a)
-    return ir.swap_last(from_pairs(ir.swap_last(every_other(f(embedded(a))))))
+    return _unembedded(f(embedded(a))) if a.dtype.kind == "c" else f(a)
+
+
+def _unembedded(a: Node) -> Node:
+    return ir.swap_last(from_pairs(ir.swap_last(every_other(a))))
 
 
 def every_other(rows: Node, start: int = 0) -> Node:
@@ -68,5 +70,5 @@ ir.COMPLEX_RULES |= {
     ir.SOLVE: _solve,
     TRIANGULAR: _triangular,
     ir.CHOLESKY: lambda a: by_embedding(ir.CHOLESKY, hermitian_from_lower(a)),
-    POLAR: lambda a: by_embedding(POLAR, a),
+    POLAR: lambda a: ir.PACK(*map(_unembedded, ir.results(POLAR(embedded(a))))),
 }

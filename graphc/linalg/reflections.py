@@ -138,4 +138,4 @@ def _change_of_svd(primals: Any, tangents: Any) -> Any:
 
 
 def _diagonal(a: Any) -> Any:
-    return xp.where(eye(*a.shape, dtype=bool), a, 0)
+    return xp.where(eye(a.shape[0], a.shape[1], dtype=bool), a, 0)

@@ -89,8 +89,8 @@ def open_unit(key: Any, shape: Shape, dtype: DType = FLOAT64) -> Any:
 
 
 def nan_unless(is_valid: Any, x: Any) -> Any:
-    """As a factor, the NaN reaches derivatives too."""
-    return x * where(is_valid, 1, np.nan).astype(x.dtype)
+    """By a product, since a `where` would give an invalid parameter the derivative zero."""
+    return x if is_valid is True else x * where(is_valid, 1, np.nan).astype(np.result_type(x, 1.0))
 
 
 def _normal(key: Any, shape: Shape, dtype: DType) -> Any:

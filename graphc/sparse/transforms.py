@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from graphc import ir
+from graphc.api.real_trees import flatten_reals, has_complex
 from graphc.api.staging import Function, TransformContext, Tree, scalar, to_tree, wraps
 from graphc.api.transforms import Argnums, with_variables
 from graphc.functions.sparse_products import sparse_matmul, taken
 from graphc.ir import Node
 from graphc.tracing import Array, to_node
-from graphc_runtime.errors import ArgumentError, UnsupportedError
+from graphc_runtime.errors import ArgumentError, DTypeError, UnsupportedError
 from graphc_runtime.patterns import SparseMatrix
 from graphc_runtime.trees import flatten
 
@@ -54,6 +55,8 @@ def _transform(
         _require_distinct(variables, name)
         args, kwargs = _without_values(context, (args, kwargs))
         result = context.call(f, args, kwargs)[0]
+        if has_complex(variables.structure) or has_complex(flatten_reals(result)[1]):
+            raise DTypeError(f"{name}: expected real numbers; use `.real` and `.imag` as two.")
         pattern, data = derive(result, variables.nodes)
         return context.derivative(TracedMatrix(pattern, data), result)
 

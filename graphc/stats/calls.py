@@ -3,14 +3,12 @@
 As SciPy's do, they compute in float64 whatever they are given.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from graphc.functions.decorators import from_operations
-from graphc.functions.elementwise import where
 from graphc.tracing import Array, to_node
 from graphc_runtime.dtypes import FLOAT64
 from graphc_runtime.errors import UnsupportedError
@@ -47,8 +45,3 @@ def evaluate(formula: Callable[..., Any], name: str, values: Sequence[Any]) -> A
     """`formula` of the values as Arrays of float64. It gives NumPy data as any operation does."""
     plain = [np.asarray(x) if hasattr(type(x), "to_numpy") else x for x in values]  # pandas'
     return _stats(formula, name, *plain)
-
-
-def nan_unless(is_valid: Any, value: Any) -> Any:
-    """By a product, since a `where` would give an invalid parameter the derivative zero."""
-    return value if is_valid is True else value * where(is_valid, 1.0, math.nan)

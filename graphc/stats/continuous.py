@@ -16,7 +16,7 @@ from graphc.functions.elementwise import (
     tan,
     where,
 )
-from graphc.stats.calls import nan_unless
+from graphc.random.continuous import nan_unless
 from graphc.stats.forms import Form, Symmetric
 from graphc.stats.tails import FromTails, Tail, beta_tails, far_log_betainc, gamma_tails
 from graphc.stats.univariate import Continuous

@@ -18,7 +18,8 @@ from graphc.functions.creation import asarray, eye, zeros
 from graphc.functions.elementwise import absolute, exp, floor, log, sqrt, where
 from graphc.functions.matrices import tril
 from graphc.functions.shapes import concatenate
-from graphc.stats.calls import evaluate, lacking, nan_unless
+from graphc.random.continuous import nan_unless
+from graphc.stats.calls import evaluate, lacking
 from graphc.stats.continuous import LOG_ROOT_TAU
 from graphc.tracing import Array
 from graphc.tracing.operands import common_shape

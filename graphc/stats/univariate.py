@@ -16,7 +16,8 @@ from graphc import ir
 from graphc.functions.creation import asarray
 from graphc.functions.elementwise import floor, log, sqrt, where
 from graphc.functions.shapes import broadcast_arrays
-from graphc.stats.calls import evaluate, lacking, nan_unless, refuse
+from graphc.random.continuous import nan_unless
+from graphc.stats.calls import evaluate, lacking, refuse
 from graphc.stats.forms import Form, Symmetric
 from graphc.tracing import Array
 from graphc.tracing.operands import common_shape

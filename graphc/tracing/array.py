@@ -104,6 +104,10 @@ def needs_value(what: str, fix: str) -> Method:
     return refuse
 
 
+class NoLength(TracingError, AttributeError):
+    """As for a number of NumPy's, `len` fails, and `hasattr(x, "__len__")` is false."""
+
+
 class Array(Tracer):
     """An array in a graph. It has a shape and a dtype, and never a value."""
 
@@ -156,7 +160,7 @@ class Array(Tracer):
 
     def __len__(self) -> int:
         if not self.ndim:
-            raise TracingError(f"len: {self!r} has no axes, so it has no length or entries.")
+            raise NoLength(f"len: {self!r} has no axes, so it has no length or entries.")
         length = self._measured()[0]
         if not isinstance(length, int):
             raise TracingError(
@@ -266,7 +270,7 @@ class Array(Tracer):
     __bool__ = needs_value("bool", "use `gc.where(condition, a, b)` for `if`, and `&`, `|`, `~`")
     __float__ = needs_value(
         "float",
-        "use NumPy's functions for `math`'s, `x.astype(float)`, or `gc.zeros` for an array to fill",
+        "use `x.astype(float)`, NumPy's functions for `math`'s, or `gc.zeros` for an array to fill",
     )
     __complex__ = needs_value("complex", "use `x + 1j * y`, and NumPy's functions for `cmath`'s")
     __int__ = needs_value("int", "use `x.astype(int)`")
@@ -342,20 +346,25 @@ class Cell(Array):
         return result if result is NotImplemented else self._store(name, result)
 
 
-@numbers.Real.register
-class _Real(Array):
+class _Number(Array):
     """An Array that `np.isscalar` and the classes of `numbers` take for the number that it is."""
 
+    __slots__ = ()
+    __len__ = __iter__ = property(Array.__len__)
+
+
+@numbers.Real.register
+class _Real(_Number):
     __slots__ = ()
 
 
 @numbers.Integral.register
-class _Integral(Array):
+class _Integral(_Number):
     __slots__ = ()
 
 
 @numbers.Complex.register
-class _Complex(Array):
+class _Complex(_Number):
     __slots__ = ()
 
 

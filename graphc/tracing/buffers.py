@@ -9,6 +9,7 @@ and compiled code that looks into a promoted Buffer finds objects that raise an 
 from __future__ import annotations
 
 import gc
+import operator
 import sys
 import weakref
 from collections.abc import Callable
@@ -49,11 +50,11 @@ class Memory:
         self.owner, self.scopes = owner, SCOPES.get()
         self.buffers: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
         self.storage: Storage | None = None  # once it is promoted
-        self.writes = 0  # of data
 
     @property
     def version(self) -> int:
-        return self.writes + (self.storage.version + 1 if self.storage else 0)
+        """NumPy has too many ways to write for them to be counted, so this looks at the data."""
+        return self.storage.version if self.storage else hash(self.owner.tobytes())
 
     def is_private(self) -> bool:
         """Whether the running function made it, and only its Buffers can reach it."""
@@ -102,7 +103,6 @@ class Buffer(Indexable):
             promoted(self)[key] = value
         else:
             _view(self, np.ndarray)[key] = value
-            _note_write(self)
 
     @property
     def flat(self) -> Any:
@@ -136,7 +136,6 @@ class _Flat:
         if _meets_array((key, value)):
             promoted(self._buffer)
         self._flat()[key] = value
-        _note_write(self._buffer)
 
     def __iter__(self) -> Any:
         return self
@@ -200,11 +199,8 @@ def on_data(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
         return _each_buffered(function(*args, **kwargs))
     passed = list(map(plain, given))
     result = function(*passed[: len(args)], **dict(zip(kwargs, passed[len(args) :], strict=True)))
-    if result is None and given:
-        _note_write(given[0])
     for value, as_passed in zip(given, passed, strict=True):
         if result is as_passed:
-            _note_write(value)
             return value
     return _each_buffered(result)
 
@@ -348,13 +344,10 @@ def _meets_array(value: Any) -> bool:
     return kind not in _DATA and holds_array(value)
 
 
-def _note_write(value: Any) -> None:
-    if type(value) is Buffer and value._memory:
-        value._memory.writes += 1
-
-
 def _method(name: str) -> Callable[..., Any]:
-    numpys = getattr(np.ndarray, name)
+    # As an operator, it lets a subclass on its right go first: `*` of np.matrix is a product.
+    is_forward = name.strip("_") in _ARITHMETIC
+    numpys = getattr(operator if is_forward else np.ndarray, name)
 
     def method(self: Buffer, /, *args: Any, **kwargs: Any) -> Any:
         if name != "__deepcopy__" and meets_array(args, kwargs):

@@ -84,7 +84,7 @@ class Masked(np.lib.mixins.NDArrayOperatorsMixin):
             variance = shares._reduce("sum", axis, **options)
             variance = find("where")(self._mask.any(), variance, np.nan)
             return variance if name == "var" else find("sqrt")(variance)
-        if name in ("max", "min"):
+        if name in ("max", "min") and "initial" not in options:
             is_empty, first = (~self._mask.any())._node, self._mask.argmax()._node
             first = ir.fail_if(is_empty, first, f"{name}: the mask selects nothing")
             return find(name)(find("where")(selected, rows, rows[first]), axis, **options)

@@ -14,11 +14,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _LIBRARIES = ("special", "linalg.fitting", "fft")  # which `import graphc` leaves until needed
 
 
-def find(name: str, spelling: str | None = None) -> Callable[..., Any]:
+def has(name: str) -> bool:
     for library in _LIBRARIES:
         if name in FUNCTIONS:
-            return FUNCTIONS[name]
+            break
         importlib.import_module(f"graphc.{library}")
-    if name not in FUNCTIONS:
+    return name in FUNCTIONS
+
+
+def find(name: str, spelling: str | None = None) -> Callable[..., Any]:
+    if name not in FUNCTIONS and not has(name):
         raise unsupported(spelling or name, FUNCTIONS)
     return FUNCTIONS[name]

@@ -92,6 +92,10 @@ def user_line() -> Origin | None:
     return None
 
 
+# While a function is traced: the errors so far, since its own handlers may hide them.
+RAISED: ContextVar["list[GraphcError] | None"] = ContextVar("raised", default=None)
+
+
 class GraphcError(Exception):
     """The base of every error that graphc raises."""
 
@@ -99,6 +103,8 @@ class GraphcError(Exception):
         super().__init__(message)
         self.message = message
         self.origin = origin or user_line()
+        if (raised := RAISED.get()) is not None:
+            raised.append(self)
 
     def __str__(self) -> str:
         return f"{self.message}\n  {self.origin}" if self.origin else self.message

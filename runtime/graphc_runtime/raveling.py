@@ -32,4 +32,7 @@ def _unravel(structure: Structure, shapes: list[Any], dtypes: list[Any], flat: A
         raise ShapeError(f"unravel: expected {size} entries, got the shape {flat.shape}.")
     kinds = dtypes if len(set(dtypes)) > 1 else [flat.dtype] * len(dtypes)
     places = zip(starts, shapes, kinds, strict=True)
-    return structure.build(cut(flat, at, shape).astype(kind) for at, shape, kind in places)
+    return structure.build(
+        cut(flat if kind.kind == "c" else flat.real, at, shape).astype(kind)
+        for at, shape, kind in places
+    )

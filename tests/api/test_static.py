@@ -30,6 +30,17 @@ def test_leaves():
     assert gc.tree_map(np.size, tree)["layer"] == Layer(2)
 
 
+def test_a_change_inside_a_static_field_shows():
+    class Settings:
+        scale = 1.0
+
+    settings, f = Settings(), gc.jit(lambda layer: layer.weight * layer.power.inner.scale)
+    settings.inner = Settings()
+    for scale in (1.0, 2.0):
+        settings.inner.scale = scale
+        same(f(Layer(X, settings)), scale * X)
+
+
 def test_each_value_has_its_own_trace():
     slope = gc.jit(gc.grad(loss))
     for power, want in [(2, -np.ones(2)), (3, 3 * X**2), (3, 3 * X**2), (2, -np.ones(2))]:

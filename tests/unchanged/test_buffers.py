@@ -99,6 +99,12 @@ PROGRAMS = [
     "y = np.polynomial.hermite_e.hermeval(x, x) + np.polynomial.polynomial.polyval(x, [1, 2, 3])",
     "y = np.mgrid[:2, :3][1] * 1.0; y += np.ones_like(x, order='C') * x",
     "y = np.logaddexp.accumulate(DATA * x * 400, axis=1)",
+    "y = x[:2] * np.asarray(DATA[:, :2] * scipy.sparse.csr_matrix(DATA[:, 1:]).todense())",
+    "a = np.array(x[1]); y = a; a += 1; y = y * x",
+    "a = DATA * 1; y = a[np.argmin(x)]; y * 1; np.divmod(a, 2, out=(a, DATA * 0)); y = y * x",
+    "y = x * sum(type(a) is np.ndarray for a in (np.zeros(3), DATA, x, x[0], 1.0))",
+    "y = x * sum(hasattr(a, name) for a in (x, x[0]) for name in ('__len__', '__iter__'))",
+    "y = x * x[x > 9].max(initial=2) * x[x > 0].min(initial=1)",
     "y = np.fromiter((v * v for v in x), float)",
     "y = np.vectorize(lambda a, b: a * b + 1)(x, DATA) + np.vectorize(lambda a: a * x[0])(DATA)",
     "y = np.array([math.exp(x[0]), math.log(x[2], 3), math.hypot(*x), math.floor(x[1])])",
@@ -117,6 +123,7 @@ def test_as_in_numpy(text):
     [
         "y = DATA; y[0] = x",
         "y = x[x > 0]",
+        "try: y = x * bool(x[0]); except Exception: y = x",
         "y = (x[x > 0] + x[x < 1]).sum()",
         "y = (x[x > 0] * x).sum()",
         "y = x * 1; y[x > 0] = x[x < 1]",
@@ -140,6 +147,34 @@ def test_what_cannot_be_followed_is_refused(text):
         jit(scope["f"])(X)
     assert_array_equal(scope["DATA"], DATA, strict=True)
     assert type(scope["DATA"]) is np.ndarray
+
+
+def test_a_handler_that_names_the_error_may_catch_it():
+    def f(x):
+        try:
+            return x * bool(x[0])
+        except TypeError:
+            return -x
+
+    assert_array_equal(jit(f)(X), -X)
+
+
+def test_a_write_to_a_row_of_apply_along_axis_is_refused():
+    with pytest.raises(gc.UnsupportedError, match="writes to its row"):
+        jit(lambda a: np.apply_along_axis(lambda row: row.__isub__(1).sum(), 1, a * 1))(DATA)
+
+
+def test_what_a_trace_does_to_captured_containers_stays():
+    data, functions = np.zeros(4), [np.exp, np.sin, np.ones(2)]
+
+    def f(x):
+        data.shape = (2, 2)
+        functions.reverse()
+        return x * isinstance(functions[1], np.ufunc)
+
+    assert gc.grad(f)(1.0) == 1
+    assert data.shape == (2, 2)
+    assert list(map(type, functions)) == [np.ndarray, np.ufunc, np.ufunc]
 
 
 def test_cached_data_outlives_the_trace():

@@ -18,6 +18,7 @@ import scipy.linalg
 import scipy.ndimage
 import scipy.optimize
 import scipy.signal
+import scipy.sparse
 import scipy.special
 import scipy.stats
 from numpy import exp, float64, zeros
@@ -274,6 +275,9 @@ REPEATERS = {
         lambda x: x * norm.rvs(),
         lambda x: x * PRIOR.rvs(random_state=RNG),
         lambda x: x * JOINT.rvs()[0],
+        lambda x: x * scipy.stats.gaussian_kde(X).resample(1)[0, 0],
+        lambda x: x * scipy.stats.Normal().sample(),
+        lambda x: x * scipy.sparse.random(2, 2, 1.0).sum(),
     ],
 )
 def test_a_draw_that_would_be_frozen_is_refused(f):
@@ -298,6 +302,22 @@ def test_a_draw_that_would_be_frozen_is_refused(f):
 )
 def test_a_draw_that_is_seeded_inside_is_a_constant(f):
     assert_allclose(jit(f)(2.0), f(2.0), rtol=1e-14)
+
+
+def test_a_seeded_generator_must_not_outlive_the_call():
+    class Model:
+        @functools.cached_property
+        def rng(self):
+            return np.random.default_rng(0)
+
+    model = Model()
+    with pytest.raises(gc.TracingError, match=r"gc\.random"):
+        jit(lambda x: x + model.rng.normal())(1.0)
+
+
+def test_a_library_is_imported_for_a_list_of_arrays():
+    text = "import numpy as np, graphc; print(graphc.grad(lambda x: np.linalg.norm([x, 4]))(3.0))"
+    assert float(subprocess.check_output([sys.executable, "-c", text])) == pytest.approx(0.6)
 
 
 @pytest.mark.parametrize("make", [np.random.default_rng, lambda k: np.random.seed(k) or np.random])

@@ -119,6 +119,8 @@ def _multiplied_out(x: Labelled, rest: Monomial, axes: SpectralAxes) -> list[Mon
         raise NoMatch
     if operand := before_reversal(x):
         return [times(operand)]
+    if op is ir.SURROGATE and _only_adds_zeros(*node.operands):
+        return [times(x._replace(node=node.operands[1]))]
     if op is ir.SELECT and ir.is_zero(node.operands[2]):
         return [_on_diagonal(times(x._replace(node=node.operands[1])), x, node.operands[0])]
     if op in _PRODUCTS:
@@ -134,6 +136,14 @@ def _multiplied_out(x: Labelled, rest: Monomial, axes: SpectralAxes) -> list[Mon
         pairs = zip(operands_of(x, summed), signs, strict=True)
         return [times(operand, coefficient=sign) for operand, sign in pairs]
     return [_on_diagonal(times(), x, node)]
+
+
+def _only_adds_zeros(value: Node, like: Node) -> bool:
+    """As in the product of a real array and a complex one."""
+    others = [ir.unbroadcast(x)[0] for x in value.operands if x is not like]
+    is_sum = value.op is ir.ADD or (value.op is ir.SUBTRACT and value.operands[0] is like)
+    is_product = is_sum and len(others) == 1 and others[0].op is ir.MULTIPLY
+    return is_product and any(map(ir.is_zero, others[0].operands))
 
 
 def _on_diagonal(term: Monomial, x: Labelled, identity: Node) -> Monomial:
