@@ -26,7 +26,7 @@ def _polar(a: Any, side: Any) -> Node:
     u, p = factors(POLAR, tall)
     u = ir.swap_last(u) if was_wide else u
     if was_wide == (side == "left"):
-        return ir.PACK(u, p)
+        return ir.PACK(u, ir.conjugate(p) if was_wide else p)
     for_u, for_a = ("ki", "kj") if side == "right" else ("ik", "jk")
     p = ir.matrix_product(ir.conjugate(u), for_u, matrix, for_a, "ij")
     return ir.PACK(u, by_embedding(symmetric_part, p if side == "right" else ir.conjugate(p)))

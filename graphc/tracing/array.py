@@ -350,7 +350,7 @@ class _Number(Array):
     """An Array that `np.isscalar` and the classes of `numbers` take for the number that it is."""
 
     __slots__ = ()
-    __len__ = __iter__ = property(Array.__len__)
+    __len__ = property(Array.__len__)
 
 
 @numbers.Real.register

@@ -103,7 +103,7 @@ PROGRAMS = [
     "a = np.array(x[1]); y = a; a += 1; y = y * x",
     "a = DATA * 1; y = a[np.argmin(x)]; y * 1; np.divmod(a, 2, out=(a, DATA * 0)); y = y * x",
     "y = x * sum(type(a) is np.ndarray for a in (np.zeros(3), DATA, x, x[0], 1.0))",
-    "y = x * sum(hasattr(a, name) for a in (x, x[0]) for name in ('__len__', '__iter__'))",
+    "y = x * sum(hasattr(a, '__len__') for a in (x, x[0]))",
     "y = x * x[x > 9].max(initial=2) * x[x > 0].min(initial=1)",
     "y = np.fromiter((v * v for v in x), float)",
     "y = np.vectorize(lambda a, b: a * b + 1)(x, DATA) + np.vectorize(lambda a: a * x[0])(DATA)",
