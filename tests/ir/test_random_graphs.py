@@ -18,6 +18,7 @@ NUMPY = named("numpy")
 MAKERS = {"cofactors": "linalg.det", "integer_power": "power", "unset": "while_loop"}
 MAKERS |= {"windows": "conv", "overlap_add": "conv"}
 MAKERS |= dict.fromkeys(["symmetric", "with_trace"], "layer_hessian")
+MAKERS |= dict.fromkeys(["normal_hazard", "tail_fraction"], "log_ndtr")
 
 
 @pytest.mark.parametrize("seed", range(2))
