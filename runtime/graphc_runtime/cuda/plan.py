@@ -90,7 +90,25 @@ class Choose(NamedTuple):
     cases: tuple[tuple["Item", ...], ...]
 
 
-Item: TypeAlias = int | Repeat | Invoke | Choose  # a number is a position among the launches
+class LibraryCall(NamedTuple):
+    """A routine of one of NVIDIA's libraries. `libraries.py` says what each is given."""
+
+    routine: str
+    dtype: str
+    numbers: tuple[Size, ...]
+    pointers: tuple[Pointer, ...]
+
+
+class Delegate(NamedTuple):
+    """Run `commands` where the library is installed, and elsewhere our own kernels."""
+
+    library: str
+    commands: tuple["Item", ...]
+    otherwise: tuple["Item", ...]
+
+
+# A number is a position among the launches.
+Item: TypeAlias = int | Repeat | Invoke | Choose | LibraryCall | Delegate
 
 
 @dataclass(frozen=True)
