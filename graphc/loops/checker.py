@@ -35,6 +35,12 @@ def _check_items(items: list[program.Item], points: list[Point], seen: set[objec
             _check_items(item.body, _steps(item, points), seen)
         elif isinstance(item, program.Choice):
             _check_items([x for case in item.cases for x in case], points, seen)
+        elif isinstance(item, program.Delegate):
+            _check_items([*item.commands, *item.otherwise], points, seen)
+        elif isinstance(item, program.LibraryCall):
+            for access, point in itertools.product(item.arrays, points):
+                if resolve(access.buffer.count, point):
+                    _check_access(access, point, False)
         elif isinstance(item, Kernel):
             inside = _steps(item.repeat, points) if item.repeat else points
             for stage in item.all_stages:

@@ -10,6 +10,7 @@ from graphc.loops.program import (
     Invocation,
     Item,
     Kernel,
+    LibraryCall,
     Space,
     buffers,
     functions,
@@ -60,6 +61,8 @@ def _used(item: Item, touched: Callable[[Kernel], list[Buffer]]) -> list[Buffer]
             return touched(item)
         case Invocation():
             return [access.buffer for access in item.arguments]
+        case LibraryCall():
+            return [access.buffer for access in item.arrays]
         case Choice():
             return [item.number]
     return []

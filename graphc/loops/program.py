@@ -328,7 +328,25 @@ class Choice(NamedTuple):
     cases: list[list[Item]]
 
 
-Item: TypeAlias = Kernel | Repeat | Invocation | Choice
+class LibraryCall(NamedTuple):
+    """A call of one of NVIDIA's libraries, which `graphc_runtime.cuda.libraries` makes. It says
+    what each routine's numbers and arrays are."""
+
+    routine: str
+    dtype: DType
+    numbers: list[Size]  # in which no loop variable stands
+    arrays: list[Access]  # where each starts
+
+
+class Delegate(NamedTuple):
+    """Two ways to the same values: `commands` where the library is installed, else `otherwise`."""
+
+    library: str
+    commands: list[Item]
+    otherwise: list[Item]
+
+
+Item: TypeAlias = Kernel | Repeat | Invocation | Choice | LibraryCall | Delegate
 
 
 @dataclass
@@ -368,13 +386,15 @@ class Program:
 
 
 def items(order: Iterable[Item], seen: set[Function] | None = None) -> Iterator[Item]:
-    """Every item, those inside loops and choices included, and those of each function once."""
+    """Every item, those inside others included, and those of each function once."""
     seen = set() if seen is None else seen
     for item in order:
         if isinstance(item, Repeat):
             yield from items(item.body, seen)
         elif isinstance(item, Choice):
             yield from items((x for case in item.cases for x in case), seen)
+        elif isinstance(item, Delegate):
+            yield from items((*item.commands, *item.otherwise), seen)
         elif isinstance(item, Invocation) and item.function not in seen:
             seen.add(item.function)
             yield from items(item.function.body, seen)
