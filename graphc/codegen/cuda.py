@@ -9,10 +9,12 @@ from graphc.loops.program import Argument, Buffer, Kernel, Program, RoutineCall,
 from graphc_runtime.cuda.plan import (
     Choose,
     Clear,
+    Delegate,
     Invoke,
     Item,
     JoinLaunch,
     Launch,
+    LibraryCall,
     Plan,
     Pointer,
     Repeat,
@@ -47,6 +49,12 @@ def launch_plan(loops: Program) -> Plan:
         if isinstance(x, program.Choice):
             cases = tuple(tuple(map(item, case)) for case in x.cases)
             return Choose(_pointer(program.Access(x.number)), cases)
+        if isinstance(x, program.LibraryCall):
+            pointers = tuple(map(_pointer, x.arrays))
+            return LibraryCall(x.routine, x.dtype.name, tuple(x.numbers), pointers)
+        if isinstance(x, program.Delegate):
+            ways = (tuple(map(item, way)) for way in (x.commands, x.otherwise))
+            return Delegate(x.library, *ways)
         flags = x.flags.buffer.place if x.flags else None
         return Repeat(x.length, flags, x.flag_count, tuple(map(item, x.body)))
 

@@ -53,7 +53,8 @@ def files(
     flushes: bool,
 ) -> dict[str, str]:
     program = lower(inputs, outputs, signature, GPU)
-    plan, has_checks = launch_plan(program), bool(program.check_sites)
+    plan = launch_plan(program).with_libraries(lambda library: False)
+    has_checks = bool(program.check_sites)
     interface = Interface(name, signature, CUDA_STATUSES, by_value=False)
     sizes = Sizes(interface, program, "cuda")
     constants = {f"graphc_constant_{i}": data for i, data in enumerate(program.constants)}

@@ -16,10 +16,12 @@ from graphc_runtime.container import Attachments
 from graphc_runtime.cuda.plan import (
     Choose,
     Clear,
+    Delegate,
     Invoke,
     Item,
     JoinLaunch,
     Launch,
+    LibraryCall,
     Plan,
     Pointer,
     Repeat,
@@ -296,6 +298,19 @@ def _step_data(step: Item) -> Any:
     if isinstance(step, Choose):
         cases = [list(map(_step_data, case)) for case in step.cases]
         return {"number": _pointer_data(step.number), "cases": cases}
+    if isinstance(step, LibraryCall):
+        return {
+            "routine": step.routine,
+            "dtype": step.dtype,
+            "numbers": list(map(_size_data, step.numbers)),
+            "pointers": list(map(_pointer_data, step.pointers)),
+        }
+    if isinstance(step, Delegate):
+        return {
+            "library": step.library,
+            "commands": list(map(_step_data, step.commands)),
+            "otherwise": list(map(_step_data, step.otherwise)),
+        }
     counts = step.length, step.flags, step.flag_count
     return [*map(_size_data, counts), list(map(_step_data, step.body))]
 
@@ -305,6 +320,12 @@ def _step(data: Any) -> Item:
         return data
     if "cases" in data:
         return Choose(_pointer(data["number"]), tuple(tuple(map(_step, x)) for x in data["cases"]))
+    if "routine" in data:
+        numbers, pointers = map(_size, data["numbers"]), map(_pointer, data["pointers"])
+        return LibraryCall(data["routine"], data["dtype"], tuple(numbers), tuple(pointers))
+    if "library" in data:
+        ways = (tuple(map(_step, data[way])) for way in ("commands", "otherwise"))
+        return Delegate(data["library"], *ways)
     if isinstance(data, dict):
         return Invoke(data["function"], data["first"], tuple(map(_pointer, data["pointers"])))
     length, flags, flag_count, body = data

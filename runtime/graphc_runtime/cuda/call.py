@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphc_runtime.cuda import libraries
 from graphc_runtime.cuda.arguments import Borrowed
 from graphc_runtime.cuda.array import DeviceArray, download, upload
 from graphc_runtime.cuda.kernels import Kernels, SizedLaunch, SizedPlan
 from graphc_runtime.cuda.memory import Block
-from graphc_runtime.cuda.plan import Choose, Invoke, Item, Pointer, Repeat
+from graphc_runtime.cuda.plan import Choose, Invoke, Item, LibraryCall, Pointer, Repeat
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OutOfMemoryError
 from graphc_runtime.signature import History, workspace_error
@@ -120,12 +121,21 @@ class Call:
                 for position, pointer in enumerate(item.pointers, item.first):
                     self._addresses[position] = self._address(pointer, step)
                 self._run_all(self._sized_plan.plan.functions[item.function], depth)
+            elif isinstance(item, LibraryCall):
+                self._call_library(item, step)
             elif isinstance(item, Choose):
                 index = np.empty(1, np.int64)
                 download(self._device, index, self._address(item.number, step))
                 self._run_all(item.cases[index[0]], depth, step)
             else:
                 self._repeat(item, depth)
+
+    def _call_library(self, call: LibraryCall, step: int) -> None:
+        prepared = libraries.prepare(self._device, call, list(map(self._resolve, call.numbers)))
+        work = self._device.pool.take(prepared.work_bytes, call.routine)
+        addresses = [self._address(pointer, step) for pointer in call.pointers]
+        prepared.queue(self._device.stream, addresses, work.address)
+        self._device.keep_until_done(prepared)
 
     def _repeat(self, loop: Repeat, depth: int) -> None:
         for step in itertools.count() if loop.length is None else range(self._resolve(loop.length)):

@@ -45,6 +45,9 @@ class Device:
         self._in_use: deque[tuple[Any, object]] = deque()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         atexit.register(self._shut_out_other_threads)
+        with self:
+            self._stream = self.pycuda.Stream()
+        self.stream: int = self._stream.handle
 
     def __enter__(self) -> None:
         driver.pycuda()  # refuses a forked child, in which the lock may be held for good

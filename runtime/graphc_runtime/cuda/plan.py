@@ -13,7 +13,8 @@ Every kernel takes one struct by value, all of whose fields are 8-byte words:
     steps[]     the step that each loop around the launch has reached, `Plan.depth` of them
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from graphc_runtime.signature import History
@@ -125,3 +126,35 @@ class Plan:
     functions: tuple[tuple[Item, ...], ...] = ()  # each invokes only those before it
     pointers: int = 0
     histories: tuple[History, ...] = field(default=(), compare=False)  # only errors read them
+
+    def with_libraries(self, is_available: Callable[[str], bool]) -> "Plan":
+        """The plan with each `Delegate` replaced by one of its two ways."""
+
+        def chosen(order: Sequence[Item]) -> Iterator[Item]:
+            for x in order:
+                if isinstance(x, Delegate):
+                    yield from chosen(x.commands if is_available(x.library) else x.otherwise)
+                elif isinstance(x, Repeat):
+                    yield x._replace(body=tuple(chosen(x.body)))
+                elif isinstance(x, Choose):
+                    yield x._replace(cases=tuple(tuple(chosen(case)) for case in x.cases))
+                else:
+                    yield x
+
+        functions = tuple(tuple(chosen(body)) for body in self.functions)
+        return replace(self, order=tuple(chosen(self.order)), functions=functions)
+
+    def items(self, order: Sequence[Item]) -> Iterator[Item]:
+        """These items and all inside them, with those of each function once."""
+        pending, seen = list(order), set()
+        while pending:
+            yield (item := pending.pop())
+            if isinstance(item, Repeat):
+                pending += item.body
+            elif isinstance(item, Choose):
+                pending += (x for case in item.cases for x in case)
+            elif isinstance(item, Delegate):
+                pending += (*item.commands, *item.otherwise)
+            elif isinstance(item, Invoke) and item.function not in seen:
+                seen.add(item.function)
+                pending += self.functions[item.function]
