@@ -96,7 +96,7 @@ def _cache() -> str:
 
 def _nvcc() -> str:
     nvcc.build('extern "C" __global__ void probe() {}\n', USUAL_ARCHITECTURE)
-    return f"nvcc builds for {USUAL_ARCHITECTURE}. NVCC chooses another."
+    return f"{nvcc.compiler().path} builds for {USUAL_ARCHITECTURE}. NVCC chooses another."
 
 
 def _devices() -> str:

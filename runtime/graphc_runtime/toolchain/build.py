@@ -50,6 +50,11 @@ class Recipe(NamedTuple):
     product: str
     identity: str  # changes when the same command would build something else
     advice: str
+    runs: str = ""  # the compiler, if the command's first word only starts it
+
+    @property
+    def compiler(self) -> str:
+        return self.runs or self.command[0]
 
 
 class Built(NamedTuple):
@@ -88,7 +93,7 @@ class CachedBuild:
 
     def wait(self) -> Built:
         if self._built is None:
-            with progress.compiling(f"running {os.path.basename(self.recipe.command[0])}"):
+            with progress.compiling(f"running {os.path.basename(self.recipe.compiler)}"):
                 self._built = self._finish()
             cache.write(self.entry, _packed(self._built), self.folder, self._room)
         return self._built
@@ -123,7 +128,7 @@ class CachedBuild:
         return Built(contents, messages)
 
     def _failure(self, status: int, messages: str) -> str:
-        compiler = self.recipe.command[0]
+        compiler = self.recipe.compiler
         if not self.folder.exists():
             return f"{compiler} failed, since its folder was removed from the cache."
         if _NO_ROOM.search(messages) or _is_nearly_full(self.folder):
@@ -133,7 +138,7 @@ class CachedBuild:
 
     def _lack_of_room(self, what: str) -> str:
         return (
-            f"{self.recipe.command[0]} {what}. No space left, it seems: the disk that holds "
+            f"{self.recipe.compiler} {what}. No space left, it seems: the disk that holds "
             f"{self.folder.parent} is full, or your quota is. {cache.MAKE_ROOM}"
         )
 
