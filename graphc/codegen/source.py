@@ -11,7 +11,7 @@ from graphc.loops import program
 from graphc.loops.program import Argument, Buffer, Kernel, Program, RoutineCall, Space, Stage
 from graphc_runtime.dtypes import type_text
 from graphc_runtime.errors import LimitError
-from graphc_runtime.sizes import Size, is_never_negative, named_divisors, spell
+from graphc_runtime.sizes import Size, is_never_negative, named_divisors, names, spell
 
 MOST_CHARACTERS = 50_000_000
 _BASES = {
@@ -97,7 +97,31 @@ class Source:
 
     def tile(self, kernel: Kernel) -> list[str]:
         """All that a kernel does with one tile."""
+        if kernel.parts:
+            return self._parts(kernel.parts)
         return self.stepped(kernel, self.stages(kernel.stages))
+
+    def _parts(self, order: list[program.Item]) -> list[str]:
+        """What a persistent kernel runs by itself."""
+        lines = []
+        for item in order:
+            if isinstance(item, Kernel):
+                lines += [*self.stages(item.before), *self._part(item)]
+            elif isinstance(item, program.Repeat):
+                lines += ["", *self.repeated(item, self._parts(item.body)[1:])]
+            elif isinstance(item, program.Choice):
+                lines += ["", f"switch (agreed({self.start(item.number)})) {{"]
+                for number, case in enumerate(item.cases):
+                    lines += [f"case {number}:", *indented([*self._parts(case)[1:], "break;"])]
+                lines.append("}")
+        return lines
+
+    def _part(self, part: Kernel) -> list[str]:
+        if part.rows is None:
+            return self.tile(part)
+        start = "first" if names(part.rows) & names(program.ROWS) else "0"
+        header = f"FOR_PARTS(first, rows, {part.tile}, {start}, {self.size(part.rows)}, {{"
+        return ["", header, *indented(self.tile(part)[1:]), "})"]
 
     def stepped(self, kernel: Kernel, lines: list[str]) -> list[str]:
         return ["", *self.repeated(kernel.repeat, lines[1:])] if kernel.repeat else lines
@@ -166,10 +190,13 @@ class Source:
     def join_call(self, join: program.Join) -> str:
         """The statement that joins the partial results that the local `partials` describes."""
         operation, result, partial, error = join
-        arguments = [operation.name.upper(), self.start(result), self.size(result.count)]
-        arguments += ["&partials", self.size(partial.place), self.size(error.place if error else 0)]
-        call = f"join_tasks_{vector_type(result.dtype)}({', '.join(arguments)});"
-        return f"{call} /* {self.buffer(result)} */"
+        name = "take_first"
+        arguments = [self.start(result), self.size(result.count), "&partials"]
+        arguments.append(self.size(partial.place))
+        if operation:
+            name = f"join_tasks_{vector_type(result.dtype)}"
+            arguments = [operation.name.upper(), *arguments, self.size(error.place if error else 0)]
+        return f"{name}({', '.join(arguments)}); /* {self.buffer(result)} */"
 
 
 def comment(lines: list[str]) -> str:

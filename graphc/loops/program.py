@@ -244,9 +244,9 @@ class Stage(NamedTuple):
 
 
 class Join(NamedTuple):
-    """How the tasks' partial results make a whole one."""
+    """How the tasks' partial results make a whole one. With no `join`, they are all the same."""
 
-    join: Elementwise
+    join: Elementwise | None
     result: Buffer
     partial: Buffer
     error: Buffer | None = None  # what rounding lost in the partial sum
@@ -294,6 +294,10 @@ class Kernel:
     partial_bytes: Size = 0
     has_shared_partials: bool = False  # they reach the workspace only when the task ends
     cleared: list[Buffer] = field(default_factory=list)  # to be zero when the kernel starts
+    is_isolated: bool = False  # it is one large product or one routine
+    # In a loop on a GPU, and for `schedule/persistent.py`: where the rows lie in each array.
+    row_places: dict[Buffer, tuple[Size, Size] | None] = field(default_factory=dict)
+    parts: list[Item] = field(default_factory=list)  # of a persistent kernel: its stages in order
     region: Any = field(default=None, repr=False)  # for reports: the schedule that it came from
 
     @property

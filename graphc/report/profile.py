@@ -143,7 +143,7 @@ def _counts(
     operations, repeat = runs * resolve(summary.arithmetic, sizes), summary.kernel.repeat
     if repeat is None:
         return operations or None, runs * resolve(summary.read + summary.written, sizes)
-    if repeat.flags or repeat.length is None:
+    if repeat.flags or repeat.length is None or summary.kernel.parts:
         return None, None
     return operations * resolve(repeat.length, sizes), None
 

@@ -19,6 +19,7 @@ from graphc.schedule.buffers import BufferAssignment, row_by_row
 from graphc.schedule.computations import PLACE, Computation, Computations, own_copy
 from graphc.schedule.in_place import InPlace, kept_outputs
 from graphc.schedule.machines import Machine
+from graphc.schedule.persistent import persistent, row_places
 from graphc.schedule.regions import Region
 from graphc.schedule.rematerialisation import Rematerialisation
 from graphc.schedule.stages.context import KernelContext
@@ -54,7 +55,7 @@ def lower(
     )
     if ir.is_checking():
         checker.check_for_some_sizes(lowered, signature.assumptions)
-    return lowered
+    return replace(lowered, order=persistent(order)) if machine.has_persistent_kernels else lowered
 
 
 @dataclass
@@ -121,6 +122,10 @@ class _Block:
                 order.append(self._call(comps[0].node, depth))
             else:
                 kernel = build_kernel(comps, inner[count], context)
+                kernel.is_isolated = comps[0] in self.isolated
+                if depth and self.machine.has_persistent_kernels:
+                    inside = {y for comp in comps for y in comp.written} - live_out
+                    kernel.row_places = row_places(comps, inside, self.buffers.buffer)
                 order.append(replace(kernel, depth=depth, region=region._replace(number=count)))
         return order
 

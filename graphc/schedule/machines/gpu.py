@@ -34,7 +34,7 @@ PRODUCT_TILE = 64  # the side of the square of a large product that a block form
 class Gpu:
     tiling: bool = True
     has_blas = has_plain_routines = False
-    has_atomics = True
+    has_atomics = has_persistent_kernels = True
     packs_operands = False
     small_product = 12**3
     widest_staged = 256
@@ -94,6 +94,7 @@ class Gpu:
             kernel.tasks = (kernel.rows + kernel.tile - 1) // kernel.tile
         elif self.is_isolated(comps[0]):
             kernel.tasks = product(comps[0].node.shape) // PRODUCT_TILE**2 + 1
+        kernel.work = sum(comp.work for comp in comps)
         _spill(kernel)
         for stage in kernel.all_stages:
             stage.body[:] = _with_barriers(stage.body)

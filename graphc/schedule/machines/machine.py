@@ -40,6 +40,7 @@ class Machine(Protocol):
     tiling: bool  # off only to test that results do not depend on it
     has_blas: bool
     has_atomics: bool
+    has_persistent_kernels: bool
     packs_operands: bool  # whether its products need their operands laid out for them
     small_product: int  # the terms, up to which a batch of products has one in each lane
     widest_staged: int  # bytes in a row of an array that is transposed through scratch

@@ -20,6 +20,13 @@ INLINE int64_t block_number() {
         __VA_ARGS__ \
     }
 
+/* One block takes all of `count` rows from `start`. */
+#define FOR_PARTS(first, rows, length, start, count, ...) \
+    for (Index next_ = start, end_ = next_ + (count); next_ < end_; next_ += length) { \
+        [[maybe_unused]] const Index first = next_, rows = least(length, end_ - next_); \
+        __VA_ARGS__ \
+    }
+
 #define FOR_EACH_GROUP(i, stop) \
     for (Index i = threadIdx.x / GROUP; i < (stop); i += blockDim.x / GROUP)
 
@@ -49,6 +56,13 @@ INLINE bool goes_on(const uint8_t *flags, int64_t count) {
     bool any = found;
     __syncthreads();
     return any;
+}
+
+/* A number that the whole block reads before any thread may change it. */
+INLINE int64_t agreed(const int64_t *place) {
+    int64_t number = *place;
+    __syncthreads();
+    return number;
 }
 
 /* Whether a check has failed, after which a loop might never end. The whole block asks; it looks

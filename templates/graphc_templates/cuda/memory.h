@@ -90,6 +90,14 @@ INLINE void copy_any_matrix(T *to, Index to_row, const T *from, Index from_row, 
 
 #define copy_matrix_b8v copy_any_matrix
 
+template <class T> INLINE void copy_any_elements(T *to, const T *from, Index count) {
+    FOR_ELEMENTS(i, count) to[i] = from[i];
+}
+
+#define copy_elements_$V copy_any_elements
+
+#define copy_elements_b8v copy_any_elements
+
 /* The whole block copies a multiple of 16 aligned bytes. */
 INLINE void copy_bytes(char *to, const char *from, int64_t bytes) {
     FOR_ELEMENTS(i, bytes / 16) ((Vector<int32_t, 4> *)to)[i] = ((const Vector<int32_t, 4> *)from)[i];

@@ -111,3 +111,10 @@ INLINE void join_tasks(Join join, T *result, int64_t count, Partials *partials, 
 }
 
 #define join_tasks_$V join_tasks
+
+/* As `join_tasks`, for an array that every block has computed alike. */
+template <class T> INLINE void take_first(T *result, int64_t count, Partials *partials, int64_t offset) {
+    int64_t block = partials->block, i = 32 * block + threadIdx.x;
+    partials->block -= (count + 31) / 32;
+    if (block >= 0 && threadIdx.x < 32 && i < count) result[i] = ((const T *)(partials->start + offset))[i];
+}
