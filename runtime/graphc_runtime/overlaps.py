@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from graphc_runtime.cuda.arguments import on_device
 from graphc_runtime.errors import ArgumentError
-from graphc_runtime.signature import device_interface
 
 _HARDEST = 100_000  # steps of NumPy's search for an element that two arrays share
 _FEW = 16  # pairs are compared one by one
@@ -70,7 +70,6 @@ def _bounds(array: Any) -> tuple[int, int]:
 
 def _on_device(array: Any) -> tuple[int, int] | None:
     """Where it starts and ends. Only contiguous arrays are taken from a device."""
-    if (interface := device_interface(array, "call")) is None:
+    if (found := on_device(array, "call")) is None:
         return None
-    start, itemsize = interface["data"][0], np.dtype(interface["typestr"]).itemsize
-    return start, start + itemsize * math.prod(interface["shape"])
+    return found.address, found.address + found.dtype.itemsize * math.prod(found.shape)

@@ -187,7 +187,9 @@ def convert(value: Any, slot: Slot) -> Data:
     name = f"argument {slot.name}"
     if isinstance(value, dict) or value is None:
         raise TreeError(f"{name}: expected an array, got {type(value).__name__}.")
-    if type(value) is not np.ndarray and device_interface(value, name) is not None:
+    if type(value) is not np.ndarray and (
+        dlpack_gpu(value) is not None or device_interface(value, name) is not None
+    ):
         raise ArgumentError(
             f"{name}: expected an array on the host, got one on a GPU. "
             "Compile with target='cuda', or copy it to the host first."
@@ -205,6 +207,17 @@ def convert(value: Any, slot: Slot) -> Data:
     except MemoryError:
         kind = type_text(slot.dtype, data.shape)
         raise OutOfMemoryError(f"{name}: cannot allocate a contiguous copy, {kind}.") from None
+
+
+def dlpack_gpu(value: Any) -> int | None:
+    """The number of the GPU on which DLPack places an array; None for anything else."""
+    if getattr(value, "is_cuda", None) is False:  # to answer, PyTorch might start the driver
+        return None
+    try:
+        kind, number = value.__dlpack_device__()
+    except (AttributeError, BufferError, ValueError):  # as for an array on several, or on none
+        return None
+    return int(number) if kind in (2, 13) else None  # kDLCUDA and kDLCUDAManaged
 
 
 def device_interface(value: Any, name: str) -> Mapping[str, Any] | None:

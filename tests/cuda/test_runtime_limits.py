@@ -91,7 +91,7 @@ def test_a_batch_larger_than_the_device(simulated):
 def test_the_pool_reuses_memory_and_gives_it_back(simulated):
     script = """
         def address(array):
-            return array.__cuda_array_interface__["data"][0]
+            return array.address
         x = gc.to_device(np.ones(1000))
         assert len({address(double(x)) for _ in range(5)}) == 1
         for n in [20_000, 110_000, 30_000, 120_000]:  # no two of which fit together

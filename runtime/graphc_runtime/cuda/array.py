@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc_runtime.cuda import dlpack, driver
 from graphc_runtime.cuda.device import Device, open_device
 from graphc_runtime.cuda.driver import LEGACY_STREAM
 from graphc_runtime.dtypes import Data, DType, as_data, type_text
@@ -17,7 +18,7 @@ from graphc_runtime.trees import flatten
 class DeviceArray:
     """A contiguous array on a GPU, from a compiled function or `to_device`.
 
-    Pass it to another, read it with `get`, or share it with CuPy or PyTorch without a copy.
+    Pass it to another, read it with `get`, or share it with JAX, PyTorch or CuPy through DLPack.
     """
 
     __slots__ = ("__weakref__", "_block", "_device", "dtype", "shape")
@@ -32,6 +33,11 @@ class DeviceArray:
         return self._device.number
 
     @property
+    def address(self) -> int:
+        """Of its memory on the device; 0 if it is empty."""
+        return self._block.address
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -44,6 +50,7 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        self._block.lend()
         return {
             "version": 3,
             "shape": self.shape,
@@ -52,6 +59,36 @@ class DeviceArray:
             "strides": None,
             "stream": LEGACY_STREAM,
         }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """As the array API standard has it. `stream` is made to wait for the work that computes
+        the array, and the host is not."""
+        if dl_device == (dlpack.CPU, 0) and copy is not False:
+            return self.get().__dlpack__(max_version=max_version)
+        if dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"__dlpack__: it is on cuda:{self.device}, and not on {dl_device}.")
+        if stream is not None and (type(stream) is not int or stream < dlpack.NO_WAIT):
+            raise OptionError(
+                f"__dlpack__: stream: expected a stream's handle, got {stream!r}."
+            )
+        array = to_device(self.get(), self.device) if copy else self
+        with self._device:
+            if stream and stream > LEGACY_STREAM:  # which waits for ours anyway
+                driver.order(self._device.stream, stream)
+        array._block.lend()
+        tensor = dlpack.Tensor(array.address, self.dtype, self.shape, None)
+        is_versioned = max_version is not None and max_version[0] >= dlpack.VERSION[0]
+        return dlpack.lend(array, tensor, self.device, is_versioned, bool(copy))
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Data:
         if copy is False:
