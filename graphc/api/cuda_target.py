@@ -8,14 +8,14 @@ import numpy as np
 
 from graphc.api.target_protocol import Timer
 from graphc.api.warm_start import remembered
-from graphc.codegen.cuda import cuda_source, launch_plan
+from graphc.codegen.cuda import cuda_source
+from graphc.codegen.launch_plans import launch_plan
 from graphc.ir import Node
 from graphc.loops.program import Program
 from graphc.report.subject import Device
 from graphc.schedule.lowering import lower
 from graphc.schedule.machines import GPU
 from graphc_runtime.cuda.plan import Plan
-from graphc_runtime.cuda.timing import TimedCall
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import CompilerError
 from graphc_runtime.programs import CudaProgram
@@ -43,7 +43,7 @@ class CudaTarget:
         self._built = built = CudaProgram(*parts, self.plan, self.source, device)
         self.bind, self.run, self.fast_path = built.bind, built.run, built.fast_path
         self.workspace_bytes, self.to_save = built.workspace_bytes, built.to_save
-        self.kernels = built.kernels
+        self.kernels, self.launches = built.kernels, built.launches
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_program": None}  # only a report needs it again
@@ -62,7 +62,7 @@ class CudaTarget:
     def timer(self) -> Timer:
         def timed(arrays: list[Any], sizes: dict[str, int]) -> Data:
             table = np.zeros((len(self.plan.launches), 2))
-            self._built.load().run(arrays, sizes, functools.partial(TimedCall, table))
+            self._built.load().run(arrays, sizes, table)
             return table
 
         return timed
@@ -76,4 +76,4 @@ class CudaTarget:
             usage, note = nvcc.build(self.source, architecture).usage, f"Built for {architecture}."
         except CompilerError as error:
             usage, note = {}, f"Registers and spills are not known without nvcc: {error.message}"
-        return Device(usage, note)
+        return Device(usage, note, architecture)

@@ -1,152 +1,200 @@
 """A CUDA source: a kernel for each of the program's, one more for each that has partial results to
-join, and the list of their launches."""
+join, and the helpers that the host launches between them."""
+
+from collections.abc import Iterable, Sequence
 
 from graphc import ir
+from graphc.codegen import launch_plans
+from graphc.codegen.expressions import scalar_type
+from graphc.codegen.launch_plans import OUTSIDE, bytes_per_block, launch_plan as launch_plan
 from graphc.codegen.source import Source
 from graphc.codegen.statements import Dialect, indented
 from graphc.loops import program
 from graphc.loops.program import Argument, Buffer, Kernel, Program, RoutineCall, Space, Stage, own
-from graphc_runtime.cuda.plan import (
-    Choose,
-    Clear,
-    Delegate,
-    Invoke,
-    Item,
-    JoinLaunch,
-    Launch,
-    LibraryCall,
-    Plan,
-    Pointer,
-    Repeat,
-)
-from graphc_runtime.sizes import Size, names, substitute
+from graphc_runtime.cuda.architectures import ARCHITECTURES, SMALLEST
+from graphc_runtime.cuda.plan import CLEAR, GATE, JoinLaunch, Launch
 from graphc_runtime.toolchain.nvcc import ASKS_TO_FLUSH
 
 CUDA = Dialect(
     counter="Index", pointers="{{{1}}}", leader="threadIdx.x % GROUP == 0", has_atomics=True
 )
-JOIN_THREADS, JOIN_COLUMNS = 1024, 32  # a joining block has a row of threads for each few tasks
 _OPENING = ("const Call *call = &parameters;",)
-_OUTSIDE = (Space.ARGUMENT, Space.RESULT, Space.CONSTANT)
+_SKIP = "if (is_in_vain(call)) return;"
+_WIDTH = 100
 
 
 @ir.as_a_pass("printing")
-def cuda_source(loops: Program, linkage: str = 'extern "C"', flushes: bool = False) -> str:
-    return _CudaSource(loops, linkage).text(flushes)
-
-
-def launch_plan(loops: Program) -> Plan:
-    launches = tuple(_launch(kernel, number) for number, kernel in enumerate(loops.kernels))
-    numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
-    functions = program.functions(loops.order)
-
-    def item(x: program.Item) -> Item:
-        if isinstance(x, Kernel):
-            return numbers[x]
-        if isinstance(x, program.Invocation):
-            first, pointers = min(_positions(x.function.arrays)), tuple(map(_pointer, x.arguments))
-            return Invoke(functions.index(x.function), first, pointers)
-        if isinstance(x, program.Choice):
-            cases = tuple(tuple(map(item, case)) for case in x.cases)
-            return Choose(_pointer(program.Access(x.number)), cases)
-        if isinstance(x, program.LibraryCall):
-            pointers = tuple(map(_pointer, x.arrays))
-            return LibraryCall(x.routine, x.dtype.name, tuple(x.numbers), pointers)
-        if isinstance(x, program.Delegate):
-            ways = (tuple(map(item, way)) for way in (x.commands, x.otherwise))
-            return Delegate(x.library, *ways)
-        flags = x.flags.buffer.place if x.flags else None
-        return Repeat(x.length, flags, x.flag_count, tuple(map(item, x.body)))
-
-    order, streamable = tuple(map(item, loops.order)), _positions(list(loops.row_by_row))
-    bodies = tuple(tuple(map(item, function.body)) for function in functions)
-    memory = loops.temporary_bytes, streamable
-    return Plan(
-        launches, order, loops.depth, *memory, bodies, loops.pointers, tuple(loops.histories)
-    )
+def cuda_source(loops: Program, flushes: bool = False, is_exported: bool = False) -> str:
+    return _CudaSource(loops, is_exported).text(flushes)
 
 
 class _CudaSource(Source):
-    def __init__(self, loops: Program, linkage: str) -> None:
+    numbers_arrays = False
+
+    def __init__(self, loops: Program, is_exported: bool) -> None:
         super().__init__(loops, CUDA, "cuda")
-        self.linkage = linkage
+        self._is_exported = is_exported
+        self._plan = launch_plan(loops)
+        self._scalars = frozenset() if is_exported else self._plan.scalars
+        self._gated = launch_plans.gated_launches(self._plan)
+        # Of the kernel that is being printed:
+        self._received: dict[object, Buffer] = {}  # the array that each parameter is named for
+        self._overflowing: dict[Buffer, str] = {}  # where each starts
 
     def text(self, flushes: bool) -> str:
-        functions = []
+        functions = self._helpers()
         for number, kernel in enumerate(self.program.kernels):
-            functions.append(self._kernel(kernel, number))
-            if kernel.joins:
-                functions.append(self._join(kernel, number))
-        return self.assemble([*[ASKS_TO_FLUSH] * flushes, self._call_type()], functions)
+            launch = self._plan.launches[number]
+            opening = (*_OPENING, *[_SKIP] * (number in self._gated))
+            functions.append(self._kernel(kernel, launch, opening))
+            if launch.join:
+                functions.append(self._join(kernel, launch, launch.join, opening))
+        settings = [*[ASKS_TO_FLUSH] * flushes, *self._shared_limit(), self._call_type()]
+        return self.assemble(settings, functions)
+
+    def _shared_limit(self) -> list[str]:
+        """`Plan.fitted` makes the same choices on the host."""
+        if all(x.shared_bytes <= SMALLEST.scratch_bytes for x in self._plan.launches):
+            return []
+        tests: dict[int, list[str]] = {}
+        for name, each in ARCHITECTURES.items():
+            if each != SMALLEST and not self._is_exported:
+                tests.setdefault(each.scratch_bytes, []).append(f"__CUDA_ARCH__ == {name[3:]}0")
+        lines = ["/* The most scratch that a block's shared memory holds. */"]
+        for number, (limit, either) in enumerate(tests.items()):
+            lines += [f"#{'elif' if number else 'if'} {' || '.join(either)}", _limit(limit)]
+        least = _limit(SMALLEST.scratch_bytes)
+        return ["\n".join([*lines, *(["#else", least, "#endif"] if tests else [least])])]
 
     def _call_type(self) -> str:
-        """The kernels' one parameter, and an index that is 64 bits wide only if it must be."""
+        """The kernels' last parameter, and an index that is 64 bits wide only if it must be."""
         kernels, sizes = self.program.kernels, len(self.program.size_names)
         stages = [stage for kernel in kernels for stage in kernel.all_stages]
         every = [each for stage in stages for each in program.statements(stage.body)]
         counts = [*(b.count for b in program.buffers(stages)), *(k.rows or 0 for k in kernels)]
         counts += [stop for each in every if isinstance(each, program.Loop) for stop in each.stops]
         is_small = not sizes and all(n < 2**30 for n in counts if isinstance(n, int))
-        arrays = len(self.program.arrays) + self.program.pointers
+        gate = "long long *admitted, turn; /* how many steps of a loop run, and which this is */"
         fields = [
-            *([f"void *arrays[{arrays}];"] if arrays else []),
             *([f"long long sizes[{sizes}];"] if sizes else []),
             "char *workspace;",
             "long long *failure; /* the first check that failed, its index, and the axis's size */",
             "long long first_row, end_row, blocks, resumes;",
             *([f"long long steps[{self.program.depth}];"] if self.program.depth else []),
+            *([gate] if self._plan.has_gate else []),
         ]
         index = f"typedef {'int' if is_small else 'long long'} Index;"
         return "\n".join(["struct Call {", *indented(fields), "};", "", index])
 
-    def _kernel(self, kernel: Kernel, number: int) -> str:
-        body = [
-            *self._private_memory(kernel),
-            *self.pointers(kernel, program.buffers(kernel.all_stages)),
-        ]
+    def _helpers(self) -> list[str]:
+        functions = []
+        if CLEAR.name in self._plan.helpers:
+            parameters = ["char *array", "long long offset", "long long bytes"]
+            header = self._header_of("/* Fills with zeros. */", *CLEAR[:2], parameters)
+            opening = (*_OPENING, _SKIP) if self._plan.has_gate else ()
+            functions.append(
+                self.function(header, ["clear_bytes(array + offset, bytes);"], opening)
+            )
+        if self._plan.has_gate:
+            note = "/* Tells the kernels of a loop's next step whether they are needed. */"
+            header = self._header_of(note, *GATE[:2], ["long long flags", "long long count"])
+            body = ["admit_step(call, call->workspace + flags, count);"]
+            functions.append(self.function(header, body, _OPENING))
+        return functions
+
+    def _kernel(self, kernel: Kernel, launch: Launch, opening: tuple[str, ...]) -> str:
+        parameters, body = self._receive(launch_plans.outside_buffers(kernel), launch.parameters)
+        body += self._private_memory(kernel, launch)
+        body += self.pointers(kernel, program.buffers(kernel.all_stages))
         if kernel.joins:
-            body += [
-                "",
-                f"begin_partials(partials, saved, {self.size(kernel.partial_bytes)}, call);",
-            ]
-        if kernel.before:
-            body += ["if (!call->resumes) {", *indented(self.stages(kernel.before)[1:]), "}"]
+            size = self.size(kernel.partial_bytes)
+            body += ["", f"begin_partials(partials, saved, {size}, call);"]
+        for stage in kernel.before:
+            lines = self.stages([stage])
+            starts_partials = any(x.space is Space.PARTIAL for x in program.buffers([stage]))
+            body += (
+                ["if (!call->resumes) {", *indented(lines[1:]), "}"] if starts_partials else lines
+            )
         if kernel.rows is None:
             body += self.tile(kernel)
         else:
-            body += [
-                "",
-                f"FOR_TILES(first, rows, {kernel.tile}, call, {{",
-                *indented(self.tile(kernel)[1:]),
-                "})",
-            ]
+            tiles = f"FOR_TILES(first, rows, {kernel.tile}, call, {{"
+            body += ["", tiles, *indented(self.tile(kernel)[1:]), "})"]
         if kernel.has_shared_partials:
-            body.append(f"copy_bytes(saved, partials, {kernel.partial_bytes});")
-        header = self._header_of(self.summary(kernel), f"kernel_{number}", kernel.threads)
-        return self.function(header, body, _OPENING)
+            condition = "if (partials != saved) " * (launch.shared_bytes > SMALLEST.scratch_bytes)
+            body.append(f"{condition}copy_bytes(saved, partials, {kernel.partial_bytes});")
+        header = self._header_of(self.summary(kernel), launch.name, launch.threads, parameters)
+        return self.function(header, body, opening)
 
-    def _private_memory(self, kernel: Kernel) -> list[str]:
-        start = self.program.temporary_bytes + own("block_number()") * _bytes_per_block(kernel)
-        lines = []
-        if _shared_bytes(kernel):
-            lines.append("extern __shared__ __align__(16) char scratch[];")
+    def _receive(self, used: list[Buffer], places: Sequence[int]) -> tuple[list[str], list[str]]:
+        """The parameters for these arrays, and the lines that unpack the scalars among them."""
+        arrays, parameters, lines = self.program.arrays, [], []
+        called = {x.place: x for x in used if x.start == 0}  # the arrays of a function
+        self._received = {x: arrays[x] if x < len(arrays) else called[x] for x in places}
+        for place, array in self._received.items():
+            name, kind = self.buffer(array), scalar_type(array.dtype)
+            if place in self._scalars:
+                given = self.names.of(("given", array), f"given_{name}")
+                parameters.append(f"Scalar<{kind}> {given}")
+                lines.append(f"const {kind} {name}[] = {{{given}.get()}};")
+            else:
+                parameters.append(self.declaration(array))
+        return parameters, lines
+
+    def pointers(self, kernel: Kernel, buffers: Iterable[Buffer]) -> list[str]:
+        received = set(self._received.values())
+        return super().pointers(kernel, (x for x in buffers if x not in received))
+
+    def start(self, buffer: Buffer) -> str:
+        cast = f"({scalar_type(buffer.dtype)} *)"
+        if buffer.space in OUTSIDE:
+            array, shift = self._received[buffer.place], f" + {buffer.start}" * bool(buffer.start)
+            return self.buffer(array) if array is buffer else f"{cast}{self.buffer(array)}{shift}"
+        if buffer in self._overflowing:
+            return f"{cast}({self._overflowing[buffer]})"
+        return super().start(buffer)
+
+    def _private_memory(self, kernel: Kernel, launch: Launch) -> list[str]:
+        start = self.program.temporary_bytes + own("block_number()") * bytes_per_block(kernel)
+        lines = ["extern __shared__ __align__(16) char scratch[];"] * (launch.shared_bytes > 0)
+        lines += self._overflow(kernel, launch)
         if kernel.spill_bytes != 0:
             lines.append(
                 f"char *spill = call->workspace + {self.size(start + kernel.partial_bytes)};"
             )
         if kernel.joins:
             place = f"scratch + {kernel.scratch_bytes}" if kernel.has_shared_partials else "saved"
+            if kernel.has_shared_partials and launch.shared_bytes > SMALLEST.scratch_bytes:
+                place = f"SHARED_LIMIT >= {launch.shared_bytes} ? {place} : saved"
             lines.append(f"char *saved = call->workspace + {self.size(start)};")
             lines.append(f"char *partials = {place};")
         return lines
 
-    def _join(self, kernel: Kernel, number: int) -> str:
-        start, stride = self.size(self.program.temporary_bytes), self.size(_bytes_per_block(kernel))
+    def _overflow(self, kernel: Kernel, launch: Launch) -> list[str]:
+        """Where shared memory is too small, the end of the scratch follows all else in the
+        workspace."""
+        self._overflowing = {}
+        if not (buffers := launch_plans.overflowing(kernel)):
+            return []
+        name, first = self.names.of("overflow", "overflow"), launch_plans.overflow_start(kernel)
+        self._overflowing = {x: f"{name} + {x.place - first}" for x in buffers}
+        others = self.program.temporary_bytes + own("call->blocks") * bytes_per_block(kernel)
+        place = self.size(others + own("block_number()") * launch.lesser[-1][1])
+        return [
+            f"char *{name} = SHARED_LIMIT >= {kernel.scratch_bytes} ? scratch + {first}",
+            f"    : call->workspace + {place};",
+        ]
+
+    def _join(
+        self, kernel: Kernel, launch: Launch, join: JoinLaunch, opening: tuple[str, ...]
+    ) -> str:
+        parameters, _ = self._receive([x.result for x in kernel.joins], join.parameters)
+        start, stride = self.size(self.program.temporary_bytes), self.size(bytes_per_block(kernel))
         fields = f"call->workspace + {start}, {stride}, call->blocks, blockIdx.x"
-        body = [f"Partials partials = {{{fields}}};"]
-        note = f"/* Joins the partial results of kernel_{number}'s blocks. */"
-        header = self._header_of(note, f"join_{number}", JOIN_THREADS)
-        return self.function(header, [*body, *map(self.join_call, kernel.joins)], _OPENING)
+        body = [f"Partials partials = {{{fields}}};", *map(self.join_call, kernel.joins)]
+        note = f"/* Joins the partial results of {launch.name}'s blocks. */"
+        header = self._header_of(note, join.name, join.threads, parameters)
+        return self.function(header, body, opening)
 
     def while_running(self, repeat: program.Repeat) -> list[str]:
         may_hang = repeat.length is None and self.program.check_sites
@@ -160,66 +208,15 @@ class _CudaSource(Source):
         # The lengths of the lists say how many outputs and terms there are.
         return name, [x for key, x in call.arguments.items() if key not in ("outputs", "terms")]
 
-    def _header_of(self, note: str, name: str, threads: int) -> str:
-        kind = f"{self.linkage} __global__ void __launch_bounds__({threads})"
-        return f"{note}\n{kind}\n{name}(const __grid_constant__ Call parameters)"
+    def _header_of(self, note: str, name: str, threads: int, parameters: list[str]) -> str:
+        linkage = "static" if self._is_exported else 'extern "C"'
+        lines = [note, f"{linkage} __global__ void __launch_bounds__({threads})", f"{name}("]
+        for piece in (*(f"{x}, " for x in parameters), "const __grid_constant__ Call parameters)"):
+            if len(lines[-1]) + len(piece) + 2 > _WIDTH:
+                lines[-1:] = lines[-1].rstrip(), " " * (len(name) + 1)
+            lines[-1] += piece
+        return "\n".join(lines)
 
 
-def _launch(kernel: Kernel, number: int) -> Launch:
-    touched = [
-        b for b in program.buffers(kernel.all_stages) if b.space in (*_OUTSIDE, Space.TEMPORARY)
-    ]
-    results = [join.result for join in kernel.joins]
-    columns: Size = sum((result.count + JOIN_COLUMNS - 1) // JOIN_COLUMNS for result in results)
-    return Launch(
-        name=f"kernel_{number}",
-        description=kernel.description,
-        threads=kernel.threads,
-        shared_bytes=_shared_bytes(kernel),
-        blocks=kernel.tasks,
-        rows=kernel.rows,
-        bytes_per_block=_bytes_per_block(kernel),
-        clears=tuple(map(_clear, kernel.cleared)),
-        join=JoinLaunch(f"join_{number}", JOIN_THREADS, columns, _positions(results))
-        if results
-        else None,
-        arrays=_positions(touched),
-    )
-
-
-def _clear(buffer: Buffer) -> Clear:
-    return Clear(*_start(buffer), buffer.count * buffer.dtype.itemsize)
-
-
-def _pointer(access: program.Access) -> Pointer:
-    """Its offset is affine in the step and the slot of the innermost loop, and knows no other."""
-    (array, start), offset = _start(access.buffer), access.offset * access.buffer.dtype.itemsize
-    counters = [name for name in names(offset) if isinstance(name, program.OwnName)]
-    first = substitute(offset, dict.fromkeys(counters, 0))
-    per_step, per_slot = (
-        substitute(offset, {name: int(name.startswith(stem)) for name in counters}) - first
-        for stem in ("step", "slot")
-    )
-    return Pointer(array, start + first, per_step, per_slot)
-
-
-def _start(buffer: Buffer) -> tuple[int | None, Size]:
-    """The array in which it lies, or None for the workspace, and at which byte."""
-    if buffer.space is Space.TEMPORARY:
-        return None, buffer.place
-    (position,) = _positions([buffer])
-    return position, buffer.start * buffer.dtype.itemsize
-
-
-def _positions(buffers: list[Buffer]) -> frozenset[int]:
-    return frozenset(b.place for b in buffers if b.space in _OUTSIDE and isinstance(b.place, int))
-
-
-def _shared_bytes(kernel: Kernel) -> int:
-    total = kernel.scratch_bytes + (kernel.partial_bytes if kernel.has_shared_partials else 0)
-    assert isinstance(total, int)
-    return total
-
-
-def _bytes_per_block(kernel: Kernel) -> Size:
-    return kernel.partial_bytes + kernel.spill_bytes
+def _limit(size: int) -> str:
+    return f"#define SHARED_LIMIT {size}"

@@ -25,6 +25,8 @@ _BASES = {
 class Source:
     """`library` is the folder of the templates that the text may use."""
 
+    numbers_arrays = True  # whether the text finds the call's arrays by their numbers
+
     def __init__(self, loops: Program, dialect: Dialect, library: str) -> None:
         self.program, self.dialect, self.library = loops, dialect, library
         self.names = Names(graphc_templates.defined_names(library))
@@ -51,8 +53,9 @@ class Source:
             role, name = buffer.space.name.lower(), self.buffer(buffer)
             alias = "" if name == buffer.name else f", as {name}"
             kind = type_text(buffer.dtype, buffer.shape)
-            lines.append(f"arrays[{buffer.place}]  {role:8}  {buffer.name}: {kind}{alias}")
-        if self.program.pointers:
+            number = f"arrays[{buffer.place}]  " * self.numbers_arrays
+            lines.append(f"{number}{role:8}  {buffer.name}: {kind}{alias}")
+        if self.program.pointers and self.numbers_arrays:
             lines.append(f"arrays[{len(self.program.arrays)}]  and on: those of a called function")
         lines += [f"sizes[{n}]   {name}" for n, name in enumerate(self.program.size_names)]
         return comment(lines)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from graphc.codegen.cuda import cuda_source, launch_plan
+from graphc.codegen.cuda import cuda_source
 from graphc.codegen.expressions import scalar_type
+from graphc.codegen.launch_plans import exported_plan
 from graphc.codegen.statements import indented
 from graphc.export.interface import (
     LAST_STATUSES,
@@ -23,10 +24,15 @@ from graphc.loops.program import Program, own
 from graphc.schedule.lowering import lower
 from graphc.schedule.machines import GPU
 from graphc_runtime.cuda.plan import (
+    CLEAR,
+    FEWEST_STEPS_AHEAD,
+    GATE,
     MOST_BYTES_FOR_BLOCKS,
+    MOST_STEPS_AHEAD,
     USUAL_RESIDENT_BLOCKS,
     WAVES,
     Choose,
+    Helper,
     Invoke,
     Item,
     Launch,
@@ -35,6 +41,7 @@ from graphc_runtime.cuda.plan import (
     Repeat,
 )
 from graphc_runtime.signature import Signature
+from graphc_runtime.sizes import Size
 
 ALIGNMENT = 256
 CUDA_STATUSES = STATUSES | {
@@ -53,8 +60,8 @@ def files(
     flushes: bool,
 ) -> dict[str, str]:
     program = lower(inputs, outputs, signature, GPU)
-    plan = launch_plan(program).with_libraries(lambda library: False)
-    has_checks = bool(program.check_sites)
+    plan, has_checks = exported_plan(program), bool(program.check_sites)
+    has_status = has_checks or plan.has_gate
     interface = Interface(name, signature, CUDA_STATUSES, by_value=False)
     sizes = Sizes(interface, program, "cuda")
     constants = {f"graphc_constant_{i}": data for i, data in enumerate(program.constants)}
@@ -63,9 +70,9 @@ def files(
         f"graphc_blocks({_blocks(x, sizes)}) * ({sizes(x.bytes_per_block)})" for x in private
     ]
     largest = [USUAL_RESIDENT_BLOCKS * x.bytes_per_block for x in private]
-    reads_flags = any(map(_reads_flags, (plan.order, *plan.functions)))
+    reads_flags = plan.count(plan.order) is None
     functions = _functions(interface, waits=has_checks or reads_flags)
-    text = cuda_source(program, "static", flushes)
+    text = cuda_source(program, flushes, is_exported=True)
     source = filled(
         "source.cu",
         name=name,
@@ -75,6 +82,10 @@ def files(
         most_block_bytes=MOST_BYTES_FOR_BLOCKS,
         waves=WAVES,
         array_count=len(interface.arrays),
+        every_array=max(1, len(program.arrays) + program.pointers),
+        fewest_ahead=FEWEST_STEPS_AHEAD,
+        most_ahead=MOST_STEPS_AHEAD,
+        has_status=str(has_status).lower(),
         has_checks=str(has_checks).lower(),
         program=text,
         **renaming(name, text, "cuda"),
@@ -82,9 +93,9 @@ def files(
             embedded("__device__ const", key, scalar_type(x.dtype), x)
             for key, x in constants.items()
         ),
-        # The first bytes of the workspace tell of a failed check.
+        # The first bytes of the workspace tell of a failed check, and of a loop's steps.
         sizes=sizes.workspace_function(
-            False, choices, largest, ALIGNMENT - 1, ALIGNMENT * has_checks
+            False, choices, largest, ALIGNMENT - 1, ALIGNMENT * has_status
         ),
         failure=interface.failure(program.check_sites),
         overlaps=sizes.overlap_function(),
@@ -126,19 +137,14 @@ def _functions(interface: Interface, waits: bool) -> list[Function]:
     ]
 
 
-def _reads_flags(order: Sequence[Item]) -> bool:
-    repeats = (item for item in order if isinstance(item, Repeat))
-    may_stop = any(repeat.flags is not None or _reads_flags(repeat.body) for repeat in repeats)
-    return may_stop or any(isinstance(item, Choose) for item in order)
-
-
 def _run_function(program: Program, plan: Plan, sizes: Sizes, constants: list[str]) -> str:
     given = len(program.arrays) - len(constants)
     body = [*sizes.declarations(), "[[maybe_unused]] Call *call = &queue.call;"]
+    body += ["call->admitted = call->failure + 3;"] * plan.has_gate
     body += [f"call->sizes[{i}] = sizes[{i}];" for i in range(len(program.size_names))]
-    body += [f"for (int i = 0; i < {given}; i++) call->arrays[i] = arrays[i];"] * (given > 0)
+    body += [f"for (int i = 0; i < {given}; i++) queue.arrays[i] = arrays[i];"] * (given > 0)
     body += [
-        f"queue.succeeds(cudaGetSymbolAddress(&call->arrays[{position}], {constant}));"
+        f"queue.succeeds(cudaGetSymbolAddress(&queue.arrays[{position}], {constant}));"
         for position, constant in enumerate(constants, given)
     ]
     for number, called in enumerate(loops.functions(program.order)):
@@ -153,53 +159,70 @@ def _walk(order: Sequence[Item], plan: Plan, sizes: Sizes, depth: int) -> list[s
     for item in order:
         if isinstance(item, int):
             lines += _launch(plan.launches[item], sizes)
-            continue
-        if isinstance(item, Invoke):
+        elif isinstance(item, Invoke):
             for position, pointer in enumerate(item.pointers, item.first):
-                lines.append(f"call->arrays[{position}] = {_address(pointer, sizes, depth)};")
+                lines.append(f"queue.arrays[{position}] = {_address(pointer, sizes, depth)};")
             lines.append(f"graphc_function_{item.function}();")
-            continue
-        if isinstance(item, Choose):
+        elif isinstance(item, Choose):
             lines.append(f"switch (queue.index({_address(item.number, sizes, depth)})) {{")
             for number, case in enumerate(item.cases):
-                lines += [
-                    f"case {number}:",
-                    *indented([*_walk(case, plan, sizes, depth), "break;"]),
-                ]
+                body = [*_walk(case, plan, sizes, depth), "break;"]
+                lines += [f"case {number}:", *indented(body)]
             lines.append("}")
-            continue
-        step, count = f"step{depth}", sizes(item.flag_count)
-        conditions = ["!queue.is_broken"]
-        if item.length is None:  # after a failed check its values mean nothing: it might never end
-            conditions.append(f"({step} % 16 != 15 || !queue.failed_check())")
         else:
-            conditions.append(f"{step} < {sizes(item.length)}")
-        if item.flags is not None:
-            flags = f"call->workspace + {sizes(item.flags)} + {step} % 2 * ({count})"
-            conditions.append(f"queue.any_flag({flags}, {count})")
-        body = [f"call->steps[{depth}] = {step};", *_walk(item.body, plan, sizes, depth + 1)]
-        lines.append(f"for (int64_t {step} = 0; {' && '.join(conditions)}; {step}++) {{")
-        lines += [*indented(body), "}"]
+            assert isinstance(item, Repeat)  # an exported plan calls no library
+            lines += _loop(item, plan, sizes, depth)
     return lines
+
+
+def _loop(loop: Repeat, plan: Plan, sizes: Sizes, depth: int) -> list[str]:
+    step, count = f"step{depth}", sizes(loop.flag_count)
+    conditions, before, after = ["!queue.is_broken"], [], []
+    body = [f"call->steps[{depth}] = {step};", *_walk(loop.body, plan, sizes, depth + 1)]
+    if loop.length is not None:
+        conditions.append(f"{step} < {sizes(loop.length)}")
+    if loop.flags is not None and plan.runs_ahead(loop):
+        gate = _helper(GATE, [], loop.flags, loop.flag_count, sizes)
+        body[:0] = f"call->turn = {step} + 1;", gate, f"if (queue.has_ended({step})) break;"
+        before, after = ["queue.clear(call->admitted, sizeof(long long));"], ["call->turn = 0;"]
+    elif loop.flags is not None:
+        if loop.length is None:  # after a failed check its values mean nothing: it might never end
+            conditions.append(f"({step} % 16 != 15 || !queue.failed_check())")
+        flags = f"call->workspace + {sizes(loop.flags)} + {step} % 2 * ({count})"
+        conditions.append(f"queue.any_flag({flags}, {count})")
+    header = f"for (int64_t {step} = 0; {' && '.join(conditions)}; {step}++) {{"
+    return [*before, header, *indented(body), "}", *after]
 
 
 def _address(pointer: Pointer, sizes: Sizes, depth: int) -> str:
     array, offset, per_step, per_slot = pointer
-    start = "call->workspace" if array is None else f"(char *)call->arrays[{array}]"
     moved = own(f"step{depth - 1}") * per_step + own(f"(step{depth - 1} % 2)") * per_slot
-    return f"{start} + ({sizes(offset + moved)})"
+    return f"{_start(array)} + ({sizes(offset + moved)})"
+
+
+def _start(array: int | None) -> str:
+    return "call->workspace" if array is None else f"(char *)queue.arrays[{array}]"
 
 
 def _launch(launch: Launch, sizes: Sizes) -> list[str]:
-    lines = []
-    for array, offset, size in launch.clears:
-        start = f"call->workspace + {sizes(offset)}" if array is None else f"call->arrays[{array}]"
-        lines.append(f"queue.clear({start}, {sizes(size)});")
-    shape = f"{_blocks(launch, sizes)}, {launch.threads}, {launch.shared_bytes}"
-    lines.append(f"queue.run({launch.name}, {sizes(launch.rows or 0)}, {shape});")
+    lines = [_helper(CLEAR, [_start(x.array)], x.offset, x.size, sizes) for x in launch.clears]
+    shape = f"{sizes(launch.rows or 0)}, {_blocks(launch, sizes)}, {launch.threads}"
+    arrays = _arrays(launch.parameters)
+    lines.append(f"queue.run({launch.name}, {shape}, {launch.shared_bytes}{arrays});")
     if join := launch.join:
-        lines.append(f"queue.launch({join.name}, {sizes(join.blocks)}, {join.threads}, 0);")
+        shape = f"{sizes(join.blocks)}, {join.threads}, 0"
+        lines.append(f"queue.launch({join.name}, {shape}{_arrays(join.parameters)});")
     return lines
+
+
+def _helper(helper: Helper, arrays: list[str], offset: Size, size: Size, sizes: Sizes) -> str:
+    blocks = f"graphc_cover({sizes(size)}, {helper.bytes_per_block})"
+    arguments = ", ".join([*arrays, *(f"int64_t({sizes(x)})" for x in (offset, size))])
+    return f"queue.launch({helper.name}, {blocks}, {helper.threads}, 0, {arguments});"
+
+
+def _arrays(positions: Sequence[int]) -> str:
+    return "".join(f", queue.arrays[{position}]" for position in positions)
 
 
 def _blocks(launch: Launch, sizes: Sizes) -> str:

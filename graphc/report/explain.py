@@ -191,15 +191,27 @@ def _order(
         if isinstance(item, program.Repeat):
             yield from _nested(_repeat(item), list(_order(item.body, kernels, most)))
             continue
-        runs = itertools.groupby(stage.description for stage in item.stages)
-        counts = [(text, len(list(same))) for text, same in runs]
-        body = ir.elided([text + f" ({n} stages)" * (n > 1) for text, n in counts], most)
-        body = _nested(_repeat(item.repeat), body) if item.repeat else body
+        if isinstance(item, program.Delegate):
+            yield from _nested(f"With {item.library}", list(_order(item.commands, kernels, most)))
+            yield from _nested("Without it", list(_order(item.otherwise, kernels, most)))
+            continue
+        if isinstance(item, program.LibraryCall):
+            yield f"Call its {item.routine}"
+            continue
+        body = list(_order(item.parts, kernels, most)) if item.parts else _stages(item, most)
         length = min(item.tile, item.rows) if isinstance(item.rows, int) else item.tile
         tiles = f", for each tile of {counted(length, 'row')}" if is_tiled(item) else ""
-        yield from _nested(f"Kernel {kernels.index(item)}{tiles}", body)
+        title = f"Kernel {kernels.index(item)}" if item in kernels else "A part"
+        yield from _nested(title + tiles, body)
         if item.joins:
             yield f"Join the tasks' partial results for {counted(len(item.joins), 'array')}"
+
+
+def _stages(kernel: program.Kernel, most: int | None) -> list[str]:
+    runs = itertools.groupby(stage.description for stage in kernel.stages)
+    counts = [(text, len(list(same))) for text, same in runs]
+    body = ir.elided([text + f" ({n} stages)" * (n > 1) for text, n in counts], most)
+    return _nested(_repeat(kernel.repeat), body) if kernel.repeat else body
 
 
 def _repeat(repeat: program.Repeat) -> str:

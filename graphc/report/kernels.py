@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from graphc import ir
-from graphc.codegen.cuda import launch_plan
+from graphc.codegen.launch_plans import launch_plan
 from graphc.ir import Kind
 from graphc.loops import program
 from graphc.report import work
@@ -13,6 +13,7 @@ from graphc.report.fusion import Reasons
 from graphc.report.lines import Line, Lines
 from graphc.report.subject import Device, Subject
 from graphc.schedule.regions import Region
+from graphc_runtime.cuda.architectures import ARCHITECTURES, WARP
 from graphc_runtime.cuda.plan import Launch
 from graphc_runtime.sizes import Size, estimate, product
 
@@ -77,7 +78,8 @@ def facts(
     """For each kernel, a phrase under each label."""
     tables = [_facts(summary, device is not None) for summary in found]
     if device and subject.program:
-        for table, launch in zip(tables, launch_plan(subject.program).launches, strict=True):
+        plan = launch_plan(subject.program).fitted(device.architecture)
+        for table, launch in zip(tables, plan.launches, strict=True):
             table |= _launch_facts(launch, device)
     for table, summary in zip(tables, found, strict=True):
         if summary.apart:
@@ -109,6 +111,8 @@ def _runs(summary: KernelSummary) -> str:
         return f"once for each of {where}; figures are for one"
     if innermost.op is ir.SWITCH:
         return f"only when it takes {where}"
+    if summary.kernel.parts:
+        return f"once, for all of {where}; figures are for one step of its heaviest part"
     whole = "each tile runs all of" if is_tiled(summary.kernel) else "once, for all of"
     how = whole if summary.kernel.repeat else "once for each step of"
     return f"{how} {where}; figures are for one step"
@@ -149,10 +153,23 @@ def _launch_facts(launch: Launch, device: Device) -> dict[str, str]:
     if launch.bytes_per_block != 0:
         table["launch"] += f", each with {amount(launch.bytes_per_block, 'B')} of workspace"
     table["resources"] = _resources(device, launch.name, launch.shared_bytes)
+    table |= _occupancy(launch, device)
     if join := launch.join:
         blocks = f"{counted(join.blocks, 'block')} of {join.threads} threads"
         table[f"then {join.name}"] = f"{blocks}; {_resources(device, join.name, 0)}"
     return table
+
+
+def _occupancy(launch: Launch, device: Device) -> dict[str, str]:
+    """The share of a multiprocessor's warps that the kernel's blocks can keep at work."""
+    usage, multiprocessor = device.usage.get(launch.name), ARCHITECTURES.get(device.architecture)
+    if usage is None or multiprocessor is None:
+        return {}
+    shared_bytes = launch.shared_bytes + usage.shared_bytes
+    blocks = multiprocessor.resident_blocks(launch.threads, usage.registers, shared_bytes)
+    warps, most = blocks * -(-launch.threads // WARP), multiprocessor.threads // WARP
+    room = f"a multiprocessor holds {counted(blocks, 'block')}, {warps} of its {most} warps"
+    return {"occupancy": f"{warps / most:.0%}: {room}"}
 
 
 def _resources(device: Device, name: str, dynamic_bytes: int) -> str:

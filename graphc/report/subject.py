@@ -15,6 +15,7 @@ class Device(NamedTuple):
 
     usage: Mapping[str, Usage]
     note: str
+    architecture: str
 
 
 class Subject(NamedTuple):

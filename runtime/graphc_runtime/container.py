@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from graphc_runtime.descriptions import json_bytes
 from graphc_runtime.errors import FormatError
 
-VERSION = 5  # the latest
+VERSION = 6  # the latest
 _MAGIC = b"graphc function "
 _LONGEST_LINE = 100  # of the first two
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -44,6 +44,13 @@ class Runner(Protocol):
 
     def to_save(self) -> "Program":
         """The program that a file holds, built as far as this machine can."""
+
+
+@runtime_checkable
+class Launcher(Protocol):
+    """A runner whose kernels the host launches on a device."""
+
+    def launches(self) -> int | None: ...
 
 
 class Stats(dict[str, int]):
@@ -92,9 +99,13 @@ class Function:
 
     @property
     def stats(self) -> Stats:
-        """`nodes`, `kernels`, and `workspace_bytes` at the named sizes of the latest call."""
-        workspace = max(0, self._target.workspace_bytes(self._sizes))
-        return Stats(nodes=self._nodes, kernels=self._target.kernels, workspace_bytes=workspace)
+        """`nodes`, `kernels`, and `workspace_bytes` at the named sizes of the latest call. On a GPU
+        also `launches` in that call, which is known before one unless sizes or values decide it."""
+        target, workspace = self._target, max(0, self._target.workspace_bytes(self._sizes))
+        stats = Stats(nodes=self._nodes, kernels=target.kernels, workspace_bytes=workspace)
+        if isinstance(target, Launcher) and (launches := target.launches()) is not None:
+            stats["launches"] = launches
+        return stats
 
     def save(self, path: str | os.PathLike[str], *, quote_source: bool = False) -> None:
         """Write one file for `graphc_runtime.load`. If that fails, an older file stays as it is.

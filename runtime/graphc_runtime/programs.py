@@ -125,6 +125,9 @@ class CudaProgram(_Program):
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
         return self.load().workspace_bytes(sizes)
 
+    def launches(self) -> int | None:
+        return self.load().launches()
+
     def to_save(self) -> Self:
         if not self.cubins:
             with contextlib.suppress(CompilerError):  # whoever loads it can build it

@@ -63,13 +63,12 @@ def encode(
     }
     arrays: list[Any] = [*signature.arguments, *signature.results, *program.constants]
     is_narrow = any(x.dtype in CARRIERS for x in arrays)  # which readers of version 1 do not know
-    has_new_steps = own.get("functions") or '"cases"' in json.dumps(own.get("order"))
-    is_third = has_new_steps or openblas.needs_longer_table(program.source)
+    is_third = openblas.needs_longer_table(program.source)
     trees = [signature.result_tree, *(tree for _, tree in signature.trees)]
     is_sparse = any(any(tree.patterns()) for tree in trees)
     is_fifth = any(tree.statics() for tree in trees) or any(x.dtype.kind == "c" for x in arrays)
     version = 5 if is_fifth else 4 if is_sparse else 3 if is_third else 2 if is_narrow else 1
-    return container.pack(description, attachments, version)
+    return container.pack(description, attachments, 6 if own["target"] == "cuda" else version)
 
 
 def decode(file: BinaryIO, name: str) -> tuple[Signature, Program, int, tuple[int, ...]]:
@@ -230,12 +229,17 @@ def _cuda_data(program: CudaProgram, attachments: Attachments) -> dict[str, Any]
         "streamable": sorted(plan.streamable),
         "functions": [list(map(_step_data, body)) for body in plan.functions],
         "pointers": plan.pointers,
+        "scalars": sorted(plan.scalars),
+        "helpers": sorted(plan.helpers),
     }
 
 
 def _cuda_program(common: tuple[Any, Any, Any], data: Any, attached: memoryview) -> Program:
+    signature, constants, _ = common
+    arrays = len(signature.arguments) + len(signature.results) + len(constants)
+    every = range(arrays + data.get("pointers", 0))  # which every kernel took before version 6
     plan = Plan(
-        launches=tuple(map(_launch, data["launches"])),
+        launches=tuple(_launch(each, every) for each in data["launches"]),
         order=tuple(map(_step, data["order"])),
         depth=data["depth"],
         temporary_bytes=_size(data["temporary_bytes"]),
@@ -243,6 +247,8 @@ def _cuda_program(common: tuple[Any, Any, Any], data: Any, attached: memoryview)
         histories=_histories(data),
         functions=tuple(tuple(map(_step, body)) for body in data.get("functions", ())),
         pointers=data.get("pointers", 0),
+        scalars=frozenset(data.get("scalars", ())),
+        helpers=frozenset(data.get("helpers", ())),
     )
     source = str(_piece(data["source"], attached), "utf-8")
     cubins = {name: bytes(_piece(place, attached)) for name, place in data["cubins"].items()}
@@ -262,11 +268,16 @@ def _launch_data(launch: Launch) -> dict[str, Any]:
         "clears": [[x.array, _size_data(x.offset), _size_data(x.size)] for x in launch.clears],
         "join": join and [join.name, join.threads, _size_data(join.blocks), sorted(join.arrays)],
         "arrays": sorted(launch.arrays),
+        "parameters": launch.parameters,
+        "lesser": launch.lesser,
+        "join_parameters": join and join.parameters,
     }
 
 
-def _launch(data: Any) -> Launch:
-    join = data["join"]
+def _launch(data: Any, every_array: range) -> Launch:
+    if join := data["join"]:
+        parameters = tuple(data.get("join_parameters", every_array))
+        join = JoinLaunch(join[0], join[1], _size(join[2]), frozenset(join[3]), parameters)
     return Launch(
         name=data["name"],
         description=data["description"],
@@ -276,8 +287,10 @@ def _launch(data: Any) -> Launch:
         rows=_size(data["rows"]),
         bytes_per_block=_size(data["bytes_per_block"]),
         clears=tuple(Clear(x, _size(offset), _size(size)) for x, offset, size in data["clears"]),
-        join=join and JoinLaunch(join[0], join[1], _size(join[2]), frozenset(join[3])),
+        join=join,
         arrays=frozenset(data["arrays"]),
+        parameters=tuple(data.get("parameters", every_array)),
+        lesser=tuple(map(tuple, data.get("lesser", ()))),
     )
 
 

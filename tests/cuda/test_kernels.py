@@ -14,7 +14,7 @@ from graphc_runtime.sizes import named
 from graphc_runtime.toolchain import nvcc
 from graphc_runtime.trees import LEAF
 
-LAUNCH = Launch("last_word", "", 1, 0, named("n"), None, 0, (), None, frozenset({0}))
+LAUNCH = Launch("last_word", "", 1, 0, named("n"), None, 0, (), None, frozenset({0}), (0,))
 SOURCE = """
 struct Call { long long *result, others[6]; };
 extern "C" __global__ void last_word(Call call) {

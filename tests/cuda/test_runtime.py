@@ -48,9 +48,8 @@ class Foreign:
 
 @contextlib.contextmanager
 def own_context():
-    """As a user of PyCUDA has it: the primary context, but not graphc's object for it."""
-    open_device(0)
-    context = driver.card(0).retain_primary_context()
+    """As a user of PyCUDA has it: current, but not through graphc's device."""
+    context = driver.primary_context(0)
     context.push()
     try:
         yield driver.pycuda()
@@ -258,10 +257,10 @@ def test_threads_share_a_function_and_drop_each_others_results():
 def test_a_module_is_unloaded_with_its_function():
     f = compile_scaled()
     results = f(gc.to_device(X), W)
-    loaded = len(open_device(0)._modules)
     del f
+    assert "cuModuleUnload" in dict(open_device(0)._unused)
     assert_scaled(results, X, gc.DeviceArray)
-    assert len(open_device(0)._modules) < loaded
+    assert not open_device(0)._unused
 
 
 def test_the_guide():

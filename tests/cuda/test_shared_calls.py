@@ -92,7 +92,7 @@ def test_calls_and_loops_inside_one_another(monkeypatch, tmp_path):
     assert len(compiled._target.plan.functions) == 4  # two, inside the scan and outside it
 
     compiled.save(tmp_path / "f.gc")
-    assert (tmp_path / "f.gc").read_bytes().startswith(b"graphc function 3\n")
+    assert (tmp_path / "f.gc").read_bytes().startswith(b"graphc function 6\n")
     x, forces, picks = sample(7, np.float32), sample((3, 2, 7), np.float32), np.int32([3, -1])
     wanted = nested(lambda f: f, numpy_scan, numpy_while, x, forces, picks)
     for f in compiled, graphc_runtime.load(tmp_path / "f.gc"):

@@ -30,8 +30,10 @@ static std::string numbered(const std::string& name, const std::string& stem) {
 static CUfunction function(const void* host) {
   const std::string& name = names().at(host);
   CUfunction found = nullptr;
+  for (const char* helper : {"graphc_clear", "graphc_gate"})
+    if (name.find(helper) != name.npos) cuModuleGetFunction(&found, module, helper);
   const char* stem = name.find("kernel_") == name.npos ? "join_" : "kernel_";
-  cuModuleGetFunction(&found, module, numbered(name, stem).c_str());
+  if (!found) cuModuleGetFunction(&found, module, numbered(name, stem).c_str());
   return found;
 }
 
@@ -98,11 +100,8 @@ int cudaMemcpyAsync(void* to, CUdeviceptr from, size_t bytes, int, CUstream stre
 
 int cudaLaunchKernel(const void* host, Dimensions grid, Dimensions block, void** parameters,
                      size_t shared, CUstream stream) {
-  size_t bytes = PARAMETER_BYTES;
-  void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, parameters[0], CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes,
-                   CU_LAUNCH_PARAM_END};
   return cuLaunchKernel(function(host), grid.x, grid.y, grid.z, block.x, block.y, block.z, shared,
-                        stream, nullptr, extra);
+                        stream, parameters, nullptr);
 }
 }
 

@@ -10,7 +10,7 @@ import pytest
 import graphc as gc
 from checks import same, sample
 from gpu_simulator.toolkit import find_toolkit
-from graphc.codegen.cuda import launch_plan
+from graphc.codegen.cuda import cuda_source
 from graphc.simplify import inlining
 from shared_bodies import shared
 from standalone import exchange, require
@@ -24,13 +24,15 @@ def simulated(compiled, folder, variables):
     """A function that runs the exported host code, linked with a double of CUDA's runtime."""
     toolkit, program = find_toolkit(), compiled._target.program
     compiled.export(folder, "program")
-    (folder / "kernels.cu").write_text(compiled.source)
+    kernels = cuda_source(program, is_exported=True)
+    (folder / "kernels.cu").write_text(
+        kernels.replace("static __global__", 'extern "C" __global__')
+    )
     for number, data in enumerate(program.constants):
         (folder / f"graphc_constant_{number}").write_bytes(data.tobytes())
     arrays = [f"arrays[{i}]" for i in range(len(program.arrays) - len(program.constants))]
     sizes = [f"sizes[{i}]" for i in range(len(program.size_names))]
-    words = len(program.arrays) + program.pointers + len(sizes) + 6 + launch_plan(program).depth
-    settings = {"SIZES": sizes, "PARAMETERS": arrays + sizes, "PARAMETER_BYTES": [str(8 * words)]}
+    settings = {"SIZES": sizes, "PARAMETERS": arrays + sizes}
     simulator = Path(variables["GPU_SIMULATOR"])
     commands = [
         [toolkit.nvcc, *STRICT, "-arch=compute_90", "-c", "program.cu"],

@@ -78,9 +78,7 @@ class DeviceArray:
         if dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"__dlpack__: it is on cuda:{self.device}, and not on {dl_device}.")
         if stream is not None and (type(stream) is not int or stream < dlpack.NO_WAIT):
-            raise OptionError(
-                f"__dlpack__: stream: expected a stream's handle, got {stream!r}."
-            )
+            raise OptionError(f"__dlpack__: stream: expected a stream's handle, got {stream!r}.")
         array = to_device(self.get(), self.device) if copy else self
         with self._device:
             if stream and stream > LEGACY_STREAM:  # which waits for ours anyway

@@ -3,18 +3,29 @@
 PyCUDA's destructors need their context to be current: in another thread they leak, and in a forked
 child they abort. So a `Device` owns every such object, drops them only while it is current, and is
 itself never destroyed.
+
+Our stream is a blocking one: it and the legacy default stream wait for each other. PyTorch reads a
+shared array on the default stream whatever stream the array names, and so finds it complete.
 """
 
 import atexit
 import ctypes
+import itertools
 import threading
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from graphc_runtime.cuda import driver
 from graphc_runtime.cuda.memory import Pool
+from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import DeviceError, OutOfMemoryError
+
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+_PINNED_ALIGNMENT = 256
 
 _devices: dict[int, "Device"] = {}
 _opening = threading.Lock()
@@ -35,13 +46,14 @@ class Device:
     def __init__(self, number: int, card: Any) -> None:
         self.number, self._card, self.pycuda = number, card, driver.pycuda()
         try:
-            self._context = card.retain_primary_context()
+            self._context = driver.primary_context(number)
         except self.pycuda.Error as error:
             raise self._translated(error, "Check in nvidia-smi that it is free.") from None
         self.pool = Pool(card.total_memory())
         self._lock = threading.RLock()
-        self._modules: dict[int, Any] = {}
-        self._unused_modules: list[int] = []
+        self._unused: deque[tuple[str, ctypes.c_void_p]] = deque()
+        self._copy_streams: list[Any] = []
+        self._pinned: Data = np.empty(0, np.uint8)
         self._in_use: deque[tuple[Any, object]] = deque()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         atexit.register(self._shut_out_other_threads)
@@ -60,7 +72,7 @@ class Device:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if error is None:
+            if (self._in_use or self._unused) and error is None:
                 self._tidy()
         except self.pycuda.Error as late:
             error = late
@@ -68,29 +80,55 @@ class Device:
             self._context.pop()
             self._lock.release()
         if isinstance(error, self.pycuda.Error):
-            advice = "If a kernel has faulted, CUDA cannot be used until the process restarts."
-            raise self._translated(error, advice) from None
+            raise self._translated(error, driver.AFTER_A_FAULT) from None
 
     def attribute(self, name: str) -> int:
         """One of the driver's figures, such as "MULTIPROCESSOR_COUNT"."""
         value: int = self._card.get_attribute(getattr(self.pycuda.device_attribute, name))
         return value
 
-    def load(self, image: bytes, names: list[str], user: object) -> dict[str, Any]:
-        """The kernels of these names in a cubin, which stays loaded as long as `user` lives."""
-        try:
-            module = self.pycuda.module_from_buffer(image)
-        except self.pycuda.Error as error:
-            raise self._translated(error, "nvcc may be newer than the driver allows.") from None
-        self._modules[id(module)] = module
-        weakref.finalize(user, self._unused_modules.append, id(module))
-        return {name: module.get_function(name) for name in names}
+    def load(self, image: bytes, user: object) -> ctypes.c_void_p:
+        """The module of a cubin, which stays loaded as long as `user` lives."""
+        from graphc_runtime.toolchain.nvcc import ADVICE_ON_LOADING
+
+        module = driver.handle("cuModuleLoadData", image, advice=ADVICE_ON_LOADING)
+        self.destroy_after(user, "cuModuleUnload", module)
+        return module
+
+    def destroy_after(self, user: object, destructor: str, handle: ctypes.c_void_p) -> None:
+        """Once `user` is gone, and the device is next current."""
+        weakref.finalize(user, self._unused.append, (destructor, handle))
+
+    def clear(self, address: int, size: int) -> None:
+        if size > 0:
+            self.pycuda.memset_d8_async(address, 0, size, self._stream)
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        if size > 0:
+            self.pycuda.memcpy_dtod_async(to, source, size, self._stream)
+
+    def event(self, flags: int = 0) -> Any:
+        """One that happens when the work that is queued now is done."""
+        event = self.pycuda.Event(flags)
+        event.record(self._stream)
+        return event
+
+    def copy_streams(self, count: int) -> list[Any]:
+        while len(self._copy_streams) < count:
+            self._copy_streams.append(self.pycuda.Stream(_NON_BLOCKING))
+        return self._copy_streams[:count]
+
+    def pinned(self, sizes: Sequence[int]) -> list[Data]:
+        """Page-locked bytes. Locking is slow, so the next caller is given the same memory."""
+        padded = (size + -size % _PINNED_ALIGNMENT for size in sizes)
+        *starts, total = itertools.accumulate(padded, initial=0)
+        if total > self._pinned.size:
+            self._pinned = self.pycuda.pagelocked_empty(total, np.uint8)
+        return [self._pinned[x : x + size] for x, size in zip(starts, sizes, strict=True)]
 
     def keep_until_done(self, owners: object) -> None:
         """Keep another library's arrays alive for the work that is queued now."""
-        event = self.pycuda.Event(self.pycuda.event_flags.DISABLE_TIMING)
-        self._in_use.append((event, owners))
-        event.record()
+        self._in_use.append((self.event(self.pycuda.event_flags.DISABLE_TIMING), owners))
 
     def wait(self) -> None:
         """Until the work on every stream of the context is done, other libraries' too."""
@@ -99,15 +137,16 @@ class Device:
     def _tidy(self) -> None:
         while self._in_use and self._in_use[0][0].query():
             self._in_use.popleft()
-        if self._unused_modules:
-            self.wait()  # their kernels may still be queued
-        while self._unused_modules:
-            del self._modules[self._unused_modules.pop()]
+        unused = [self._unused.popleft() for _ in range(len(self._unused))]
+        if unused:
+            self._stream.synchronize()  # their kernels may still be queued
+        # A graph goes before the module whose kernels it holds.
+        for destructor, handle in sorted(unused, key=lambda x: x[0] == "cuModuleUnload"):
+            driver.call(destructor, handle)
 
     def _translated(self, error: BaseException, advice: str) -> Exception:
         if isinstance(error, self.pycuda.MemoryError):
-            advice = "Use a smaller batch, or drop other device arrays."
-            return OutOfMemoryError(f"cuda:{self.number}: {error}. {advice}")
+            return OutOfMemoryError(f"cuda:{self.number}: {error}. {driver.WHEN_FULL}")
         return DeviceError(f"cuda:{self.number}: {error}. {advice}")
 
     def _shut_out_other_threads(self) -> None:

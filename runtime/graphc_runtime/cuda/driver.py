@@ -1,4 +1,8 @@
-"""The CUDA driver: PyCUDA, imported on first use, and the few calls that PyCUDA lacks."""
+"""The CUDA driver: PyCUDA, imported on first use, and through ctypes, the calls that it lacks.
+
+Those are for graphs and other libraries' streams. PyCUDA keeps the handles of its kernels to
+itself, and a graph needs them, so kernels are loaded and launched through ctypes too.
+"""
 
 import ctypes
 import functools
@@ -6,9 +10,12 @@ import importlib
 import os
 from typing import Any
 
-from graphc_runtime.errors import DeviceError
+from graphc_runtime.errors import DeviceError, GraphcError, OutOfMemoryError
 
-LEGACY_STREAM = 1  # the default stream, on which all our work runs
+LEGACY_STREAM = 1  # the default stream, which waits for ours, as ours does for it
+AFTER_A_FAULT = "If a kernel has faulted, CUDA cannot be used until the process restarts."
+WHEN_FULL = "Use a smaller batch, or drop other device arrays."
+_OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
 _LIBRARY = "libcuda.so.1"
 _CONTEXT = 1  # CU_POINTER_ATTRIBUTE_CONTEXT
 _DEVICE_ORDINAL = 9  # CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
@@ -41,6 +48,14 @@ def card(number: int) -> Any:
     return pycuda().Device(number)
 
 
+@functools.cache
+def primary_context(number: int) -> Any:
+    """It is never dropped: PyCUDA would call cuCtxDetach, which is not for a primary context."""
+    context = card(number).retain_primary_context()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+    return context
+
+
 def architecture(number: int) -> str:
     """What nvcc calls a device's instruction set, such as "sm_90"."""
     return "sm_{}{}".format(*card(number).compute_capability())
@@ -51,7 +66,7 @@ def device_at(address: int) -> int | None:
     if pycuda().Device.count() == 1:
         return 0
     number = ctypes.c_int()
-    query = _library().cuPointerGetAttribute
+    query = library().cuPointerGetAttribute
     failed = query(ctypes.byref(number), _DEVICE_ORDINAL, ctypes.c_uint64(address))
     return None if failed else number.value
 
@@ -59,32 +74,52 @@ def device_at(address: int) -> int | None:
 def is_in_another_context(address: int) -> bool:
     """Than the current one. Memory from a pool or a virtual range belongs to none."""
     owner, current = ctypes.c_void_p(), ctypes.c_void_p()
-    _library().cuPointerGetAttribute(ctypes.byref(owner), _CONTEXT, ctypes.c_uint64(address))
-    _library().cuCtxGetCurrent(ctypes.byref(current))
+    library().cuPointerGetAttribute(ctypes.byref(owner), _CONTEXT, ctypes.c_uint64(address))
+    library().cuCtxGetCurrent(ctypes.byref(current))
     return owner.value not in (None, current.value)
 
 
 def order(first: int, then: int) -> None:
     """Make later work on the stream `then` wait for what is on `first`. The host does not wait."""
-    event = ctypes.c_void_p()
-    _call("cuEventCreate", ctypes.byref(event), _DISABLE_TIMING)
+    advice = "An argument's stream must exist, in the primary context of the array's device."
+    event = handle("cuEventCreate", _DISABLE_TIMING)
     try:
-        _call("cuEventRecord", event, ctypes.c_void_p(first))
-        _call("cuStreamWaitEvent", ctypes.c_void_p(then), event, 0)
+        call("cuEventRecord", event, ctypes.c_void_p(first), advice=advice)
+        call("cuStreamWaitEvent", ctypes.c_void_p(then), event, 0, advice=advice)
     finally:
-        _library().cuEventDestroy_v2(event)
+        library().cuEventDestroy_v2(event)
 
 
-def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(_library(), name)(*arguments):
-        raise DeviceError(
-            f"cuda: cannot wait for an argument's stream: {name} gave error {status}. "
-            "The stream must exist, in the primary context of the array's device."
-        )
+def call(name: str, *arguments: Any, advice: str = AFTER_A_FAULT) -> None:
+    if status := getattr(library(), name)(*arguments):
+        raise failure(name, status, advice)
+
+
+def handle(name: str, *arguments: Any, advice: str = AFTER_A_FAULT) -> ctypes.c_void_p:
+    """What a call leaves in its first parameter."""
+    made = ctypes.c_void_p()
+    call(name, ctypes.byref(made), *arguments, advice=advice)
+    return made
+
+
+def integer(name: str, *arguments: Any) -> int:
+    """What a call leaves in its first parameter."""
+    value = ctypes.c_int()
+    call(name, ctypes.byref(value), *arguments)
+    return value.value
+
+
+def failure(name: str, status: int, advice: str = AFTER_A_FAULT) -> GraphcError:
+    text = ctypes.c_char_p()
+    library().cuGetErrorString(status, ctypes.byref(text))
+    cause = f"cuda: {name} failed: {text.value.decode() if text.value else f'error {status}'}."
+    if status == _OUT_OF_MEMORY:
+        return OutOfMemoryError(f"{cause} {WHEN_FULL}")
+    return DeviceError(f"{cause} {advice}")
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(_LIBRARY)
     except OSError as error:
@@ -96,7 +131,7 @@ def _library() -> ctypes.CDLL:
 
 @functools.cache
 def _start() -> Any:
-    _library()  # first, since without it PyCUDA is of no use, and fails to import less clearly
+    library()  # first, since without it PyCUDA is of no use, and fails to import less clearly
     try:
         module = importlib.import_module("pycuda.driver")
     except ImportError as error:

@@ -1,44 +1,37 @@
 """A CUDA program with its constants, which is built and loaded when a device first runs it."""
 
-import contextlib
-import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from graphc_runtime.cuda import driver
+from graphc_runtime.cuda import driver, libraries
 from graphc_runtime.cuda.arguments import (
     Argument,
     Borrowed,
     bind,
+    borrowing,
     check_contexts,
     checked,
     choose_device,
     on_device,
 )
 from graphc_runtime.cuda.array import DeviceArray
-from graphc_runtime.cuda.call import Call, Operand
-from graphc_runtime.cuda.device import Device, open_device
-from graphc_runtime.cuda.kernels import Kernels, SizedPlan, typical_workspace_bytes
+from graphc_runtime.cuda.call import Call
+from graphc_runtime.cuda.device import open_device
+from graphc_runtime.cuda.kernels import Kernels, typical_workspace_bytes, workspace_bytes
 from graphc_runtime.cuda.plan import Plan
+from graphc_runtime.cuda.preparation import Prepared
+from graphc_runtime.cuda.timing import Stopwatch
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OutOfMemoryError
 from graphc_runtime.executable import allocate
 from graphc_runtime.fast_path import MISS, FastPath, fast_path_around
-from graphc_runtime.signature import CheckSite, Signature, as_result, convert, index_error
+from graphc_runtime.signature import CheckSite, Signature, Slot, as_result, convert, index_error
 from graphc_runtime.sizes import resolve
 
 _MOST_PREPARED = 64  # sets of named sizes
-
-
-class Prepared(NamedTuple):
-    """All that depends only on the device and the sizes."""
-
-    kernels: Kernels
-    sized_plan: SizedPlan
-    result_shapes: list[tuple[int, ...]]
 
 
 class CudaExecutable:
@@ -54,70 +47,73 @@ class CudaExecutable:
         """`build` gives the cubin for an architecture. With no `device`, arguments choose it."""
         self._signature, self._plan, self._build = signature, plan, build
         self._constants, self._check_sites, self._chosen = constants, check_sites, device
-        self._names = [f"argument {slot.name}" for slot in signature.arguments]
         self._kernels: dict[int, Kernels] = {}
         self._prepared: dict[tuple[int, ...], Prepared] = {}
         self._loading = threading.Lock()
         self.latest_device = device or 0
+        self._latest_launches: int | None = None
 
     def bind(self, leaves: Sequence[Any]) -> tuple[list[Argument], dict[str, int]]:
         arrays = list(map(bind, leaves, self._signature.arguments))
         return arrays, self._signature.sizes(arrays)
 
     def run(
-        self, arrays: Sequence[Argument], sizes: dict[str, int], kind: Callable[..., Call] = Call
+        self, arrays: Sequence[Argument], sizes: dict[str, int], times: Data | None = None
     ) -> list[Any]:
-        """The results, which are on the device if any argument is."""
+        """The results, which are on the device if any argument is. With `times`, each launch's row
+        there gains its seconds and its runs."""
         number = choose_device(arrays, self._signature.arguments, self._chosen)
-        values = list(sizes.values())
-        prepared = self._prepared.get((number, *values)) or self._prepare(number, sizes)
-        self.latest_device, device = number, prepared.kernels.device
-        with device, _borrowing(device, [x for x in arrays if isinstance(x, Borrowed)]):
-            check_contexts(arrays, self._signature.arguments)
-            results = self._results(prepared, all(isinstance(x, np.ndarray) for x in arrays))
-            arguments = [
-                Operand(x, name, False) for x, name in zip(arrays, self._names, strict=True)
-            ]
-            failure = self._call(kind, prepared, [*arguments, *results], values).run()
-        if failure:
-            check, index, size = failure
-            raise index_error(index, size, self._check_sites[check - 1])
-        return [result.array for result in results]
+        prepared = self._prepared.get((number, *sizes.values())) or self._prepare(number, sizes)
+        device, kinds = prepared.device, set(map(type, arrays))
+        with device:
+            stopwatch = None if times is None else Stopwatch(device, times)
+            if Borrowed not in kinds:
+                return self._run(prepared, arrays, DeviceArray not in kinds, stopwatch)
+            with borrowing(device, [x for x in arrays if isinstance(x, Borrowed)]):
+                check_contexts(arrays, self._signature.arguments)
+                return self._run(prepared, arrays, False, stopwatch)
 
     def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
         """A function of a tuple of arguments that are typed and sized as these were."""
         slots = self._signature.arguments
         shapes = [tuple(resolve(size, sizes) for size in slot.shape) for slot in slots]
-        expected = list(zip(leaf_types, slots, shapes, self._names, strict=True))
+        expected = list(zip(leaf_types, slots, shapes, strict=True))
 
         def run(leaves: list[Any]) -> Any:
-            arrays: list[Argument] = []
-            for leaf, (kind, slot, shape, name) in zip(leaves, expected, strict=True):
-                if not issubclass(kind, np.ndarray):
-                    if type(leaf) is not kind:
+            for position, (kind, slot, shape) in enumerate(expected):
+                leaf = leaves[position]
+                if type(leaf) is DeviceArray:
+                    if leaf.shape != shape or leaf.dtype != slot.dtype:
                         return MISS
-                    arrays.append(convert(leaf, slot))
-                    continue
-                array = leaf if type(leaf) in (np.ndarray, kind) else on_device(leaf, name)
-                if array is None or array.dtype != slot.dtype or array.shape != shape:
+                elif (array := _again(leaf, kind, slot, shape)) is None:
                     return MISS
-                arrays.append(
-                    convert(array, slot) if isinstance(array, np.ndarray) else checked(array, slot)
-                )
-            return list(map(as_result, self.run(arrays, sizes)))
+                else:
+                    leaves[position] = array
+            results = self.run(leaves, sizes)
+            is_on_device = results and type(results[0]) is DeviceArray
+            return results if is_on_device else list(map(as_result, results))
 
         return fast_path_around(self._signature, run)
 
     def workspace_bytes(self, sizes: dict[str, int]) -> int:
-        kernels = self._kernels.get(self.latest_device)
-        if kernels is None:
-            return typical_workspace_bytes(self._plan, sizes)
-        return kernels.sized_plan(sizes).workspace_bytes
+        if prepared := self._prepared.get((self.latest_device, *sizes.values())):
+            return prepared.workspace_bytes
+        if kernels := self._kernels.get(self.latest_device):
+            return workspace_bytes(kernels.plan, kernels.grids(sizes), sizes)
+        return typical_workspace_bytes(self._plan, sizes)
+
+    def launches(self) -> int | None:
+        """Those of the latest call. Before one, those of any call, or None if that depends."""
+        if self._latest_launches is not None:
+            return self._latest_launches
+        plan = self._plan.with_libraries(libraries.is_available)
+        count = plan.count(plan.order)
+        return count if isinstance(count, int) else None
 
     def _prepare(self, number: int, sizes: dict[str, int]) -> Prepared:
-        kernels, slots = self._load(number), self._signature.results
-        shapes = [tuple(resolve(size, sizes) for size in slot.shape) for slot in slots]
-        prepared = Prepared(kernels, kernels.sized_plan(sizes), shapes)
+        kernels = self._load(number)
+        with kernels.device:
+            prepared = Prepared(kernels, self._signature, sizes, bool(self._check_sites))
         if len(self._prepared) >= _MOST_PREPARED:
             self._prepared = {}
         self._prepared[number, *sizes.values()] = prepared
@@ -125,74 +121,64 @@ class CudaExecutable:
 
     def _load(self, number: int) -> Kernels:
         device, architecture = open_device(number), driver.architecture(number)
-        signature, constants = self._signature, self._constants
-        parts = signature.arguments, signature.results, constants, signature.size_sources
         with self._loading:
             if number not in self._kernels:
                 image = self._build(architecture)  # other threads may use the device meanwhile
+                plan = self._plan.with_libraries(libraries.is_available).fitted(architecture)
                 with device:
-                    words = sum(map(len, parts))
-                    self._kernels[number] = Kernels(device, image, self._plan, constants, words)
+                    self._kernels[number] = Kernels(device, image, plan, self._constants)
         return self._kernels[number]
 
-    def _results(self, prepared: Prepared, on_host: bool) -> list[Operand]:
-        device, results = prepared.kernels.device, []
-        for slot, shape in zip(self._signature.results, prepared.result_shapes, strict=True):
-            array = (
-                allocate(slot, shape)
-                if on_host
-                else DeviceArray(device, slot.dtype, shape, slot.name)
+    def _run(
+        self,
+        prepared: Prepared,
+        arguments: Sequence[Argument],
+        on_host: bool,
+        stopwatch: Stopwatch | None,
+    ) -> list[Any]:
+        device, results = prepared.device, list[Any]()
+        for slot, (_, name, dtype, shape, _) in zip(
+            self._signature.results, prepared.results, strict=True
+        ):
+            results.append(
+                allocate(slot, shape) if on_host else DeviceArray(device, dtype, shape, name)
             )
-            results.append(Operand(array, slot.name, True))
+        call = _call(prepared, [*arguments, *results], stopwatch)
+        failure = call.run()
+        if stopwatch:
+            stopwatch.collect()
+        else:
+            self.latest_device, self._latest_launches = device.number, call.launches
+        if failure:
+            check, index, size = failure
+            raise index_error(index, size, self._check_sites[check - 1])
         return results
 
-    def _call(
-        self,
-        kind: Callable[..., Call],
-        prepared: Prepared,
-        operands: list[Operand],
-        sizes: list[int],
-    ) -> Call:
-        """A call with everything on the device, or else with as little as the program allows."""
-        make = functools.partial(kind, prepared.kernels, prepared.sized_plan, operands, sizes)
-        try:
-            return make(frozenset(), bool(self._check_sites))
-        except OutOfMemoryError:
-            on_host = (i for i, x in enumerate(operands) if isinstance(x.array, np.ndarray))
-            streamed = _streamable(self._plan).intersection(on_host)
-            if not streamed:
-                raise
-        # Not in the handler, whose traceback holds the memory that the first try took.
-        return make(streamed, bool(self._check_sites))
 
-
-def _streamable(plan: Plan) -> frozenset[int]:
-    """Less the arrays that are cleared or joined, which happens once, to the whole."""
-    cleared = {clear.array for launch in plan.launches for clear in launch.clears}
-    joined = {array for launch in plan.launches if launch.join for array in launch.join.arrays}
-    return plan.streamable - cleared - joined
-
-
-@contextlib.contextmanager
-def _borrowing(device: Device, arrays: list[Borrowed]) -> Iterator[None]:
-    """Order our work after what their owners have queued, and before what they queue next.
-
-    An owner that names no stream may use any, so then the host waits, both before and after.
-    """
-    streams = {x.stream for x in arrays if x.stream and x.stream != driver.LEGACY_STREAM}
-    for stream in streams:
-        driver.order(stream, driver.LEGACY_STREAM)
-    if unordered := [x.owner for x in arrays if x.stream is None]:
-        for owner in unordered:
-            if hasattr(owner, "block_until_ready"):  # JAX may not even have queued its work yet
-                owner.block_until_ready()
-        device.wait()
+def _call(prepared: Prepared, arrays: list[Any], stopwatch: Stopwatch | None) -> Call:
+    """A call that takes chunks where that pays, or else wherever it can, if memory is short."""
+    streamed = prepared.overlapped and _on_host(prepared.overlapped, arrays)
     try:
-        yield
-    finally:
-        if arrays:
-            device.keep_until_done(arrays)
-        for stream in streams:
-            driver.order(driver.LEGACY_STREAM, stream)
-        if unordered:
-            device.wait()
+        return Call(prepared, arrays, streamed, stopwatch)
+    except OutOfMemoryError:
+        if (every := _on_host(prepared.plan.chunkable(), arrays)) == streamed:
+            raise
+    # Not in the handler, whose traceback holds the memory that the first try took.
+    return Call(prepared, arrays, every, stopwatch)
+
+
+def _on_host(positions: frozenset[int], arrays: list[Any]) -> frozenset[int]:
+    return positions.intersection(i for i, x in enumerate(arrays) if isinstance(x, np.ndarray))
+
+
+def _again(leaf: Any, kind: type, slot: Slot, shape: tuple[int, ...]) -> Argument | None:
+    """The argument, if the leaf is like one that was of this kind and shape."""
+    if not issubclass(kind, np.ndarray):
+        if type(leaf) is not kind:
+            return None
+        is_plain = kind is slot.dtype.type or (kind is float and slot.dtype.kind == "f")
+        return np.array(leaf, slot.dtype) if is_plain else convert(leaf, slot)
+    array = leaf if type(leaf) in (np.ndarray, kind) else on_device(leaf, f"argument {slot.name}")
+    if array is None or array.dtype != slot.dtype or array.shape != shape:
+        return None
+    return convert(array, slot) if isinstance(array, np.ndarray) else checked(array, slot)

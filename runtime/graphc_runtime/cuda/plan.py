@@ -1,9 +1,10 @@
-"""A CUDA program as the runtime sees it: a list of launches, as plain data.
+"""A CUDA program as the runtime and the export see it: a list of commands, as plain data.
 
-Every kernel takes one struct by value, all of whose fields are 8-byte words:
+A kernel's parameters are 8-byte words. First comes a device pointer for each array in its
+`parameters`. Arrays are numbered: the arguments, the results, the constants, and `Plan.pointers`
+more, for those of the functions that are running. One of `Plan.scalars` has a second word, its
+value, which counts if the pointer is null. Last comes a struct:
 
-    arrays[]    a device pointer for each argument, result and constant, in that order; then
-                `Plan.pointers` more, for the arrays of the functions that are running
     sizes[]     each named size, in the order of `Signature.size_sources`
     workspace   the temporaries, then `bytes_per_block` for each block; aligned to 256 bytes
     failure     three words, zero at first: the check that failed, its index, and the axis's size
@@ -11,18 +12,39 @@ Every kernel takes one struct by value, all of whose fields are 8-byte words:
     blocks      how many blocks the kernel is launched with; its join is told the same number
     resumes     1 if the blocks' partial results are to be added to, else 0
     steps[]     the step that each loop around the launch has reached, `Plan.depth` of them
+    admitted, turn    with a gate: where it counts the steps that it has admitted, and which step
+                this is, from 1; 0 outside a loop that runs ahead
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
+from graphc_runtime.cuda.architectures import ARCHITECTURES, SMALLEST
 from graphc_runtime.signature import History
-from graphc_runtime.sizes import Size
+from graphc_runtime.sizes import Size, estimate
 
 WAVES = 4  # of resident blocks, which evens out the end of a kernel
 MOST_BYTES_FOR_BLOCKS = 256 << 20
 USUAL_RESIDENT_BLOCKS = 1024  # for when no device is known
+# A loop that runs ahead queues as many steps again as it has taken, within these bounds.
+FEWEST_STEPS_AHEAD, MOST_STEPS_AHEAD = 4, 32
+MOST_LAUNCHES_AHEAD = 64  # in one step; beside more, a wait costs less than steps in vain
+
+
+class Helper(NamedTuple):
+    """A kernel that passes over some bytes, and is the same in every program that has it."""
+
+    name: str
+    threads: int
+    bytes_per_block: int
+
+    def blocks(self, size: int) -> int:
+        return max(1, min(-(-size // self.bytes_per_block), USUAL_RESIDENT_BLOCKS))
+
+
+CLEAR = Helper("graphc_clear", 256, 16 << 10)
+GATE = Helper("graphc_gate", 256, 4 << 10)
 
 
 class Clear(NamedTuple):
@@ -40,6 +62,7 @@ class JoinLaunch(NamedTuple):
     threads: int
     blocks: Size
     arrays: frozenset[int]
+    parameters: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -54,6 +77,14 @@ class Launch:
     clears: tuple[Clear, ...]
     join: JoinLaunch | None
     arrays: frozenset[int]  # those that it touches
+    parameters: tuple[int, ...]  # those that it receives
+    # For less shared memory: how much it then takes, and how much more of the workspace.
+    lesser: tuple[tuple[int, int], ...] = ()
+
+    def fitted(self, room: int) -> "Launch":
+        ways = (self.shared_bytes, 0), *self.lesser
+        shared_bytes, more = next((x for x in ways if x[0] <= room), ways[0])
+        return replace(self, shared_bytes=shared_bytes, bytes_per_block=self.bytes_per_block + more)
 
 
 class Repeat(NamedTuple):
@@ -126,6 +157,63 @@ class Plan:
     functions: tuple[tuple[Item, ...], ...] = ()  # each invokes only those before it
     pointers: int = 0
     histories: tuple[History, ...] = field(default=(), compare=False)  # only errors read them
+    scalars: frozenset[int] = frozenset()  # the arguments that can go by value
+    helpers: frozenset[str] = frozenset()  # the names of those that the source has
+
+    @property
+    def has_gate(self) -> bool:
+        return GATE.name in self.helpers
+
+    def chunkable(self) -> frozenset[int]:
+        """The streamable arrays, less those that are cleared or joined, which happens once."""
+        cleared = {clear.array for launch in self.launches for clear in launch.clears}
+        joined = {array for x in self.launches if x.join for array in x.join.arrays}
+        return self.streamable - cleared - joined - self.addressed()
+
+    def addressed(self) -> set[int | None]:
+        """The arrays that a `Pointer` leads into."""
+        found: set[int | None] = set()
+        for item in self.items(self.order):
+            if isinstance(item, Invoke | LibraryCall):
+                found.update(pointer.array for pointer in item.pointers)
+            elif isinstance(item, Choose):
+                found.add(item.number.array)
+        return found
+
+    def count(self, order: Sequence[Item]) -> Size | None:
+        """The kernels and calls of libraries that these items launch; None if values decide."""
+        total: Size = 0
+        for item in order:
+            if (count := self._count(item)) is None:
+                return None
+            total += count
+        return total
+
+    def _count(self, item: Item) -> Size | None:
+        if isinstance(item, int):
+            launch = self.launches[item]
+            joins = launch.join is not None and launch.join.blocks != 0
+            return 1 + joins + len(launch.clears) * (CLEAR.name in self.helpers)
+        if isinstance(item, Repeat) and item.flags is None and item.length is not None:
+            step = self.count(item.body)
+            return None if step is None else step * item.length
+        if isinstance(item, Invoke):
+            return self.count(self.functions[item.function])
+        return 1 if isinstance(item, LibraryCall) else None
+
+    def runs_ahead(self, repeat: Repeat) -> bool:
+        """Whether the host can queue steps before it knows that they are needed."""
+        if repeat.flags is None or not self.has_gate:
+            return False
+        count = self.count(repeat.body)
+        is_ours = not any(isinstance(item, LibraryCall) for item in self.items(repeat.body))
+        return is_ours and count is not None and estimate(count) <= MOST_LAUNCHES_AHEAD
+
+    def fitted(self, architecture: str | None) -> "Plan":
+        """Scratch for which shared memory has no room goes to the workspace, as in the source.
+        None stands for any architecture."""
+        room = ARCHITECTURES.get(architecture or "", SMALLEST).scratch_bytes
+        return replace(self, launches=tuple(launch.fitted(room) for launch in self.launches))
 
     def with_libraries(self, is_available: Callable[[str], bool]) -> "Plan":
         """The plan with each `Delegate` replaced by one of its two ways."""

@@ -22,6 +22,11 @@ inline int64_t graphc_blocks(int64_t useful, int64_t bytes_each) {
     return most > 1 ? most : 1;
 }
 
+/* The blocks of a kernel that passes over so many bytes. */
+[[maybe_unused]] inline int64_t graphc_cover(int64_t bytes, int64_t bytes_each) {
+    return graphc_blocks((bytes + bytes_each - 1) / bytes_each, 1);
+}
+
 @sizes@
 
 @overlaps@
@@ -31,6 +36,7 @@ struct graphc_queue {
     Call call;
     cudaStream_t stream;
     bool has_checks, is_broken;
+    void *arrays[@every_array@];
 
     bool succeeds(cudaError_t error) {
         return !(is_broken |= error != cudaSuccess);
@@ -46,16 +52,19 @@ struct graphc_queue {
                && succeeds(cudaStreamSynchronize(stream));
     }
 
-    void launch(void (*kernel)(Call), int64_t blocks, int threads, int shared_bytes) {
-        void *parameters[] = {&call};
+    /* Each of `words` is an address or a 64-bit number. */
+    template <class Kernel, class... Words>
+    void launch(Kernel *kernel, int64_t blocks, int threads, int shared_bytes, Words... words) {
+        void *parameters[] = {&words..., &call};
         if (!is_broken && blocks > 0)
             succeeds(cudaLaunchKernel((const void *)kernel, dim3((unsigned)blocks), dim3(threads),
                                       parameters, shared_bytes, stream));
     }
 
     /* Launches enough blocks to fill the device: once if each leaves results to join. */
-    void run(void (*kernel)(Call), int64_t rows, int64_t useful_blocks, int64_t bytes_each,
-             int threads, int shared_bytes) {
+    template <class Kernel, class... Words>
+    void run(Kernel *kernel, int64_t rows, int64_t useful_blocks, int64_t bytes_each, int threads,
+             int shared_bytes, Words... words) {
         const void *function = (const void *)kernel;
         int device = 0, processors = 0, resident = 0;
         if (is_broken) return;
@@ -69,7 +78,7 @@ struct graphc_queue {
         int64_t full = (int64_t)processors * resident * (bytes_each > 0 ? 1 : @waves@);
         call.blocks = graphc_blocks(useful_blocks < full ? useful_blocks : full, bytes_each);
         call.end_row = rows;
-        launch(kernel, call.blocks, threads, shared_bytes);
+        launch(kernel, call.blocks, threads, shared_bytes, words...);
     }
 
     bool any_flag(const char *flags, int64_t count) {
@@ -81,6 +90,15 @@ struct graphc_queue {
                 if (copy[i]) return true;
         }
         return false;
+    }
+
+    /* Whether a loop's gate has refused this step or an earlier one, or a check has failed. It
+     * looks only now and then, since the kernels of a step that was refused do nothing. */
+    bool has_ended(int64_t step) {
+        long long status[4];
+        bool is_due = step % @most_ahead@ == 0 || (step & (step - 1)) == 0;
+        if (step < @fewest_ahead@ || !is_due) return false;
+        return !read(status, call.failure, sizeof status) || status[0] || status[3] <= step;
     }
 
     /* The case that a switch takes, or -1 after an error. */
@@ -107,12 +125,12 @@ struct graphc_queue {
     for (int i = 0; i < @array_count@; i++)
         if ((uintptr_t)arrays[i] % 16 != 0) return @NAME@_MISALIGNED;
     if (graphc_overlaps(arrays, sizes, workspace, needed)) return @NAME@_OVERLAP;
-    graphc_queue queue = {{}, stream, @has_checks@, false};
+    graphc_queue queue = {{}, stream, @has_checks@, false, {}};
     if (needed > 0) queue.call.workspace = (char *)workspace + -(uintptr_t)workspace % @alignment@;
-    if (queue.has_checks) {
+    if (@has_status@) {
         queue.call.failure = (long long *)queue.call.workspace;
         queue.call.workspace += @alignment@;
-        queue.clear(queue.call.failure, 3 * sizeof(long long));
+        queue.clear(queue.call.failure, 4 * sizeof(long long));
     }
     graphc_run(queue, arrays, sizes);
     if (long long check = queue.failed_check()) return @failure@;

@@ -35,8 +35,16 @@ CUresult cuCtxCreate(CUcontext* context, unsigned, CUdevice device) {
   });
 }
 
-// PyCUDA's destructor calls this even on a primary context, and counts on it to pop.
-CUresult cuCtxDetach(CUcontext) { return cuCtxSetCurrent(nullptr); }
+// It is only for a created context that is current. PyCUDA counts on it to pop.
+CUresult cuCtxDetach(CUcontext context) {
+  return in_driver([&] {
+    require(!context_stack.empty() && context == current_context(), CUDA_ERROR_INVALID_CONTEXT);
+    auto primary = primary_contexts.find(context->device);
+    require(primary == primary_contexts.end() || context != &primary->second,
+            CUDA_ERROR_INVALID_CONTEXT);
+    context_stack.pop_back();
+  });
+}
 
 CUresult cuCtxPushCurrent(CUcontext context) {
   return in_driver([&] {

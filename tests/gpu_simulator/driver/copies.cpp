@@ -4,6 +4,7 @@
 #include <map>
 
 #include "allocations.h"
+#include "counts.h"
 #include "streams.h"
 
 using namespace simulator;
@@ -14,6 +15,12 @@ static bool is_page_locked(const void* host) {
   auto address = static_cast<const char*>(host);
   auto above = page_locked.upper_bound(address);
   return above != page_locked.begin() && std::prev(above)->second.holds(address, 1);
+}
+
+static void count_copy(const void* host, size_t size) {
+  Counts& counts = simulator_counts;
+  (is_page_locked(host) ? counts.pinned_bytes : counts.pageable_bytes) += size;
+  counts.overlaps += is_page_locked(host) && counts.pending_kernels > 1;
 }
 
 static void require_device_memory(CUdeviceptr pointer, size_t size) {
@@ -53,6 +60,7 @@ CUresult cuMemFreeHost(void* host) {
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
   return in_context([&] {
     require_device_memory(to, size);
+    count_copy(from, size);
     if (is_page_locked(from) || is_default(stream))
       return submit(stream, [=] { memcpy(opened(to), from, size); });
     std::string staged(static_cast<const char*>(from), size);
@@ -63,6 +71,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstre
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
   return in_context([&] {
     require_device_memory(from, size);
+    count_copy(to, size);
     submit(stream, [=] { memcpy(to, opened(from), size); });
     if (!is_page_locked(to)) finish(stream);
   });

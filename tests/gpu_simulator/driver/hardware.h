@@ -33,6 +33,7 @@ inline int device_count() { return number("GPU_SIMULATOR_DEVICES", "1"); }
 inline size_t memory_bytes() { return number("GPU_SIMULATOR_MEMORY", "2147483648"); }
 inline int multiprocessors() { return number("GPU_SIMULATOR_MULTIPROCESSORS", "2"); }
 inline bool races_are_checked() { return setting("GPU_SIMULATOR_RACES", "1") != "0"; }
+inline bool kernels_run() { return setting("GPU_SIMULATOR_KERNELS", "1") != "0"; }
 inline std::string running_order() { return setting("GPU_SIMULATOR_ORDER", "forward"); }
 
 }  // namespace simulator

@@ -1,6 +1,8 @@
 // Refuses the launches that a real driver would, and submits the rest.
+#include "launches.h"
+
+#include "counts.h"
 #include "hardware.h"
-#include "scheduler.h"
 #include "streams.h"
 
 using namespace simulator;
@@ -25,10 +27,40 @@ static void require_possible(const Launch& launch) {
           CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
 }
 
-// PyCUDA packs the parameters into one buffer. The other way, a pointer to each, is not simulated.
-static std::string packed_parameters(void** extra) {
-  require(extra && extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER, CUDA_ERROR_NOT_SUPPORTED);
-  return std::string(static_cast<char*>(extra[1]), *static_cast<size_t*>(extra[3]));
+// They come either packed into one buffer, or as a pointer to each.
+static std::string packed_parameters(const Entry& entry, void** pointers, void** extra) {
+  require(!pointers || !extra);
+  if (extra) {
+    require(extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE);
+    require(extra[4] == CU_LAUNCH_PARAM_END);
+    return std::string(static_cast<char*>(extra[1]), *static_cast<size_t*>(extra[3]));
+  }
+  std::string packed;
+  for (const Parameter* each = entry.parameters; each->size; each++) {
+    require(pointers);
+    packed.resize((packed.size() + each->alignment - 1) & -each->alignment);
+    packed.append(static_cast<char*>(*pointers++), each->size);
+  }
+  return packed;
+}
+
+Launch simulator::checked_launch(const CUDA_KERNEL_NODE_PARAMS& given) {
+  require(given.func && given.func->module->twin, CUDA_ERROR_INVALID_HANDLE);
+  Launch launch{given.func,
+                {given.gridDimX, given.gridDimY, given.gridDimZ},
+                {given.blockDimX, given.blockDimY, given.blockDimZ},
+                given.sharedMemBytes,
+                packed_parameters(given.func->entry, given.kernelParams, given.extra)};
+  require_possible(launch);
+  return launch;
+}
+
+void simulator::submit_launch(CUstream stream, const Launch& launch) {
+  require_possible(launch);
+  simulator_counts.kernels++;
+  if (!kernels_run()) return;
+  simulator_counts.pending_kernels++;
+  submit(stream, [launch] { run_grid(launch), simulator_counts.pending_kernels--; });
 }
 
 CUresult cuFuncSetBlockShape(CUfunction, int x, int y, int z) {
@@ -37,11 +69,9 @@ CUresult cuFuncSetBlockShape(CUfunction, int x, int y, int z) {
 
 CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void**, void** extra) {
+                        CUstream stream, void** pointers, void** extra) {
   return in_context([&] {
-    uint3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
-    Launch launch{kernel, grid, block, shared_bytes, packed_parameters(extra)};
-    require_possible(launch);
-    submit(stream, [launch] { run_grid(launch); });
+    submit_launch(stream, checked_launch({kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                                          shared_bytes, pointers, extra}));
   });
 }

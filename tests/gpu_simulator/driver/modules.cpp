@@ -9,6 +9,7 @@
 #include <cstring>
 #include <sstream>
 
+#include "counts.h"
 #include "hardware.h"
 #include "streams.h"
 
@@ -99,6 +100,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     load_twin(**module, table + header.table_bytes, header.twin_bytes);
     find_segments(**module);
     read_kernels(**module, std::string(table, header.table_bytes));
+    simulator_counts.modules_alive++;
   });
 }
 
@@ -118,6 +120,7 @@ CUresult cuModuleUnload(CUmodule module) {  // its functions stay, so that a lat
     dlclose(module->twin);
     close(module->descriptor);
     module->twin = nullptr;
+    simulator_counts.modules_alive--;
   });
 }
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "allocations.h"
+#include "counts.h"
 
 struct CUstream_st {
   CUcontext context;
@@ -71,6 +72,7 @@ void submit(CUstream stream, std::function<void()> work) {
 }
 
 void finish(CUstream stream) {
+  simulator_counts.waits++;
   if (is_default(stream))
     advance_streams(true);
   else
@@ -79,6 +81,7 @@ void finish(CUstream stream) {
 }
 
 void finish_context() {
+  simulator_counts.waits++;
   advance_streams(false);
   require_no_fault();
 }

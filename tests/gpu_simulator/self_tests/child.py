@@ -1,6 +1,7 @@
 """What the tests' child processes start from: a current context, and a way to launch a kernel."""
 
 import atexit
+import ctypes
 import os
 from pathlib import Path
 
@@ -11,6 +12,7 @@ __all__ = ["attempt", "context", "cuda", "kernel", "launch", "np", "x"]
 
 cuda.init()
 context = cuda.Device(0).retain_primary_context()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))  # or PyCUDA would detach it
 context.push()
 atexit.register(context.pop)
 x = np.arange(256, dtype=np.float32)

@@ -13,6 +13,14 @@ constexpr size_t parameter_bytes(void (*)(Parameters...)) {
   return offset;
 }
 
+template <class... Parameters>
+constexpr Parameter parameter_list[] = {{sizeof(Parameters), alignof(Parameters)}..., {}};
+
+template <class... Parameters>
+constexpr const Parameter* parameters(void (*)(Parameters...)) {
+  return parameter_list<Parameters...>;
+}
+
 template <class T>
 SIMULATOR_UNCHECKED T next_parameter(const char* buffer, size_t& offset) {
   T value;
@@ -37,7 +45,7 @@ void call(void (*kernel)(Parameters...), const char* buffer) {
   extern "C" __attribute__((visibility("default")))                \
   const simulator::Entry simulator_kernel_##kernel = {             \
       [](const char* buffer) { simulator::call(kernel, buffer); }, \
-      simulator::parameter_bytes(kernel)};
+      simulator::parameter_bytes(kernel), simulator::parameters(kernel)};
 
 // A thread's copy of a TLS segment exists only once the thread has touched it.
 #define SIMULATOR_EXPORT_SHARED                                                      \

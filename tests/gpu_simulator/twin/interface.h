@@ -13,10 +13,15 @@ struct Position {
   uint3 thread, block, block_size, grid_size;
 };
 
+struct Parameter {
+  size_t size, alignment;
+};
+
 // A twin exports one of these for each kernel, as `simulator_kernel_<name>`.
 struct Entry {
   void (*run)(const char* parameters);
   size_t parameter_bytes;
+  const Parameter* parameters;  // up to one of size 0
 };
 
 enum class Use : uint8_t { read, write, atomic };
