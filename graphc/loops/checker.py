@@ -69,6 +69,7 @@ def _steps(repeat: Repeat, points: list[Point]) -> list[Point]:
 
 def _tiles(kernel: Kernel, sizes: Point) -> Iterator[Point]:
     """The first tile and the last. Addresses are affine, so they bound all the others."""
+    sizes = sizes | {_name(program.THREAD): kernel.threads - 1}
     if kernel.rows is None:
         yield sizes
     elif total := resolve(kernel.rows, sizes):

@@ -42,6 +42,7 @@ def own(name: str) -> Polynomial:
 
 FIRST = own("first")  # the first row of the tile
 ROWS = own("rows")  # how many rows the tile has
+THREAD = own("thread_number()")  # within its task
 
 
 class Space(Enum):

@@ -83,6 +83,24 @@ class _Block:
                 comp.row = self.machine.isolated_row(comp)
         self.isolated = large | {comp for comp in self.comps if comp.node.op.body(comp.node)}
         self._fuse()
+        if rows := self.machine.other_rows(self.comps):
+            self._try_rows(rows)
+
+    def _try_rows(self, rows: dict[Computation, int]) -> None:
+        """They are kept unless they make large arrays pass between kernels."""
+        before = {comp: comp.row for comp in rows}
+        most = 2 * (self._passed_bytes() + ir.byte_count(comp.node for comp in rows))
+        for each in (rows, before):
+            for comp, row in each.items():
+                comp.row = row
+            self._fuse()
+            if self._passed_bytes() <= most:
+                return
+
+    def _passed_bytes(self) -> int:
+        number = {comp: count for count, comps in enumerate(self.groups) for comp in comps}
+        apart = (edge for edge in self.edges if number[edge.writer] != number[edge.reader])
+        return ir.byte_count({root(edge.read.node) for edge in apart})
 
     def _fuse(self) -> None:
         groups = fusion.kernels(self.comps, self.dependences, set(self.outputs), self.isolated)

@@ -50,3 +50,46 @@ def test_much_shared_memory():
     assert run(64 << 10) == [42]
     with pytest.raises(gc.DeviceError, match="needs 1,048,576 bytes of shared memory"):
         run(1 << 20)
+
+
+@pytest.mark.cuda
+def test_wide_rows_are_stored_in_strips():
+    def rows(x, count):
+        return np.stack([np.sin(x * k) for k in range(count)], -1)
+
+    def f(x):
+        return rows(x, 39), rows(x.astype(np.float32), 70)
+
+    compiled = gc.jit(f, "cuda").compile(gc.input("x", "n"))
+    assert "store_strip_f64v(" in compiled.source and "store_strip_f32v(" in compiled.source
+    for count in (1, 33, 300):
+        x = np.linspace(0, 1, count)
+        for got, want in zip(compiled(x), f(x), strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-5 if got.dtype == np.float32 else 1e-14)
+
+
+@pytest.mark.cuda
+def test_sums_down_and_across_with_a_warp_for_each_row():
+    def f(*arrays):
+        return [(y.sum(0), y.sum(-1), y.sum()) for y in map(np.sin, arrays)]
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape) for shape in [(70, 200), (37, 600, 40), (45, 13)]]
+    arrays[0] = arrays[0].astype(np.float32)
+    compiled = gc.jit(f, "cuda").compile(*arrays)
+    assert "fold_runs_f32v(" in compiled.source
+    for got, want in zip(*map(gc.tree_leaves, (compiled(*arrays), f(*arrays))), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-4 if got.dtype == np.float32 else 1e-11)
+
+
+@pytest.mark.cuda
+def test_a_sum_over_pairs_keeps_no_copy_for_each_block():
+    def f(x, y):
+        pairs = 1 / (1 + (x[:, None] - y) ** 2)
+        return pairs.sum(0), pairs.sum(1)
+
+    x, y = np.linspace(0, 9, 2200), np.linspace(1, 5, 2100)
+    compiled = gc.jit(f, "cuda").compile(x, y)
+    assert compiled.stats.workspace_bytes < 1 << 16
+    for got, want in zip(compiled(x, y), f(x, y), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-13)

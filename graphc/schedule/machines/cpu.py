@@ -87,6 +87,9 @@ class Cpu:
     def _work(self, comps: list[Computation]) -> Size:
         return sum(product(s.domain) * self._time(s) * (s.lane_bits // 32) for s in comps)
 
+    def other_rows(self, comps: list[Computation]) -> dict[Computation, int]:
+        return {}
+
     def isolated_row(self, comp: Computation) -> int | None:
         """Tasks share out the result, so that none needs partials."""
         if comp.kind is Kind.ROUTINE:

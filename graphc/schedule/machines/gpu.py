@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphc.ir import Kind
+from graphc.ir import Kind, Node, byte_count, element_count
 from graphc.loops import program
 from graphc.loops.program import Barrier, Buffer, Kernel, RoutineCall, Space, Statement
 from graphc.schedule.computations import Computation
@@ -21,11 +21,15 @@ from graphc.schedule.machines.machine import (
     rows_are_last_anyway,
     sides,
 )
+from graphc.schedule.strips import store_in_strips
 from graphc_runtime.sizes import Size, estimate, product
 
 WARP, THREADS = 32, 256
 SHARED_BYTES = 62 * 1024  # with what reductions declare, the most that every device gives a block
 BLOCKS = 1024  # about as many as fill a large device
+MULTIPROCESSORS = 132  # of an H100
+LARGE_WORK = 10**7  # operations, which take far longer than a launch
+LONG_SUM = 16 << 10  # bytes
 LIGHT = 150  # operations, up to which four elements in each thread still fit its registers
 PRODUCT_TILE = 64  # the side of the square of a large product that a block forms at a time
 
@@ -49,6 +53,13 @@ class Gpu:
             return True
         return bool(sides(comp)) and sides(comp)[0] >= 2 * PRODUCT_TILE
 
+    def other_rows(self, comps: list[Computation]) -> dict[Computation, int]:
+        """A long sum over pairs goes by the rows of its result, though each pair is then computed
+        twice. Otherwise every block would add to a whole copy of it in device memory."""
+        sums = (x for x in _from_small_arrays(comps) if x.row in x.summed_axes)
+        rows = {x: _longest_axis(x, x.target.axes) for x in sums if byte_count([x.node]) > LONG_SUM}
+        return {x: row for x, row in rows.items() if estimate(x.domain[row]) >= BLOCKS}
+
     def isolated_row(self, comp: Computation) -> int | None:
         """Blocks share out the squares of the result, or a sum that is far the longest side."""
         if comp.kind is Kind.ROUTINE:
@@ -67,6 +78,10 @@ class Gpu:
         if has_products(comps):
             length = WARP if fits > WARP else WARP // 2
             return TileShape(length, length + 1, THREADS)  # an odd pitch avoids bank conflicts
+        most = _blocks_can_share(comps)
+        is_deep = any(_points(x) >= THREADS * estimate(x.rows) for x in comps)
+        if rows_are_last_anyway(comps) and most < 4 * WARP and is_deep:  # lanes take another axis
+            return TileShape(max(1, most // 4), max(1, most // 4), THREADS)
         if rows_last or rows_are_last_anyway(comps):
             is_named = not isinstance(first.domain[first.row], int)
             wanted = 4 * THREADS if is_named else max(4 * WARP, shared_out * 2)
@@ -75,7 +90,7 @@ class Gpu:
             return TileShape(length, length + (row_bytes > 16), min(length, THREADS))
         width = max(estimate(comp.domain[-1]) for comp in comps)
         threads = min(THREADS, max(4 * WARP, _power_of_two(width // 4)))
-        length = _power_of_two(min(32, fits, max(shared_out, 8 * threads // max(1, width))))
+        length = _power_of_two(min(32, fits, most, max(shared_out, 8 * threads // max(1, width))))
         return TileShape(length, length, threads)
 
     def lanes(self, nest: NestFacts, threads: int) -> Lanes:
@@ -95,12 +110,37 @@ class Gpu:
         elif self.is_isolated(comps[0]):
             kernel.tasks = product(comps[0].node.shape) // PRODUCT_TILE**2 + 1
         kernel.work = sum(comp.work for comp in comps)
-        _spill(kernel)
         for stage in kernel.all_stages:
             stage.body[:] = _with_barriers(stage.body)
+        store_in_strips(kernel)
+        _spill(kernel)
 
     def finish_step(self, kernels: list[Kernel]) -> None:
         pass
+
+
+def _from_small_arrays(comps: list[Computation]) -> list[Computation]:
+    """Those that read nothing near their own size, but for what others of them compute."""
+    found: dict[Node, Computation] = {}
+    for comp in comps:
+        large = (x.node for x in comp.reads if 16 * element_count(x.node) > _points(comp))
+        if comp.kind in (Kind.MAP, Kind.REDUCE) and all(x in found for x in large):
+            found[comp.node] = comp
+    return list(found.values())
+
+
+def _longest_axis(comp: Computation, axes: set[int]) -> int:
+    return max(axes, key=lambda axis: estimate(comp.domain[axis]))
+
+
+def _points(comp: Computation) -> int:
+    return estimate(product(comp.domain))
+
+
+def _blocks_can_share(comps: list[Computation]) -> int:
+    """The most rows for a tile of much work, if there are to be blocks for a large device."""
+    work, rows = sum(estimate(comp.work) for comp in comps), comps[0].rows
+    return _power_of_two(estimate(rows) // MULTIPROCESSORS) if work >= LARGE_WORK else BLOCKS
 
 
 def _power_of_two(limit: float) -> int:

@@ -61,6 +61,9 @@ class Machine(Protocol):
         """Whether a computation gets a kernel of its own: a large product, or a routine that is
         not run in lanes."""
 
+    def other_rows(self, comps: list[Computation]) -> dict[Computation, int]:
+        """For those computations that would run badly with the rows that they have."""
+
     def isolated_row(self, comp: Computation) -> int | None: ...
 
     def tile_shape(self, comps: list[Computation], rows_last: bool, row_bytes: int) -> TileShape:

@@ -23,6 +23,7 @@ from graphc.loops.program import (
     Loop,
     Operation,
     Role,
+    Space,
     Stage,
     Statement,
     Store,
@@ -36,8 +37,10 @@ from graphc.schedule.stages.loop_order import LoopOrder, choose_order, sets_flag
 from graphc.schedule.stages.skipping import skipping
 from graphc.schedule.stages.values import Values, loop_variable
 from graphc.schedule.views import Element, each
+from graphc_runtime.sizes import product
 
 RUN = 64
+RUNS_BYTES = 12 << 10  # of scratch, for the totals of all warps of a block
 
 
 def nest(comps: list[Computation], builder: KernelBuilder, description: str) -> list[Stage]:
@@ -89,6 +92,7 @@ class _Nest:
     def _facts(self) -> NestFacts:
         # A scatter's additions are atomic wherever a task has several threads.
         summed = {a for comp in self.comps if comp.kind is Kind.REDUCE for a in comp.summed_axes}
+        summed -= {self.first.row} if self._has_room_for_runs() else set()
         summed |= self.order.serial
         return NestFacts(
             length=1 if self.lane is None else self.tiles.longest(self.first, self.lane),
@@ -99,6 +103,13 @@ class _Nest:
                 a: self.tiles.longest(self.first, a) for a in self.outer if a not in summed
             },
         )
+
+    def _has_room_for_runs(self) -> bool:
+        """Whether each warp can sum its own rows, and so need not wait for the others."""
+        sums = [x for x in self.comps if x.kind is Kind.REDUCE and x.row in x.summed_axes]
+        size = sum(product(x.node.shape) * x.node.dtype.itemsize for x in sums)
+        fits = isinstance(size, int) and size * self.builder.kernel.threads // 32 <= RUNS_BYTES
+        return self.builder.kernel.threads > 1 and fits and all(map(_is_rounded_sum, sums))
 
     def _loops(self) -> list[Statement]:
         body = self.values.body
@@ -259,6 +270,9 @@ class _Nest:
             return
         total, error = self._totals(comp, additions, is_across)
         access = self._target(comp, total)._replace(is_single=is_across)
+        if self._has_runs(comp):
+            own_run = program.THREAD // self.sharing.group * product(comp.node.shape)
+            access = access._replace(offset=access.offset + own_run)
         join = _reduction(comp).join
         if join is ir.ADD:
             code.append(AddTo(access, value, access._replace(buffer=error) if error else None))
@@ -299,12 +313,31 @@ class _Nest:
             self.after.append(over_buffers("settle", total, error))
             return total, error
         join = self.builder.partial(comp, keeps_error=is_rounded)
+        if self._has_runs(comp):
+            return self._runs(join, additions)
         if join.error is None or is_across or not 4 < additions <= RUN:
             return join.partial, join.error
         run = scratch_like(join.partial, "run")
         self.before.append(fill(run))
         self.after.append(over_buffers("add_run", join.partial, join.error, run))
         return run, None
+
+    def _has_runs(self, comp: Computation) -> bool:
+        return comp.row in comp.summed_axes and comp.row == self.sharing.spread
+
+    def _runs(self, join: program.Join, additions: float) -> tuple[Buffer, Buffer | None]:
+        """A total for each group of threads, and one for its errors."""
+        assert join.error
+        groups, partial = self.builder.kernel.threads // self.sharing.group, join.partial
+        runs = Buffer(
+            f"{partial.name}_runs", partial.dtype, (groups, *partial.shape), Space.SCRATCH
+        )
+        errors = scratch_like(runs, "error") if additions > RUN * groups else None
+        self.before += map(fill, filter(None, (runs, errors)))
+        self.after += [over_buffers("settle", runs, errors)] if errors else []
+        fold = over_buffers("fold_runs", partial, join.error, runs)
+        self.after.append(fold._replace(arguments=fold.arguments | {"groups": groups}))
+        return runs, errors
 
     def _accumulator(self, comp: Computation) -> Buffer:
         """A dense buffer, set to the start of the reduction, that will reach the computation's

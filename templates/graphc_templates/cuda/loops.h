@@ -13,6 +13,10 @@ INLINE int64_t block_number() {
     return blockIdx.x;
 }
 
+INLINE int thread_number() {
+    return threadIdx.x;
+}
+
 #define FOR_TILES(first, rows, length, call, ...) \
     for (int64_t next_ = call->first_row + block_number() * length; next_ < call->end_row; \
          next_ += call->blocks * length) { \

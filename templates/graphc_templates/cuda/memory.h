@@ -90,6 +90,22 @@ INLINE void copy_any_matrix(T *to, Index to_row, const T *from, Index from_row, 
 
 #define copy_matrix_b8v copy_any_matrix
 
+/* Each thread has left some columns of its row in `strip`, and the warp stores them row by row. The
+ * pointers are to the thread's own row, from which on there are `rest`. */
+template <int COLUMNS, class T>
+INLINE void store_warps_rows(T *to, Index to_row, const T *strip, int pitch, Index rest) {
+    int lane = threadIdx.x % 32, live = least(32, rest + lane);
+    unsigned members = ~0u >> (32 - live);
+    __syncwarp(members);
+    _Pragma("unroll 4") for (int turn = 0; turn < COLUMNS; turn++) {
+        int element = turn * live + lane, row = element / COLUMNS - lane, column = element % COLUMNS;
+        to[row * to_row + column] = strip[column * pitch + row];
+    }
+    __syncwarp(members);
+}
+
+#define store_strip_$V(columns, ...) store_warps_rows<columns>(__VA_ARGS__)
+
 template <class T> INLINE void copy_any_elements(T *to, const T *from, Index count) {
     FOR_ELEMENTS(i, count) to[i] = from[i];
 }

@@ -51,6 +51,12 @@ INLINE void add_run_$F($T *total, $T *error, const $T *run, Index count) {
     FOR_ELEMENTS(i, count) add_exactly(total + i, error + i, run[i]);
 }
 
+/* As `add_run`, for a run of each group of threads. */
+INLINE void fold_runs_$F($T *total, $T *error, const $T *runs, Index count, int groups) {
+    FOR_ELEMENTS(i, count)
+        for (int group = 0; group < groups; group++) add_exactly(total + i, error + i, runs[group * count + i]);
+}
+
 INLINE void settle_$F($T *total, const $T *error, Index count) {
     FOR_ELEMENTS(i, count) total[i] = settled(total[i], error[i]);
 }
