@@ -11,7 +11,7 @@ from graphc.loops import program
 from graphc.loops.program import Argument, Buffer, Kernel, Program, RoutineCall, Space, Stage
 from graphc_runtime.dtypes import type_text
 from graphc_runtime.errors import LimitError
-from graphc_runtime.sizes import Size, is_never_negative, named_divisors, names, spell
+from graphc_runtime.sizes import Size, is_never_negative, named_divisors, spell
 
 MOST_CHARACTERS = 50_000_000
 _BASES = {
@@ -122,8 +122,8 @@ class Source:
     def _part(self, part: Kernel) -> list[str]:
         if part.rows is None:
             return self.tile(part)
-        start = "first" if names(part.rows) & names(program.ROWS) else "0"
-        header = f"FOR_PARTS(first, rows, {part.tile}, {start}, {self.size(part.rows)}, {{"
+        start, count = self.size(part.first_row), self.size(part.rows)
+        header = f"FOR_PARTS(first, rows, {part.tile}, {start}, {count}, {{"
         return ["", header, *indented(self.tile(part)[1:]), "})"]
 
     def stepped(self, kernel: Kernel, lines: list[str]) -> list[str]:

@@ -41,6 +41,8 @@ def _check_items(items: list[program.Item], points: list[Point], seen: set[objec
             for access, point in itertools.product(item.arrays, points):
                 if resolve(access.buffer.count, point):
                     _check_access(access, point, False)
+        elif isinstance(item, Kernel) and item.parts:
+            _check_items(item.parts, [x for each in points for x in _tiles(item, each)], seen)
         elif isinstance(item, Kernel):
             inside = _steps(item.repeat, points) if item.repeat else points
             for stage in item.all_stages:
@@ -74,7 +76,8 @@ def _tiles(kernel: Kernel, sizes: Point) -> Iterator[Point]:
         yield sizes
     elif total := resolve(kernel.rows, sizes):
         rows = min(kernel.tile, total)
-        for first in (0, total - rows):
+        start = resolve(kernel.first_row, sizes)
+        for first in (start, start + total - rows):
             yield sizes | {_name(FIRST): first, _name(ROWS): rows}
 
 

@@ -20,7 +20,7 @@ from graphc.ir.costs import Decision
 from graphc_runtime.dtypes import Data, DType
 from graphc_runtime.executable import Needs
 from graphc_runtime.signature import CheckSite, History
-from graphc_runtime.sizes import Polynomial, Shape, Size, named, product
+from graphc_runtime.sizes import Polynomial, Shape, Size, named, names, product
 
 
 class OwnName(str):
@@ -304,6 +304,11 @@ class Kernel:
     @property
     def all_stages(self) -> list[Stage]:
         return [*self.before, *self.stages]
+
+    @property
+    def first_row(self) -> Size:
+        """A part of a persistent kernel may have just the rows of that kernel's tile."""
+        return FIRST if self.rows is not None and names(self.rows) & names(ROWS) else 0
 
     @property
     def bytes_per_thread(self) -> Size:

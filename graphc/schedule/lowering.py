@@ -53,9 +53,11 @@ def lower(
         histories=buffers.histories,
         decisions=costs.decisions(),
     )
+    if machine.has_persistent_kernels:
+        lowered.order = persistent(order)
     if ir.is_checking():
         checker.check_for_some_sizes(lowered, signature.assumptions)
-    return replace(lowered, order=persistent(order)) if machine.has_persistent_kernels else lowered
+    return lowered
 
 
 @dataclass

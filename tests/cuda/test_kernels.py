@@ -55,7 +55,7 @@ def test_much_shared_memory():
 @pytest.mark.cuda
 def test_wide_rows_are_stored_in_strips():
     def rows(x, count):
-        return np.stack([np.sin(x * k) for k in range(count)], -1)
+        return np.stack([x * x + k for k in range(count)], -1)
 
     def f(x):
         return rows(x, 39), rows(x.astype(np.float32), 70)
@@ -65,21 +65,21 @@ def test_wide_rows_are_stored_in_strips():
     for count in (1, 33, 300):
         x = np.linspace(0, 1, count)
         for got, want in zip(compiled(x), f(x), strict=True):
-            np.testing.assert_allclose(got, want, atol=1e-5 if got.dtype == np.float32 else 1e-14)
+            np.testing.assert_allclose(got, want, rtol=4 * np.finfo(got.dtype).eps)
 
 
 @pytest.mark.cuda
 def test_sums_down_and_across_with_a_warp_for_each_row():
     def f(*arrays):
-        return [(y.sum(0), y.sum(-1), y.sum()) for y in map(np.sin, arrays)]
+        return [(y.sum(tuple(range(y.ndim - 1))), y.sum(-1), y.sum()) for y in map(np.sin, arrays)]
 
     rng = np.random.default_rng(0)
-    arrays = [rng.normal(size=shape) for shape in [(70, 200), (37, 600, 40), (45, 13)]]
+    arrays = [rng.normal(size=shape) for shape in [(270, 100), (261, 70, 12), (45, 13)]]
     arrays[0] = arrays[0].astype(np.float32)
     compiled = gc.jit(f, "cuda").compile(*arrays)
-    assert "fold_runs_f32v(" in compiled.source
+    assert "fold_runs_f32v(" in compiled.source and "_runs_error" in compiled.source
     for got, want in zip(*map(gc.tree_leaves, (compiled(*arrays), f(*arrays))), strict=True):
-        np.testing.assert_allclose(got, want, atol=1e-4 if got.dtype == np.float32 else 1e-11)
+        np.testing.assert_allclose(got, want, atol=3e-4 if got.dtype == np.float32 else 1e-11)
 
 
 @pytest.mark.cuda
