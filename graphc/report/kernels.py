@@ -14,7 +14,7 @@ from graphc.report.lines import Line, Lines
 from graphc.report.subject import Device, Subject
 from graphc.schedule.regions import Region
 from graphc_runtime.cuda.architectures import ARCHITECTURES, WARP
-from graphc_runtime.cuda.plan import Launch
+from graphc_runtime.cuda.plan import Delegate, Launch
 from graphc_runtime.sizes import Size, estimate, product
 
 
@@ -38,7 +38,7 @@ class KernelSummary(NamedTuple):
 
 
 def summaries(subject: Subject, lines: Lines) -> list[KernelSummary]:
-    found, reasons = [], {}
+    found, reasons, counted_already = [], {}, set()
     for number, kernel in enumerate(subject.program.kernels if subject.program else []):
         region = kernel.region
         assert region is not None
@@ -48,8 +48,12 @@ def summaries(subject: Subject, lines: Lines) -> list[KernelSummary]:
         ranked = _ranked_lines(operations, region, lines)
         total: Size = sum(operation.arithmetic for operation in operations)
         loops = list(map(why.loop, region.enclosing))
-        apart = why.why_apart(region) if number else ""
-        read, written = work.traffic(region)
+        if id(region.comps) in counted_already:
+            operations, total, (read, written) = [], 0, (0, 0)
+            apart = "It is another phase of the same routine, or another way to do it."
+        else:
+            apart, (read, written) = why.why_apart(region) if number else "", work.traffic(region)
+        counted_already.add(id(region.comps))
         found.append(
             KernelSummary(
                 number, kernel, region, operations, ranked, total, read, written, loops, apart
@@ -81,6 +85,10 @@ def facts(
         plan = launch_plan(subject.program).fitted(device.architecture)
         for table, launch in zip(tables, plan.launches, strict=True):
             table |= _launch_facts(launch, device)
+        for delegate in (x for x in plan.items(plan.order) if isinstance(x, Delegate)):
+            for word, way in ("with", delegate.commands), ("without", delegate.otherwise):
+                for number in (x for x in plan.items(way) if isinstance(x, int)):
+                    tables[number]["launched"] = f"only {word} {delegate.library}"
     for table, summary in zip(tables, found, strict=True):
         if summary.apart:
             table[f"not fused with {summary.number - 1}"] = summary.apart
@@ -102,6 +110,8 @@ def _facts(summary: KernelSummary, is_gpu: bool) -> dict[str, str]:
         table["operations"] = f"{count} ({what})"
     read, written = (amount(x, "B") for x in (summary.read, summary.written))
     table["bytes moved"] = f"{read} read, {written} written"
+    if not summary.operations and comp in summary.region.isolated:
+        del table["operations"], table["bytes moved"]
     return table
 
 
@@ -122,6 +132,8 @@ def _tile(summary: KernelSummary, is_gpu: bool) -> str:
     kernel, parts = summary.kernel, ["none; it runs whole"]
     if is_gpu and summary.region.comps[0].is_strided:
         parts = ["a few transforms in each block"]
+    elif is_gpu and kernel.is_isolated and kernel.rows not in (None, 1) and not is_tiled(kernel):
+        parts = ["a piece of the work in each block"]
     elif kernel.rows is not None and is_tiled(kernel):
         is_whole = isinstance(kernel.rows, int) and kernel.rows <= kernel.tile
         rows = counted(kernel.rows, "row")

@@ -116,8 +116,12 @@ class CudaProgram(_Program):
         return self.load().bind(leaves)
 
     def run(self, arrays: list[Any], sizes: dict[str, int]) -> list[Any]:
-        with native.flushing() if self._prints else contextlib.nullcontext():
+        if not self._prints:
             return self.load().run(arrays, sizes)
+        with native.flushing():
+            results = self.load().run(arrays, sizes)
+            self.load().wait()  # the driver prints only then
+            return results
 
     def fast_path(self, leaf_types: Sequence[type], sizes: dict[str, int]) -> FastPath:
         return always_miss if self._prints else self.load().fast_path(leaf_types, sizes)

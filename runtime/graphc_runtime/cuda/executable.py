@@ -102,6 +102,11 @@ class CudaExecutable:
             return workspace_bytes(kernels.plan, kernels.grids(sizes), sizes)
         return typical_workspace_bytes(self._plan, sizes)
 
+    def wait(self) -> None:
+        """For the device of the latest call."""
+        with (device := open_device(self.latest_device)):
+            device.wait()
+
     def launches(self) -> int | None:
         """Those of the latest call. Before one, those of any call, or None if that depends."""
         if self._latest_launches is not None:
@@ -124,7 +129,7 @@ class CudaExecutable:
         with self._loading:
             if number not in self._kernels:
                 image = self._build(architecture)  # other threads may use the device meanwhile
-                plan = self._plan.with_libraries(libraries.is_available).fitted(architecture)
+                plan = self._plan.fitted(architecture)
                 with device:
                     self._kernels[number] = Kernels(device, image, plan, self._constants)
         return self._kernels[number]
@@ -161,10 +166,12 @@ def _call(prepared: Prepared, arrays: list[Any], stopwatch: Stopwatch | None) ->
     try:
         return Call(prepared, arrays, streamed, stopwatch)
     except OutOfMemoryError:
-        if (every := _on_host(prepared.plan.chunkable(), arrays)) == streamed:
+        frugal = prepared.without_libraries if prepared.routines else prepared
+        every = _on_host(frugal.plan.chunkable(), arrays)
+        if frugal is prepared and every == streamed:
             raise
     # Not in the handler, whose traceback holds the memory that the first try took.
-    return Call(prepared, arrays, every, stopwatch)
+    return Call(frugal, arrays, every, stopwatch)
 
 
 def _on_host(positions: frozenset[int], arrays: list[Any]) -> frozenset[int]:

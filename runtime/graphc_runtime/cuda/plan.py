@@ -217,11 +217,15 @@ class Plan:
 
     def with_libraries(self, is_available: Callable[[str], bool]) -> "Plan":
         """The plan with each `Delegate` replaced by one of its two ways."""
+        whole: set[int] = set()  # the arrays of a library's own kernels, whose rows are not theirs
 
         def chosen(order: Sequence[Item]) -> Iterator[Item]:
             for x in order:
-                if isinstance(x, Delegate):
-                    yield from chosen(x.commands if is_available(x.library) else x.otherwise)
+                if isinstance(x, Delegate) and is_available(x.library):
+                    whole.update(y for launch in self.used(x.commands) for y in launch.arrays)
+                    yield from chosen(x.commands)
+                elif isinstance(x, Delegate):
+                    yield from chosen(x.otherwise)
                 elif isinstance(x, Repeat):
                     yield x._replace(body=tuple(chosen(x.body)))
                 elif isinstance(x, Choose):
@@ -229,8 +233,12 @@ class Plan:
                 else:
                     yield x
 
-        functions = tuple(tuple(chosen(body)) for body in self.functions)
-        return replace(self, order=tuple(chosen(self.order)), functions=functions)
+        order, functions = tuple(chosen(self.order)), tuple(map(tuple, map(chosen, self.functions)))
+        return replace(self, order=order, functions=functions, streamable=self.streamable - whole)
+
+    def used(self, order: Sequence[Item]) -> list[Launch]:
+        """The launches that these items can make."""
+        return [self.launches[x] for x in self.items(order) if isinstance(x, int)]
 
     def items(self, order: Sequence[Item]) -> Iterator[Item]:
         """These items and all inside them, with those of each function once."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphc_runtime.cuda import chunks, commands, libraries
 from graphc_runtime.cuda.commands import Address, Loop
@@ -31,10 +31,16 @@ class Prepared:
     """All of a call that depends only on the device and the sizes. The device must be current."""
 
     def __init__(
-        self, kernels: Kernels, signature: Signature, sizes: dict[str, int], has_checks: bool
+        self,
+        kernels: Kernels,
+        signature: Signature,
+        sizes: dict[str, int],
+        has_checks: bool,
+        has_library: Callable[[str], bool] = libraries.is_available,
     ) -> None:
-        self.kernels, self.device, self.plan = kernels, kernels.device, kernels.plan
-        self.sizes, self.grids, self.has_checks = sizes, kernels.grids(sizes), has_checks
+        self.kernels, self.device, self._signature = kernels, kernels.device, signature
+        self.plan, self.has_checks = kernels.plan.with_libraries(has_library), has_checks
+        self.sizes, self.grids = sizes, kernels.grids(sizes)
         given = len(signature.arguments)
         self.arrays = [
             chunks.Rows(
@@ -58,6 +64,12 @@ class Prepared:
         self.overlapped = self._overlapped()
         self.has_run = False
         self._commands: dict[frozenset[int], Command] = {}
+
+    @functools.cached_property
+    def without_libraries(self) -> "Prepared":
+        """A library needs its arrays whole, where our own kernels may take them in chunks."""
+        given = self.kernels, self._signature, self.sizes, self.has_checks
+        return Prepared(*given, lambda library: False)
 
     def resolve(self, size: Size) -> int:
         return resolve(size, self.sizes)
@@ -86,7 +98,9 @@ class Prepared:
     def _overlapped(self) -> frozenset[int]:
         """The arrays that are better taken in chunks, even if they fit: one launch uses them, so
         they are copied only once."""
-        uses = Counter(array for launch in self.plan.launches for array in launch.arrays)
+        uses = Counter(
+            array for launch in self.plan.used(self.plan.order) for array in launch.arrays
+        )
         once = {x for x in self.plan.chunkable() if uses[x] == 1 and x < len(self.arrays)}
         found: set[int] = set()
         for number in (x for x in self.plan.order if isinstance(x, int)):
