@@ -75,7 +75,8 @@ def _runs(loop: Loop, stage: Stage) -> Iterator[list[int]]:
         for column in sorted(places) if not uses[start.buffer] else ():
             run.append(places[column])
             if column + 1 not in places or len(run) * size == STRIP_BYTES:
-                yield from [run] * (len(run) * size >= SECTOR)
+                if len(run) * size >= SECTOR or len(run) == start.stride:
+                    yield run
                 run = []
 
 

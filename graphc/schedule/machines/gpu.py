@@ -22,6 +22,7 @@ from graphc.schedule.machines.machine import (
     sides,
 )
 from graphc.schedule.strips import store_in_strips
+from graphc.schedule.views import root
 from graphc_runtime.sizes import Size, estimate, product
 
 WARP, THREADS = 32, 256
@@ -54,11 +55,7 @@ class Gpu:
         return bool(sides(comp)) and sides(comp)[0] >= 2 * PRODUCT_TILE
 
     def other_rows(self, comps: list[Computation]) -> dict[Computation, int]:
-        """A long sum over pairs goes by the rows of its result, though each pair is then computed
-        twice. Otherwise every block would add to a whole copy of it in device memory."""
-        sums = (x for x in _from_small_arrays(comps) if x.row in x.summed_axes)
-        rows = {x: _longest_axis(x, x.target.axes) for x in sums if byte_count([x.node]) > LONG_SUM}
-        return {x: row for x, row in rows.items() if estimate(x.domain[row]) >= BLOCKS}
+        return _long_sums_by_their_rows(comps) | _results_by_their_rows(comps)
 
     def isolated_row(self, comp: Computation) -> int | None:
         """Blocks share out the squares of the result, or a sum that is far the longest side."""
@@ -117,6 +114,22 @@ class Gpu:
 
     def finish_step(self, kernels: list[Kernel]) -> None:
         pass
+
+
+def _long_sums_by_their_rows(comps: list[Computation]) -> dict[Computation, int]:
+    """For sums over pairs, though each pair is then computed twice. Otherwise every block would add
+    to a whole copy of the sum in device memory."""
+    sums = (x for x in _from_small_arrays(comps) if x.row in x.summed_axes)
+    rows = {x: _longest_axis(x, x.target.axes) for x in sums if byte_count([x.node]) > LONG_SUM}
+    return {x: row for x, row in rows.items() if estimate(x.domain[row]) >= BLOCKS}
+
+
+def _results_by_their_rows(comps: list[Computation]) -> dict[Computation, int]:
+    """Tiles of a few columns would leave few blocks, or store far apart."""
+    read = {root(x.node) for comp in comps for x in comp.reads}
+    last = (x for x in comps if x.kind in (Kind.MAP, Kind.COPY) and x.node not in read)
+    narrow = (x for x in last if x.row and estimate(x.rows) < MULTIPROCESSORS * 4 * WARP)
+    return {x: 0 for x in narrow if estimate(x.domain[0]) >= 4 * MULTIPROCESSORS}
 
 
 def _from_small_arrays(comps: list[Computation]) -> list[Computation]:
