@@ -75,7 +75,8 @@ def _runs(loop: Loop, stage: Stage) -> Iterator[list[int]]:
         for column in sorted(places) if not uses[start.buffer] else ():
             run.append(places[column])
             if column + 1 not in places or len(run) * size == STRIP_BYTES:
-                if len(run) * size >= SECTOR or len(run) == start.stride:
+                is_whole_row = len(run) == start.stride and start.buffer.space is Space.RESULT
+                if len(run) * size >= SECTOR or is_whole_row:
                     yield run
                 run = []
 
