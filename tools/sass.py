@@ -14,7 +14,7 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,13 +38,13 @@ _INSTRUCTION = re.compile(r"\s+/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?([\w.]+)(.*);")
 class Instruction(NamedTuple):
     opcode: str
     bytes: int  # that it moves for each thread, if it loads or stores
-    line: int  # of the kernel's own text, from which it was inlined
+    lines: list[int]  # that it comes from, and that each function was inlined at in turn
     loop: range | None  # the positions of the innermost loop around it
 
 
 @dataclass
 class Counts:
-    """Of some instructions in one loop. `line` is that of the first, in the source."""
+    """Of some instructions in one loop. `line` is that of the first, in the kernel's own text."""
 
     line: int
     multiply_adds: int = 0
@@ -67,8 +67,8 @@ class Counts:
 
 
 class Kernel(NamedTuple):
-    """`products` has an entry for each loop in which a call of a matrix product multiplies, with
-    that call's instructions alone. So a sum that nvcc has unrolled whole is counted too."""
+    """`products` has each loop in which a matrix product multiplies, with all its loads. That is
+    the loop around the sum, where nvcc has unrolled the sum whole."""
 
     total: Counts
     loops: list[Counts]  # those with no loop inside them
@@ -77,11 +77,10 @@ class Kernel(NamedTuple):
 
 def kernels(source: str) -> dict[str, Kernel]:
     """The counts of each kernel, by its name."""
-    lines = enumerate(source.splitlines(), 1)
-    calls = {number for number, line in lines if re.search(r"product_f(32|64)v\(", line)}
+    products = _lines_of_products(source)
     sections = re.split(r"^\.text\.(\w+):$", disassembly(source), flags=re.MULTILINE)
     return {
-        name: _kernel(list(_instructions(text)), calls)
+        name: _kernel(list(_instructions(text)), products)
         for name, text in sorted(zip(sections[1::2], sections[2::2], strict=True))
     }
 
@@ -90,11 +89,22 @@ def disassembly(source: str) -> str:
     """With the lines of the source that each instruction comes from."""
     wheel = importlib.metadata.files("nvidia-cuda-nvdisasm") or []
     (nvdisasm,) = (file.locate() for file in wheel if file.name == "nvdisasm")
-    flags = (*nvcc.FLAGS, *nvcc.flags_asked_by(source), "-lineinfo", "-arch=sm_90")
+    flags = [flag for flag in nvcc.FLAGS if flag != "--cubin"]
+    build = ["nvcc", *flags, *nvcc.flags_asked_by(source), "-lineinfo", "-arch=sm_90"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "program.cu").write_text(source)
-        _output(["nvcc", *flags, "program.cu", "-o", "program.cubin"], folder)
+        _output([*build, "--ptx", "program.cu"], folder)
+        _output([*build, "--cubin", "program.ptx"], folder)
         return _output([str(nvdisasm), "--print-code", "-gi", "program.cubin"], folder)
+
+
+def _lines_of_products(source: str) -> set[int]:
+    """Those of the templates through which every matrix product goes."""
+    found: set[int] = set()
+    for match in re.finditer(r"^INLINE void product_in_.*?^}", source, re.MULTILINE | re.DOTALL):
+        first, last = (source.count("\n", 0, end) + 1 for end in match.span())
+        found.update(range(first, last + 1))
+    return found
 
 
 def _output(command: list[str], folder: str) -> str:
@@ -105,13 +115,14 @@ def _output(command: list[str], folder: str) -> str:
 
 
 def _instructions(text: str) -> Iterator[Instruction]:
-    found: list[tuple[str, int, int]] = []
+    found: list[tuple[str, int, list[int]]] = []
     labels: dict[str, int] = {}
     loops: list[range] = []
-    line = 0
+    lines, is_new = [0], True
     for row in text.splitlines():
-        if place := re.search(r"//## File .*, line (\d+)$", row):
-            line = int(place[1])  # the last before an instruction is the outermost
+        if "//## File" in row:
+            own = map(int, re.findall(r'program\.cu", line (\d+)', row))
+            lines, is_new = [*([] if is_new else lines), *own], False
         elif label := re.match(r"(\.L_\w+):", row):
             labels[label[1]] = len(found)
         elif instruction := _INSTRUCTION.match(row):
@@ -119,26 +130,27 @@ def _instructions(text: str) -> Iterator[Instruction]:
             target = re.search(r"\.L_\w+", instruction[2])
             if opcode == "BRA" and target and labels.get(target[0], len(found)) < len(found):
                 loops.append(range(labels[target[0]], len(found) + 1))
-            found.append((opcode, next((_BYTES[x] for x in modifiers if x in _BYTES), 4), line))
+            found.append((opcode, next((_BYTES[x] for x in modifiers if x in _BYTES), 4), lines))
+            is_new = True
     innermost = {i: loop for loop in sorted(loops, key=len, reverse=True) for i in loop}
     return (Instruction(*each, innermost.get(i)) for i, each in enumerate(found))
 
 
-def _kernel(instructions: list[Instruction], calls: set[int]) -> Kernel:
-    by_loop, by_call = defaultdict(list), defaultdict(list)
+def _kernel(instructions: list[Instruction], in_products: set[int]) -> Kernel:
+    by_loop = defaultdict(list)
     for each in instructions:
         by_loop[each.loop].append(each)
-        if each.line in calls:
-            by_call[each.line, each.loop].append(each)
     loops = [_counts(own) for loop, own in by_loop.items() if loop and len(own) == len(loop)]
-    products = [counts for counts in map(_counts, by_call.values()) if counts.multiply_adds]
+    fused = (x for x in instructions if x.opcode in KINDS["multiply_adds"])
+    own = Counter(x.loop for x in fused if not in_products.isdisjoint(x.lines))
+    products = [replace(_counts(by_loop[loop]), multiply_adds=count) for loop, count in own.items()]
     return Kernel(_counts(instructions), loops, products)
 
 
 def _counts(instructions: list[Instruction]) -> Counts:
     kinds = Counter(_KIND_OF[x.opcode] for x in instructions if x.opcode in _KIND_OF)
     widths = Counter(x.bytes for x in instructions if x.opcode == "LDS")
-    line = instructions[0].line
+    line = (instructions[0].lines or [0])[-1]
     return Counts(line, instructions=len(instructions), shared_load_bytes=widths, **kinds)
 
 

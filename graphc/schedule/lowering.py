@@ -23,7 +23,7 @@ from graphc.schedule.persistent import persistent, row_places
 from graphc.schedule.regions import Region
 from graphc.schedule.rematerialisation import Rematerialisation
 from graphc.schedule.stages.context import KernelContext
-from graphc.schedule.stages.kernels import build_kernel
+from graphc.schedule.stages.kernels import build_kernels
 from graphc.schedule.storage_order import exchanged_arrays
 from graphc.schedule.views import root
 from graphc.simplify import prepare
@@ -141,12 +141,12 @@ class _Block:
             elif comps[0].kind is Kind.CALL:
                 order.append(self._call(comps[0].node, depth))
             else:
-                kernel = build_kernel(comps, inner[count], context)
-                kernel.is_isolated = comps[0] in self.isolated
-                if depth and self.machine.has_persistent_kernels:
-                    inside = {y for comp in comps for y in comp.written} - live_out
-                    kernel.row_places = row_places(comps, inside, self.buffers.buffer)
-                order.append(replace(kernel, depth=depth, region=region._replace(number=count)))
+                for kernel in build_kernels(comps, inner[count], context):
+                    kernel.is_isolated = comps[0] in self.isolated
+                    if depth and self.machine.has_persistent_kernels:
+                        inside = {y for comp in comps for y in comp.written} - live_out
+                        kernel.row_places = row_places(comps, inside, self.buffers.buffer)
+                    order.append(replace(kernel, depth=depth, region=region._replace(number=count)))
         return order
 
     def _inner(

@@ -32,7 +32,13 @@ MULTIPROCESSORS = 132  # of an H100
 LARGE_WORK = 10**7  # operations, which take far longer than a launch
 LONG_SUM = 16 << 10  # bytes
 LIGHT = 150  # operations, up to which four elements in each thread still fit its registers
-PRODUCT_TILE = 64  # the side of the square of a large product that a block forms at a time
+# Tiles with products may take more shared memory, as long as one or two blocks fit an H100's
+# multiprocessor. On a card with less, the runtime puts the rest in the workspace.
+ONE_BLOCK_BYTES, TWO_BLOCKS_BYTES = 225 * 1024, 111 * 1024
+WEIGHT_BYTES = 48 * 1024  # of shared memory, for the copies of a tile's weights
+LARGE_SIDE = 128  # from which a product gets kernels of its own
+PIECE, PIECE_THREADS = (128, 64), 128  # of such a product, as large_products.h has them
+STREAMED_BYTES = 1 << 29  # from which its operands might not fit the device
 
 
 @dataclass
@@ -52,29 +58,31 @@ class Gpu:
     def is_isolated(self, comp: Computation) -> bool:
         if comp.kind is Kind.ROUTINE:
             return True
-        return bool(sides(comp)) and sides(comp)[0] >= 2 * PRODUCT_TILE
+        return bool(sides(comp)) and sides(comp)[0] >= LARGE_SIDE
 
     def other_rows(self, comps: list[Computation]) -> dict[Computation, int]:
         return _long_sums_by_their_rows(comps) | _results_by_their_rows(comps)
 
     def isolated_row(self, comp: Computation) -> int | None:
-        """Blocks share out the squares of the result, or a sum that is far the longest side."""
+        """Blocks share out the pieces of a product's result. If the operands are huge and the sum
+        is far the longest side, they share that out, which lets it come in chunks."""
         if comp.kind is Kind.ROUTINE:
             return None if comp.is_strided else routine_row(comp)
         axis = max(comp.summed_axes, key=lambda axis: estimate(comp.domain[axis]))
-        return axis if estimate(comp.domain[axis]) >= 64 * sides(comp)[1] else None
+        is_huge = byte_count(root(x.node) for x in comp.operands) >= STREAMED_BYTES
+        return axis if is_huge and estimate(comp.domain[axis]) >= 64 * sides(comp)[1] else None
 
     def tile_shape(self, comps: list[Computation], rows_last: bool, row_bytes: int) -> TileShape:
         first = comps[0]
         if first.row is None:
-            return TileShape(1, 1, THREADS if self.is_isolated(first) else 4 * WARP)
+            return TileShape(1, 1, 4 * WARP)
         fits = SHARED_BYTES // max(1, row_bytes)
         shared_out = estimate(first.domain[first.row]) // BLOCKS
         if self.is_isolated(first):
-            return TileShape(512, 512, THREADS)
+            length = 512 if shared_out >= 128 else 128
+            return TileShape(length, length, PIECE_THREADS)
         if has_products(comps):
-            length = WARP if fits > WARP else WARP // 2
-            return TileShape(length, length + 1, THREADS)  # an odd pitch avoids bank conflicts
+            return _tile_with_products(comps, rows_last or rows_are_last_anyway(comps), row_bytes)
         most = _blocks_can_share(comps)
         is_deep = any(_points(x) >= THREADS * estimate(x.rows) for x in comps)
         if rows_are_last_anyway(comps) and most < 4 * WARP and is_deep:  # lanes take another axis
@@ -104,13 +112,11 @@ class Gpu:
     def finish(self, kernel: Kernel, comps: list[Computation], packed: Sequence[Buffer]) -> None:
         if kernel.rows is not None:
             kernel.tasks = (kernel.rows + kernel.tile - 1) // kernel.tile
-        elif self.is_isolated(comps[0]):
-            kernel.tasks = product(comps[0].node.shape) // PRODUCT_TILE**2 + 1
         kernel.work = sum(comp.work for comp in comps)
         for stage in kernel.all_stages:
             stage.body[:] = _with_barriers(stage.body)
         store_in_strips(kernel)
-        _spill(kernel)
+        _spill(kernel, _shared_bytes(kernel, comps, self.is_isolated(comps[0])))
 
     def finish_step(self, kernels: list[Kernel]) -> None:
         pass
@@ -161,23 +167,46 @@ def _power_of_two(limit: float) -> int:
     return 1 << max(0, int(limit).bit_length() - 1)
 
 
-def _spill(kernel: Kernel) -> None:
+def _tile_with_products(comps: list[Computation], rows_last: bool, row_bytes: int) -> TileShape:
+    """The longest tile that leaves room for a second block, which works while the first waits at a
+    barrier. With the rows last, it needs a row for each thread of half a warp."""
+    products = [comp for comp in comps if comp.kind is Kind.PRODUCT]
+    weights = {root(x.node) for comp in products for x in comp.operands if comp.row not in x.axes}
+    partials = [comp.node for comp in comps if comp.row in comp.summed_axes]
+    room = TWO_BLOCKS_BYTES - min(WEIGHT_BYTES, byte_count(weights))
+    room -= min(WEIGHT_BYTES, byte_count(partials))
+    if (WARP + 4) * row_bytes <= room and estimate(comps[0].rows) >= WARP * MULTIPROCESSORS:
+        return TileShape(WARP, WARP + 4, THREADS)  # 16-byte loads of neighbouring rows never meet
+    length = WARP // 2 if rows_last or WARP // 2 * row_bytes <= room else WARP // 4
+    return TileShape(length, length, THREADS)  # with no padding, two rows fill the banks
+
+
+def _shared_bytes(kernel: Kernel, comps: list[Computation], is_isolated: bool) -> int:
+    """The most that a kernel's scratch and partial results may take. If the scratch must spill
+    anyway, the memory does more good as the cache in front of it."""
+    if not has_products(comps) or not isinstance(kernel.scratch_bytes, int):
+        return SHARED_BYTES
+    if is_isolated:
+        return 0  # it declares its own
+    limits = TWO_BLOCKS_BYTES, ONE_BLOCK_BYTES
+    return next((limit for limit in limits if kernel.scratch_bytes <= limit), SHARED_BYTES)
+
+
+def _spill(kernel: Kernel, limit: int) -> None:
     """Move the scratch that shared memory cannot hold to the workspace, and bring the partial
     results in if there is room."""
     scratch = [b for b in program.buffers(kernel.all_stages) if b.space is Space.SCRATCH]
     ends = {
         buffer: buffer.place + product(buffer.shape) * buffer.dtype.itemsize for buffer in scratch
     }
-    spilled = [b for b, end in ends.items() if not isinstance(end, int) or end > SHARED_BYTES]
+    spilled = [b for b, end in ends.items() if not isinstance(end, int) or end > limit]
     if spilled:
         kept = min(b.place for b in spilled if isinstance(b.place, int))
         for buffer in spilled:
             buffer.space, buffer.place = Space.SPILL, buffer.place - kept
         kernel.scratch_bytes, kernel.spill_bytes = kept, kernel.scratch_bytes - kept
     total: Size = kernel.scratch_bytes + kernel.partial_bytes
-    kernel.has_shared_partials = (
-        bool(kernel.joins) and isinstance(total, int) and total <= SHARED_BYTES
-    )
+    kernel.has_shared_partials = bool(kernel.joins) and isinstance(total, int) and total <= limit
 
 
 def _with_barriers(body: list[Statement]) -> list[Statement]:

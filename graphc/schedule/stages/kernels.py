@@ -13,6 +13,7 @@ from graphc.schedule.fusion import Edge
 from graphc.schedule.machines.machine import TileShape
 from graphc.schedule.stages.context import KernelBuilder, KernelContext
 from graphc.schedule.stages.fourier import fourier_kernel, fourier_stage
+from graphc.schedule.stages.large_products import product_kernels
 from graphc.schedule.stages.nests import nest
 from graphc.schedule.stages.products import products
 from graphc.schedule.stages.routines import lane_routine, routine_kernel
@@ -23,8 +24,18 @@ from graphc_runtime.dtypes import type_text
 from graphc_runtime.sizes import Size, estimate, product
 
 
-def build_kernel(comps: list[Computation], edges: list[Edge], context: KernelContext) -> Kernel:
-    """`edges` are those between the kernel's own computations."""
+def build_kernels(
+    comps: list[Computation], edges: list[Edge], context: KernelContext
+) -> list[Kernel]:
+    """One kernel, but for a large product on a GPU. `edges` are those between the computations."""
+    first, machine = comps[0], context.machine
+    is_large = first.kind is Kind.PRODUCT and machine.is_isolated(first)
+    if is_large and first.row is None and not machine.packs_operands:
+        return product_kernels(first, context)
+    return [_kernel(comps, edges, context)]
+
+
+def _kernel(comps: list[Computation], edges: list[Edge], context: KernelContext) -> Kernel:
     if comps[0].kind is Kind.ROUTINE and context.machine.is_isolated(comps[0]):
         return (fourier_kernel if comps[0].is_strided else routine_kernel)(comps[0], context)
     stages = fusion.stages(comps, edges, context.live_out, context.nest_cost)

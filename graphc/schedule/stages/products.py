@@ -27,8 +27,10 @@ from graphc.loops.program import (
 from graphc.schedule import views
 from graphc.schedule.computations import Computation
 from graphc.schedule.machines.cpu import BLAS_SIDE
+from graphc.schedule.machines.gpu import WEIGHT_BYTES
 from graphc.schedule.machines.machine import VECTOR
 from graphc.schedule.stages.context import KernelBuilder
+from graphc.schedule.stages.patches import Operand, odd_pitch, patch_arguments
 from graphc.schedule.stages.values import loop_variable
 from graphc.schedule.tiles import Location, copy_matrix
 from graphc_runtime.sizes import (
@@ -73,7 +75,7 @@ def products(comps: list[Computation], builder: KernelBuilder, description: str)
     """Products that differ only in the rows they apply one weight to become one call."""
     calls: dict[Hashable, tuple[CallShape, list[Statement], list[list[Term]]]] = {}
     for comp in comps:
-        kind = _PackedProduct if builder.context.machine.packs_operands else _Product
+        kind = _PackedProduct if builder.context.machine.packs_operands else _StagedProduct
         for form, copies, terms in kind(comp, builder).calls():
             a, b, c = terms[0]
             shared = [x if _is_weight(x) else x[1:] for x in (a, b)]
@@ -82,7 +84,7 @@ def products(comps: list[Computation], builder: KernelBuilder, description: str)
             calls.setdefault(key, (form, copies, []))[2].append(terms)
     body: list[Statement] = []
     for form, copies, outputs in calls.values():
-        body += _within(form.loops, [*copies, _call(form, outputs, builder)])
+        body += within(form.loops, [*copies, _call(form, outputs, builder)])
     return [Stage(description, body)]
 
 
@@ -94,7 +96,7 @@ class Side(NamedTuple):
     longest: int  # about the most that the extent can be
 
 
-class _Product:
+class Product:
     def __init__(self, comp: Computation, builder: KernelBuilder) -> None:
         self.comp, self.builder, self.tiles = comp, builder, builder.tiles
         self.is_partial = comp.row in comp.summed_axes
@@ -136,8 +138,8 @@ class _Product:
         comp, c = self.comp, self._matrix(self.result, self.m, self.n)
         groups: dict[tuple[str, object, object], tuple[list[Statement], list[Term]]] = {}
         for left, right in zip(self.a, self.b, strict=True):
-            a, copies = self._matrix(left, self.m, self.k), list[Statement]()
-            routine, b = self._choose(a, self._matrix(right, self.k, self.n), copies)
+            a, copies = self._operand(left, self.m, self.k), list[Statement]()
+            routine, b = self._choose(a, self._operand(right, self.k, self.n), copies)
             group = groups.setdefault((routine, a[1:], b[1:]), ([], []))
             group[0].extend(copies)
             group[1].append(Term(a, b, c))
@@ -187,14 +189,46 @@ class _Product:
             Access(location.buffer, offset), strides[row.axes[-1]], strides[column.axes[-1]]
         )
 
+    def _operand(self, location: Location, row: Side, column: Side) -> Matrix:
+        return self._matrix(location, row, column)
+
     def _choose(self, a: Matrix, b: Matrix, copies: list[Statement]) -> tuple[str, Matrix]:
         """The routine for a term, and its second operand once any `copies` have been made."""
-        if not self.builder.context.machine.is_isolated(self.comp):
-            return "product", b
-        return "grid_product" if self.comp.row is None else "tiled_product", b
+        is_large = self.builder.context.machine.is_isolated(self.comp)
+        return "large_product" if is_large else "product", b
 
 
-class _PackedProduct(_Product):
+class _StagedProduct(Product):
+    """For a GPU's tiles, which read their weights from shared memory while there is room. A weight
+    keeps its orientation there, so one copy also serves the products with its transpose."""
+
+    def _operand(self, location: Location, row: Side, column: Side) -> Matrix:
+        x = self._matrix(location, row, column)
+        if self.comp.row in (None, *row.axes, *column.axes) or not _is_weight(x):
+            return x
+        if x.row == 1 and x.column != 1:
+            return _transposed(self._staged(_transposed(x), column.extent, row.extent))
+        return self._staged(x, row.extent, column.extent)
+
+    def _staged(self, x: Matrix, height: Size, width: Size) -> Matrix:
+        if not (isinstance(height, int) and isinstance(width, int) and height * width):
+            return x
+        source, staged, key = x.start.buffer, self.builder.packed, (x, height, width)
+        pitch = odd_pitch(width, source.dtype.itemsize)
+        if key not in staged:
+            copy = Buffer(f"{source.name}_shared", source.dtype, (height, pitch), Space.SCRATCH)
+            total = sum(estimate(y.count) * y.dtype.itemsize for y in (copy, *staged.values()))
+            if total > WEIGHT_BYTES:
+                return x
+            if not staged:
+                self.builder.kernel.before.append(Stage("Copy the weights to shared memory", []))
+            staged[key] = copy
+            call = copy_matrix(Access(copy), pitch, x.start, (x.row, x.column), (height, width))
+            self.builder.kernel.before[0].body.append(call)
+        return Matrix(Access(staged[key]), pitch, 1)
+
+
+class _PackedProduct(Product):
     """For routines that read whole vectors, and so have needs of their operands' layout."""
 
     def _choose(self, a: Matrix, b: Matrix, copies: list[Statement]) -> tuple[str, Matrix]:
@@ -260,8 +294,12 @@ class _PackedProduct(_Product):
             packed[key] = Buffer(name, source.dtype, room, Space.SCRATCH)
             to = Access(packed[key], start)
             copy = copy_matrix(to, stride, b.start, (b.row, b.column), shape)
-            (self.builder.setup if is_fixed else copies).extend(_within(loops, [copy]))
+            (self.builder.setup if is_fixed else copies).extend(within(loops, [copy]))
         return Matrix(Access(packed[key], start), stride, 1)
+
+
+def _transposed(x: Matrix) -> Matrix:
+    return Matrix(x.start, x.column, x.row)
 
 
 def _is_weight(x: Matrix, loops: Container[str] = ()) -> bool:
@@ -271,15 +309,16 @@ def _is_weight(x: Matrix, loops: Container[str] = ()) -> bool:
     )
 
 
-def _within(loops: Sequence[tuple[Polynomial, Size]], code: list[Statement]) -> list[Statement]:
+def within(loops: Sequence[tuple[Polynomial, Size]], code: list[Statement]) -> list[Statement]:
     for variable, extent in reversed(loops):
         code = [Loop(variable, 0, (extent,), Role.SERIAL, code)]
     return code
 
 
-def _call(form: CallShape, outputs: list[list[Term]], builder: KernelBuilder) -> RoutineCall:
+def product_arguments(form: CallShape, outputs: list[list[Term]]) -> dict[str, Argument]:
+    """Those that every routine takes."""
     a, b, c = outputs[0][0]
-    arguments: dict[str, Argument] = {
+    return {
         "outputs": len(outputs),
         "terms": len(outputs[0]),
         "m": form.m,
@@ -296,17 +335,21 @@ def _call(form: CallShape, outputs: list[list[Term]], builder: KernelBuilder) ->
         "accumulates": int(form.accumulates),
         "masked": form.masked,
     }
+
+
+def _call(form: CallShape, outputs: list[list[Term]], builder: KernelBuilder) -> RoutineCall:
+    arguments = product_arguments(form, outputs)
     if form.routine == "product" and builder.context.machine.packs_operands:
         arguments["block"] = _block_height(form.m)
     elif form.routine == "product":
         longest = dict.fromkeys(names(ROWS), builder.tiles.length)
-        sides = (estimate(substitute(side, longest)) for side in (form.m, form.n))
-        share = len(outputs) * math.prod(sides) // builder.kernel.threads
-        # The elements that each thread holds in registers, as many as still leave none idle.
-        patch = {"patch_rows": 4 if share >= 4 else 2, "patch_columns": 4 if share >= 16 else 1}
-        arguments = {**patch, **arguments}
+        m, n = (estimate(substitute(side, longest)) for side in (form.m, form.n))
+        a, b, _ = zip(*(term for terms in outputs for term in terms), strict=True)
+        rows = Operand([x.start for x in a], m, a[0].row, a[0].column)
+        columns = Operand([x.start for x in b], n, b[0].column, b[0].row)
+        arguments = {**patch_arguments(rows, columns, len(outputs)), **arguments}
     symbols = ("gemm",) if form.routine == "blas_product" else ()
-    return RoutineCall(form.routine, c.start.buffer.dtype, arguments, symbols)
+    return RoutineCall(form.routine, outputs[0][0].c.start.buffer.dtype, arguments, symbols)
 
 
 def _block_height(m: Size) -> int:
