@@ -1,221 +1,201 @@
-"""Check every workload on the GPU against target "c", and time it beside JAX and torch.compile.
+"""Check the workloads on a GPU against target "c", and time them beside JAX and torch.compile.
 
-    gpu.py [WORKLOAD ...] [--libraries graphc jax torch.compile]
+    gpu.py [WORKLOAD ...] [--libraries graphc jax torch.compile] [--out gpu.jsonl]
     gpu.py --check [WORKLOAD ...]      graphc alone, at small sizes, with no times
 
-Arguments and results stay on the device. A time is the median, by device events, over runs of
-back-to-back calls. "of copy" sets the bytes of the arguments and results, over that time, against
-the bandwidth of a plain copy on the same card. Each library runs in a process of its own.
+It ends within its budget, and takes the most telling workloads first. Each figure is added to a
+file as soon as it is known, as a line of JSON that names the card. Each library has one process.
+
+Arguments and results stay on the device. "of copy" sets their bytes, over the time of a call,
+against the bandwidth of a plain copy on the same card.
 """
 
 import argparse
-import multiprocessing
-import statistics
+import collections
+import json
+import os
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import tempfile
+import time
+from pathlib import Path
 
-import numpy as np
-
-import graphc as gc
-import libraries
+import gpu_runs
 import workloads
-from compare import error, leaves
-from graphc_runtime.cuda import driver
-from graphc_runtime.cuda.device import open_device
+from workers import Failed, Worker
 
-# Sizes for --check, and sizes that fill a GPU and do not fit in its cache.
+# In order of worth: sizes for --check, and sizes that fill a GPU and do not fit in its cache.
 SIZES = {
-    "rosenbrock": ({"n": 1000}, {"n": 1 << 24}),
     "broadcast_grad": ({"rows": 70, "columns": 512}, {"rows": 1 << 17}),
-    "logsigmoid_hvp": ({"n": 3001}, {"n": 1 << 24}),
-    "gradient_in_loss": ({"n": 100}, {"n": 1 << 19}),
     "burgers": ({"n": 100}, {"n": 1 << 18}),
-    "sixth_derivative": ({"n": 100}, {"n": 1 << 17}),
-    "laplacian": ({"n": 10}, {"n": 1 << 15}),
-    "kdv": ({"n": 100}, {"n": 1 << 18}),
-    "score_matching": ({"n": 40}, {"n": 1 << 16}),
     "element_hessians": ({"n": 100}, {"n": 1 << 19}),
+    "ensemble_fit": ({"n": 8, "rtol": 1e-6}, {"n": 1 << 16}),
     "ode_batch": ({"steps": 5, "n": 40}, {"n": 100_000}),
-    "ode_hessian": ({"steps": 10}, {}),
     "wide_mlp": ({"n": 40, "sizes": (150, 130, 130, 10)}, {"n": 1 << 13}),
     "gaussian_process": ({"n": 40}, {}),
-    "mixture": ({"n": 300}, {"n": 1 << 21}),
+    "tiny_hessian": ({}, {}),
     "pair_forces": ({"n": 70}, {"n": 1 << 13}),
     "spring_forces": ({"n": 500, "nodes": 60}, {"n": 1 << 22, "nodes": 1 << 19}),
+    "adam_step": ({}, {}),
+    "mixture": ({"n": 300}, {"n": 1 << 21}),
+    "rosenbrock": ({"n": 1000}, {"n": 1 << 24}),
+    "logsigmoid_hvp": ({"n": 3001}, {"n": 1 << 24}),
+    "gradient_in_loss": ({"n": 100}, {"n": 1 << 19}),
+    "laplacian": ({"n": 10}, {"n": 1 << 15}),
+    "score_matching": ({"n": 40}, {"n": 1 << 16}),
+    "kdv": ({"n": 100}, {"n": 1 << 18}),
+    "sixth_derivative": ({"n": 100}, {"n": 1 << 17}),
+    "ode_hessian": ({"steps": 10}, {}),
 }
-COPY_BYTES = 1 << 29
+LEADING = 4  # the workloads after these go to torch.compile last, since it compiles for so long
 
 
-def on_graphc(f, args):
-    """Each of these gives a call, a way to wait for its result, and a way to fetch a leaf."""
-    compiled, args = gc.jit(f, "cuda"), gc.to_device(args)
-    return lambda: compiled(*args), None, np.asarray
+class Bench:
+    """The processes, the time that is left, and the figures so far."""
+
+    def __init__(self, options, folder):
+        self._options, self._folder = options, Path(folder)
+        self._deadline = time.monotonic() + options.budget
+        self._workers = collections.defaultdict(Worker)
+        self._moved = {}  # by workload, the bytes of its arguments and results
+        self._card = self._bandwidth = None
+        self.rows = []
+
+    @property
+    def seconds_left(self):
+        return self._deadline - time.monotonic()
+
+    def close(self):
+        for worker in self._workers.values():
+            worker.close()
+
+    def open_card(self):
+        self._card, self._bandwidth = self._call("graphc", gpu_runs.card_and_bandwidth)
+        print(f"{self._card}: a copy moves {self._bandwidth / 1e9:.0f} GB/s", flush=True)
+        self._write({"copy_bytes_per_second": self._bandwidth})
+
+    def check(self, name, library):
+        row = {"workload": name, "library": library, "spelling": "plain"}
+        self._note(row, lambda: self._call(library, gpu_runs.check, name, sizes_of(name)[0]))
+
+    def time(self, name, library):
+        small, large = sizes_of(name)
+        row = {"workload": name, "library": library, "spelling": "plain", "sizes": large}
+        try:
+            spellings = self._call(library, gpu_runs.spellings_of, library, name, small)
+            if name not in self._moved:
+                job = gpu_runs.save_reference, name, large, self._folder / name
+                self._moved[name] = self._call("graphc", *job)
+        except Failed as failure:
+            self._add(row | {"problem": str(failure)})
+            return
+        for spelling in spellings:
+            own = row | {"spelling": spelling}
+            self._note(own, lambda own=own: self._measured(**own))
+
+    def _measured(self, workload, library, spelling, sizes):
+        job = gpu_runs.measure, library, workload, sizes, spelling, self._folder / workload
+        if figures := self._call(library, *job):
+            figures["of_copy"] = self._moved[workload] / self._bandwidth / figures["seconds"]
+        return figures
+
+    def _call(self, library, *job):
+        if self.seconds_left <= 0:
+            raise Failed("out of time")
+        return self._workers[library].call(min(self._options.timeout, self.seconds_left), *job)
+
+    def _note(self, row, figures_of):
+        try:
+            figures = figures_of()
+        except Failed as failure:
+            figures = {"problem": str(failure)}
+        if figures:
+            self._add(row | figures)
+
+    def _add(self, row):
+        self.rows.append(row)
+        print(described(row), flush=True)
+        if not self._options.check:
+            self._write(row)
+
+    def _write(self, row):
+        with self._options.out.open("a") as file:
+            print(json.dumps({"card": self._card, **row}), file=file)
 
 
-def on_jax(f, args):
-    import jax
-
-    jax.config.update("jax_default_matmul_precision", "highest")  # float32, as for the others
-    compiled, args = jax.jit(f), jax.device_put(args, jax.devices("gpu")[0])
-    return lambda: compiled(*args), jax.block_until_ready, np.asarray
+def sizes_of(name):
+    return SIZES.get(name, ({}, {}))
 
 
-def on_torch(f, args):
-    import torch
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    torch.set_default_device("cuda")
-    args = gc.tree_map(torch.as_tensor, args)
-    compiled = torch.compile(make_fx(lambda *a: f(*a))(*args), fullgraph=True, dynamic=False)
-    return lambda: compiled(*args), None, lambda tensor: tensor.cpu().numpy()
+def in_order(names, libraries):
+    """The pairs of a workload and a library, so that a run that is cut short loses the least."""
+    pairs = [(name, library) for name in names for library in libraries]
+    return sorted(pairs, key=lambda x: x[1] == "torch.compile" and x[0] not in names[:LEADING])
 
 
-RUNNERS = {"graphc": on_graphc, "jax": on_jax, "torch.compile": on_torch}
+def described(row):
+    text = f"{row['workload']:18}{row['library']:15}{row['spelling']:9}"
+    if "problem" in row:
+        return text + row["problem"]
+    if "seconds" in row:
+        text += f"{row['seconds'] * 1e6:11.1f} us{row['of_copy']:8.1%} of copy   "
+    text += "agrees" if row["agrees"] else "WRONG RESULT"
+    return text if row["launches"] is None else f"{text}   launches: {row['launches']}"
 
 
-def seconds_per_call(call, wait=None):
-    """The events are on the default stream; a library that works on another must `wait`."""
-    device = open_device(0)
-
-    def seconds(repeats):
-        start, end = device.pycuda.Event(), device.pycuda.Event()
-        start.record()
-        for _ in range(repeats):
-            result = call()
-        if wait:
-            wait(result)
-        end.record().synchronize()
-        return end.time_since(start) / 1000 / repeats
-
-    with device:
-        repeats = int(np.clip(0.05 / max(seconds(3), 1e-6), 1, 200))
-        return statistics.median(seconds(repeats) for _ in range(9))
-
-
-def card_and_bandwidth():
-    """Bytes read and written in a second, by a copy within the device."""
-    device = open_device(0)
-    with device:
-        source, target = (device.pool.take(COPY_BYTES, "copy") for _ in range(2))
-    copy = device.pycuda.memcpy_dtod
-    seconds = seconds_per_call(lambda: copy(target.address, source.address, COPY_BYTES))
-    return driver.card(0).name(), 2 * COPY_BYTES / seconds
-
-
-def build(library, name, sizes):
-    return workloads.WORKLOADS[name](libraries.LIBRARIES[library](), **sizes)
-
-
-def reference(name, sizes):
-    """The results on target "c", and the bytes of these and the arguments; None if it has none."""
-    try:
-        args, spellings = build("graphc", name, sizes)
-        results = leaves(gc.jit(spellings["plain"], "c")(*args))
-    except (AttributeError, gc.UnsupportedError) as missing:
-        print(f"{name}: skipped, as it does not run on target 'c': {missing}")
-        return None
-    return results, sum(x.nbytes for x in [*workloads.flatten(args), *results])
-
-
-def agrees(results, expected):
-    return error(results, expected) < (1e-3 if expected[0].dtype == np.float32 else 1e-9)
-
-
-def check(name, sizes, expected):
-    """Whether graphc is right, from arguments on the host and on the device."""
-    args, spellings = build("graphc", name, sizes)
-    f = gc.jit(spellings["plain"], "cuda").compile(*args)
-    is_right = all(agrees(leaves(f(*each)), expected) for each in (args, gc.to_device(args)))
-    print(f"{name:18}{f.stats.kernels:3} launches   {'agrees' if is_right else 'WRONG RESULT'}")
-    return is_right
-
-
-def spellings_of(library, name):
-    """graphc is timed on the spelling that a user writes first, and a peer on all."""
-    return ["plain"] if library == "graphc" else list(build(library, name, sizes_of(name, True))[1])
-
-
-def measure(library, name, sizes, spelling):
-    args, spellings = build(library, name, sizes)
-    call, wait, fetch = RUNNERS[library](spellings[spelling], args)
-    results = leaves(list(map(fetch, workloads.flatten(call()))))
-    return results, seconds_per_call(call, wait)
-
-
-def in_child(function, *args):
-    """So that no library holds the device's memory while another runs."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
-
-
-def attempt(function, library, *args):
-    """In a child; None, after printing why, if the library fails."""
-    try:
-        return in_child(function, library, *args)
-    except Exception as failure:
-        print(f"  {library}: {type(failure).__name__}: {str(failure).strip()[:160]}")
-        return None
-
-
-def compare(name, sizes, expected, copy_seconds, chosen):
-    """Print one workload's rows. Gives whether graphc, if it was chosen, is right."""
-    print(name, sizes or "", flush=True)
-    best = {}
-    for library in chosen:
-        for spelling in attempt(spellings_of, library, name) or []:
-            if measured := attempt(measure, library, name, sizes, spelling):
-                results, seconds = measured
-                is_right = agrees(results, expected)
-                if is_right:
-                    best[library] = min(seconds, best.get(library, seconds))
-                print(
-                    f"  {library:14}{spelling:9}{seconds * 1e6:11.1f} us"
-                    f"{copy_seconds / seconds:7.1%} of copy{'' if is_right else '   WRONG RESULT'}"
-                )
-    ours = best.pop("graphc", None)
-    if ours and best:
-        print(f"  graphc is {min(best.values()) / ours:.2f} times as fast as the fastest peer")
-    return ours is not None or "graphc" not in chosen
-
-
-def sizes_of(name, is_small):
-    small, large = SIZES.get(name, ({}, {}))
-    return small if is_small else large
+def speedups(rows):
+    """By workload, the fastest peer's time over graphc's. Only right results count."""
+    best = collections.defaultdict(dict)
+    for row in sorted((x for x in rows if x.get("agrees")), key=lambda x: -x["seconds"]):
+        best[row["workload"]][row["library"] == "graphc"] = row["seconds"]
+    return {name: own[False] / own[True] for name, own in best.items() if len(own) == 2}
 
 
 def parse_options():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD")
-    parser.add_argument("--libraries", nargs="+", choices=RUNNERS, default=list(RUNNERS))
+    every = list(gpu_runs.RUNNERS)
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", default=list(SIZES))
+    parser.add_argument("--libraries", nargs="+", choices=every, default=every)
     parser.add_argument("--check", action="store_true")
+    parser.add_argument("--budget", type=float, default=580, help="seconds for the whole run")
+    parser.add_argument("--timeout", type=float, default=75, help="seconds for one figure")
+    parser.add_argument("--out", type=Path, default="gpu.jsonl", help="figures are added to this")
     options = parser.parse_args()
     if unknown := set(options.names).difference(workloads.WORKLOADS):
         parser.error(f"no workload {min(unknown)}; there are {', '.join(workloads.WORKLOADS)}")
     return options
 
 
-def main():
-    options, outcomes = parse_options(), []
+def run(bench, options):
+    """Gives whether graphc was right wherever it was tried. A check must try everything."""
     if not options.check:
-        card, bandwidth = in_child(card_and_bandwidth)
-        print(f"{card}: a copy moves {bandwidth / 1e9:.0f} GB/s")
-    for name in options.names or workloads.WORKLOADS:
-        sizes = sizes_of(name, options.check)
-        if known := reference(name, sizes):
-            expected, moved = known
-            if options.check:
-                outcomes.append(check(name, sizes, expected))
-            else:
-                outcomes.append(
-                    compare(name, sizes, expected, moved / bandwidth, options.libraries)
-                )
-    return 0 if all(outcomes) else 1
+        bench.open_card()
+    left = collections.deque(
+        in_order(options.names, ["graphc"] if options.check else options.libraries)
+    )
+    while left and bench.seconds_left > 0:
+        (bench.check if options.check else bench.time)(*left.popleft())
+    if left:
+        print("The budget has left no time for", ", ".join(f"{x} ({y})" for x, y in left))
+    for name, ratio in ({} if options.check else speedups(bench.rows)).items():
+        print(f"{name}: graphc is {ratio:.2f} times as fast as the fastest peer")
+    is_right = all(row.get("agrees") for row in bench.rows if row["library"] == "graphc")
+    return is_right and not (options.check and left)
+
+
+def main():
+    options = parse_options()
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the card's memory
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(options, folder)
+        try:
+            return 0 if run(bench, options) else 1
+        except Failed as failure:
+            return str(failure)
+        finally:
+            bench.close()
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except gc.DeviceError as problem:
-        sys.exit(problem.message)
+    sys.exit(main())
