@@ -4,6 +4,8 @@ import functools
 import gc
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,14 @@ pytest.register_assert_rewrite("checks")
 
 TESTS = Path(__file__).parent
 CPU_TARGETS = ["numpy", "c"]
+
+# For a child, so that this process loads no driver before the tests that fork have run.
+CARD_NAME = """
+from ctypes import CDLL, byref, c_int, create_string_buffer
+cuda, card, name = CDLL("libcuda.so.1"), c_int(), create_string_buffer(256)
+cuda.cuInit(0), cuda.cuDeviceGet(byref(card), 0), cuda.cuDeviceGetName(name, len(name), card)
+print(name.value.decode())
+"""
 
 # A CUDA program takes seconds to build. These test the front end or the CPU, in hundreds of them.
 WITHOUT_CUDA = ("api", "arrays", "derive", "runtime", "templates", "test_transforms.py")
@@ -167,7 +177,20 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.get_closest_marker("cuda") is not None)
 
 
-def pytest_collection_finish():
+def where_cuda_runs():
+    if not find_nvcc():
+        return "CUDA tests cannot run: there is no nvcc."
+    if not activation.has_real_gpu():
+        return "CUDA tests run on the simulator, not on a card."
+    child = subprocess.run([sys.executable, "-IS", "-c", CARD_NAME], capture_output=True, text=True)
+    return f"CUDA tests run on a card: {child.stdout.strip()}."
+
+
+def pytest_collection_finish(session):
+    """Under xdist only the workers know the tests, and only their standard error is shown."""
+    is_first = getattr(session.config, "workerinput", {}).get("workerid", "gw0") == "gw0"
+    if is_first and any(item.get_closest_marker("cuda") for item in session.items):
+        print(f"\n{where_cuda_runs()}", file=sys.stderr, flush=True)
     gc.freeze()  # or each full collection would visit every module and test again
     gc.set_threshold(10_000)
 
