@@ -47,6 +47,7 @@ class TransformContext:
         self.values: dict[Node, Node] = {}  # what each fresh variable stands for
         self.data: set[Node] = set()  # variables that hold copies of NumPy arguments
         self.sources: dict[int, Any] = {}  # the caller's own, by the id of each fresh Array
+        self._variables: list[Node] = []  # those that are differentiated
         self._start = ir.next_serial()
 
     def resumed(self, arguments: Any) -> "TransformContext":
@@ -77,6 +78,7 @@ class TransformContext:
                 value, node = node, ir.variable_like(node, "argument")
                 self.values[node] = derive.stands_for(node, value)
             variables.append(node)
+        self._variables += variables
         arrays = list(map(Array, variables, map(is_weak, leaves)))
         self.sources |= zip(map(id, arrays), leaves, strict=True)
         return structure.build(arrays), Tree(variables, structure)
@@ -92,6 +94,7 @@ class TransformContext:
         """The function's result, and its auxiliary result or None."""
         finish = finish or (lambda _, values: self.finish(values))
         result = writes.call(self.name, f, args, kwargs, self.sources, finish)
+        result = self._with_forward_values(result) if self._variables else result
         if not has_aux:
             return result, None
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -99,6 +102,16 @@ class TransformContext:
                 f"{self.name}: with has_aux, expected a pair (result, aux), got {_kind(result)}."
             )
         return result[0], result[1]
+
+    def _with_forward_values(self, result: Any) -> Any:
+        """Under a derivative, a `custom_vjp` gives what its `fwd` does."""
+        leaves, structure = flatten(result)
+        old = {place: x._node for place, x in enumerate(leaves) if isinstance(x, Array)}
+        new = derive.with_forward_values(list(old.values()), self._variables)
+        changed = {place: x for place, x in zip(old, new, strict=True) if x is not old[place]}
+        for place, node in changed.items():
+            leaves[place] = Array(node, is_weak(leaves[place]))
+        return structure.build(leaves) if changed else result
 
     def finish(self, tree: Any) -> Any:
         """The tree with its nodes and Arrays evaluated if they can be, and else as Arrays."""

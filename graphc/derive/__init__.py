@@ -9,4 +9,4 @@ from graphc.derive.forward import tangents
 from graphc.derive.gradients import check_mode, gradients
 from graphc.derive.jacobians import hessians, jacobians, laplacians
 from graphc.derive.partials import stands_for, substitute
-from graphc.derive.reverse import adjoints, transpose
+from graphc.derive.reverse import adjoints, transpose, with_forward_values

@@ -46,6 +46,18 @@ def reverse_rules(order: Sequence[Node]) -> set[object]:
     return {rule for rule in rules if rule.is_reverse}
 
 
+def with_forward_values(outputs: Sequence[Node], variables: Sequence[Node]) -> list[Node]:
+    """The outputs, in which each `custom_vjp` that the variables reach has the value of its forward
+    half. It keeps its rule."""
+    reached = reverse_rules(ir.dependents(outputs, variables))
+
+    def revalued(node: Node) -> Node | None:
+        value = _forward_half(node, reached)
+        return value and ir.rebuild(node, [value, *node.operands[1:]])
+
+    return ir.rewrite_deeply(outputs, revalued) if reached else list(outputs)
+
+
 def _forward_half(node: Node, spent: set[object]) -> Node | None:
     """A reverse rule serves one derivative. The next is taken of its two halves."""
     is_spent = node.op is ir.CUSTOM_RULE and node.params.rule in spent

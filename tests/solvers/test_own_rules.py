@@ -76,6 +76,21 @@ def test_rule_that_clips_is_for_reverse_mode_alone():
         gc.grad(loss, mode="forward")(x)
 
 
+def test_under_a_derivative_the_value_comes_from_the_forward_rule():
+    f = with_reverse_rule(lambda _, g: (2 * g,), lambda x: (2 * x, None))
+
+    def loss(x):
+        return gc.scan(lambda total, x: (total + f(x) ** 2, None), 0.0, x)[0]
+
+    same(gc.jit(loss)(B), B @ B)
+    for mode in MODES:
+        value, gradient = gc.jit(gc.value_and_grad(loss, mode=mode))(B)
+        same(value, 4 * B @ B), same(gradient, 8 * B)
+    same(gc.vjp(f, B)[0], 2 * B)
+    same(gc.grad(lambda x: (x.sum(), f(x)), has_aux=True)(B)[1], 2 * B)
+    same(gc.jit(gc.value_and_grad(lambda w, x: w * f(x)))(1.0, 3.0)[0], 3.0)  # f is not derived
+
+
 def test_reverse_rule_keeps_what_was_discarded():
     root = with_reverse_rule(lambda y, g: (g / (2 * y),), lambda x: (np.sqrt(x),) * 2, np.sqrt)
     gradient = gc.grad(lambda x: np.sum(np.where(x > 0, root(x), 0)))(np.array([4.0, -1.0]))
