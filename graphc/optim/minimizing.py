@@ -18,7 +18,7 @@ from graphc.optim.minima import Loss, Point, Search
 from graphc.optim.runs import Result, Run, Status, as_tuple, checked_loss
 from graphc.optim.vectors import bounds_of, checked_steps, start_of, tree_from
 from graphc_runtime.dtypes import FLOAT64, Data, DType
-from graphc_runtime.errors import GraphcError, OptionError
+from graphc_runtime.errors import ConvergenceError, GraphcError, OptionError
 from graphc_runtime.layouts import as_array
 from graphc_runtime.raveling import ravel_tree
 
@@ -226,10 +226,16 @@ class _Problem:
             is_finite = all(np.isfinite(each).all() for each in (value, x, gradient))
             return Point(x, float(value) if is_finite else math.inf, gradient)
 
+        def product(x: Data, v: Data) -> Any:
+            try:
+                return self._call(hvp, x, v, dtype=dtype)
+            except ConvergenceError:  # a solver in the loss may refuse only its second derivative
+                h = np.finfo(dtype).eps ** (1 / 3) * (abs(x).max() or 1) / (abs(v).max() or 1)
+                return (at(x + h * v).gradient - at(x - h * v).gradient) / (2 * h)
+
         value = self._call(value_and_grad, self._start, dtype=dtype)[0]
         dtypes = [value.dtype, *(self._leaf_dtypes if dtype == self._dtype else ())]
         limits = np.finfo(min(dtypes, key=lambda each: each.itemsize))
-        product = functools.partial(self._call, hvp, dtype=dtype)
         return Loss(at, product, self._lower, self._upper, limits)
 
 

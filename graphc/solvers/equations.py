@@ -27,6 +27,12 @@ from graphc_runtime.trees import flatten
 # The positions of the call's operands. Between the last two stand rtol, atol and the longest step.
 START, TIMES, PARAMETERS = 0, 1, 5
 
+_JUMP = (
+    "the derivative would leave out how a switch in f moves, at t = {}. f jumps there, or has a "
+    "kink and is derived again. End there with `event=` and start again, or hold the switch still "
+    "with `gc.stop_gradient`"
+)
+
 
 @solver
 def odeint(
@@ -102,6 +108,13 @@ def _absolute_tolerance(atol: Any, state: State) -> Any:
     return stop_gradient(state.array(whole, "odeint: atol"))
 
 
+def _linked(verdict: Any, moving: list[Any]) -> Any:
+    """Zero, with derivatives of every order that read the verdict. What only moves a switch would
+    otherwise have a derivative of 0 by its form, which nothing checks."""
+    shifts = (np.where(np.isfinite(x), x - stop_gradient(x), 0) for x in moving)
+    return (verdict - 1) * np.exp(sum(np.sum(x).astype(verdict.dtype) for x in shifts))
+
+
 @dataclass(frozen=True, repr=False)
 class _Integration(Adaptive):
     bodies: tuple[ir.Body, ...]  # f, and the event if there is one
@@ -142,12 +155,16 @@ class _Integration(Adaptive):
             *self._failures(last, times[-1], sense),
         ]
         verdict = self.policy.verdict(ys, *failures)
+        if last.jump_time is not None:
+            link = _linked(verdict, [operands[i] for i in sorted(purpose.moving)])
+            ys, end = ys + link, end + link
         return ys * verdict, sense * end * verdict
 
     def _probing(self, purpose: Purpose) -> Probing:
         moving = sorted(i - PARAMETERS for i in purpose.moving if i >= PARAMETERS)
         moves_start = not purpose.moving.isdisjoint((START, TIMES))
-        return Probing(purpose.order if self.has_probes else 0, moves_start, moving)
+        order = purpose.order if self.has_probes else 0
+        return Probing(order, moves_start, moving, purpose.order > 0)
 
     def _forward_in_time(self, sense: Any, parameters: list[Any]) -> Equation:
         def at(body: ir.Body, t: Any, y: Any, own: list[Any]) -> Any:
@@ -163,7 +180,10 @@ class _Integration(Adaptive):
         is_short, t = (last.t < final) & ~last.has_crossed, sense * last.t
         causes = "The solution or its derivative may be singular there, or f not finite"
         advice = "Raise max_steps" + ", or pass method='stiff'" * (self.method != "stiff")
-        return [
+        failures = [
             Failure(is_short & last.is_stuck, t, f"the step underflows at t = {{}}. {causes}"),
             Failure(is_short, t, f"{self.max_steps} steps have reached only t = {{}}. {advice}"),
         ]
+        if last.jump_time is not None:
+            failures += [Failure(~np.isnan(last.jump_time), sense * last.jump_time, _JUMP)]
+        return failures

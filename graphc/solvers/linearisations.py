@@ -7,6 +7,7 @@ import numpy as np
 
 from graphc.api.staging import Function
 from graphc.api.transforms import jacobian, jvp
+from graphc.functions.creation import eye
 from graphc.linalg import eigh, solve
 from graphc.solvers.krylov import Krylov, Method, conjugate_gradients, minimal_residuals, usual_rtol
 from graphc.solvers.outcomes import Failure, Policy
@@ -40,8 +41,12 @@ class Dense:
         step = -scales * (vectors @ (shares / np.maximum(abs(values), floor)))
         return step.reshape(x.shape), ~np.any(is_concave) & np.isfinite(largest(hessian))
 
-    def is_minimum(self, f: Function, x: Any) -> Any:
-        return True  # `descent` has seen to that
+    def curvature(self, f: Function, x: Any) -> tuple[Any, Any]:
+        """Whether the Hessian is convex, which `descent` has seen to; and a direction in which it
+        is flat, if it has any."""
+        hessian = matrix_of(f, x)
+        shift = nonzero(8 * epsilon(x) * largest(hessian)) * eye(x.size, dtype=x.dtype)
+        return np.True_, solve(hessian + shift, irregular(x).ravel()).reshape(x.shape)
 
     def tangent_solve(self, g: Function, b: Any) -> Any:
         """A solve for an irregular right side shows how much the matrix's rows cancel."""
@@ -79,9 +84,10 @@ class MatrixFree:
         downhill = -gradient * (1 + length(x)) / nonzero(length(gradient))
         return np.where(largest(step) > 0, step, downhill), is_good
 
-    def is_minimum(self, f: Function, x: Any) -> Any:
-        """The right side is in the Hessian's range, so a flat direction does not count."""
-        return self._while_convex(f, x, jvp(f, (x,), (irregular(x),))[1]).is_convex
+    def curvature(self, f: Function, x: Any) -> tuple[Any, Any]:
+        """The right side is in the Hessian's range, so the solve leaves out what is flat."""
+        found = self._while_convex(f, x, jvp(f, (x,), (irregular(x),))[1])
+        return found.is_convex, irregular(x) - found.x
 
     def tangent_solve(self, g: Function, b: Any) -> Any:
         return self._krylov.linear_solve(g, b, usual_rtol(b))

@@ -9,12 +9,13 @@ from graphc.api.branches import cond
 from graphc.api.control import fori_loop, while_loop
 from graphc.api.staging import Function
 from graphc.solvers.outcomes import Failure
-from graphc.solvers.states import dot, epsilon, irregular, largest, length
+from graphc.solvers.states import dot, epsilon, irregular, largest, length, nonzero
 
 MOST_TRIALS = 40  # of one line search
 MOST_IDLE = 3  # small steps that fail to halve the residual, as they do once only rounding is left
 SUFFICIENT = 1e-4  # the share of the predicted decrease that a step must achieve
 ROUNDING = 16  # errors of rounding, that an entry of x is taken to have
+RUNGS = 4  # distances from a stationary point, at which its slope is tried
 GOING, FOUND, SINGULAR, STALLED = range(4)
 
 
@@ -37,6 +38,7 @@ class Outcome(NamedTuple):
     x: Any
     failures: list[Failure]
     is_multiple: Any = np.False_  # whether it converged as it does where the Jacobian is singular
+    step: Any = None  # the last one
 
 
 class _Search(NamedTuple):
@@ -101,7 +103,8 @@ def newton(
     last = while_loop(lambda s: (s.status == GOING) & (s.steps <= limits.max_steps), advance, start)
     is_stalled = last.status == STALLED
     is_stalled &= ~cond(is_stalled, lambda: _is_rounding(at, last, limits), lambda: np.False_)
-    return Outcome(last.base.x, _failures(last, is_stalled, limits, *words), last.slow >= 3)
+    failures = _failures(last, is_stalled, limits, *words)
+    return Outcome(last.base.x, failures, last.slow >= 3, last.step)
 
 
 def _rounding(x: Any) -> Any:
@@ -136,6 +139,27 @@ def _failures(
         (is_stalled, f"Newton's step cannot be found, {where}. {unsolved}"),
     ]
     return [Failure(has_happened, size, message) for has_happened, message in problems]
+
+
+def still_falls(gradient: Function, x: Any, directions: list[Any], limits: Limits) -> Any:
+    """Whether a function falls ever faster, from a stationary point, along one of these lines. That
+    shows a saddle with no curvature, as of `x**3`. Rounding does not grow so with the distance."""
+    lines = np.stack([line / nonzero(largest(line)) for line in directions])
+    least = ROUNDING * limits.at(largest(x)) + 1000 * limits.atol
+
+    def along(k: Any, has_fallen: Any) -> Any:
+        line = lines[k // 2] * (1 - 2 * (k % 2))
+
+        def further(now: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+            rungs, distance, slope = now
+            new = dot(gradient(x + distance * line), line)
+            return np.where(new < 3 * slope, rungs + 1, -1), 4 * distance, new
+
+        start = np.int64(0), least, np.zeros_like(least)
+        rungs = while_loop(lambda now: (now[0] >= 0) & (now[0] < RUNGS), further, start)[0]
+        return has_fallen | (rungs == RUNGS)
+
+    return fori_loop(0, 2 * len(directions), along, np.False_)
 
 
 def is_nearer(old: Iterate, new: Iterate, step: Any, share: Any) -> Any:

@@ -10,7 +10,7 @@ from graphc.api.implicit import implicit_root
 from graphc.api.staging import Function, scalar, wraps
 from graphc.api.transforms import grad
 from graphc.solvers.linearisations import linearisation
-from graphc.solvers.newton import Iterate, Limits, Outcome, is_lower, is_nearer, newton
+from graphc.solvers.newton import Iterate, Limits, Outcome, is_lower, is_nearer, newton, still_falls
 from graphc.solvers.outcomes import Failure, Policy, count, require_choice, tolerance
 from graphc.solvers.states import State, epsilon, largest, length, nonzero, solver
 from graphc.tracing import Array
@@ -69,8 +69,9 @@ def argmin(f: Function, x0: Any, *args: Any, rtol: Any = None, atol: Any = None,
             return Iterate(x, gradient(x), value(x))
 
         direction, words = partial(linear.descent, gradient), ("gradient", "Hessian")
-        x, failures, is_multiple = newton(at, direction, is_lower, x, limits, words)
-        is_saddle = np.logical_not(linear.is_minimum(gradient, x))
+        x, failures, is_multiple, step = newton(at, direction, is_lower, x, limits, words)
+        is_convex, flat = linear.curvature(gradient, x)
+        is_saddle = still_falls(gradient, x, [flat, step], limits) | ~is_convex
         message = "it has stopped at a saddle or a maximum, where f is {}. Try another start"
         return Outcome(x, [*failures, Failure(is_saddle, value(x), message)], is_multiple)
 
@@ -123,7 +124,7 @@ class _Problem:
         policy, start = self.policy, self.state.start
 
         def checked(residual: Function, x: Any) -> Any:
-            x, failures, is_multiple = solve(residual, x)
+            x, failures, is_multiple, _ = solve(residual, x)
             return x * policy.verdict(x, *failures), is_multiple
 
         def validity(is_multiple: Any) -> Any:

@@ -17,6 +17,7 @@ from graphc.api.staging import Function
 from graphc.api.transforms import grad, jvp, stop_gradient
 from graphc.functions.creation import asarray
 from graphc.functions.shapes import broadcast_to
+from graphc.solvers.jumps import Sample, Suspect, Switches, chosen
 from graphc.solvers.methods import Point, Step, Stepper
 from graphc.solvers.states import epsilon, irregular, largest, length
 from graphc.tracing import Array
@@ -49,6 +50,7 @@ class Probing(NamedTuple):
     order: int
     moves_start: bool
     moving: Sequence[int]  # of the parameters
+    is_derived: bool  # though it may have no probes
 
 
 class Piece(NamedTuple):
@@ -72,6 +74,9 @@ class Progress(NamedTuple):
     pieces: Piece  # one for each time: see `_recorded`
     row: Any
     watch: Watch | None  # if there is an event
+    sides: Any = None  # of the switches, if any may move: see `jumps`
+    suspect: Suspect | None = None
+    jump_time: Any = None  # at the end: NaN, unless the rate has jumped at a moment that moves
 
     @property
     def has_crossed(self) -> Any:
@@ -90,6 +95,8 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
     frozen = equation.frozen()
     directions = {i: _direction(frozen.parameters[i], i + 1) for i in probing.moving}
     with_probes = _with_probes(parameters, directions)
+    watched = max(probing.order, 1)  # of the points, those whose rates must not jump
+    switches = _switches(frozen, directions, first, [y] * watched, control, probing)
 
     def advance(now: Progress) -> Progress:
         end = np.minimum(now.t + now.h, final)
@@ -107,13 +114,19 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
             steps=now.steps + 1,
             t=np.where(is_good, end, now.t),
             h=np.minimum((end - now.t) * factor, control.longest),
-            points=[_where(is_good, x.end, old) for x, old in zip(trials, now.points, strict=True)],
+            points=[chosen(is_good, x.end, old) for x, old in zip(trials, now.points, strict=True)],
         )
         if not isinstance(times.size, int) or times.size > 2:  # the last time is a step's end
             new = _recorded(new, piece, is_good, times)
         if now.watch:
             level = frozen.level(new.t, stop_gradient(new.points[0].y))
             new = new._replace(watch=_watched(now.watch, level, is_good, piece))
+        if switches and now.suspect:  # a start on a switch's surface, or an event on it, is fine
+            start, end = (_sample(x, watched) for x in (now, new))
+            end = end._replace(sides=switches.at(end.t, end.jets).sides)
+            counts = is_good & (now.t > first) & ~new.has_crossed
+            suspect = switches.worse(now.suspect, start, end, counts)
+            new = new._replace(sides=end.sides, suspect=suspect)
         return new
 
     def goes_on(now: Progress) -> Any:
@@ -137,7 +150,43 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
         else None
     )
     start = Progress(np.int64(0), first, h, points, _rows(still, times), np.int64(1), watch)
-    return while_loop(goes_on, advance, start)  # type: ignore[no-any-return]
+    if switches:
+        blank = _sample(start._replace(sides=np.zeros(2)), watched)
+        start = start._replace(sides=blank.sides, suspect=Suspect(y.dtype.type(0), blank, blank))
+    last: Progress = while_loop(goes_on, advance, start)
+    if switches:
+        suspect = stop_gradient(last.suspect)
+        has_jumped = switches.has_jumped(suspect, stop_gradient(last.t - first))
+        last = last._replace(jump_time=np.where(has_jumped, suspect.end.t, np.nan))
+    return last
+
+
+def _switches(
+    frozen: Equation,
+    directions: dict[int, Any],
+    t: Any,
+    jets: list[Any],
+    control: Control,
+    probing: Probing,
+) -> Switches | None:
+    """None unless a derivative is taken, and the rate has a switch that it may move."""
+
+    def rates(t: Any, jets: list[Any], moving: dict[int, Any]) -> list[Any]:
+        own = [moving.get(i, x) for i, x in enumerate(frozen.parameters)]
+        return _jets(lambda y, own: frozen.rate(t, y, own), jets, own, directions)
+
+    def tolerance(y: Any) -> Any:
+        return np.maximum(control.atol + control.rtol * abs(y), float(np.finfo(y.dtype).tiny))
+
+    if not probing.is_derived:
+        return None
+    switches = Switches(rates, t, jets, {i: frozen.parameters[i] for i in directions}, tolerance)
+    return switches if switches.may_move else None
+
+
+def _sample(now: Progress, count: int) -> Sample:
+    jets, rates = map(np.stack, zip(*stop_gradient(now.points[:count]), strict=True))
+    return Sample(stop_gradient(now.t), jets, rates, now.sides)
 
 
 def quarantined(x: Any, witness: Any = None) -> Any:
@@ -154,22 +203,22 @@ def _direction(x: Any, seed: int) -> Any:
 def _with_probes(parameters: list[Any], directions: dict[int, Any]) -> Callable[..., list[Any]]:
     """Gives `f(x, parameters)` and its derivatives along the probes' direction, from those of x."""
 
-    def jets(f: Function, xs: list[Any], own: list[Any]) -> list[Any]:
-        def lower(xs: list[Any], moving: dict[int, Any]) -> list[Any]:
-            return jets(f, xs, [moving.get(i, x) for i, x in enumerate(own)])
-
-        if len(xs) == 1:
-            return [f(xs[0], own)]
-        values, slopes = jvp(
-            lower, (xs[:-1], {i: own[i] for i in directions}), (xs[1:], directions)
-        )
-        return [*values, slopes[-1]]
-
     def apply(f: Function, xs: list[Any]) -> list[Any]:
-        probes = jets(f, *stop_gradient((xs, parameters)))[1:] if xs[1:] else []
+        frozen, own = stop_gradient((xs, parameters))
+        probes = _jets(f, frozen, own, directions)[1:] if xs[1:] else []
         return [f(xs[0], parameters), *probes]
 
     return apply
+
+
+def _jets(f: Function, xs: list[Any], own: list[Any], directions: dict[int, Any]) -> list[Any]:
+    def lower(xs: list[Any], moving: dict[int, Any]) -> list[Any]:
+        return _jets(f, xs, [moving.get(i, x) for i, x in enumerate(own)], directions)
+
+    if len(xs) == 1:
+        return [f(xs[0], own)]
+    values, slopes = jvp(lower, (xs[:-1], {i: own[i] for i in directions}), (xs[1:], directions))
+    return [*values, slopes[-1]]
 
 
 def _error(trials: list[Step], control: Control) -> Any:
@@ -248,7 +297,3 @@ def _recorded(now: Progress, piece: Piece, is_good: Any, times: Any) -> Progress
         is_good & (now.row == row) & (Array(ir.gather(times._node, [row._node])) <= piece.ends[1])
     )
     return now._replace(pieces=_with_row(now.pieces, row, piece, is_due), row=now.row + is_due)
-
-
-def _where(condition: Any, yes: Point, no: Point) -> Point:
-    return Point(*(np.where(condition, a, b) for a, b in zip(yes, no, strict=True)))
