@@ -9,7 +9,7 @@ import numpy as np
 
 import graphc as gc
 from graphc import ir, special
-from graphc.interception.mechanism import StandIn
+from graphc.interception.stand_ins import StandIn
 from graphc.tracing import Array, NamedSize, is_weak, to_node
 from graphc.tracing.array import Cell
 from graphc.tracing.buffers import Buffer, Promoted

@@ -1,13 +1,11 @@
-"""What a function takes from outside its arguments, and a quick test that none of it has changed.
+"""What a function takes from outside its arguments.
 
 A `CaptureAnalysis` takes the paths that `bytecode` finds, such as `self.config["rate"]`, follows
 them through the live objects, and does the same for each function that it meets. Each step gives a
-`_Fact`, a Python expression that is true while that step leads to the same value. A `Guard` is all
-of them in one function. A fact too many costs a trace, so the analysis errs on that side.
-`memory` has the expressions for the contents of arrays and containers.
+`Fact`, which is true while that step leads to the same value. A fact too many costs a trace, so the
+analysis errs on that side.
 
-It cannot see state that is kept outside Python's objects and NumPy's arrays, such as a clock, a
-file or another library's tensor.
+It cannot see state that is kept outside Python's objects and arrays, such as a clock or a file.
 """
 
 import array
@@ -20,12 +18,10 @@ import keyword
 import operator
 import pickle
 import random
-import sys
-import sysconfig
 import threading
 import types
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -44,9 +40,11 @@ from graphc.api.bytecode import (
     stores,
     uses,
 )
-from graphc.api.witnesses import has_witnesses, is_heap_type, witnessed
+from graphc.api.facts import NEVER, Fact, array_fact
+from graphc.api.packages import imported, source_of
+from graphc.api.witnesses import is_heap_type
 from graphc.interception.mechanism import restored
-from graphc.interception.reach import ABSENT as _ABSENT
+from graphc.interception.reach import ABSENT
 from graphc.tracing import Array
 from graphc_runtime import records
 from graphc_runtime.dtypes import Data
@@ -64,123 +62,11 @@ _NOT_CALLED = {  # on an object that is already there, for a value
     *("__init__", "__new__", "__post_init__", "__init_subclass__", "__del__", "__repr__"),
     *("__getstate__", "__setstate__", "__reduce__", "__hash__", "__setattr__", "__delattr__"),
 }
-_TRUSTED = {"graphc", "graphc_runtime", "numpy", "scipy", "sympy", "opt_einsum"}
+_HOLDERS: tuple[type, ...] = (
+    *(tuple, frozenset, slice, functools.partial, types.MethodType, types.MethodWrapperType),
+    *(type({}.keys()), type({}.values()), type({}.items()), property),
+)
 _MOST_INSTALLED = 50  # functions of other installed packages are read, the nearest first
-
-
-class Guard:
-    """If the trace changed values that it also read, its guard does not hold even at first.
-
-    `lenient` overlooks those, for when the next trace shows that the graph does not need them.
-    """
-
-    def __init__(self, facts: list["_Fact"], arrays: list[Data], is_doubtful: bool) -> None:
-        self._facts, self._is_doubtful = facts, is_doubtful
-        self.arrays = arrays  # all that may have been read
-
-    @functools.cached_property
-    def holds(self) -> Callable[[], bool]:
-        return _NEVER.holds if self._is_doubtful else self.lenient
-
-    @functools.cached_property
-    def lenient(self) -> Callable[[], bool]:
-        """Made at its first use, when the C that reads witnesses has been loaded."""
-        stored: list[_Fact] = []
-        of_arrays: list[_Fact] = []  # apart, since a script's globals change all the time
-        rest: list[_Fact] = []
-        for fact in self._facts:
-            is_quick = fact.is_stored and has_witnesses(fact.values[0])
-            is_array = is_quick and type(fact.values[0]) is np.ndarray
-            (of_arrays if is_array else stored if is_quick else rest).append(fact)
-        quick = [_witnessed(stored), *([_witnessed(of_arrays)] if of_arrays else [])]
-        tests = [*(_Fact("{0}()", test) for test in quick), *rest]
-        return _conjunction(tests) if len(tests) > 1 else quick[0]
-
-
-def trace_with_guard(
-    trace: Callable[[], Any], f: Any, values: Collection[Any], kinds: Collection[type]
-) -> tuple[Any, Guard]:
-    """`trace()`, which calls `f` with these values and on instances of these classes."""
-    before = CaptureAnalysis(f, values, kinds)
-    carried = {key: own for key in before.facts if (own := _OWN.get(key)) and own.holds()}
-    result = trace()
-    after = CaptureAnalysis(f, values, kinds)
-    facts, is_doubtful = after.facts, False
-    for key, fact in before.facts.items():
-        if key is None or key not in facts or fact.holds():
-            continue
-        if before.is_advanced(key):
-            facts[key] = _NEVER  # only a trace can repeat that
-        elif threading.active_count() > 1 and not after.may_change(key):
-            facts[key] = _NEVER  # perhaps another thread did, after the trace had read it
-        else:
-            is_doubtful |= before.is_replaced(key)
-            own = _OWN[key] = carried.get(key) or _Own()
-            own.holds = facts[key].holds
-            facts[key] = _Fact("{0}.holds()", own)
-    has_drawn = any(pickle.dumps(x) != state for x, state in before.generators)
-    every = [_NEVER] if has_drawn else list(facts.values())
-    return result, Guard(every, after.arrays, is_doubtful)
-
-
-class _Own:
-    """State that a function changes as it is traced, such as a count of its calls.
-
-    All that change it share this, and so do not make one another stale. Other changes still do.
-    """
-
-    holds: Callable[[], bool]
-
-
-class _Fact:
-    """`text` has a numbered field for each of `values`. Of the user's, only names enter it.
-
-    If it `is_stored`, it is about the first value's entries or attributes, and runs no code.
-    """
-
-    def __init__(self, text: str, *values: Any, is_stored: bool = False) -> None:
-        self.text, self.values, self.is_stored = text, values, is_stored
-
-    @functools.cached_property
-    def holds(self) -> Callable[[], bool]:
-        return _conjunction([self])
-
-
-_NEVER = _Fact("False")
-_OWN: weakref.WeakValueDictionary[object, _Own] = weakref.WeakValueDictionary()
-
-
-def _witnessed(facts: list[_Fact]) -> Callable[[], bool]:
-    holders = {id(x.values[0]): x.values[0] for x in facts}
-    return witnessed(_conjunction(facts), holders.values())
-
-
-def _conjunction(facts: Iterable[_Fact]) -> Callable[[], bool]:
-    terms: list[str] = []
-    values: list[Any] = []
-    for fact in facts:
-        terms.append(fact.text.format(*(f"v{len(values) + i}" for i in range(len(fact.values)))))
-        values += fact.values
-    code = _code(" and ".join(terms) or "True", len(values))
-    return types.FunctionType(code, _SCOPE, argdefs=tuple(values))
-
-
-@functools.lru_cache(maxsize=256)
-def _code(test: str, count: int) -> types.CodeType:
-    lines = [
-        f"def holds({', '.join(f'v{i}' for i in range(count))}):",
-        memory.PROLOGUE if "are_unwritten" in test else "",
-        f"try: return {test}",
-        "except Exception: return False",  # it has been deleted, say
-    ]
-    scope: dict[str, Any] = {}
-    exec(compile("\n    ".join(lines), "<graphc guard>", "exec"), scope)
-    code: types.CodeType = scope["holds"].__code__
-    return code
-
-
-_SCOPE = {"__name__": __name__, "exactly": exactly, "ABSENT": _ABSENT, **memory.SCOPE}
-_SCOPE |= {"referents": gc.get_referents, "restored": restored}
 
 
 class CaptureAnalysis:
@@ -191,7 +77,7 @@ class CaptureAnalysis:
     """
 
     def __init__(self, f: Any, values: Iterable[Any], kinds: Iterable[type]) -> None:
-        self.facts: dict[object, _Fact] = {}
+        self.facts: dict[object, Fact] = {}
         self.arrays: list[Data] = []
         self._package = str(getattr(f, "__module__", "")).partition(".")[0]
         self.generators: list[tuple[Any, bytes]] = []  # of random numbers, with their states
@@ -211,7 +97,7 @@ class CaptureAnalysis:
             try:
                 self._follow(*self._pending.popleft())
             except Exception:  # an object that will not be looked at: trace at each call
-                self.facts[None] = _NEVER
+                self.facts[None] = NEVER
 
     def is_advanced(self, key: Any) -> bool:
         """Whether a failed fact is about an array, a number in use, or a container that shrank."""
@@ -230,7 +116,7 @@ class CaptureAnalysis:
         if isinstance(holder, _CONTAINERS):
             pairs = zip(self._found[key], _entries(holder), strict=True)
             return any(any(map(operator.is_not, *pair)) for pair in pairs)
-        return self._found.get(key, _ABSENT) is not _ABSENT
+        return self._found.get(key, ABSENT) is not ABSENT
 
     def may_change(self, key: Any) -> bool:
         """Whether the code that was read seems to write what this fact is about."""
@@ -243,7 +129,7 @@ class CaptureAnalysis:
             value = value.__init__.__self__
         steps = () if steps == (COUNTED,) else steps
         key = id(value), steps
-        if type(value) in _ATOMS or value is _ABSENT or key in self._seen:
+        if type(value) in _ATOMS or value is ABSENT or key in self._seen:
             return
         self._seen[key] = value  # which keeps its id from being used again
         if not steps:
@@ -264,13 +150,13 @@ class CaptureAnalysis:
             return
         value = restored(value)  # another thread may be tracing
         text, values = f"{place} is {{2}}", [holder, key, value]
-        if callable(value) or value is _ABSENT or type(value) in (np.ndarray, tuple):
+        if callable(value) or value is ABSENT or type(value) in (np.ndarray, tuple):
             text = f"({text} or restored({place}) is {{2}})"
         if type(value) in _ATOMS or issubclass(type(value), np.number):
             text, values = f"({text} or exactly({place}) == {{3}})", [*values, exactly(value)]
         label = id(holder), "__dict__" in place, key
         is_stored = "__dict__" in place or _is_stored(holder, key, value)
-        self.facts[label], self._found[label] = _Fact(text, *values, is_stored=is_stored), value
+        self.facts[label], self._found[label] = Fact(text, *values, is_stored=is_stored), value
         self._pending.append((value, rest))
 
     def _any_object(self, steps: Steps) -> None:
@@ -287,8 +173,8 @@ class CaptureAnalysis:
 
     def _entry(self, holder: Any, key: Any, rest: Steps) -> None:
         kind = type(holder)
-        if kind is dict and restored(holder.get(key, _ABSENT)) is _ABSENT:
-            self._note("{0}.get({1}, ABSENT)", holder, key, _ABSENT)
+        if kind is dict and restored(holder.get(key, ABSENT)) is ABSENT:
+            self._note("{0}.get({1}, ABSENT)", holder, key, ABSENT)
         elif kind is dict or (kind is list and type(key) is int and abs(key) < len(holder)):
             self._note("{0}[{1}]", holder, key, holder[key], rest)
         elif not (
@@ -301,39 +187,39 @@ class CaptureAnalysis:
         if kind is types.ModuleType and name in vars(holder):
             return self._entry(vars(holder), name, rest)
         if kind is np.ndarray and name in ("shape", "ndim", "size", "dtype"):
-            self.facts[id(holder), "type"] = _Fact(*memory.same_type(holder))
+            self.facts[id(holder), "type"] = Fact(*memory.same_type(holder))
             return None
         is_class = issubclass(kind, type)
         classes = (*holder.__mro__, *kind.__mro__) if is_class else kind.__mro__
         definitions = [vars(base)[name] for base in classes if name in vars(base)]
-        found = definitions[0] if definitions else _ABSENT
+        found = definitions[0] if definitions else ABSENT
         is_own = not is_class and name in attributes(holder)
         self._pending += ((x, rest) for x in definitions[0 if is_own else 1 :])  # for `super()`
         if is_own and isinstance(found, property):  # which may keep a value under its own name
             self._entry(vars(holder), name, ())
         if isinstance(found, _STORED) or (is_own and not hasattr(type(found), "__set__")):
             self._plain(holder, name, rest)
-        elif found is _ABSENT:
+        elif found is ABSENT:
             self._absent(holder, name, rest)
         elif not hasattr(type(found), "__get__") or name == "__class__":
             self._plain(holder, name, rest)
         elif isinstance(found, types.WrapperDescriptorType | types.MethodDescriptorType):
             if name == "__next__":
-                self.facts[None] = _NEVER  # only a trace can take the next item
+                self.facts[None] = NEVER  # only a trace can take the next item
             elif name != "__setattr__" and not (name in WRITERS and kind in _CONTAINERS):
                 self._give_up(holder, rest)
         else:
             self._descriptor(holder, name, found, rest)
 
     def _plain(self, holder: Any, name: str, rest: Steps) -> None:
-        value = getattr(holder, name, _ABSENT)
-        place = "getattr({0}, {1}, ABSENT)" if value is _ABSENT else _attribute_text(name)
+        value = getattr(holder, name, ABSENT)
+        place = "getattr({0}, {1}, ABSENT)" if value is ABSENT else _attribute_text(name)
         self._note(place, holder, name, value, rest)
 
     def _absent(self, holder: Any, name: str, rest: Steps) -> None:
         """`__getattr__` may give it, and a module may load it only then."""
         if type(holder).__dictoffset__:
-            own = vars(holder).get(name, _ABSENT)
+            own = vars(holder).get(name, ABSENT)
             self._note("{0}.__dict__.get({1}, ABSENT)", holder, name, own)
         if type(holder) is types.ModuleType:
             self._pending.append((vars(holder).get("__getattr__"), ()))
@@ -347,7 +233,7 @@ class CaptureAnalysis:
             method = getattr(holder, name)
             is_stored = type(getattr(found, "__func__", found)) is types.FunctionType
             text = _attribute_text(name) + " == {2}"
-            self.facts[id(holder), name] = _Fact(text, holder, name, method, is_stored=is_stored)
+            self.facts[id(holder), name] = Fact(text, holder, name, method, is_stored=is_stored)
             self._pending.append((method, rest))
             return
         owner = holder if isinstance(holder, type) else type(holder)
@@ -374,18 +260,18 @@ class CaptureAnalysis:
             self._function(value.__func__, value.__self__)
         elif issubclass(kind, Array):
             version = value._storage.version
-            self.facts[id(value)] = _Fact("{0}._storage.version == {1}", value, version)
+            self.facts[id(value)] = Fact("{0}._storage.version == {1}", value, version)
             return
         elif issubclass(kind, np.ndarray):
             self.arrays.append(value)
-            self.facts[id(value)] = _array_fact(value)
+            self.facts[id(value)] = array_fact(value)
             self._pending += ((x, ()) for x in (value.flat if value.dtype.kind == "O" else ()))
         elif issubclass(kind, _CONTAINERS):
             self._contents(value)
         elif issubclass(kind, bytearray | array.array | memoryview):
-            self.facts[id(value)] = _Fact("bytes({0}) == {1}", value, bytes(value))
+            self.facts[id(value)] = Fact("bytes({0}) == {1}", value, bytes(value))
         elif kind is contextvars.ContextVar:
-            self._note("{0}.get({1})", value, _ABSENT, value.get(_ABSENT))
+            self._note("{0}.get({1})", value, ABSENT, value.get(ABSENT))
         elif kind is types.BuiltinMethodType:
             is_function = isinstance(value.__self__, types.ModuleType)
             self._pending.append((None if is_function else value.__self__, ()))
@@ -408,7 +294,7 @@ class CaptureAnalysis:
     def _cache(self, cached: Any) -> None:
         """Its function and its results. More results change nothing, but clearing them may."""
         misses = cached.cache_info().misses
-        self.facts[id(cached)] = _Fact("{0}.cache_info().misses >= {1}", cached, misses)
+        self.facts[id(cached)] = Fact("{0}.cache_info().misses >= {1}", cached, misses)
         for held in gc.get_referents(cached):
             self._pending += ((x, ()) for x in (held.values() if type(held) is dict else [held]))
 
@@ -422,12 +308,12 @@ class CaptureAnalysis:
             hidden = [x for x in held if x is not kind and x is not own]
             self._pending += ((x, ()) for x in hidden)
             if is_installed and hidden:
-                self.facts[id(value)] = _Fact("are_same(referents({0}), {1})", value, held)
+                self.facts[id(value)] = Fact("are_same(referents({0}), {1})", value, held)
 
     def _contents(self, holder: Any) -> None:
         items, values = self._found[id(holder)] = _entries(holder)
         test = memory.same_entries(holder, items, values)
-        self.facts[id(holder)] = _Fact(*test, is_stored=type(holder) in (dict, list))
+        self.facts[id(holder)] = Fact(*test, is_stored=type(holder) in (dict, list))
         factory = holder.default_factory if type(holder) is collections.defaultdict else None
         self._pending += ((x, ()) for x in (*items, *values, factory) if type(x) not in _ATOMS)
 
@@ -470,9 +356,9 @@ class CaptureAnalysis:
         self._pending += ((value, (name,)) for name in names if not _is_special(name))
         if type(value).__dictoffset__:
             test = "len(vars({0})) == {1}", value, len(vars(value))
-            self.facts[id(value), EVERY] = _Fact(*test, is_stored=True)
+            self.facts[id(value), EVERY] = Fact(*test, is_stored=True)
 
-    def _function(self, f: types.FunctionType, instance: Any = _ABSENT) -> None:
+    def _function(self, f: types.FunctionType, instance: Any = ABSENT) -> None:
         code, scope = f.__code__, f.__globals__
         cells = dict(zip(code.co_freevars, f.__closure__ or (), strict=True))
         if not self._is_readable(f):
@@ -482,7 +368,7 @@ class CaptureAnalysis:
         for name in _PARTS:
             if getattr(f, name):
                 self._plain(f, name, ())
-        first = code.co_varnames[:1] if code.co_argcount and instance is not _ABSENT else ()
+        first = code.co_varnames[:1] if code.co_argcount and instance is not ABSENT else ()
         if not first or "super" in code.co_names:
             self._pending.append((instance, ()))
         self._stored |= stores(code)
@@ -491,7 +377,7 @@ class CaptureAnalysis:
         for root, name, steps in reads(code, frozenset((*cells, *first))):
             if root == "known" and name in first:
                 self._pending.append((instance, steps))
-            elif root == "known" and (value := _in_cell(cells[name])) is not _ABSENT:
+            elif root == "known" and (value := _in_cell(cells[name])) is not ABSENT:
                 self._note("{0}.cell_contents", cells[name], name, value, steps)
             elif root == "global":
                 self._entry(scope, name, steps)
@@ -508,7 +394,7 @@ class CaptureAnalysis:
         if not {"type", "replace"}.isdisjoint(names):
             self._any_object(("__class__",))
         if read.root == "import":
-            self._pending += ((x, ()) for x in _imported(read.name, scope.get("__package__") or ""))
+            self._pending += ((x, ()) for x in imported(read.name, scope.get("__package__") or ""))
         if read.root == "global" and read.name in ("globals", "eval", "exec"):
             self._any_object((EVERY,))
             own = (name for name, x in list(scope.items()) if not self._is_a_librarys(x))
@@ -530,32 +416,8 @@ class CaptureAnalysis:
     def _source(self, module: object) -> str:
         """Whose a module is. The function's own package is the user's, wherever it lies."""
         package = str(module).partition(".")[0]
-        source = _source(package)
+        source = source_of(package)
         return "user" if source == "installed" and package == self._package else source
-
-
-_HOLDERS: tuple[type, ...] = (
-    *(tuple, frozenset, slice, functools.partial, types.MethodType, types.MethodWrapperType),
-    *(type({}.keys()), type({}.values()), type({}.items()), property),
-)
-
-
-@functools.cache
-def _source(package: str) -> str:
-    if package in _TRUSTED:
-        return "trusted"
-    path = str(getattr(sys.modules.get(package), "__file__", None) or "")
-    if package != "__main__" and ("site-packages" in path or "dist-packages" in path):
-        return "installed"
-    is_standard = not path or path.startswith(sysconfig.get_path("stdlib"))
-    return "standard" if is_standard and package in sys.stdlib_module_names else "user"
-
-
-def _imported(name: str, package: str) -> list[Any]:
-    """The modules that an import of the name, absolute or relative, may give."""
-    parts = package.split(".")
-    names = [".".join(filter(None, [*parts[:count], name])) for count in range(len(parts) + 1)]
-    return [sys.modules.get(x) for x in (*names, name.partition(".")[0])]
 
 
 def _attribute_text(name: str) -> str:
@@ -569,7 +431,7 @@ def _is_stored(holder: Any, key: Any, value: Any) -> bool:
     if key == "__class__":
         return value is type(holder)
     is_code = type(holder) is types.FunctionType and key in _PARTS
-    return is_code or (type(key) is str and inspect.getattr_static(holder, key, _ABSENT) is value)
+    return is_code or (type(key) is str and inspect.getattr_static(holder, key, ABSENT) is value)
 
 
 def _entries(holder: Any) -> tuple[list[Any], list[Any]]:
@@ -582,19 +444,8 @@ def _in_cell(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
-        return _ABSENT
+        return ABSENT
 
 
 def _is_special(name: object) -> bool:
     return str(name).startswith("__") and str(name).endswith("__")
-
-
-_ARRAY_FACTS: weakref.WeakValueDictionary[int, _Fact] = weakref.WeakValueDictionary()
-
-
-def _array_fact(value: Data) -> _Fact:
-    """All guards of an array share the copy of it, or the pages."""
-    fact = _ARRAY_FACTS.get(id(value))
-    if fact is None or not fact.holds():
-        fact = _ARRAY_FACTS[id(value)] = _Fact(*memory.same_array(value), is_stored=True)
-    return fact

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphc import ir, simplify
+from graphc.api.effects import Completion, Effects
 from graphc.api.inspection import Graph, Inspectable
 from graphc.api.primals import Primal, primal_of
 from graphc.api.staging import Tree, flatten_inputs, to_tree
 from graphc.api.targets import Options, find_target
-from graphc.api.writes import Completion, Effects
 from graphc.ir import Node
 from graphc.simplify import Inlining
 from graphc.tracing import Array

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir
-from graphc.api.captures import Guard, trace_with_guard
 from graphc.api.compilation import Compiled, Mutating, Traced
+from graphc.api.effects import Completion, Effects
+from graphc.api.guards import Guard, trace_with_guard
 from graphc.api.primals import primal_of
 from graphc.api.reuse import MOST_FORMS, Build, Builds
 from graphc.api.staging import Function, Tree, to_tree, wraps
 from graphc.api.targets import Options
-from graphc.api.writes import Completion, Effects, Functionalization
-from graphc.interception.mechanism import stand_in
+from graphc.api.writes import Functionalization
+from graphc.interception.stand_ins import stand_in
 from graphc.tracing import Array, is_weak, to_node
 from graphc.tracing.conditions import collecting, declare
 from graphc.tracing.context import DEPTH, current_trace

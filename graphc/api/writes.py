@@ -15,24 +15,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ir, simplify
-from graphc.interception.mechanism import intercepting, restored, stand_in
+from graphc.api.aliasing import may_overlap, owner_of
+from graphc.api.effects import require_writable
+from graphc.interception.mechanism import intercepting, restored
+from graphc.interception.stand_ins import stand_in
 from graphc.ir import Node
 from graphc.tracing import Array
 from graphc.tracing.array import Cell
 from graphc.tracing.buffers import Buffer, Promoted, buffered
 from graphc.tracing.context import current_trace
 from graphc.tracing.indexable import Indexable
-from graphc.tracing.selection import NEW, Span
-from graphc.tracing.storage import IndexedStorage, Storage
+from graphc.tracing.storage import Storage
 from graphc_runtime import records
-from graphc_runtime.errors import ArgumentError, DTypeError, UnsupportedError, user_line
+from graphc_runtime.errors import UnsupportedError, user_line
 from graphc_runtime.exactness import attributes
-from graphc_runtime.overlaps import overlap, overlap_error, require_apart
-from graphc_runtime.signature import Signature, Slot
+from graphc_runtime.overlaps import overlap_error
 from graphc_runtime.trees import Labelled, Structure, assemble, flatten, parts_of, tree_map
-
-# From a call's arguments and the program's result to the call's own.
-Completion = Callable[[Sequence[Any], Any], Any]
 
 _DATA = (np.ndarray, Indexable, Buffer)
 # From arguments and their new values in a trace, to what the caller's arrays must hold.
@@ -42,10 +40,6 @@ _SEEN_THROUGH = {
     *(ir.BROADCAST, ir.TRANSPOSE, ir.RESHAPE, ir.SLICE, ir.PAD, ir.CONCATENATE),
     *(ir.CAST, ir.NEGATIVE, ir.NOT, ir.SELECT, ir.COMPLEX),
 }
-
-
-class ReadOnlyError(ArgumentError, ValueError):
-    """A ValueError, as in NumPy."""
 
 
 class _LostWrite(UnsupportedError):
@@ -111,7 +105,9 @@ class Functionalization:
         self._written = list(filter(_is_written, self._copies))
         for each in self._written:
             self._require_alone(each)
-            if isinstance(each.source, Array) and isinstance(owner := _owner(each.source), _Marked):
+            if isinstance(each.source, Array) and isinstance(
+                owner := owner_of(each.source), _Marked
+            ):
                 owner.is_written = True
 
     def _passed(self, value: Any, path: str) -> Any:
@@ -151,7 +147,7 @@ class Functionalization:
 
     def _require_alone(self, written: _Copy) -> None:
         for other in self._copies:
-            if other is not written and _overlap(written.source, other.source):
+            if other is not written and may_overlap(written.source, other.source):
                 raise overlap_error(self._name, written.path, other.path)
 
     def written(self) -> list[Any]:
@@ -189,7 +185,7 @@ class Functionalization:
         """Give the caller's arrays their new values."""
         for each in self._written if updates else ():
             if not isinstance(each.source, Array):
-                _require_writable(each.source, each.path)
+                require_writable(each.source, each.path)
         for given, value in updates:
             self._sources.get(id(given), given)[...] = value
 
@@ -361,87 +357,3 @@ def _is_among(node: Node, used: set[Node]) -> bool:
             seen.add(node)
             pending += node.operands
     return False
-
-
-class Effects(NamedTuple):
-    """The leaves that a compiled function writes to. Those that `are_stored` precede its result."""
-
-    written: tuple[int, ...]
-    are_stored: tuple[int, ...]
-
-    def completion(self, signature: Signature, captured: Sequence[Any]) -> Completion:
-        """What finishes a call. The program has only computed, so an error leaves all as it was."""
-        slots, stored = signature.arguments, self.are_stored
-        is_flat = all(tree.kind is None for _, tree in signature.trees)
-        names = [*(slot.name for slot in slots), *["an array that it captures"] * len(captured)]
-        targets = [(position, place, slots[place].dtype) for position, place in enumerate(stored)]
-
-        def complete(arguments: Sequence[Any], result: Any) -> Any:
-            arrays = arguments if is_flat else signature.leaves(arguments)
-            if captured:
-                arrays = (*arrays, *captured)
-            require_apart(self.written, arrays, names)
-            for _, place, dtype in targets:
-                x = arrays[place]
-                if not (type(x) is np.ndarray and x.dtype is dtype and x.flags.writeable):
-                    _require_updatable(x, slots[place])
-            for position, place, _ in targets:
-                arrays[place][...] = result[position]
-            return result[-1] if stored else result
-
-        return complete
-
-
-def _require_updatable(array: Any, slot: Slot) -> None:
-    if not isinstance(array, np.ndarray):
-        raise ArgumentError(
-            f"argument {slot.name}: expected a NumPy array to update in place, got "
-            f"{type(array).__name__}. Pass one, or return the new value."
-        )
-    if array.dtype is not slot.dtype and array.dtype.newbyteorder("=") != slot.dtype:
-        raise DTypeError(
-            f"argument {slot.name}: expected {slot.dtype} to update in place, got {array.dtype}."
-        )
-    _require_writable(array, slot.name)
-
-
-def _require_writable(array: Any, path: str) -> None:
-    if not array.flags.writeable:
-        raise ReadOnlyError(
-            f"argument {path}: expected an array to update in place, got a read-only one. "
-            "Pass a `.copy()`."
-        )
-
-
-def _overlap(a: Any, b: Any) -> bool:
-    if isinstance(a, Array) or isinstance(b, Array):
-        return isinstance(a, Array) and isinstance(b, Array) and _views_meet(a, b)
-    return overlap(a, b)
-
-
-def _owner(array: Array) -> Storage:
-    storage = array._storage
-    while isinstance(storage, IndexedStorage) or storage.may_alias:
-        storage = storage.may_alias[0] if storage.may_alias else storage._owner  # type: ignore[attr-defined]
-    return storage
-
-
-def _views_meet(a: Array, b: Array) -> bool:
-    if a._storage is not b._storage or not (a._selection and b._selection):
-        return _owner(a) is _owner(b)
-    views = a._selection, b._selection
-    spans = (sorted(x for x in (*view.spans, *view.picks) if x.axis != NEW) for view in views)
-    return all(_ranges_meet(_indices(x), _indices(y)) for x, y in zip(*spans, strict=True))
-
-
-def _indices(span: Span) -> range:
-    """Rising, and all that it may have if that depends on a named size."""
-    _, start, length, step = span
-    if isinstance(start, int) and isinstance(length, int):
-        return range(start, start + length * step, step)[:: 1 if step > 0 else -1]
-    return range(start, sys.maxsize, step) if isinstance(start, int) and step > 0 else range(2**62)
-
-
-def _ranges_meet(a: range, b: range) -> bool:
-    rest = a[max(0, -((a.start - b.start) // a.step)) :]
-    return any(index in b for index in rest[: b.step])

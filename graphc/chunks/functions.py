@@ -10,9 +10,9 @@ import cloudpickle
 import dask
 import numpy as np
 
-from graphc.api.captures import Guard, trace_with_guard
 from graphc.api.compilation import Compiled, Mutating
 from graphc.api.graphs import input
+from graphc.api.guards import Guard, trace_with_guard
 from graphc.api.jit import Jitted, jit
 from graphc.api.staging import Function, wraps
 from graphc.api.targets import Options, find_target

@@ -22,7 +22,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc as gc
-from graphc.api import captures, memory, witnesses
+from graphc.api import captures, facts, memory, witnesses
 from graphc.api.compilation import Compiled
 
 X = np.array([1.0, 2.0, 3.0])
@@ -284,7 +284,7 @@ def test_a_long_container_is_not_walked_at_each_call(make, monkeypatch):
     assert f(1) == 1000
     if type(table) is list or sys.version_info < (3, 14):
         with monkeypatch.context() as patch:
-            patch.setitem(captures._SCOPE, "are_same", lambda *_: walks.append(1))
+            patch.setitem(facts._SCOPE, "are_same", lambda *_: walks.append(1))
             assert f(1) == 1000 and not walks
     table[key] = 1.0
     assert f(1).dtype == float
