@@ -270,6 +270,8 @@ class CaptureAnalysis:
             self._contents(value)
         elif issubclass(kind, bytearray | array.array | memoryview):
             self.facts[id(value)] = Fact("bytes({0}) == {1}", value, bytes(value))
+        elif hasattr(kind, "__dlpack__") and hasattr(kind, "__iadd__"):  # a tensor that can change
+            self.facts[id(value)] = Fact("{1}({0}) == {2}", value, _snapshot, _snapshot(value))
         elif kind is contextvars.ContextVar:
             self._note("{0}.get({1})", value, ABSENT, value.get(ABSENT))
         elif kind is types.BuiltinMethodType:
@@ -438,6 +440,12 @@ def _entries(holder: Any) -> tuple[list[Any], list[Any]]:
     if isinstance(holder, dict | types.MappingProxyType):
         return list(holder.keys()), list(holder.values())  # a subclass may not iterate over keys
     return list(holder), []
+
+
+def _snapshot(tensor: Any) -> object:
+    """It raises for one that NumPy cannot read, whose readers are then traced at each call."""
+    data = np.from_dlpack(tensor)
+    return data.dtype, data.shape, data.tobytes()
 
 
 def _in_cell(cell: types.CellType) -> Any:

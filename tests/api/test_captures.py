@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextvars
+import ctypes
 import dataclasses
 import functools
 import gc as collector
@@ -547,6 +548,31 @@ def test_earlier_arrays_are_let_go():
         assert_array_equal(f(1.0), a)
     collector.collect()
     assert all(x() is None for x in earlier[:6])
+
+
+def test_another_librarys_tensor_is_followed():
+    class Tensor:
+        """Its memory is out of Python's sight."""
+
+        def __init__(self, address):
+            self.address = address
+
+        def numpy(self):
+            return np.ctypeslib.as_array((ctypes.c_double * 3).from_address(self.address))
+
+        def __dlpack__(self, **options):
+            return self.numpy().__dlpack__(**options)
+
+        def __iadd__(self, other):
+            self.numpy()[:] += other
+            return self
+
+    data = np.ones(3)
+    weights = Tensor(data.ctypes.data)
+    f = jit(lambda x: x @ np.from_dlpack(weights))
+    assert f(X) == 6
+    weights += 1
+    assert f(X) == 12
 
 
 def test_a_pickle_follows_its_own_captures():
