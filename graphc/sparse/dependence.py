@@ -28,16 +28,19 @@ _MOST = ContextVar("entries of a pattern", default=300_000_000)
 MOST_IF_DENSE, DENSE = 10_000_000, 0.25  # of one with at least this share of all that it could have
 
 
-def dependence(outputs: Sequence[Node], variables: Sequence[Node]) -> Pattern:
+def dependence(outputs: Sequence[Node], variables: Sequence[Node], may_be_dense: bool) -> Pattern:
     """That of all the outputs, in turn. On the way to a few dense rows each element may depend on
-    all, so the walk may have to go backward."""
+    all, so the walk may have to go backward. If it is sparse neither way, that is a LimitError,
+    unless it `may_be_dense`."""
     lines = sum(map(size_of, [*outputs, *variables]))
-    with contextlib.suppress(LimitError), only_if_sparse(lines):
+    with contextlib.suppress(LimitError), _only_if_sparse(lines):
         return _forward(outputs, variables)
-    with contextlib.suppress(LimitError, UnsupportedError), only_if_sparse(lines):
+    with contextlib.suppress(LimitError, UnsupportedError), _only_if_sparse(lines):
         if not any(x.op.body(x) for x in ir.dependents(outputs, variables)):
             seeds = [ir.variable_like(y, "seed") for y in outputs]
             return _forward(derive.adjoints(outputs, seeds, variables), seeds).T
+    if not may_be_dense:
+        raise LimitError("sparse: the pattern has too many entries for each row and column.")
     return _forward(outputs, variables)
 
 
@@ -49,7 +52,7 @@ def _forward(outputs: Sequence[Node], variables: Sequence[Node]) -> Pattern:
 
 
 @contextlib.contextmanager
-def only_if_sparse(lines: int) -> Iterator[None]:
+def _only_if_sparse(lines: int) -> Iterator[None]:
     """For a way that has an alternative: give up early on a pattern with about so many rows and
     columns, unless each has few entries."""
     token = _MOST.set(min(_MOST.get(), 1_000_000 + FEW * lines))
@@ -237,7 +240,7 @@ class _Step:
         """None if it is too dense, which its product with a narrow pattern need not be."""
         outputs, count = self._body.outputs, sum(map(size_of, self._sources))
         walk = _Walk(_units(self._sources), Known(self._fixed), self._steered)
-        with contextlib.suppress(LimitError), only_if_sparse(count):
+        with contextlib.suppress(LimitError), _only_if_sparse(count):
             return _stacked(walk.through(outputs), map(size_of, outputs), count)
         return None
 

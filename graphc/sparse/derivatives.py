@@ -27,7 +27,7 @@ from graphc.sparse.compression import (
     offsets,
     shared_colouring,
 )
-from graphc.sparse.dependence import dependence, only_if_sparse, require_room
+from graphc.sparse.dependence import dependence, require_room
 from graphc.sparse.known import Known
 from graphc.sparse.links import size_of
 from graphc.sparse.structure import Piece, assembled_inside, pieces_of, terms_of
@@ -46,8 +46,7 @@ def sparse_jacobian(outputs: Sequence[Node], variables: Sequence[Node]) -> Matri
 @ir.as_a_pass("deriving")
 def sparse_hessian(output: Node, variables: Sequence[Node]) -> Matrix:
     def matrix(derivation: _Derivation) -> Matrix:
-        is_plain = not derivation.inside(list(derivation.terms([output])))
-        if is_plain and ir.derivatives_commute([output], variables):
+        if not derivation.has_sums_inside(output) and ir.derivatives_commute([output], variables):
             return derivation.hessian(output)
         return derivation.jacobian(derive.adjoints([output], [ir.full_like(output, 1)], variables))
 
@@ -74,9 +73,7 @@ class _Middle:
     def entries(self, outputs: Sequence[Node], is_used: Data) -> Entries:
         """Those are wanted whose row is used, and whose column is an entry of the variables. The
         others matter too, since a seed that is the same for all pieces reaches them."""
-        lines = len(self.columns) + len(is_used)
-        with only_if_sparse(lines) if self._is_split else contextlib.nullcontext():
-            pattern = dependence(outputs, self.pieces)
+        pattern = dependence(outputs, self.pieces, may_be_dense=not self._is_split)
         rows, columns = (x.astype(np.int64) for x in pattern.tocoo().coords)
         return Entries(rows, columns, is_used[rows] & (self.columns[columns] >= 0))
 
@@ -104,22 +101,27 @@ class _Derivation:
         matrix.pattern.method = tuple(lines)
         return matrix
 
-    def inside(self, terms: Sequence[Node]) -> list[Node]:
+    def _inside(self, terms: Sequence[Node]) -> list[Node]:
         """Sums over a mesh that are worked on further. Each has a sparse Jacobian of its own."""
         found = assembled_inside(terms, self._variables, self._known) if self._is_split else []
         return found if len(found) <= MOST_INSIDE else []
+
+    def has_sums_inside(self, output: Node) -> bool:
+        """The terms are costly to find, so they are looked at only if there is a scatter."""
+        scatters = self._is_split and assembled_inside([output], self._variables, self._known)
+        return bool(scatters and self._inside(list(self._terms([output]))))
 
     def _middle(self, outputs: Sequence[Node], variables: Sequence[Node]) -> _Middle:
         read = outputs if self._is_split else variables
         return _Middle(outputs, pieces_of(read, variables, self._known), self._is_split)
 
-    def terms(self, outputs: Sequence[Node]) -> dict[Node, Any]:
+    def _terms(self, outputs: Sequence[Node]) -> dict[Node, Any]:
         return terms_of(outputs, self._variables, self._known, self._is_split)
 
     def jacobian(self, outputs: Sequence[Node]) -> Matrix:
-        terms = self.terms(outputs)
+        terms = self._terms(outputs)
         shape = int(offsets(outputs)[-1]), self._width
-        inside = self.inside(list(terms))
+        inside = self._inside(list(terms))
         stand_ins = {x: ir.variable_like(x, "assembled") for x in inside}
         variables = [*self._variables, *stand_ins.values()]
         middle = self._middle(ir.substitute(list(terms), stand_ins), variables)
