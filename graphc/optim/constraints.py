@@ -17,6 +17,7 @@ from graphc.api.jit import jit
 from graphc.api.transforms import value_and_grad
 from graphc.functions.creation import zeros
 from graphc.optim.runs import Run, Status
+from graphc.optim.saddles import least_curvature
 from graphc.optim.vectors import as_constants, bounds_of, tree_from
 from graphc.tracing import tracing
 from graphc_runtime.dtypes import FLOAT64, Data
@@ -25,6 +26,7 @@ from graphc_runtime.raveling import ravel_tree
 
 SMALL_GRADIENT = 1e-4  # at the start, below which the loss is scaled up: tolerances are absolute
 SHIFT = 0.01  # of the tolerance, by which a parameter may be off where the loss is steep
+CLOSE = 1e-3  # a relative gap to a bound, or a curvature, that counts as none
 
 
 class Constraint(NamedTuple):
@@ -88,6 +90,7 @@ class Constrained:
         self.limits = _limits(constraints, parts, len(self.start))
         self._values = self._compiled(values, self.start)
         self._last: tuple[Data, Values] | None = None
+        self._last_hessian: tuple[Data, Any] | None = None
         if not self.at(self.start).are_finite:  # as a root's slope is not, on its bound
             margin = 0.01 * np.minimum(self._sizes(self.start), bounds[1] - bounds[0])
             self.start = np.clip(self.start, bounds[0] + margin, bounds[1] - margin)
@@ -117,23 +120,57 @@ class Constrained:
     def hessian_product(self) -> Callable[[Data, Data, Any, Data], Any]:
         return self._compiled(hvp(self._lagrangian), self.start, self.start, 1.0, self.limits[0])
 
+    def curvature(self, x: Data, prices: Data) -> Any:
+        """The Lagrangian's Hessian, as a matrix or else an operator. Both a solver and the test of
+        its point ask for it."""
+        from scipy.sparse.linalg import LinearOperator
+
+        if not self.hessian:
+            return LinearOperator(
+                (len(x),) * 2,
+                lambda v: self.hessian_product(x, v.ravel(), 1.0, prices),
+                dtype=float,
+            )
+        key = np.concatenate([x, prices])
+        if self._last_hessian is None or not np.array_equal(self._last_hessian[0], key):
+            self._last_hessian = key, self.hessian(x, 1.0, prices)
+        return self._last_hessian[1]
+
     def errors(self, x: Data, prices: Data, bound_prices: Data) -> Errors:
         """Each equation is held to the size of its own terms, so a large one hides no other."""
-        _, gradient, constraints, jacobian = self.at(x)
-        values, every = np.concatenate([constraints, x]), np.concatenate([prices, bound_prices])
-        lower, upper = (np.concatenate(pair) for pair in zip(self.limits, self.bounds, strict=True))
-        sizes, slopes = self._sizes(x), abs(jacobian)
-        reach = np.concatenate([np.maximum(self._reach(x), self._least_reach), sizes])
+        _, gradient, _, jacobian = self.at(x)
+        values, lower, upper, reach = self._ranges(x)
+        sizes, slopes, every = self._sizes(x), abs(jacobian), np.concatenate([prices, bound_prices])
         violation = abs(values - np.clip(values, lower, upper)) / reach
         terms = abs(gradient) + slopes.T @ abs(prices) + abs(bound_prices)
         if self.hessian:
-            terms += SHIFT * np.nan_to_num(abs(self.hessian(x, 1.0, prices)) @ sizes, posinf=0)
+            terms += SHIFT * np.nan_to_num(abs(self.curvature(x, prices)) @ sizes, posinf=0)
         terms = np.maximum(terms, 1 / self.scale)
         residual = abs(gradient + jacobian.T @ prices + bound_prices) / terms
         shares = np.minimum(abs(every) * np.concatenate([slopes @ (1 / terms), 1 / terms]), 1)
         room = np.clip(np.where(every > 0, upper - values, values - lower) / reach, 0, 1)
         imbalance = np.concatenate([residual, shares * room * (lower < upper)])
         return Errors(float(violation.max()), float(imbalance.max()))
+
+    def _is_saddle(self, x: Data, prices: Data) -> bool:
+        """Only along the constraints and bounds that are nearly met, each parameter at its size."""
+        from scipy.sparse import diags_array, eye_array, vstack
+
+        (values, lower, upper, reach), sizes = self._ranges(x), self._sizes(x)
+        is_met = np.minimum(values - lower, upper - values) <= CLOSE * reach
+        normals = vstack([self.at(x).jacobian, eye_array(len(x))], "csr")[is_met]
+        hessian = self.curvature(x, prices)
+        least, direction = least_curvature(
+            lambda v: sizes * (hessian @ (sizes * v)), normals @ diags_array(sizes)
+        )
+        slope = abs(self.at(x).gradient) @ abs(sizes * direction)
+        return bool(least < -CLOSE * max(slope, 1 / self.scale))
+
+    def _ranges(self, x: Data) -> tuple[Data, Data, Data, Data]:
+        """Of the constraints and then the parameters: values, bounds, and how large they may be."""
+        lower, upper = (np.concatenate(pair) for pair in zip(self.limits, self.bounds, strict=True))
+        reach = np.concatenate([np.maximum(self._reach(x), self._least_reach), self._sizes(x)])
+        return np.concatenate([self.at(x).constraints, x]), lower, upper, reach
 
     def _sizes(self, x: Data) -> Any:
         """A parameter that is about zero takes that of the others."""
@@ -143,7 +180,9 @@ class Constrained:
         """About how large the terms of each constraint are."""
         return abs(self.at(x).constraints) + abs(self.at(x).jacobian) @ self._sizes(x)
 
-    def verdict(self, errors: Errors, tol: float, reason: str) -> tuple[Status, str]:
+    def verdict(
+        self, x: Data, prices: Data, errors: Errors, tol: float, reason: str
+    ) -> tuple[Status, str]:
         """For a solver that has stopped of its own accord. Its word alone counts for nothing."""
         if not np.isfinite(errors).all():
             return "nan", f"the loss, a constraint or a derivative is not finite. {reason}"
@@ -154,6 +193,8 @@ class Constrained:
             )
         if errors.imbalance > max(1e-6, 10 * tol):
             return "failed", f"the loss may still fall. {reason}"
+        if self._is_saddle(x, prices):
+            return "failed", f"it has stopped at a saddle; try another start. {reason}"
         return "converged", "the constraints hold, and their prices balance the gradient."
 
 

@@ -21,6 +21,7 @@ class _Unbounded(Exception):
 
 class Ending(NamedTuple):
     x: Data
+    prices: Data
     errors: Errors
     status: Status | None  # None if the solver has stopped of its own accord
     reason: str
@@ -52,11 +53,11 @@ def solved(
         if first.are_finite:
             solver = ipopt if method == "ipopt" else trust_constr
             with threadpool_limits(1, "blas"):  # its idle threads spin, and would starve ours
-                x, errors, ended, reason, state = solver(
+                x, prices, errors, ended, reason, state = solver(
                     problem, steps or MOST_STEPS, tol, options, after_step
                 )
             run.best, reason = (float(problem.at(x).loss), x), f"The solver ended with: {reason}"
-            status, message = problem.verdict(errors, tol, reason)
+            status, message = problem.verdict(x, prices, errors, tol, reason)
             is_settled = status == "converged" or (status == "infeasible" and not steps)
             if ended and not (is_settled and ended == "finished"):
                 status, message = ended, reason
@@ -72,25 +73,21 @@ def trust_constr(
 ) -> Ending:
     """Its own test passes while its barrier still holds the point back, so ours ends it."""
     from scipy import optimize
-    from scipy.sparse.linalg import LinearOperator
+    from scipy.sparse import csr_array
 
     count, scale, is_stopped = len(problem.limits[0]), problem.scale, False
     is_bounded = bool(np.isfinite(problem.bounds).any())
 
-    def hessian(x: Data, weight: float, prices: Data) -> Any:
-        if problem.hessian:
-            return problem.hessian(x, weight, prices)
-        return LinearOperator(
-            (len(x),) * 2,
-            lambda v: problem.hessian_product(x, v.ravel(), weight, prices),
-            dtype=float,
-        )
+    def hessian(x: Data, multipliers: Data) -> Any:
+        """Of the whole Lagrangian. SciPy only adds the loss's part to the constraints'."""
+        return scale * problem.curvature(x, multipliers / scale)
+
+    def prices(state: Any) -> Any:
+        return state.v[0] / scale if count else np.zeros(0)
 
     def errors(state: Any) -> Errors:
-        prices = state.v[0] if count else np.zeros(0)
-        return problem.errors(
-            state.x, prices / scale, state.v[-1] / scale if is_bounded else 0 * state.x
-        )
+        bound_prices = state.v[-1] / scale if is_bounded else 0 * state.x
+        return problem.errors(state.x, prices(state), bound_prices)
 
     def callback(intermediate_result: Any) -> bool:  # SciPy goes by this parameter's name
         nonlocal is_stopped
@@ -107,14 +104,14 @@ def trust_constr(
         lambda x: np.nan_to_num(problem.at(x).constraints, posinf=0, neginf=0),
         *problem.limits,
         jac=lambda x: problem.at(x).jacobian,
-        hess=lambda x, prices: hessian(x, 0.0, prices),
+        hess=hessian,
     )
     found = optimize.minimize(
         loss,
         problem.start,
         method="trust-constr",
         jac=True,
-        hess=lambda x: hessian(x, scale, np.zeros(count)),
+        hess=lambda x: csr_array((len(x),) * 2) if count else hessian(x, np.zeros(0)),
         bounds=optimize.Bounds(*problem.bounds) if is_bounded else None,
         constraints=[constraint] if count else [],
         callback=callback,
@@ -127,7 +124,7 @@ def trust_constr(
         },
     )
     status: Status | None = "stopped" if is_stopped else "finished" if found.status == 0 else None
-    return Ending(found.x, errors(found), status, found.message, found)
+    return Ending(found.x, prices(found), errors(found), status, found.message, found)
 
 
 def ipopt(
@@ -181,7 +178,7 @@ def ipopt(
     statuses: dict[int, Status] = {-1: "finished", -4: "finished", 5: "stopped", -13: "nan"}
     statuses |= {4: "failed", -10: "failed"}  # it diverges; there are more equations than unknowns
     errors, reason = problem.errors(x, found["mult_g"], bound_prices), found["status_msg"].decode()
-    return Ending(x, errors, statuses.get(found["status"]), reason, found)
+    return Ending(x, found["mult_g"], errors, statuses.get(found["status"]), reason, found)
 
 
 def import_cyipopt() -> Any:

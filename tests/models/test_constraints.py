@@ -128,3 +128,15 @@ def test_least_squares_at_a_bound():
     fit = least_squares(lambda x: x - np.array([1.0, 3]), np.zeros(2), upper=2, target="numpy")
     assert fit.status == "converged"
     same(fit.params, [1.0, 2.0], rtol=1e-6), same(fit.loss, 0.5, rtol=1e-6)
+
+
+def test_a_saddle_is_not_a_solution(solve):
+    def loss(x):
+        return (x[0] - 1) ** 2 - x[1] ** 2 + x[1] ** 4 - x[2] ** 2
+
+    held = [Constraint(lambda x: x[2], 0.5, 0.5)]  # so the fall along x[2] does not count
+    fit = solve(loss, np.array([0.0, 0.0, 1.0]), constraints=held)
+    assert fit.status == "failed" and "saddle" in fit.message
+    fit = solve(loss, np.array([0.0, 0.4, 1.0]), constraints=held)
+    assert fit.status == "converged"
+    same(abs(fit.params), [1, 0.5**0.5, 0.5], rtol=1e-6)
