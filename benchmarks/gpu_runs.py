@@ -34,7 +34,7 @@ class Prepared(NamedTuple):
 
 def on_graphc(ad, name, f, args):
     compiled, args = gc.jit(f, "cuda").compile(*args), gc.to_device(args)
-    return Prepared(lambda: compiled(*args), _idle, launches=lambda: compiled.stats["launches"])
+    return Prepared(lambda: compiled(*args), _idle, launches=lambda: compiled.stats.get("launches"))
 
 
 def on_jax(ad, name, f, args):

@@ -1,5 +1,6 @@
 """The examples run, and so does the Python in the README and the docs."""
 
+import importlib
 import re
 import runpy
 import sys
@@ -49,7 +50,10 @@ def test_the_burgers_reference_solves_the_equation():
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_python_blocks(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # A page may define a primitive and a function, which no other test is to see.
+    # A page may define a primitive and a function, which no other test is to see. graphc's
+    # own libraries must enter theirs first, since they do so only once.
+    for library in ("special", "linalg.fitting", "fft"):
+        importlib.import_module(f"graphc.{library}")
     monkeypatch.setattr(node, "PRIMITIVES", dict(node.PRIMITIVES))
     monkeypatch.setattr(decorators, "FUNCTIONS", {})
     text, namespace = path.read_text(encoding="utf-8"), {"__name__": "__main__"}

@@ -24,7 +24,7 @@ INTRODUCTION = """\
 
 Each function has the meaning of NumPy's or SciPy's of the same name, with the parameters shown.
 `np.name` on an `Array` calls it. Each differentiates to any order in both modes, batches, and runs
-on every target. The [guide](guide.md#operations) has indexing, assignment and the Array API.
+on every target. See also [their limits](guide.md#operations) and [assignment](assignment.md).
 """
 
 # Each heading, and the modules of `graphc.functions` or the namespace whose functions it lists.
