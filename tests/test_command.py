@@ -244,7 +244,11 @@ def test_doctor_gives_remedies(monkeypatch, tmp_path):
 @pytest.mark.cuda
 def test_doctor_finds_a_device(run, monkeypatch):
     monkeypatch.delenv("NVCC")
+    monkeypatch.setenv("GRAPHC_CUDA_LIBRARIES", "1")
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     rows = rows_of(run("doctor")[1])
+    assert re.match(r"absent NVIDIA_TF32_OVERRIDE .*own kernels", rows["cuBLAS"])
+    assert re.match(r"ok .*libcufft|absent .*cuda13", rows["cuFFT"])
     assert rows["CUDA compiler"].startswith("ok ")
     assert re.match(r"ok \d+ devices?: .*\(sm_\d+\)", rows["CUDA device"])
 

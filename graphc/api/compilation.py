@@ -50,7 +50,7 @@ class Compiled(Inspectable):
         options: Options,
         finished: list[Node] | None,
     ) -> None:
-        build = find_target(options.target)
+        build = find_target(options.target, options.allow_tf32)
         inputs = [node for _, tree in arguments for node in tree.nodes]
         outputs = closed(results.nodes, inputs)
         signature = _signature(arguments, results, outputs)
@@ -149,13 +149,15 @@ def compile(
     *,
     find_nan: bool = False,
     flush_subnormals: bool = False,
+    allow_tf32: bool = False,
 ) -> Compiled:
     """The function from `inputs`, each an input or a tree of them, to the tree `outputs`.
 
     With `find_nan`, a call whose result holds a NaN raises a NaNError that says where it was made.
     With `flush_subnormals`, its arithmetic may take subnormal numbers as zero, which can be faster.
+    With `allow_tf32`, large float32 products on a GPU may round their factors to 11 bits.
     """
-    options = Options(target, find_nan, flush_subnormals).checked()
+    options = Options(target, find_nan, flush_subnormals, allow_tf32).checked()
     if not isinstance(inputs, list | tuple):
         raise ArgumentError(f"compile: expected a list of inputs, got {type(inputs).__name__}.")
     arguments = [_argument(entry, position) for position, entry in enumerate(inputs)]

@@ -13,6 +13,7 @@ from graphc.codegen.launch_plans import launch_plan
 from graphc.ir import Node
 from graphc.loops.program import Program
 from graphc.report.subject import Device
+from graphc.schedule.libraries import Libraries
 from graphc.schedule.lowering import lower
 from graphc.schedule.machines import GPU
 from graphc_runtime.cuda.plan import Plan
@@ -33,11 +34,13 @@ class CudaTarget:
         signature: Signature,
         flushes: bool = False,
         device: int | None = None,
+        allow_tf32: bool = False,
     ) -> None:
         self.inputs, self.outputs, self._signature = inputs, outputs, signature
         self._program: Program | None = None
+        self._libraries = Libraries(allow_tf32)
         lowered = functools.partial(self._lowered, flushes)
-        found = remembered(lowered, inputs, outputs, signature, ("cuda", flushes))
+        found = remembered(lowered, inputs, outputs, signature, ("cuda", flushes, allow_tf32))
         self.source, self.plan, constants, sites = found
         parts = signature, constants, sites
         self._built = built = CudaProgram(*parts, self.plan, self.source, device)
@@ -51,7 +54,7 @@ class CudaTarget:
     @property
     def program(self) -> Program:
         if self._program is None:
-            self._program = lower(self.inputs, self.outputs, self._signature, GPU)
+            self._program = lower(self.inputs, self.outputs, self._signature, GPU, self._libraries)
         return self._program
 
     def _lowered(self, flushes: bool) -> tuple[str, Plan, Sequence[Data], Sequence[CheckSite]]:

@@ -51,6 +51,7 @@ def jit(
     *,
     find_nan: bool = False,
     flush_subnormals: bool = False,
+    allow_tf32: bool = False,
 ) -> "Jitted":
     """`f`, compiled when it is first called with each set of shapes and dtypes.
 
@@ -60,9 +61,10 @@ def jit(
     Static arguments reach `f` as they are, and each new value of one compiles it again.
     With `find_nan`, a call whose result holds a NaN raises a NaNError that says where it was made.
     With `flush_subnormals`, its arithmetic may take subnormal numbers as zero, which can be faster.
+    With `allow_tf32`, large float32 products on a GPU may round their factors to 11 bits.
     Called inside another trace, it is part of that function, whose target and options apply.
     """
-    options = Options(target, find_nan, flush_subnormals).checked()
+    options = Options(target, find_nan, flush_subnormals, allow_tf32).checked()
     numbers = [static_argnums] if isinstance(static_argnums, int) else static_argnums
     names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
     jitted = Jitted(f, options, [*numbers, *names])

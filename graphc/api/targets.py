@@ -20,17 +20,21 @@ class Options(NamedTuple):
     target: str
     find_nan: bool = False
     flush_subnormals: bool = False
+    allow_tf32: bool = False
 
     def checked(self) -> "Options":
         find_target(self.target)
-        if not isinstance(self.flush_subnormals, bool | np.bool_):
-            raise OptionError(
-                f"flush_subnormals: expected True or False, got {self.flush_subnormals!r}."
-            )
-        return self._replace(flush_subnormals=bool(self.flush_subnormals))
+        for name in ("flush_subnormals", "allow_tf32"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                raise OptionError(f"{name}: expected True or False, got {value!r}.")
+        return self._replace(
+            flush_subnormals=bool(self.flush_subnormals), allow_tf32=bool(self.allow_tf32)
+        )
 
 
-def find_target(name: str) -> Callable[[list[Node], list[Node], Signature, bool], Target]:
+def find_target(
+    name: str, allow_tf32: bool = False
+) -> Callable[[list[Node], list[Node], Signature, bool], Target]:
     """It takes inputs, outputs, their signature and whether to flush subnormals.
 
     The back end is imported here, so that `import graphc` does not wait for it.
@@ -48,4 +52,5 @@ def find_target(name: str) -> Callable[[list[Node], list[Node], Signature, bool]
         )
     from graphc.api.cuda_target import CudaTarget
 
-    return functools.partial(CudaTarget, device=int(cuda[1]) if cuda[1] else None)
+    device = int(cuda[1]) if cuda[1] else None
+    return functools.partial(CudaTarget, device=device, allow_tf32=allow_tf32)

@@ -147,7 +147,7 @@ class _Chunked:
         if chunked not in plans:
             graph, signature = compiled._graph, compiled._signature
             asked = self._f._options if isinstance(self._f, Jitted) else graph.options
-            options = Options(self._target, flush_subnormals=asked.flush_subnormals)
+            options = asked._replace(target=self._target, find_nan=False)
             plans[chunked] = Plan(self._name, graph, signature, chunked, options, self._maps)
         return plans[chunked]
 

@@ -3,6 +3,7 @@
 Each check does the real thing, so a failure shows the error that a program would get.
 """
 
+import functools
 import shutil
 import textwrap
 import warnings
@@ -13,9 +14,10 @@ import graphc_templates
 from graphc import ir
 from graphc.report import picture
 from graphc.report.formatting import counted, quantity
-from graphc_runtime import native, openblas
+from graphc_runtime import native, nvidia, openblas
 from graphc_runtime.cuda import driver
-from graphc_runtime.errors import CompilerError, GraphcError
+from graphc_runtime.cuda.libraries import LIBRARIES, Library
+from graphc_runtime.errors import CompilerError, DeviceError, GraphcError
 from graphc_runtime.programs import USUAL_ARCHITECTURE
 from graphc_runtime.toolchain import cache, compiler, nvcc
 from graphc_runtime.toolchain.build import output_of
@@ -35,6 +37,7 @@ def examine() -> int:
         *(Check("compiler", _compiler), Check("vector width", _vectors)),
         *(Check("threads", _threads), Check("BLAS", _blas), Check("cache", _cache)),
         *(Check("CUDA compiler", _nvcc, False), Check("CUDA device", _devices, False)),
+        *(Check(x.title, functools.partial(_library, x), False) for x in LIBRARIES.values()),
         Check("Graphviz", _graphviz, False),
     ]
     has_failed = False
@@ -103,6 +106,12 @@ def _devices() -> str:
     numbers = range(max(1, driver.pycuda().Device.count()))  # if there is none, `card` says so
     cards = (f"{driver.card(x).name()} ({driver.architecture(x)})" for x in numbers)
     return f"{counted(len(numbers), 'device')}: {', '.join(cards)}."
+
+
+def _library(library: Library) -> str:
+    if obstacle := library.obstacle():
+        raise DeviceError(f"{obstacle} graphc uses its own kernels instead.")
+    return f"{nvidia.library_path(library.name)}."
 
 
 def _graphviz() -> str:

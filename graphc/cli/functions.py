@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from graphc.api import graphs
 from graphc.api.compilation import Compiled
 from graphc.api.jit import Jitted, jit
+from graphc.api.targets import Options
 from graphc.api.transforms import hessian, jacobian
 from graphc.report.formatting import counted, some
 from graphc_runtime.dtypes import DTYPES
@@ -81,8 +82,9 @@ def compiled(options: argparse.Namespace) -> Compiled:
         with _reported(f"cannot compile {name}"):
             examples = [graphs.input("example", *each) for each in shapes]
             derivative = _derivative(f, options.order, position)
-            flushes = isinstance(f, Jitted) and f._options.flush_subnormals
-            jitted = jit(derivative, options.target or "c", flush_subnormals=flushes)
+            asked = f._options if isinstance(f, Jitted) else Options("c")
+            rounding = {"flush_subnormals": asked.flush_subnormals, "allow_tf32": asked.allow_tf32}
+            jitted = jit(derivative, options.target or "c", (), (), **rounding)
             return jitted.compile(*examples)
 
 

@@ -18,6 +18,7 @@ from graphc.schedule.argument_slices import slice_arguments
 from graphc.schedule.buffers import BufferAssignment, row_by_row
 from graphc.schedule.computations import PLACE, Computation, Computations, own_copy
 from graphc.schedule.in_place import InPlace, kept_outputs
+from graphc.schedule.libraries import Libraries
 from graphc.schedule.machines import Machine
 from graphc.schedule.persistent import persistent, row_places
 from graphc.schedule.regions import Region
@@ -33,13 +34,17 @@ from graphc_runtime.sizes import product
 
 @ir.as_a_pass("lowering")
 def lower(
-    inputs: Sequence[Node], outputs: Sequence[Node], signature: Signature, machine: Machine
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    signature: Signature,
+    machine: Machine,
+    libraries: Libraries | None = None,
 ) -> program.Program:
     nest_cost = budget.nest_cost(outputs)
-    outputs, slices = slice_arguments(outputs)
+    outputs, slices = slice_arguments(libraries.prepared(outputs) if libraries else outputs)
     outputs = _distinct_arrays(prepare(outputs, False, machine.small_product))
     buffers = BufferAssignment(inputs, outputs, signature, slices)
-    block = _Block(outputs, buffers, machine, nest_cost)
+    block = _Block(outputs, buffers, machine, nest_cost, libraries)
     order = block.build(0)
     lowered = program.Program(
         arrays=buffers.arrays,
@@ -68,6 +73,7 @@ class _Block:
     buffers: BufferAssignment
     machine: Machine
     nest_cost: int
+    libraries: Libraries | None
     enclosing: tuple[Node, ...] = ()  # the loops and calls around it
     functions: dict[tuple[ir.Body, int], Function] = field(default_factory=dict)
     kept: dict[Node, Node] = field(default_factory=dict)  # outputs that have an input's memory
@@ -134,6 +140,7 @@ class _Block:
         region = Region(0, self.groups, self.edges, self.isolated, *memory, self.enclosing)
         order: list[Item] = []
         for count, comps in enumerate(self.groups):
+            start = len(order)
             if comps[0].kind is Kind.LOOP:
                 order += self._loop(comps[0], depth)
             elif comps[0].kind is Kind.SWITCH:
@@ -147,6 +154,9 @@ class _Block:
                         inside = {y for comp in comps for y in comp.written} - live_out
                         kernel.row_places = row_places(comps, inside, self.buffers.buffer)
                     order.append(replace(kernel, depth=depth, region=region._replace(number=count)))
+            if self.libraries:
+                place = region._replace(number=count), context, depth
+                order[start:] = self.libraries.delegated(order[start:], *place)
         return order
 
     def _inner(

@@ -148,8 +148,7 @@ def test_an_argument_is_read_after_it_is_written_and_before_it_changes(doubled, 
         x = kind()
         with monkeypatch.context() as patch:
             as_torch(patch, x)
-            if kind not in (Producer, OldProducer):
-                patch.delattr(Device, "wait")
+            patch.delattr(Device, "wait")
             y = doubled(x)
         x.overwrite()
         assert type(y) is gc.DeviceArray

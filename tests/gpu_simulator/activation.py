@@ -31,6 +31,8 @@ def simulator_variables() -> dict[str, str]:
     return {
         "GPU_SIMULATOR": str(folder),
         REAL_COMPILER_VARIABLE: toolkit.nvcc,
+        # Large work is to test our own kernels, unless the doubles of the libraries are asked for.
+        "GRAPHC_CUDA_LIBRARIES": os.environ.get("GRAPHC_CUDA_LIBRARIES", "0"),
         "PATH": _leading("PATH", folder / "bin"),
         "LD_LIBRARY_PATH": _leading("LD_LIBRARY_PATH", folder / "lib"),
         **{name: str(folder / "bin/nvcc") for name in COMPILER_VARIABLES if os.environ.get(name)},

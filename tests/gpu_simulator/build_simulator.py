@@ -1,5 +1,6 @@
-"""Builds the simulator: lib/libcuda.so.1, the twins' precompiled header, and bin/nvcc."""
+"""Builds the simulator: the driver and the libraries in lib/, the twins' header, and bin/nvcc."""
 
+import importlib.util
 import platform
 import re
 import shlex
@@ -18,15 +19,21 @@ DRIVER_FLAGS = (
     "-fcf-protection=none",  # fibers switch stacks
     *("-Wl,-soname,libcuda.so.1", "-Wl,-Bsymbolic"),
 )
+# The doubles are part of the driver. These libraries are empty, and depend on it.
+STAND_INS = (
+    *("libcublas.so.13", "libcusolver.so.12", "libcufft.so.12"),
+    *("libcublasLt.so.13", "libcusparse.so.12", "libnvJitLink.so.13"),  # which the real ones need
+)
 
 
 def simulator_folder(toolkit: Toolkit) -> Path:
     if (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("g++"):
         raise RuntimeError("The GPU simulator needs Linux on x86-64, and g++.")
-    sources = [*HERE.glob("driver/*"), *HERE.glob("twin/*"), HERE / "nvcc_wrapper.py", __file__]
+    sources = [path for part in ("driver", "libraries", "twin") for path in HERE.glob(f"{part}/*")]
+    sources += [HERE / "nvcc_wrapper.py", __file__]
     texts = sorted(Path(source).read_bytes() for source in sources)
     compiler = subprocess.check_output(["g++", "--version"])
-    inputs = texts, toolkit, compiler, twin_flags(), _interpreter()
+    inputs = texts, toolkit, compiler, twin_flags(), _interpreter(), _lapack()
     return cached("simulator", inputs, lambda folder: _build(folder, toolkit))
 
 
@@ -40,11 +47,21 @@ def _build(folder: Path, toolkit: Toolkit) -> None:
 def _build_driver(folder: Path, toolkit: Toolkit) -> None:
     """As one translation unit, which is quicker both to build and to run."""
     folder.mkdir()
-    sources = sorted(HERE.glob("driver/*.cpp"))
+    sources = [*sorted(HERE.glob("driver/*.cpp")), *sorted(HERE.glob("libraries/*.cpp"))]
     (folder / "driver.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
     (folder / "unsupported.s").write_text(_unsupported_calls(toolkit))
     files = ("driver.cpp", "unsupported.s", "-o", "libcuda.so.1", "-ldl", "-pthread")
-    build_step("g++", *DRIVER_FLAGS, f"-I{toolkit.headers}", *files, cwd=folder)
+    names = ", ".join(f'"{name}"' for name in STAND_INS)
+    settings = f'-DLAPACK_PATH="{_lapack()}"', f"-DSTAND_INS={names}", f"-I{toolkit.headers}"
+    build_step("g++", *DRIVER_FLAGS, *settings, *files, cwd=folder)
+    for name in STAND_INS:
+        linking = f"-Wl,-soname,{name},--no-as-needed", "-nostdlib", "libcuda.so.1"
+        build_step("g++", "-shared", *linking, "-o", name, cwd=folder)
+
+
+def _lapack() -> Path:
+    (folder,) = importlib.util.find_spec("scipy_openblas64").submodule_search_locations
+    return next(Path(folder).glob("lib/libscipy_openblas*"))
 
 
 def _unsupported_calls(toolkit: Toolkit) -> str:

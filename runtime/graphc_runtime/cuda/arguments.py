@@ -6,6 +6,7 @@ next, which may overwrite them.
 """
 
 import contextlib
+import ctypes
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -71,7 +72,7 @@ def borrowing(device: Device, arrays: list[Borrowed]) -> Iterator[None]:
         for stream in streams:
             driver.order(device.stream, stream)
         if any(x.stream is None for x in arrays):
-            device.wait()
+            driver.call("cuStreamSynchronize", ctypes.c_void_p(device.stream))
 
 
 def _by_dlpack(value: Any, number: int, name: str) -> Borrowed:

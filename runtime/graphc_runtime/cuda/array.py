@@ -1,5 +1,6 @@
 """`DeviceArray`: an array in a GPU's memory, as compiled functions give them."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -79,14 +80,21 @@ class DeviceArray:
             raise BufferError(f"__dlpack__: it is on cuda:{self.device}, and not on {dl_device}.")
         if stream is not None and (type(stream) is not int or stream < dlpack.NO_WAIT):
             raise OptionError(f"__dlpack__: stream: expected a stream's handle, got {stream!r}.")
-        array = to_device(self.get(), self.device) if copy else self
         with self._device:
+            array = self._copy() if copy else self
             if stream and stream > LEGACY_STREAM:  # which waits for ours anyway
                 driver.order(self._device.stream, stream)
         array._block.lend()
         tensor = dlpack.Tensor(array.address, self.dtype, self.shape, None)
         is_versioned = max_version is not None and max_version[0] >= dlpack.VERSION[0]
         return dlpack.lend(array, tensor, self.device, is_versioned, bool(copy))
+
+    def _copy(self) -> "DeviceArray":
+        copy = DeviceArray(self._device, self.dtype, self.shape, "__dlpack__")
+        if size := math.prod(self.shape) * self.dtype.itemsize:
+            words = copy.address, self.address, size, self._device.stream
+            driver.call("cuMemcpyDtoDAsync_v2", *map(ctypes.c_uint64, words))
+        return copy
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Data:
         if copy is False:

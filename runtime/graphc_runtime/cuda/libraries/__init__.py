@@ -1,29 +1,24 @@
-"""NVIDIA's libraries: whether each is installed, and its calls, prepared for their sizes."""
+"""NVIDIA's libraries: whether each is to be used, and its calls, prepared for their sizes.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+Each routine is a function in its library's module, whose parameters are the numbers of a
+`LibraryCall`, and whose docstring names its arrays.
+"""
 
 from graphc_runtime.cuda.device import Device
+from graphc_runtime.cuda.libraries import cublas, cufft, cusolver
+from graphc_runtime.cuda.libraries.binding import Library, Prepared
+from graphc_runtime.cuda.plan import LibraryCall
 
+__all__ = ["LIBRARIES", "Library", "Prepared", "is_available", "prepare"]
 
-class Prepared(NamedTuple):
-    """`queue(stream, addresses, work)` queues the call, with its device current. `work` is the
-    address of `work_bytes` bytes, aligned to 256, that are free again for the next command."""
-
-    work_bytes: int
-    can_be_captured: bool
-    queue: Callable[[int, list[int], int], None]
-
-
-_ROUTINES: dict[str, dict[str, Callable[..., Prepared]]] = {}  # of each library
+LIBRARIES = {each.name: each for each in (cublas.CUBLAS, cusolver.CUSOLVER, cufft.CUFFT)}
+_ROUTINES = cublas.ROUTINES | cusolver.ROUTINES | cufft.ROUTINES
 
 
 def is_available(library: str) -> bool:
-    return library in _ROUTINES
+    return LIBRARIES[library].obstacle() is None
 
 
-def prepare(device: Device, call: Any, numbers: list[int]) -> Prepared:
-    """The device must be current, and no stream of this thread may be being captured. The result
-    must outlive any graph that has captured it."""
-    (routine,) = (x[call.routine] for x in _ROUTINES.values() if call.routine in x)
-    return routine(device, call.dtype, *numbers)
+def prepare(device: Device, call: LibraryCall, numbers: list[int]) -> Prepared:
+    """The device must be current."""
+    return _ROUTINES[call.routine](device, call.dtype, *numbers)
