@@ -87,6 +87,10 @@ def test_a_network_has_two_multiply_adds_for_each_load_and_spills_nothing(name):
         ((128, 20_000), (20_000, 128)),
         ((3, 5, 130, 300), (3, 1, 300, 130)),
         ((128, 1 << 20), (1 << 20, 128)),
+        ((64, 1000), (1000, 1000)),
+        ((100, 100_000), (100_000, 100)),
+        ((1000, 1000), (1000, 20)),
+        ((200, 100, 100), (200, 100, 100)),
     ],
 )
 def test_a_large_product_has_a_block_for_each_multiprocessor(a, b):
@@ -153,6 +157,18 @@ def test_discarded_terms_stay_out_of_a_product(width):
     gradient = gc.grad(lambda w, x, keep: np.sum(np.where(keep, x @ w, 0)))
     got = gc.jit(gradient, target="cuda")(w, x, keep)
     assert_allclose(got, np.nan_to_num(x).T @ keep, atol=1e-4)
+
+
+@SLOW
+@pytest.mark.cuda
+@pytest.mark.parametrize("rows", [140, 300, 600])
+def test_products_in_tiles_of_few_rows(rows):
+    def f(x, v, w):
+        h = x @ v
+        return h @ w, h.T @ h
+
+    compiled = check(f, normal(rows, 3001), normal(3001, 27), normal(27, 21))
+    assert min(x.tile for x in compiled._target.program.kernels if x.rows == rows) <= 4
 
 
 @pytest.mark.cuda

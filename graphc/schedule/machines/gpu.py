@@ -34,7 +34,7 @@ LONG_SUM = 16 << 10  # bytes
 LIGHT = 150  # operations, up to which four elements in each thread still fit its registers
 # Tiles with products may take more shared memory, as long as one or two blocks fit an H100's
 # multiprocessor. On a card with less, the runtime puts the rest in the workspace.
-ONE_BLOCK_BYTES, TWO_BLOCKS_BYTES = 225 * 1024, 111 * 1024
+ONE_BLOCK_BYTES, TWO_BLOCKS_BYTES = 225 * 1024, 112 * 1024
 WEIGHT_BYTES = 48 * 1024  # of shared memory, for the copies of a tile's weights
 LARGE_SIDE = 128  # from which a product gets kernels of its own
 PIECE, PIECE_THREADS = (128, 64), 128  # of such a product, as large_products.h has them
@@ -58,7 +58,7 @@ class Gpu:
     def is_isolated(self, comp: Computation) -> bool:
         if comp.kind is Kind.ROUTINE:
             return True
-        return bool(sides(comp)) and sides(comp)[0] >= LARGE_SIDE
+        return bool(sides(comp)) and (sides(comp)[0] >= LARGE_SIDE or _suits_no_tile(comp))
 
     def other_rows(self, comps: list[Computation]) -> dict[Computation, int]:
         return _long_sums_by_their_rows(comps) | _results_by_their_rows(comps)
@@ -167,9 +167,25 @@ def _power_of_two(limit: float) -> int:
     return 1 << max(0, int(limit).bit_length() - 1)
 
 
+def _suits_no_tile(comp: Computation) -> bool:
+    """Whether a product with a short side is large all the same: each of its matrices is too large
+    to stay in shared memory, or it is a long sum over arrays that are in memory anyway. Its arrays
+    are then stored whole, so they must be known not to be huge."""
+    a, b = (x.axes for x in comp.operands[:2])
+    roles = a - b, b - a, comp.summed_axes
+    m, n, k = (max((estimate(comp.domain[axis]) for axis in x), default=1) for x in roles)
+    operands = [root(x.node) for x in comp.operands]
+    is_known = all(isinstance(size, int) for size in comp.domain)
+    is_huge = byte_count([comp.node, *operands]) >= STREAMED_BYTES
+    if is_huge or not is_known or min(m, n, k) < WARP or m * n * k < LARGE_SIDE**3:
+        return False
+    is_long = k >= 64 * max(m, n) and not any(x.operands for x in operands)
+    return is_long or min(m * n, m * k, n * k) >= LARGE_SIDE**2
+
+
 def _tile_with_products(comps: list[Computation], rows_last: bool, row_bytes: int) -> TileShape:
     """The longest tile that leaves room for a second block, which works while the first waits at a
-    barrier. With the rows last, it needs a row for each thread of half a warp."""
+    barrier. With the rows last, it wants a row for each thread of half a warp."""
     products = [comp for comp in comps if comp.kind is Kind.PRODUCT]
     weights = {root(x.node) for comp in products for x in comp.operands if comp.row not in x.axes}
     partials = [comp.node for comp in comps if comp.row in comp.summed_axes]
@@ -178,6 +194,7 @@ def _tile_with_products(comps: list[Computation], rows_last: bool, row_bytes: in
     if (WARP + 4) * row_bytes <= room and estimate(comps[0].rows) >= WARP * MULTIPROCESSORS:
         return TileShape(WARP, WARP + 4, THREADS)  # 16-byte loads of neighbouring rows never meet
     length = WARP // 2 if rows_last or WARP // 2 * row_bytes <= room else WARP // 4
+    length = min(length, _blocks_can_share(comps))
     return TileShape(length, length, THREADS)  # with no padding, two rows fill the banks
 
 

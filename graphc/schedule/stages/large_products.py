@@ -5,6 +5,8 @@ are too few to fill the device, the sum is split into parts as well, and a secon
 up in a fixed order.
 """
 
+import math
+
 from graphc.loops.program import (
     FIRST,
     Access,
@@ -26,7 +28,7 @@ from graphc.schedule.tiles import Tiles
 from graphc_runtime.dtypes import type_text
 from graphc_runtime.sizes import Size, names, product, substitute
 
-SHORTEST_PART = 32  # steps of a sum
+PANEL, SHORTEST_PART = 8, 32  # steps of a sum; a part is whole panels
 RESIDENT = 2  # blocks, whose registers fit one multiprocessor
 
 
@@ -99,5 +101,8 @@ def _further_parts(pieces: Size, k: Size) -> Size:
     the parts would be too short to repay adding them up."""
     if not isinstance(pieces, int):
         return (MULTIPROCESSORS - 1) // pieces
-    parts = RESIDENT * MULTIPROCESSORS // max(1, pieces) if pieces else 1
-    return max(1, min(parts, k // SHORTEST_PART) if isinstance(k, int) else parts) - 1
+    parts = max(1, RESIDENT * MULTIPROCESSORS // pieces) if pieces else 1
+    if not isinstance(k, int):
+        return parts - 1
+    share = max(SHORTEST_PART, PANEL * math.ceil(k / parts / PANEL))
+    return max(0, k - 1) // share
