@@ -145,8 +145,9 @@ def described(row):
 def speedups(rows):
     """By workload, the fastest peer's time over graphc's. Only right results count."""
     best = collections.defaultdict(dict)
-    for row in sorted((x for x in rows if x.get("agrees")), key=lambda x: -x["seconds"]):
-        best[row["workload"]][row["library"] == "graphc"] = row["seconds"]
+    for row in (row for row in rows if row.get("agrees")):
+        own, is_ours = best[row["workload"]], row["library"] == "graphc"
+        own[is_ours] = min(row["seconds"], own.get(is_ours, row["seconds"]))
     return {name: own[False] / own[True] for name, own in best.items() if len(own) == 2}
 
 
