@@ -247,6 +247,7 @@ def test_doctor_finds_a_device(run, monkeypatch):
     monkeypatch.setenv("GRAPHC_CUDA_LIBRARIES", "1")
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     rows = rows_of(run("doctor")[1])
+    assert rows["CUDA code"].startswith("ok ")
     assert re.match(r"absent NVIDIA_TF32_OVERRIDE .*own kernels", rows["cuBLAS"])
     assert re.match(r"ok .*libcufft|absent .*cuda13", rows["cuFFT"])
     assert rows["CUDA compiler"].startswith("ok ")

@@ -16,6 +16,7 @@ from graphc.report import picture
 from graphc.report.formatting import counted, quantity
 from graphc_runtime import native, nvidia, openblas
 from graphc_runtime.cuda import driver
+from graphc_runtime.cuda.device import open_device
 from graphc_runtime.cuda.libraries import LIBRARIES, Library
 from graphc_runtime.errors import CompilerError, DeviceError, GraphcError
 from graphc_runtime.programs import USUAL_ARCHITECTURE
@@ -23,6 +24,7 @@ from graphc_runtime.toolchain import cache, compiler, nvcc
 from graphc_runtime.toolchain.build import output_of
 
 _PROBE = "int vector_bits(void) { return 8 * sizeof(f32v); }\n"
+_KERNEL = 'extern "C" __global__ void probe() {}\n'
 
 
 class Check(NamedTuple):
@@ -37,6 +39,7 @@ def examine() -> int:
         *(Check("compiler", _compiler), Check("vector width", _vectors)),
         *(Check("threads", _threads), Check("BLAS", _blas), Check("cache", _cache)),
         *(Check("CUDA compiler", _nvcc, False), Check("CUDA device", _devices, False)),
+        Check("CUDA code", _loading, False),
         *(Check(x.title, functools.partial(_library, x), False) for x in LIBRARIES.values()),
         Check("Graphviz", _graphviz, False),
     ]
@@ -98,7 +101,7 @@ def _cache() -> str:
 
 
 def _nvcc() -> str:
-    nvcc.build('extern "C" __global__ void probe() {}\n', USUAL_ARCHITECTURE)
+    nvcc.build(_KERNEL, USUAL_ARCHITECTURE)
     return f"{nvcc.compiler().path} builds for {USUAL_ARCHITECTURE}. NVCC chooses another."
 
 
@@ -106,6 +109,16 @@ def _devices() -> str:
     numbers = range(max(1, driver.pycuda().Device.count()))  # if there is none, `card` says so
     cards = (f"{driver.card(x).name()} ({driver.architecture(x)})" for x in numbers)
     return f"{counted(len(numbers), 'device')}: {', '.join(cards)}."
+
+
+def _loading() -> str:
+    try:
+        device, cubin = open_device(0), nvcc.build(_KERNEL, driver.architecture(0))
+    except DeviceError:
+        raise DeviceError("Not known without a device.") from None
+    with device:
+        device.load(cubin.image, device)
+    return "The driver loads what the compiler builds."
 
 
 def _library(library: Library) -> str:

@@ -268,6 +268,7 @@ class CSource(Source):
             if isinstance(item, program.Choice):
                 lines += self._choice(item)
                 continue
+            assert isinstance(item, Kernel | Repeat)  # only a GPU has libraries
             if isinstance(item, Repeat):
                 tell = f"call->steps[{item.depth}] = step{item.depth};"
                 lines += self.repeated(item, [tell, *self._run_all(item.body)])

@@ -1,7 +1,9 @@
 """Work that goes to cuBLAS, cuSOLVER and cuFFT, or on the simulator to their doubles."""
 
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +66,7 @@ def delegated(f, *shapes, dtype=np.float32):
 def test_only_large_work_is_delegated():
     cholesky, rfft = gc.linalg.cholesky, lambda x: abs(gc.fft.rfft(x))
     assert delegated(np.matmul, (512, 256), (256, "n")) == ["gemm"]
+    assert delegated(lambda x: np.einsum("mbk,nbk->bmn", x, x), ("m", "b", "k")) == ["gemm"]
     assert delegated(np.matmul, (512, 256), (256, 8)) == []
     assert delegated(np.matmul, (512, 256), (256, 512), dtype=np.int32) == []
     assert delegated(cholesky, (4, 500, 500)) == delegated(cholesky, ("n", "n")) == ["potrf"]
@@ -281,6 +284,21 @@ def test_long_transforms_in_a_loop_and_their_derivatives(called, monkeypatch, sw
     assert_close(twice, np.fft.ifft(np.fft.ifft(x + 1j * x[::-1])))
     assert_close(gradient, 2 * x)
     assert set(called) == ({"fft", "rfft", "irfft"} if switch == "1" else set())
+
+
+@cuda
+@slow
+def test_each_device_has_its_own_handle(simulator_variables):
+    script = """if True:
+        import numpy as np, graphc as gc
+        f, x = gc.jit(lambda x: x.T @ x, "cuda"), np.arange(128.0 * 128).reshape(128, 128)
+        for device in (1, 0, 1):
+            assert np.array_equal(f(gc.to_device(x, device)), x.T @ x)
+        assert f.compile(x).stats["launches"] == 1
+    """
+    settings = {"GPU_SIMULATOR_DEVICES": "2", "GRAPHC_CUDA_LIBRARIES": "1"}
+    environment = os.environ | simulator_variables | settings
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
 @cuda

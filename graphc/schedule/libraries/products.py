@@ -12,7 +12,15 @@ from graphc.schedule.stages.context import KernelBuilder
 from graphc.schedule.stages.products import Product, Side
 from graphc.schedule.tiles import Location
 from graphc_runtime.dtypes import FLOAT32, FLOAT64
-from graphc_runtime.sizes import Size, estimate, is_never_negative, product
+from graphc_runtime.sizes import (
+    Size,
+    estimate,
+    is_never_negative,
+    named,
+    names,
+    product,
+    substitute,
+)
 
 SHORTEST_SIDE = 32  # that the layout may leave of a large product's
 MOST_PARTS = 16  # of a batch that has no one stride; each is a call
@@ -32,7 +40,7 @@ class _Matrices(NamedTuple):
         the BLAS has no words for, such as rows that overlap or run backward."""
         ways = (0, self.column, self.row, width), (1, self.row, self.column, height)
         for is_transposed, step, leading, length in ways:
-            if step == 1 and is_never_negative(leading - length) and is_never_negative(self.batch):
+            if step == 1 and _covers(leading, length) and is_never_negative(self.batch):
                 return is_transposed, leading, self.batch
         return None
 
@@ -103,6 +111,12 @@ class _Gemm:
         self._commands.launch(
             "the entries that came out NaN", "mend_product", count, *arguments, tile=THREADS
         )
+
+
+def _covers(stride: Size, length: Size) -> bool:
+    """Unless a named size is zero, for which there is nothing to multiply."""
+    room = stride - length
+    return is_never_negative(substitute(room, {name: named(name) + 1 for name in names(room)}))
 
 
 def _matrices(x: Location, stride: Size, sides: tuple[Side, Side]) -> _Matrices:

@@ -1,6 +1,5 @@
 """`DeviceArray`: an array in a GPU's memory, as compiled functions give them."""
 
-import ctypes
 import math
 from typing import Any
 
@@ -91,9 +90,7 @@ class DeviceArray:
 
     def _copy(self) -> "DeviceArray":
         copy = DeviceArray(self._device, self.dtype, self.shape, "__dlpack__")
-        if size := math.prod(self.shape) * self.dtype.itemsize:
-            words = copy.address, self.address, size, self._device.stream
-            driver.call("cuMemcpyDtoDAsync_v2", *map(ctypes.c_uint64, words))
+        self._device.copy(copy.address, self.address, math.prod(self.shape) * self.dtype.itemsize)
         return copy
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Data:

@@ -1,13 +1,11 @@
 """Products and triangular matrices by cuBLAS. Its matrices are in column-major order."""
 
 import ctypes
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from graphc_runtime.cuda import driver
 from graphc_runtime.cuda.device import Device
 from graphc_runtime.cuda.libraries.binding import NOTHING, Library, Prepared
 
@@ -55,7 +53,8 @@ def gemm(
     cuBLAS is not asked for a sum of nothing. Then `whole` elements from c on are made zero.
     """
     if k == 0 and whole:
-        return Prepared(0, functools.partial(_clear, whole * np.dtype(dtype).itemsize))
+        size = whole * np.dtype(dtype).itemsize
+        return Prepared(0, lambda stream, addresses, work: device.clear(addresses[-1], size))
     if 0 in (batch, m, n, k):
         return NOTHING
     handle, data = CUBLAS.handle(device, "cublasCreate_v2"), _DATA[dtype]
@@ -104,10 +103,6 @@ def triangular(
                 CUBLAS.call("cublas?trmm_v2_64", *how, a, n, x, n, x, n, dtype=dtype)
 
     return Prepared(0, queue)
-
-
-def _clear(size: int, stream: int, addresses: list[int], work: int) -> None:
-    driver.call("cuMemsetD8Async", *map(ctypes.c_uint64, (addresses[-1], 0, size, stream)))
 
 
 def _scalar(value: int, dtype: str) -> Any:
