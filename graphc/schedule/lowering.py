@@ -13,7 +13,7 @@ from graphc.ir import Kind, Node, costs
 from graphc.loops import checker, program
 from graphc.loops.memory import plan_pointers, plan_temporaries
 from graphc.loops.program import FIRST, ROWS, Access, Buffer, Function, Item, Repeat, Space
-from graphc.schedule import budget, fusion, loop_steps, views
+from graphc.schedule import budget, fusion, loop_steps, phases, views
 from graphc.schedule.argument_slices import slice_arguments
 from graphc.schedule.buffers import BufferAssignment, row_by_row
 from graphc.schedule.computations import PLACE, Computation, Computations, own_copy
@@ -25,9 +25,10 @@ from graphc.schedule.regions import Region
 from graphc.schedule.rematerialisation import Rematerialisation
 from graphc.schedule.stages.context import KernelContext
 from graphc.schedule.stages.kernels import build_kernels
+from graphc.schedule.stages.phased import phased_routine
 from graphc.schedule.storage_order import exchanged_arrays
 from graphc.schedule.views import root
-from graphc.simplify import prepare
+from graphc.simplify import prepare, with_scans
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import product
 
@@ -41,6 +42,7 @@ def lower(
     libraries: Libraries | None = None,
 ) -> program.Program:
     nest_cost = budget.nest_cost(outputs)
+    outputs = with_scans(outputs) if machine.has_phases else outputs
     outputs, slices = slice_arguments(libraries.prepared(outputs) if libraries else outputs)
     outputs = _distinct_arrays(prepare(outputs, False, machine.small_product))
     buffers = BufferAssignment(inputs, outputs, signature, slices)
@@ -85,10 +87,11 @@ class _Block:
         self.buffers.share(self.homes)
         self.dependences = fusion.find_edges(self.comps)
         large = set(filter(self.machine.is_isolated, self.comps))
+        self.phased = {x for x in large if self.machine.has_phases and phases.is_phased(x.node)}
         if self.machine.tiling:
             fusion.choose_rows(self.comps, self.dependences)
             for comp in large:
-                comp.row = self.machine.isolated_row(comp)
+                comp.row = None if comp in self.phased else self.machine.isolated_row(comp)
         self.isolated = large | {comp for comp in self.comps if comp.node.op.body(comp.node)}
         self._fuse()
         if rows := self.machine.other_rows(self.comps):
@@ -147,6 +150,8 @@ class _Block:
                 order.append(self._switch(comps[0], depth))
             elif comps[0].kind is Kind.CALL:
                 order.append(self._call(comps[0].node, depth))
+            elif comps[0] in self.phased:
+                order += phased_routine(region._replace(number=count), context, depth)
             else:
                 for kernel in build_kernels(comps, inner[count], context):
                     kernel.is_isolated = comps[0] in self.isolated

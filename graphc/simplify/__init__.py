@@ -4,6 +4,7 @@ from graphc.simplify.inlining import Inlining, inline_calls
 from graphc.simplify.outlining import TracedCall, outline
 from graphc.simplify.pipeline import compute, finish, prepare, prune
 from graphc.simplify.rolling import roll, without_rolling
+from graphc.simplify.scans import with_scans
 from graphc.simplify.shifted_slices import as_windows
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "prepare",
     "prune",
     "roll",
+    "with_scans",
     "without_rolling",
 ]

@@ -35,7 +35,7 @@ class Cpu:
     cache_bytes: int = 512 * 1024  # of the largest cache that a core has to itself
     tiling: bool = True
     has_blas: bool = True  # and LAPACK
-    has_atomics = has_persistent_kernels = False
+    has_atomics = has_phases = has_persistent_kernels = False
     packs_operands = True
     small_product = 6**3
     widest_staged = 8192

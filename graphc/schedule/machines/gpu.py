@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphc.ir import Kind, Node, byte_count, element_count
+from graphc.ir import Kind, Node, Routine, byte_count, element_count
 from graphc.loops import program
 from graphc.loops.program import Barrier, Buffer, Kernel, RoutineCall, Space, Statement
 from graphc.schedule.computations import Computation
@@ -45,7 +45,7 @@ STREAMED_BYTES = 1 << 29  # from which its operands might not fit the device
 class Gpu:
     tiling: bool = True
     has_blas = has_plain_routines = False
-    has_atomics = has_persistent_kernels = True
+    has_atomics = has_phases = has_persistent_kernels = True
     packs_operands = False
     small_product = 12**3
     widest_staged = 256
@@ -67,7 +67,7 @@ class Gpu:
         """Blocks share out the pieces of a product's result. If the operands are huge and the sum
         is far the longest side, they share that out, which lets it come in chunks."""
         if comp.kind is Kind.ROUTINE:
-            return None if comp.is_strided else routine_row(comp)
+            return None if comp.is_strided or _needs_whole_batch(comp) else routine_row(comp)
         axis = max(comp.summed_axes, key=lambda axis: estimate(comp.domain[axis]))
         is_huge = byte_count(root(x.node) for x in comp.operands) >= STREAMED_BYTES
         return axis if is_huge and estimate(comp.domain[axis]) >= 64 * sides(comp)[1] else None
@@ -160,6 +160,18 @@ def _blocks_can_share(comps: list[Computation]) -> int:
     """The most rows for a tile of much work, if there are to be blocks for a large device."""
     work, rows = sum(estimate(comp.work) for comp in comps), comps[0].rows
     return _power_of_two(estimate(rows) // MULTIPROCESSORS) if work >= LARGE_WORK else BLOCKS
+
+
+def _needs_whole_batch(comp: Computation) -> bool:
+    """Whether the longest axis of a routine's batch might leave blocks idle that the others could
+    occupy. A named one goes through the device in chunks only if it is shared out alone."""
+    op = comp.node.op
+    assert isinstance(op, Routine)
+    batch, row = comp.domain[: op.batch_axes(comp.node)], routine_row(comp)
+    if row is None or row == len(batch):
+        return False
+    others = estimate(product(batch[:row] + batch[row + 1 :]))
+    return others >= WARP or (others > 1 and estimate(batch[row]) < BLOCKS)
 
 
 def _power_of_two(limit: float) -> int:

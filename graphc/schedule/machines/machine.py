@@ -40,6 +40,7 @@ class Machine(Protocol):
     tiling: bool  # off only to test that results do not depend on it
     has_blas: bool
     has_atomics: bool
+    has_phases: bool  # whether all its tasks share a long scan or sort, or a large factorisation
     has_persistent_kernels: bool
     packs_operands: bool  # whether its products need their operands laid out for them
     small_product: int  # the terms, up to which a batch of products has one in each lane

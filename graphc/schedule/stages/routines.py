@@ -5,6 +5,8 @@ has a kernel to itself. Its tasks then share out one axis of the batch, or else 
 triangular matrix is applied to.
 """
 
+from collections.abc import Mapping
+
 from graphc import ir
 from graphc.loops import program
 from graphc.loops.memory import plan_kernel
@@ -17,7 +19,7 @@ from graphc.schedule.stages.values import loop_variable
 from graphc.schedule.tiles import Location, Tiles
 from graphc.schedule.views import ZERO, Element, each
 from graphc_runtime.dtypes import DType
-from graphc_runtime.sizes import Size, estimate, product
+from graphc_runtime.sizes import Shape, Size, estimate, product
 
 FEWEST_VECTORS = 64  # in a task, to repay a BLAS's packing of the matrix
 
@@ -25,24 +27,24 @@ FEWEST_VECTORS = 64  # in a task, to repay a BLAS's packing of the matrix
 def routine_kernel(comp: Computation, context: KernelContext) -> Kernel:
     node, op = comp.node, comp.node.op
     assert isinstance(op, ir.Routine)
-    rows = 1 if comp.row is None else comp.domain[comp.row]
-    shape, batch = context.machine.routine_tile, range(op.batch_axes(node))
-    tiles = Tiles(rows, shape, False, context.buffers.buffer, set())
+    shape, batch = context.machine.routine_tile, comp.domain[: op.batch_axes(node)]
+    if comp.row is None and shape.length == 1:  # each tile is one block of the whole batch
+        rows, at, looped = product(batch), unravelled(FIRST, batch), range(0)
+    else:
+        rows, looped = comp.rows, range(len(batch))
+        at = [loop_variable(comp, axis) for axis in looped]
     arguments: dict[str, program.Argument] = {"call": own("call")}
-    targets = [_block_of(y, len(batch) + op.shares_vectors) for y in comp.written]
-    for position, element in enumerate((*targets, *comp.operands)):
-        buffer, offset, strides, _ = tiles.locate(element, comp)
-        offset += sum(loop_variable(comp, axis) * strides[axis] for axis in batch)
-        arguments[f"array{position}"] = Access(buffer, offset)
+    for position, location in enumerate(routine_locations(comp, context)):
+        arguments[f"array{position}"] = block_at(location, dict(enumerate(at)))
     for name, (dtype, sizes) in op.scratch(node).items():
         arguments[name] = Access(Buffer(name, dtype, sizes, Space.SCRATCH))
-    arguments |= _arguments(comp, context)
+    arguments |= routine_arguments(comp, context)
     if shares_vectors := comp.row == len(batch):
         arguments |= {"first": FIRST, "count": ROWS}
     name = f"plain_{op.name}" if op.symbols and context.machine.has_plain_routines else op.name
     call = program.RoutineCall(name, node.operands[0].dtype, arguments, op.symbols)
     body: list[program.Statement] = [call]
-    for axis in reversed(batch):
+    for axis in reversed(looped):
         stop = ROWS if axis == comp.row else comp.domain[axis]
         body = [Loop(loop_variable(comp, axis), 0, (stop,), Role.SERIAL, body)]
 
@@ -55,12 +57,37 @@ def routine_kernel(comp: Computation, context: KernelContext) -> Kernel:
     return kernel
 
 
+def routine_locations(comp: Computation, context: KernelContext) -> list[Location]:
+    """Of the results, and then of the operands."""
+    node, op = comp.node, comp.node.op
+    assert isinstance(op, ir.Routine)
+    tiles = Tiles(comp.rows, context.machine.routine_tile, False, context.buffers.buffer, set())
+    free = node.ndim if op.is_strided else op.batch_axes(node) + op.shares_vectors
+    targets = [_block_of(y, free) for y in comp.written]
+    return [tiles.locate(element, comp) for element in (*targets, *comp.operands)]
+
+
+def block_at(location: Location, at: Mapping[int, Size]) -> Access:
+    """Where an array's block starts, given an index for each axis of the batch."""
+    steps = (index * location.strides[axis] for axis, index in at.items())
+    return Access(location.buffer, location.offset + sum(steps))
+
+
+def unravelled(number: Size, shape: Shape) -> list[Size]:
+    """The indices of an element, from its number in row-major order."""
+    indices: list[Size] = []
+    for size in reversed(shape[1:]):
+        indices.append(number - number // size * size)
+        number //= size
+    return [number, *reversed(indices)] if shape else []
+
+
 def _block_of(result: ir.Node, free: int) -> Element:
     """Where each block starts."""
     return Element(result, (*each(result).at[:free], *[ZERO] * (result.ndim - free)))
 
 
-def _arguments(comp: Computation, context: KernelContext) -> dict[str, Size]:
+def routine_arguments(comp: Computation, context: KernelContext) -> dict[str, Size]:
     op = comp.node.op
     assert isinstance(op, ir.Routine)
     unread = (x for i, x in op.optional_results.items() if comp.written[i] not in context.stored)
@@ -117,7 +144,7 @@ class _LaneRoutine:
 
     def _call(self) -> program.RoutineCall:
         comp, node, op = self.comp, self.comp.node, self.op
-        sizes = {"pitch": self.pitch, **_arguments(comp, self.builder.context)}
+        sizes = {"pitch": self.pitch, **routine_arguments(comp, self.builder.context)}
         arrays = [self._result(target) for target in comp.targets]
         operands = [self.tiles.locate(x, comp) for x in comp.operands]
         if op.shares_vectors:

@@ -1,4 +1,4 @@
-/* Short Fourier transforms, a few to a block, by Stockham's passes between two halves of `work`.
+/* Fourier transforms by Stockham's passes between two halves of `work`. Short ones go a few to a block.
  *
  * Each routine takes `count` transforms, or its `group` if that is fewer. In every array, the entries
  * of one lie `step` apart, and the next one starts `stride` further on. `roots` has the two parts of
@@ -29,6 +29,12 @@ template <class T> struct Rows {
     } \
     __syncthreads();
 
+/* The transform of four numbers. */
+template <class T> INLINE void butterfly(Complex<T> &a, Complex<T> &b, Complex<T> &c, Complex<T> &d) {
+    const Complex<T> evens = a + c, odds = b + d, gap = a - c, turned = (b - d).times_minus_i();
+    a = evens + odds, b = gap + turned, c = evens - odds, d = gap - turned;
+}
+
 /* Makes transforms of `radix * done` entries from those of `done`. A thread takes a butterfly of two
  * or four entries, or one result of an odd one. */
 template <class T>
@@ -42,9 +48,9 @@ INLINE void stockham_pass(Complex<T> *to, const Complex<T> *from, const Complex<
         Complex<T> a = x[0];
         if (radix == 4) {
             Complex<T> b = x[apart] * roots[k * turn], c = x[2 * apart] * roots[2 * k * turn];
-            Complex<T> d = x[3 * apart] * roots[3 * k * turn], odd = (b - d).times_minus_i();
-            y[0] = (a + c) + (b + d), y[2 * done] = (a + c) - (b + d);
-            y[done] = (a - c) + odd, y[3 * done] = (a - c) - odd;
+            Complex<T> d = x[3 * apart] * roots[3 * k * turn];
+            butterfly(a, b, c, d);
+            y[0] = a, y[done] = b, y[2 * done] = c, y[3 * done] = d;
         } else if (radix == 2) {
             Complex<T> b = x[apart] * roots[k * turn];
             y[0] = a + b, y[done] = a - b;
@@ -78,17 +84,16 @@ INLINE double fourier_scale(int64_t n, int64_t norm) {
     return norm == 0 ? 1 : 1 / (norm == 1 ? sqrt((double)n) : (double)n);
 }
 
-/* It transforms n entries, and gives zeros from there to `length`. */
 template <class T>
 __device__ void complex_rows(Rows<T> to_re, Rows<T> to_im, Rows<const T> re, Rows<const T> im, const T *roots,
-                             T *work, Index count, Index n, Index length, int64_t norm) {
+                             T *work, Index count, Index n, int64_t norm) {
     Complex<T> *x = (Complex<T> *)work;
     const T scale = fourier_scale(n, norm);
     FOR_ENTRIES(row, j, re, count, n, { x[row * (n | 1) + j] = Complex<T>{re(row, j), im(row, j)}; })
     x = stockham(x, roots, 1, n, count);
-    FOR_ENTRIES(row, k, to_re, count, length, {
-        to_re(row, k) = k < n ? x[row * (n | 1) + k].re * scale : 0;
-        to_im(row, k) = k < n ? x[row * (n | 1) + k].im * scale : 0;
+    FOR_ENTRIES(row, k, to_re, count, n, {
+        to_re(row, k) = x[row * (n | 1) + k].re * scale;
+        to_im(row, k) = x[row * (n | 1) + k].im * scale;
     })
 }
 
@@ -150,7 +155,7 @@ __device__ void hermitian_rows(Rows<T> data, Rows<const T> re, Rows<const T> im,
 
 INLINE void fft_$F($T STRIDED(to_re), $T STRIDED(to_im), const $T STRIDED(re), const $T STRIDED(im),
                    PLANNED($T)) {
-    complex_rows<$T>(ROWS(to_re), ROWS(to_im), ROWS(re), ROWS(im), roots, work, least(group, count), n, n, norm);
+    complex_rows<$T>(ROWS(to_re), ROWS(to_im), ROWS(re), ROWS(im), roots, work, least(group, count), n, norm);
 }
 
 INLINE void rfft_$F($T STRIDED(re), $T STRIDED(im), const $T STRIDED(data), PLANNED($T), int64_t doubled) {
@@ -162,10 +167,32 @@ INLINE void irfft_$F($T STRIDED(data), const $T STRIDED(re), const $T STRIDED(im
     hermitian_rows<$T>(ROWS(data), ROWS(re), ROWS(im), roots, work, least(group, count), n, norm, doubled);
 }
 
-/* Transforms as many leading entries as the largest power of two, and gives zeros after them. */
-INLINE void leading_fft_$F($T STRIDED(to_re), $T STRIDED(to_im), const $T STRIDED(re), const $T STRIDED(im),
-                           PLANNED($T)) {
-    int64_t used = 1;
+/* One of Stockham's passes by all blocks, over `width` transforms; a piece has 1,024 of their entries. They
+ * take as many leading entries as the largest power of two, and give zeros after them. */
+INLINE void leading_fft_pass_$F(Index piece, int step, $T STRIDED(to_re), $T STRIDED(to_im), const $T STRIDED(re),
+                                const $T STRIDED(im), const $T *table, $T *work, Index n, Index width) {
+    const Rows<$T> results[] = {ROWS(to_re), ROWS(to_im)};
+    const Rows<const $T> parts[] = {ROWS(re), ROWS(im)};
+    const Complex<$T> *roots = (const Complex<$T> *)table, *from = (Complex<$T> *)work + (1 - step % 2) * n * width;
+    Complex<$T> *to = (Complex<$T> *)work + step % 2 * n * width;
+    Index used = 1;
     while (2 * used <= n) used *= 2;
-    complex_rows<$T>(ROWS(to_re), ROWS(to_im), ROWS(re), ROWS(im), roots, work, least(group, count), used, n, norm);
+    const Index done = (Index)1 << 2 * step, radix = least(4, used / done), apart = used / radix, turn = apart / done;
+    const bool is_last = turn == 1;
+    for (Index e = piece * 1024 / radix + threadIdx.x; e < least((piece + 1) * 1024 / radix, apart * width); e += blockDim.x) {
+        const Index j = e / width, row = e % width, k = j & (done - 1);
+        Complex<$T> x[4];
+        UNROLLED(q, 4) if (const Index i = j + q * apart; q < radix) {
+            x[q] = step ? from[i * width + row] * roots[q * k * turn] : Complex<$T>{parts[0](row, i), parts[1](row, i)};
+        }
+        if (radix == 4) butterfly(x[0], x[1], x[2], x[3]);
+        if (const Complex<$T> first = x[0]; radix == 2) x[0] = first + x[1], x[1] = first - x[1];
+        UNROLLED(q, 4) if (const Index i = (j - k) * radix + k + q * done; q < radix) {
+            if (is_last) results[0](row, i) = x[q].re, results[1](row, i) = x[q].im;
+            else to[i * width + row] = x[q];
+        }
+    }
+    if (is_last) FOR_ELEMENTS(i, least(1024, n * width - piece * 1024))
+        if (const Index e = piece * 1024 + i; e >= used * width)
+            results[0](e % width, e / width) = results[1](e % width, e / width) = 0;
 }

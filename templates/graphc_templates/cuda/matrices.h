@@ -24,31 +24,39 @@ template <class T> __device__ void cholesky_block(T *factor, const T *a, Index n
     __syncthreads();
 }
 
-/* The factors, the order of the columns, and the sign of that order. */
-template <class T, class S>
-__device__ void lu_block(T *factors, S *order, T *sign, const T *a, int64_t *, Index n) {
-    FOR_ELEMENTS(e, n * n) factors[e] = a[e];
+template <class T> INLINE void exchange(T &a, T &b) {
+    T moved = a;
+    a = b, b = moved;
+}
+
+template <class T, class S> INLINE void start_order(S *order, T *sign, Index n) {
     FOR_ELEMENTS(i, n) order[i] = (S)i;
     if (threadIdx.x == 0) *sign = 1;
-    __syncthreads();
-    for (Index k = 0; k < n; k++) {
+}
+
+/* The earliest of the largest entries of a row from k on, which each warp finds for itself. */
+template <class T> INLINE Index find_pivot(const T *row, Index k, Index n) {
+    Index best = k;
+    T largest = fabs(row[k]);
+    FOR_WARP_ELEMENTS(j, k + 1, n) if (fabs(row[j]) > largest) best = j, largest = fabs(row[j]);
+    return across_warp<int64_t>(MINIMUM, largest < across_warp(MAXIMUM, largest) ? n : best);
+}
+
+/* Factorises the rows from `start` to `stop`, and exchanges columns within them alone. */
+template <class T, class S>
+__device__ void eliminate_rows(T *factors, S *order, T *sign, int64_t *pivots, Index n, Index start, Index stop) {
+    for (Index k = start; k < stop; k++) {
         T *row = factors + k * n;
-        Index best = k, rest = n - k - 1;
-        for (Index j = k + 1; j < n; j++) if (fabs(row[j]) > fabs(row[best])) best = j;
-        T divisor = row[best] == 0 ? 1 : row[best];
+        const Index best = find_pivot(row, k, n), rest = n - k - 1;
+        const T divisor = row[best] == 0 ? 1 : row[best];
         __syncthreads();
-        FOR_ELEMENTS(i, n) {
-            T moved = factors[i * n + best];
-            factors[i * n + best] = factors[i * n + k], factors[i * n + k] = moved;
-        }
-        if (threadIdx.x == 0 && best != k) {
-            S moved = order[best];
-            order[best] = order[k], order[k] = moved, *sign = -*sign;
-        }
+        FOR_ELEMENTS(i, stop - start) exchange(factors[(start + i) * n + best], factors[(start + i) * n + k]);
+        if (threadIdx.x == 0) pivots[k] = best;
+        if (threadIdx.x == 0 && best != k) exchange(order[best], order[k]), *sign = -*sign;
         __syncthreads();
         FOR_ELEMENTS(j, rest) row[k + 1 + j] /= divisor;
         __syncthreads();
-        FOR_ELEMENTS(e, rest * rest) {
+        FOR_ELEMENTS(e, (stop - k - 1) * rest) {
             Index i = k + 1 + e / rest, j = k + 1 + e % rest;
             factors[i * n + j] = fma(-factors[i * n + k], row[j], factors[i * n + j]);
         }
@@ -56,25 +64,47 @@ __device__ void lu_block(T *factors, S *order, T *sign, const T *a, int64_t *, I
     }
 }
 
-/* The Jacobi rotation that makes a[p, q] zero, unless that is negligible already. */
-template <class T> INLINE bool jacobi_rotation(T *a, T *vectors, Index n, Index p, Index q) {
-    T entry = a[p * n + q], first = a[p * n + p], second = a[q * n + q];
+/* The factors, the order of the columns, and the sign of that order. */
+template <class T, class S>
+__device__ void lu_block(T *factors, S *order, T *sign, const T *a, int64_t *pivots, Index n) {
+    FOR_ELEMENTS(e, n * n) factors[e] = a[e];
+    start_order(order, sign, n);
+    __syncthreads();
+    eliminate_rows(factors, order, sign, pivots, n, 0, n);
+}
+
+template <class T> struct Rotation {
+    bool is_needed;
+    T slope, cosine, sine;
+    INLINE void turn(T &x, T &y) const {
+        const T first = x;
+        x = fma(cosine, first, times(-sine, y)), y = fma(cosine, y, times(sine, first));
+    }
+};
+
+/* The Jacobi rotation that makes an entry zero, unless that is negligible beside its two on the diagonal. */
+template <class T> INLINE Rotation<T> jacobi_angle(T entry, T first, T second) {
     T rounding = sizeof(T) == 8 ? (T)1e-16 : (T)5e-8;
-    if (!(fabs(entry) > rounding * sqrt(fabs(first)) * sqrt(fabs(second)))) return false;
+    if (!(fabs(entry) > rounding * sqrt(fabs(first)) * sqrt(fabs(second)))) return {false, 0, 1, 0};
     T ratio = (second - first) / (2 * entry);
-    T slope = 1 / (ratio + copysign(sqrt(ratio * ratio + 1), ratio));
-    T cosine = 1 / sqrt(slope * slope + 1), sine = slope * cosine;
+    T slope = 1 / (ratio + copysign(sqrt(ratio * ratio + 1), ratio)), cosine = 1 / sqrt(slope * slope + 1);
+    return {true, slope, cosine, slope * cosine};
+}
+
+/* Returns whether a[p, q] had to be made zero. */
+template <class T> INLINE bool jacobi_rotation(T *a, T *vectors, Index n, Index p, Index q) {
+    const T entry = a[p * n + q], first = a[p * n + p], second = a[q * n + q];
+    const Rotation<T> rotation = jacobi_angle(entry, first, second);
+    if (!rotation.is_needed) return false;
     __syncthreads();
     FOR_ELEMENTS(i, n) {
-        T x = vectors[p * n + i], y = vectors[q * n + i];
-        vectors[p * n + i] = cosine * x - sine * y, vectors[q * n + i] = sine * x + cosine * y;
+        rotation.turn(vectors[p * n + i], vectors[q * n + i]);
         if (i == p) {
-            a[p * n + p] = first - slope * entry, a[q * n + q] = second + slope * entry;
+            a[p * n + p] = first - rotation.slope * entry, a[q * n + q] = second + rotation.slope * entry;
             a[p * n + q] = a[q * n + p] = 0;
         } else if (i != q) {
-            x = a[p * n + i], y = a[q * n + i];
-            a[p * n + i] = a[i * n + p] = cosine * x - sine * y;
-            a[q * n + i] = a[i * n + q] = sine * x + cosine * y;
+            rotation.turn(a[p * n + i], a[q * n + i]);
+            a[i * n + p] = a[p * n + i], a[i * n + q] = a[q * n + i];
         }
     }
     __syncthreads();
@@ -100,8 +130,7 @@ __device__ void eigh_block(T *sorted, T *values, const T *given, T *a, int64_t *
     FOR_ELEMENTS(i, n) {
         T value = a[i * n + i];
         Index place = 0;
-        for (Index j = 0; j < n; j++)
-            place += j < i ? !sorts_before(value, a[j * n + j]) : sorts_before(a[j * n + j], value);
+        for (Index j = 0; j < n; j++) place += merges_before(a[j * n + j], value, j < i);
         values[place] = is_finite ? value : (T)NAN;
         for (Index j = 0; j < n; j++) sorted[place * n + j] = is_finite ? vectors[i * n + j] : (T)NAN;
     }

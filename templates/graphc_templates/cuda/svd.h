@@ -51,6 +51,24 @@ template <class T> __device__ bool orthogonalise_block(T *columns, T *right, Ind
     return false;
 }
 
+template <class T> INLINE void measure_column(T *length, const T *column, Index m) {
+    const T scale = binary_scale(largest_magnitude(column, 0, m)), scaled = scaled_length(column, scale, 0, m);
+    if (threadIdx.x % 32 == 0) *length = scaled * scale;
+}
+
+/* A warp puts column j's value and right vector in their place, which it returns. */
+template <class T>
+INLINE Index place_singular_value(T *values, T *right, const T *lengths, const T *turns, T scale, Index j,
+                                  Index n, Index count) {
+    int32_t place = 0;
+    FOR_WARP_ELEMENTS(i, 0, n) place += i < j ? lengths[i] >= lengths[j] : lengths[i] > lengths[j];
+    place = across_warp(ADD, place);
+    if (threadIdx.x % 32 == 0) values[place] = lengths[j] * scale;
+    const T length = scaled_length(turns + j * count, (T)1, 0, count); /* rounding has changed it */
+    FOR_WARP_ELEMENTS(i, 0, count) right[place * n + i] = turns[j * n + i] / length;
+    return place;
+}
+
 template <class T>
 __device__ void svd_block(T *left, T *values, T *right, const T *a, T *columns, T *work, int64_t *,
                           Index m, Index n, Index count, Index) {
@@ -65,20 +83,11 @@ __device__ void svd_block(T *left, T *values, T *right, const T *a, T *columns, 
         fill_nan_block(left, count * m), fill_nan_block(values, n), fill_nan_block(right, count * n);
         return;
     }
-    FOR_EACH_WARP(j, 0, n) {
-        T own_scale = binary_scale(largest_magnitude(unsorted + j * m, 0, m));
-        T length = scaled_length(unsorted + j * m, own_scale, 0, m) * own_scale;
-        if (threadIdx.x % 32 == 0) lengths[j] = length;
-    }
+    FOR_EACH_WARP(j, 0, n) measure_column(lengths + j, unsorted + j * m, m);
     __syncthreads();
     FOR_EACH_WARP(j, 0, n) {
-        Index place = 0;
-        for (Index i = 0; i < n; i++) place += i < j ? lengths[i] >= lengths[j] : lengths[i] > lengths[j];
-        if (threadIdx.x % 32 == 0) values[place] = lengths[j] * scale;
-        if (count == 0) continue;
-        T length = scaled_length(turns + j * n, (T)1, 0, n); /* rounding has changed it */
-        FOR_WARP_ELEMENTS(i, 0, n) right[place * n + i] = turns[j * n + i] / length;
-        FOR_WARP_ELEMENTS(i, 0, m) columns[place * m + i] = unsorted[j * m + i];
+        const Index place = place_singular_value(values, right, lengths, turns, scale, j, n, count);
+        if (count > 0) FOR_WARP_ELEMENTS(i, 0, m) columns[place * m + i] = unsorted[j * m + i];
     }
     __syncthreads();
     triangularise_block(columns, weights, m, count);
