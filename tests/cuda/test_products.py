@@ -108,6 +108,7 @@ def test_large_products_of_batches_slices_and_transposes(dtype):
     check(f, normal(2, 132, 134, dtype=dtype), normal(134, 133, dtype=dtype))
 
 
+@SLOW
 @pytest.mark.cuda
 def test_large_products_with_named_sides():
     like = gc.input("a", ("batch", "m", "k")), gc.input("b", ("batch", "n", "k"))
@@ -195,3 +196,26 @@ def test_products_in_tiles_at_any_row_count(dtype, widths):
         x = normal(rows, first, dtype=dtype)
         gram = check(f, x, v, w, like=like)(x, v, w)[2]
         assert_array_equal(gram, gram.T)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("dtype", "rows"),
+    [
+        (np.float32, 45),
+        pytest.param(np.float32, "n", marks=SLOW),
+        pytest.param(float, "n", marks=SLOW),
+    ],
+)
+def test_a_narrow_network_with_its_rows_last(dtype, rows):
+    def f(x, v, w):
+        h = np.sin(x[:, None] + v[0]) @ v
+        y = (h * h) @ w
+        return (y @ w.T).T @ y, (y * y).T @ (y * y)
+
+    x, v, w = normal(45, dtype=dtype), normal(18, 18, dtype=dtype), normal(18, 19, dtype=dtype)
+    compiled = gc.jit(f, target="cuda").compile(gc.input("x", (rows,), dtype), v, w)
+    assert any(kernel.rows_last for kernel in compiled._target.program.kernels)
+    for got, want in zip(compiled(x, v, w), f(x.astype(float), v, w), strict=True):
+        assert_allclose(got, want, atol=30 * np.finfo(dtype).eps * abs(want).max())
+    assert_array_equal(got, got.T)
