@@ -66,7 +66,7 @@ class CudaTarget:
         def timed(arrays: list[Any], sizes: dict[str, int]) -> Data:
             table = np.zeros((len(self.plan.launches), 2))
             self._built.load().run(arrays, sizes, table)
-            return table
+            return table[: len(self.program.kernels)]
 
         return timed
 

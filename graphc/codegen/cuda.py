@@ -1,12 +1,12 @@
 """A CUDA source: a kernel for each of the program's, one more for each that has partial results to
 join, and the helpers that the host launches between them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 
 from graphc import ir
 from graphc.codegen import launch_plans
 from graphc.codegen.expressions import scalar_type
-from graphc.codegen.launch_plans import OUTSIDE, bytes_per_block, launch_plan as launch_plan
+from graphc.codegen.launch_plans import OUTSIDE, bytes_per_block, launch_plan
 from graphc.codegen.source import Source
 from graphc.codegen.statements import Dialect, indented
 from graphc.loops import program
@@ -38,14 +38,15 @@ class _CudaSource(Source):
         self._scalars = frozenset() if is_exported else self._plan.scalars
         self._gated = launch_plans.gated_launches(self._plan)
         # Of the kernel that is being printed:
-        self._received: dict[object, Buffer] = {}  # the array that each parameter is named for
+        self._received: dict[int, Buffer] = {}  # the array that each parameter is named for
         self._overflowing: dict[Buffer, str] = {}  # where each starts
 
     def text(self, flushes: bool) -> str:
-        functions = self._helpers()
+        functions, fillers = self._helpers(), iter(self._plan.launches[len(self.program.kernels) :])
         for number, kernel in enumerate(self.program.kernels):
             launch = self._plan.launches[number]
             opening = (*_OPENING, *[_SKIP] * (number in self._gated))
+            functions += self._table(launch, fillers)
             functions.append(self._kernel(kernel, launch, opening))
             if launch.join:
                 functions.append(self._join(kernel, launch, launch.join, opening))
@@ -102,8 +103,24 @@ class _CudaSource(Source):
             functions.append(self.function(header, body, _OPENING))
         return functions
 
+    def _table(self, launch: Launch, fillers: Iterator[Launch]) -> list[str]:
+        """The kernels that fill its table, if it has one. They are the next of `fillers`."""
+        functions, start = [], 0
+        while start < len(launch_plans.table_of(launch)):
+            filler = next(fillers)
+            slots = range(start, start := start + len(filler.parameters))
+            note, parameters = f"/* Lists {filler.description}. */", [f"void *v{i}" for i in slots]
+            body = [self._table_start(), *(f"frame[{i}] = v{i};" for i in slots)]
+            header = self._header_of(note, filler.name, filler.threads, parameters)
+            functions.append(self.function(header, body, _OPENING))
+        return functions
+
+    def _table_start(self) -> str:
+        offset = self.size(self.program.temporary_bytes)
+        return f"void **frame = (void **)(call->workspace + {offset});"
+
     def _kernel(self, kernel: Kernel, launch: Launch, opening: tuple[str, ...]) -> str:
-        parameters, body = self._receive(launch_plans.outside_buffers(kernel), launch.parameters)
+        parameters, body = self._receive(launch_plans.outside_buffers(kernel), launch)
         body += self._private_memory(kernel, launch)
         body += self.pointers(kernel, program.buffers(kernel.all_stages))
         if kernel.joins:
@@ -126,14 +143,19 @@ class _CudaSource(Source):
         header = self._header_of(self.summary(kernel), launch.name, launch.threads, parameters)
         return self.function(header, body, opening)
 
-    def _receive(self, used: list[Buffer], places: Sequence[int]) -> tuple[list[str], list[str]]:
-        """The parameters for these arrays, and the lines that unpack the scalars among them."""
-        arrays, parameters, lines = self.program.arrays, [], []
-        called = {x.place: x for x in used if x.start == 0}  # the arrays of a function
-        self._received = {x: arrays[x] if x < len(arrays) else called[x] for x in places}
-        for place, array in self._received.items():
+    def _receive(self, used: list[Buffer], launch: Launch) -> tuple[list[str], list[str]]:
+        """The parameters for the arrays of these buffers, and the lines that unpack any."""
+        # A slice has the place of its argument. Past the call's arrays are those of a function.
+        used = [buffer for buffer in used if buffer.space in OUTSIDE]
+        arrays, places = self.program.arrays, map(launch_plans.position, used)
+        named = {n: arrays[n] if n < len(arrays) else x for n, x in zip(places, used, strict=True)}
+        table = {place: slot for slot, place in enumerate(launch_plans.table_of(launch))}
+        self._received, parameters, lines = named, [], [self._table_start()] * bool(table)
+        for place, array in sorted(named.items()):
             name, kind = self.buffer(array), scalar_type(array.dtype)
-            if place in self._scalars:
+            if table:
+                lines.append(f"{self.declaration(array)} = ({kind} *)frame[{table[place]}];")
+            elif place in self._scalars:
                 given = self.names.of(("given", array), f"given_{name}")
                 parameters.append(f"Scalar<{kind}> {given}")
                 lines.append(f"const {kind} {name}[] = {{{given}.get()}};")
@@ -148,14 +170,17 @@ class _CudaSource(Source):
     def start(self, buffer: Buffer) -> str:
         cast = f"({scalar_type(buffer.dtype)} *)"
         if buffer.space in OUTSIDE:
-            array, shift = self._received[buffer.place], f" + {buffer.start}" * bool(buffer.start)
+            array, shift = (
+                self._received[launch_plans.position(buffer)],
+                f" + {buffer.start}" * bool(buffer.start),
+            )
             return self.buffer(array) if array is buffer else f"{cast}{self.buffer(array)}{shift}"
         if buffer in self._overflowing:
             return f"{cast}({self._overflowing[buffer]})"
         return super().start(buffer)
 
     def _private_memory(self, kernel: Kernel, launch: Launch) -> list[str]:
-        start = self.program.temporary_bytes + own("block_number()") * bytes_per_block(kernel)
+        start = self._plan.temporary_bytes + own("block_number()") * bytes_per_block(kernel)
         lines = ["extern __shared__ __align__(16) char scratch[];"] * (launch.shared_bytes > 0)
         lines += self._overflow(kernel, launch)
         if kernel.spill_bytes != 0:
@@ -178,7 +203,7 @@ class _CudaSource(Source):
             return []
         name, first = self.names.of("overflow", "overflow"), launch_plans.overflow_start(kernel)
         self._overflowing = {x: f"{name} + {x.place - first}" for x in buffers}
-        others = self.program.temporary_bytes + own("call->blocks") * bytes_per_block(kernel)
+        others = self._plan.temporary_bytes + own("call->blocks") * bytes_per_block(kernel)
         place = self.size(others + own("block_number()") * launch.lesser[-1][1])
         return [
             f"char *{name} = SHARED_LIMIT >= {kernel.scratch_bytes} ? scratch + {first}",
@@ -188,10 +213,10 @@ class _CudaSource(Source):
     def _join(
         self, kernel: Kernel, launch: Launch, join: JoinLaunch, opening: tuple[str, ...]
     ) -> str:
-        parameters, _ = self._receive([x.result for x in kernel.joins], join.parameters)
-        start, stride = self.size(self.program.temporary_bytes), self.size(bytes_per_block(kernel))
+        parameters, body = self._receive([x.result for x in kernel.joins], launch)
+        start, stride = self.size(self._plan.temporary_bytes), self.size(bytes_per_block(kernel))
         fields = f"call->workspace + {start}, {stride}, call->blocks, blockIdx.x"
-        body = [f"Partials partials = {{{fields}}};", *map(self.join_call, kernel.joins)]
+        body += [f"Partials partials = {{{fields}}};", *map(self.join_call, kernel.joins)]
         note = f"/* Joins the partial results of {launch.name}'s blocks. */"
         header = self._header_of(note, join.name, join.threads, parameters)
         return self.function(header, body, opening)

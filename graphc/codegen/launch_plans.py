@@ -24,41 +24,68 @@ from graphc_runtime.sizes import Size, names, substitute
 
 JOIN_THREADS, JOIN_COLUMNS = 1024, 32  # a joining block has a row of threads for each few tasks
 OUTSIDE = (Space.ARGUMENT, Space.RESULT, Space.CONSTANT)
+MOST_PARAMETERS = 4096 - 96  # nvcc allows 32,764 bytes, and the last parameter needs some
 _FEW_PARAMETERS = 200  # of 16 bytes each, they fit the 4 KiB that every GPU allows
 
 
 def launch_plan(loops: Program) -> Plan:
-    launches = tuple(_launch(kernel, number) for number, kernel in enumerate(loops.kernels))
-    numbers = {kernel: number for number, kernel in enumerate(loops.kernels)}
+    launches = [_launch(kernel, number) for number, kernel in enumerate(loops.kernels)]
+    numbers = {kernel: _with_tables(launches, n) for n, kernel in enumerate(loops.kernels)}
     functions = program.functions(loops.order)
 
+    def items(order: list[program.Item]) -> tuple[Item, ...]:
+        return tuple(y for x in order for y in (numbers[x] if isinstance(x, Kernel) else [item(x)]))
+
     def item(x: program.Item) -> Item:
-        if isinstance(x, Kernel):
-            return numbers[x]
         if isinstance(x, program.Invocation):
             first, pointers = min(_positions(x.function.arrays)), tuple(map(_pointer, x.arguments))
             return Invoke(functions.index(x.function), first, pointers)
         if isinstance(x, program.Choice):
-            cases = tuple(tuple(map(item, case)) for case in x.cases)
-            return Choose(_pointer(program.Access(x.number)), cases)
+            return Choose(_pointer(program.Access(x.number)), tuple(map(items, x.cases)))
         if isinstance(x, program.LibraryCall):
             pointers = tuple(map(_pointer, x.arrays))
             return LibraryCall(x.routine, x.dtype.name, tuple(x.numbers), pointers)
         if isinstance(x, program.Delegate):
-            ways = (tuple(map(item, way)) for way in (x.commands, x.otherwise))
-            return Delegate(x.library, *ways)
+            return Delegate(x.library, items(x.commands), items(x.otherwise))
+        assert isinstance(x, program.Repeat)
         flags = x.flags.buffer.place if x.flags else None
-        return Repeat(x.length, flags, x.flag_count, tuple(map(item, x.body)))
+        return Repeat(x.length, flags, x.flag_count, items(x.body))
 
-    order, streamable = tuple(map(item, loops.order)), frozenset(_positions([*loops.row_by_row]))
-    bodies = tuple(tuple(map(item, function.body)) for function in functions)
-    memory = loops.temporary_bytes, streamable
+    tables = list(map(table_of, launches))
+    tabled = {array for table in tables for array in table}
     plan = Plan(
-        launches, order, loops.depth, *memory, bodies, loops.pointers, tuple(loops.histories)
+        launches=tuple(launches),
+        order=items(loops.order),
+        depth=loops.depth,
+        temporary_bytes=loops.temporary_bytes + 256 * -(-max(map(len, tables), default=0) // 32),
+        streamable=frozenset(_positions([*loops.row_by_row])) - tabled,
+        functions=tuple(items(function.body) for function in functions),
+        pointers=loops.pointers,
+        histories=tuple(loops.histories),
     )
     needs = {CLEAR.name: any(x.clears for x in launches), GATE.name: gated_launches(plan)}
     helpers = frozenset(name for name, is_needed in needs.items() if is_needed)
-    return replace(plan, scalars=_scalars(loops, plan), helpers=helpers)
+    return replace(plan, scalars=_scalars(loops, plan) - tabled, helpers=helpers)
+
+
+def table_of(launch: Launch) -> list[int]:
+    """If its arrays and its join's are too many to be parameters, those arrays. Their addresses are
+    then in a table, which follows the program's temporaries."""
+    arrays = launch.arrays | (launch.join.arrays if launch.join else frozenset())
+    return sorted(arrays) if len(arrays) > MOST_PARAMETERS else []
+
+
+def _with_tables(launches: list[Launch], number: int) -> list[int]:
+    """The launches that fill this one's table, which are added to the list, and then itself."""
+    launch, first = launches[number], len(launches)
+    if table := table_of(launch):
+        join = launch.join and launch.join._replace(parameters=())
+        launches[number] = replace(launch, parameters=(), join=join)
+    for start in range(0, len(table), MOST_PARAMETERS):
+        name, part = f"graphc_table_{len(launches)}", tuple(table[start : start + MOST_PARAMETERS])
+        about = f"the addresses of {launch.name}'s arrays"
+        launches.append(Launch(name, about, 1, 0, 1, None, 0, (), None, frozenset(), part))
+    return [*range(first, len(launches)), number]
 
 
 def exported_plan(loops: Program) -> Plan:
@@ -92,6 +119,11 @@ def overflowing(kernel: Kernel) -> list[Buffer]:
 
 def overflow_start(kernel: Kernel) -> int:
     return min(_number(buffer.place) for buffer in overflowing(kernel))
+
+
+def position(buffer: Buffer) -> int:
+    """Of one that is outside the workspace, among the call's arrays."""
+    return _number(buffer.place)
 
 
 def bytes_per_block(kernel: Kernel) -> Size:
@@ -155,7 +187,7 @@ def _end(buffer: Buffer) -> int:
 
 
 def _number(size: Size) -> int:
-    assert isinstance(size, int)  # scratch of a named size is never in shared memory
+    assert isinstance(size, int)
     return size
 
 
@@ -184,4 +216,4 @@ def _start(buffer: Buffer) -> tuple[int | None, Size]:
 
 
 def _positions(buffers: list[Buffer]) -> tuple[int, ...]:
-    return tuple(sorted({_number(b.place) for b in buffers if b.space in OUTSIDE}))
+    return tuple(sorted({position(b) for b in buffers if b.space in OUTSIDE}))

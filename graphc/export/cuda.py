@@ -41,7 +41,7 @@ from graphc_runtime.cuda.plan import (
     Repeat,
 )
 from graphc_runtime.signature import Signature
-from graphc_runtime.sizes import Size
+from graphc_runtime.sizes import Size, estimate
 
 ALIGNMENT = 256
 CUDA_STATUSES = STATUSES | {
@@ -72,6 +72,7 @@ def files(
     largest = [USUAL_RESIDENT_BLOCKS * x.bytes_per_block for x in private]
     reads_flags = plan.count(plan.order) is None
     functions = _functions(interface, waits=has_checks or reads_flags)
+    table_bytes = estimate(plan.temporary_bytes - program.temporary_bytes)
     text = cuda_source(program, flushes, is_exported=True)
     source = filled(
         "source.cu",
@@ -95,7 +96,7 @@ def files(
         ),
         # The first bytes of the workspace tell of a failed check, and of a loop's steps.
         sizes=sizes.workspace_function(
-            False, choices, largest, ALIGNMENT - 1, ALIGNMENT * has_status
+            False, choices, largest, ALIGNMENT - 1, ALIGNMENT * has_status + table_bytes
         ),
         failure=interface.failure(program.check_sites),
         overlaps=sizes.overlap_function(),

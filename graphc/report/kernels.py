@@ -83,12 +83,13 @@ def facts(
     tables = [_facts(summary, device is not None) for summary in found]
     if device and subject.program:
         plan = launch_plan(subject.program).fitted(device.architecture)
-        for table, launch in zip(tables, plan.launches, strict=True):
+        for table, launch in zip(tables, plan.launches, strict=False):
             table |= _launch_facts(launch, device)
         for delegate in (x for x in plan.items(plan.order) if isinstance(x, Delegate)):
             for word, way in ("with", delegate.commands), ("without", delegate.otherwise):
                 for number in (x for x in plan.items(way) if isinstance(x, int)):
-                    tables[number]["launched"] = f"only {word} {delegate.library}"
+                    if number < len(tables):  # the others only fill tables of addresses
+                        tables[number]["launched"] = f"only {word} {delegate.library}"
     for table, summary in zip(tables, found, strict=True):
         if summary.apart:
             table[f"not fused with {summary.number - 1}"] = summary.apart

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import graphc as gc
+from graphc_runtime.cuda.architectures import ARCHITECTURES
 from graphc_runtime.toolchain import nvcc
 
 
@@ -41,7 +42,35 @@ def test_explain_with_nvcc():
     text = sum_and_sines().explain()
     for fact in [r"[1-9]\d*\s+registers", r"B\s+of\s+shared\s+memory", r"\s0\s+B\s+spilled"]:
         assert len(re.findall(fact, text)) == 2
+    assert re.search(r"occupancy\W+\d+%: a multiprocessor holds \d+ blocks", text)
     assert re.search(r"Built for sm_\d+", text)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "threads", "registers", "shared_bytes", "blocks"),
+    [
+        ("sm_90", 256, 32, 0, 8),  # 2,048 threads
+        ("sm_90", 32, 32, 0, 32),  # 32 blocks
+        ("sm_90", 256, 33, 0, 6),  # 40 registers each, so 12 warps in each file of 16,384
+        ("sm_90", 256, 32, 113 << 10, 2),  # with 1 KiB each for the driver, just 228 KiB
+        ("sm_90", 256, 32, (113 << 10) + 1, 1),
+        ("sm_86", 256, 32, 0, 6),  # 1,536 threads
+    ],
+)
+def test_occupancy(architecture, threads, registers, shared_bytes, blocks):
+    assert ARCHITECTURES[architecture].resident_blocks(threads, registers, shared_bytes) == blocks
+
+
+def test_a_kernel_receives_only_its_arrays_and_the_launches_are_known():
+    x, y, rate = gc.input("x", ("n",)), gc.input("y", ("m", 3)), gc.input("rate", ())
+    f = gc.compile([x, y, rate], {"scaled": x * rate, "sums": gc.sum(y, 0)}, "cuda")
+    headers = re.findall(r"(?m)^(?:kernel|join)_\d+\(([^)]*),\s+const __grid_constant__", f.source)
+    assert sorted(re.findall(r"(\w+)(?:,|$)", header) for header in headers) == [
+        ["result_sums"],
+        ["x", "given_rate", "result_scaled"],
+        ["y"],
+    ]
+    assert f.stats["launches"] == 3
 
 
 @pytest.mark.cuda

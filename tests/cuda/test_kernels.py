@@ -1,11 +1,14 @@
 """The shapes of launches, and what a kernel is allowed."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
 
 import graphc as gc
+from graphc.codegen import launch_plans
+from graphc_runtime.cuda.architectures import ARCHITECTURES
 from graphc_runtime.cuda.executable import CudaExecutable
 from graphc_runtime.cuda.kernels import grid
 from graphc_runtime.cuda.plan import Launch, Plan
@@ -93,3 +96,34 @@ def test_a_sum_over_pairs_keeps_no_copy_for_each_block():
     assert compiled.stats.workspace_bytes < 1 << 16
     for got, want in zip(compiled(x, y), f(x, y), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-13)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("count", [5, pytest.param(2100, marks=pytest.mark.slow)])
+def test_more_arrays_than_a_kernel_can_have_parameters(count, monkeypatch):
+    if count < 2048:
+        monkeypatch.setattr(launch_plans, "MOST_PARAMETERS", 4)
+    inputs = [gc.input(f"x{i}", ()) for i in range(count)]
+    f = gc.compile(inputs, [2 * x for x in inputs], "cuda")
+    assert f.stats["launches"] > 2 and "Kernel 0" in f.explain()
+    for first in range(2):
+        values = np.arange(first, first + count, dtype=float)
+        np.testing.assert_array_equal(f(*values), 2 * values)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("like", ["sm_75", pytest.param("sm_90", marks=pytest.mark.slow)])
+def test_scratch_overflows_where_shared_memory_is_small(like, monkeypatch):
+    def network(weights, x):
+        return np.sum(functools.reduce(lambda x, w: np.tanh(x @ w), weights, x))
+
+    for name in ARCHITECTURES:
+        monkeypatch.setitem(ARCHITECTURES, name, ARCHITECTURES[like])
+    random = np.random.default_rng(0)
+    weights, along = random.normal(0, 0.15, (2, 6, 48, 48))
+    x = random.normal(size=(20, 48))
+    f = gc.jit(gc.grad(network), "cuda").compile(list(weights), x)
+    plan = f._target.plan
+    assert (plan.fitted("sm_90") == plan) == (like == "sm_90")
+    slope = network(weights + 1e-30j * along, x).imag * 1e30
+    np.testing.assert_allclose(np.vdot(f(list(weights), x), along), slope, rtol=1e-11)

@@ -32,8 +32,8 @@ static CUfunction function(const void* host) {
   CUfunction found = nullptr;
   for (const char* helper : {"graphc_clear", "graphc_gate"})
     if (name.find(helper) != name.npos) cuModuleGetFunction(&found, module, helper);
-  const char* stem = name.find("kernel_") == name.npos ? "join_" : "kernel_";
-  if (!found) cuModuleGetFunction(&found, module, numbered(name, stem).c_str());
+  for (const char* stem : {"kernel_", "join_", "graphc_table_"})
+    if (name.find(stem) != name.npos) cuModuleGetFunction(&found, module, numbered(name, stem).c_str());
   return found;
 }
 

@@ -10,6 +10,7 @@ import pytest
 import graphc as gc
 from checks import same, sample
 from gpu_simulator.toolkit import find_toolkit
+from graphc.codegen import launch_plans
 from graphc.codegen.cuda import cuda_source
 from graphc.simplify import inlining
 from shared_bodies import shared
@@ -51,6 +52,7 @@ def simulated(compiled, folder, variables):
 
 def test_the_host_code_runs_every_kind_of_launch(tmp_path, simulator_variables, monkeypatch):
     monkeypatch.setattr(inlining, "FEW_NODES", 0)
+    monkeypatch.setattr(launch_plans, "MOST_PARAMETERS", 2)
     weights = sample((5, 40))
     x, picks = gc.input("x", ("n", 5)), gc.input("picks", "k", np.int32)
     loss = gc.sum(gc.tanh(x @ weights)) + gc.sum(x[picks])
@@ -58,7 +60,7 @@ def test_the_host_code_runs_every_kind_of_launch(tmp_path, simulator_variables, 
     centre = shared(lambda v, k: v - gc.mean(v) / k)
     centred, _ = gc.scan(lambda v, k: (centre(centre(v, k), k), None), x, np.arange(2.0, 5.0))
     compiled = gc.compile([x, picks], [loss, gc.adjoint(loss, x), halved, centred], "cuda")
-    assert compiled._target.plan.functions
+    assert compiled._target.plan.functions and "graphc_table" in compiled.source
     run = simulated(compiled, tmp_path, simulator_variables)
 
     x, picks = sample((700, 5)), np.array([3, -1, 3], np.int32)

@@ -5,6 +5,8 @@ import ctypes
 from collections.abc import Iterator
 from types import SimpleNamespace
 
+from gpu_simulator.activation import is_simulated
+
 FIELDS = (  # as in driver/counts.h
     *("kernels", "graph_launches", "graphs_made", "graphs_alive", "node_updates", "modules_alive"),
     *("waits", "pageable_bytes", "pinned_bytes", "overlaps"),
@@ -12,8 +14,11 @@ FIELDS = (  # as in driver/counts.h
 
 
 @contextlib.contextmanager
-def counting() -> Iterator[SimpleNamespace]:
-    """What it gives has each count's change, once the block has ended."""
+def counting() -> Iterator[SimpleNamespace | None]:
+    """What it gives has each count's change, once the block has ended. On a card it gives None."""
+    if not is_simulated():
+        yield None
+        return
     live = (ctypes.c_longlong * len(FIELDS)).in_dll(ctypes.CDLL("libcuda.so.1"), "simulator_counts")
     before, changes = list(live), SimpleNamespace()
     yield changes

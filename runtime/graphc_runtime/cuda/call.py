@@ -9,7 +9,7 @@ import numpy as np
 from graphc_runtime.cuda.arguments import Borrowed
 from graphc_runtime.cuda.array import DeviceArray, download, upload
 from graphc_runtime.cuda.commands import STATUS_WORDS, read_words
-from graphc_runtime.cuda.launches import Progress
+from graphc_runtime.cuda.launches import Progress, as_word
 from graphc_runtime.cuda.memory import Block
 from graphc_runtime.cuda.preparation import Prepared
 from graphc_runtime.cuda.timing import Stopwatch
@@ -81,8 +81,7 @@ class Call(Progress):
         if isinstance(array, Borrowed) and array.address % _ALIGNMENT == 0:
             self.words[position] = array.address
         elif isinstance(array, np.ndarray) and position in prepared.layout.values:
-            value = int.from_bytes(array.tobytes(), "little", signed=True)
-            self.words[prepared.layout.values[position]] = value
+            self.words[prepared.layout.values[position]] = as_word(array)
         else:
             block = prepared.device.pool.take(_bytes(array), prepared.arrays[position].name)
             self._copies[position], self.words[position] = block, block.address

@@ -49,8 +49,8 @@ class Device:
             self._context = driver.primary_context(number)
         except self.pycuda.Error as error:
             raise self._translated(error, "Check in nvidia-smi that it is free.") from None
-        self.pool = Pool(card.total_memory())
-        self._lock = threading.RLock()
+        self.pool = Pool(self, card.total_memory())
+        self.lock = threading.RLock()
         self._unused: deque[tuple[str, ctypes.c_void_p]] = deque()
         self._copy_streams: list[Any] = []
         self._pinned: Data = np.empty(0, np.uint8)
@@ -63,11 +63,11 @@ class Device:
 
     def __enter__(self) -> None:
         driver.pycuda()  # refuses a forked child, in which the lock may be held for good
-        self._lock.acquire()
+        self.lock.acquire()
         try:
             self._context.push()
         except self.pycuda.Error as error:
-            self._lock.release()
+            self.lock.release()
             raise self._translated(error, "Restart the process.") from None
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -78,9 +78,13 @@ class Device:
             error = late
         finally:
             self._context.pop()
-            self._lock.release()
+            self.lock.release()
         if isinstance(error, self.pycuda.Error):
             raise self._translated(error, driver.AFTER_A_FAULT) from None
+
+    def has_chores(self) -> bool:
+        """Whether `with device:` would do more than lock it and make it current."""
+        return bool(self._in_use or self._unused) or driver.is_forked()
 
     def attribute(self, name: str) -> int:
         """One of the driver's figures, such as "MULTIPROCESSOR_COUNT"."""
@@ -152,4 +156,4 @@ class Device:
     def _shut_out_other_threads(self) -> None:
         """PyCUDA aborts the process if a daemon thread is ended while its context is current."""
         if not driver.is_forked():
-            self._lock.acquire()
+            self.lock.acquire()

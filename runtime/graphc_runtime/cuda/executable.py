@@ -23,6 +23,7 @@ from graphc_runtime.cuda.device import open_device
 from graphc_runtime.cuda.kernels import Kernels, typical_workspace_bytes, workspace_bytes
 from graphc_runtime.cuda.plan import Plan
 from graphc_runtime.cuda.preparation import Prepared
+from graphc_runtime.cuda.shortcut import Shortcut
 from graphc_runtime.cuda.timing import Stopwatch
 from graphc_runtime.dtypes import Data
 from graphc_runtime.errors import OutOfMemoryError
@@ -78,6 +79,9 @@ class CudaExecutable:
         slots = self._signature.arguments
         shapes = [tuple(resolve(size, sizes) for size in slot.shape) for slot in slots]
         expected = list(zip(leaf_types, slots, shapes, strict=True))
+        number = self.latest_device
+        prepared = self._prepared.get((number, *sizes.values()))
+        shortcut = prepared and Shortcut(prepared)
 
         def run(leaves: list[Any]) -> Any:
             for position, (kind, slot, shape) in enumerate(expected):
@@ -89,9 +93,10 @@ class CudaExecutable:
                     return MISS
                 else:
                     leaves[position] = array
-            results = self.run(leaves, sizes)
-            is_on_device = results and type(results[0]) is DeviceArray
-            return results if is_on_device else list(map(as_result, results))
+            if shortcut and (results := shortcut.run(leaves)) is not None:
+                self.latest_device, self._latest_launches = number, shortcut.launches
+                return results
+            return list(map(as_result, self.run(leaves, sizes)))
 
         return fast_path_around(self._signature, run)
 

@@ -14,10 +14,16 @@ from typing import Any, TypeAlias
 from graphc_runtime.cuda import driver
 from graphc_runtime.cuda.kernels import Function
 from graphc_runtime.cuda.plan import Plan
+from graphc_runtime.dtypes import Data
 
 Words: TypeAlias = list[int]
 
 _END, _BUFFER_POINTER, _BUFFER_SIZE = range(3)  # of CU_LAUNCH_PARAM_
+
+
+def as_word(scalar: Data) -> int:
+    """The word that starts with its bytes."""
+    return int.from_bytes(scalar.tobytes(), "little", signed=True)
 
 
 class Layout:

@@ -5,9 +5,11 @@ still queued: whatever its next holder queues comes after them. That is not so f
 lent to another library, which is handed out only after a wait for the whole device.
 """
 
+import functools
 import os
 from collections import defaultdict
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
 
 from graphc_runtime.cuda import driver
 from graphc_runtime.errors import OutOfMemoryError
@@ -15,15 +17,16 @@ from graphc_runtime.errors import OutOfMemoryError
 # Of one size. So much that was lent may lie unused, for the waits to be rare.
 _MOST_RETURNED, _MOST_RETURNED_BYTES = 32, 128 << 20
 
+_Allocation: TypeAlias = tuple[int, Any]  # an address, and PyCUDA's object for it
+
 
 class Block:
     """Device memory, aligned to 256 bytes. Dropping it calls no driver, so any thread may."""
 
     __slots__ = ("_allocation", "_home", "address")
 
-    def __init__(self, allocation: Any, home: list[Any]) -> None:
-        self._allocation, self._home = allocation, home
-        self.address = int(allocation)
+    def __init__(self, allocation: _Allocation, home: list[_Allocation]) -> None:
+        self._allocation, self._home, self.address = allocation, home, allocation[0]
 
     def lend(self) -> None:
         """Say that another library may use it, on a stream that ours does not wait for."""
@@ -34,21 +37,21 @@ class Block:
         self._home.append(self._allocation)
 
 
-class _Shelf(list[Any]):
+class _Shelf(list[_Allocation]):
     """The idle allocations of one size, and apart from them, those that were lent."""
 
     def __init__(self) -> None:
-        self.returned: list[Any] = []
+        self.returned: list[_Allocation] = []
 
 
-NOTHING = Block(0, [])
+NOTHING = Block((0, None), [])
 
 
 class Pool:
-    """The memory of one device, which must be current for every method."""
+    """The memory of one device, whose lock must be held for every method."""
 
-    def __init__(self, total_bytes: int) -> None:
-        self.total_bytes = total_bytes
+    def __init__(self, device: AbstractContextManager[None], total_bytes: int) -> None:
+        self._device, self.total_bytes = device, total_bytes
         self._idle: defaultdict[int, _Shelf] = defaultdict(_Shelf)
         # A memory checker sees an overrun only if each array is a fresh allocation of its own size.
         self._reuses = os.environ.get("GRAPHC_CUDA_POOL") != "0"
@@ -58,37 +61,38 @@ class Pool:
         if size <= 0:
             return NOTHING
         if not self._reuses:
-            self._release()
-            return Block(self._allocate(size, name), self._idle[0])
-        step = max(512, 1 << size.bit_length() >> 5)  # similar sizes share, and waste under 1/16
-        size = -(-size // step) * step
-        home = self._idle[size]
-        if not home and len(home.returned) > min(_MOST_RETURNED, _MOST_RETURNED_BYTES // size):
-            self._take_back(home)
-        return Block(home.pop() if home else self._allocate(size, name), home)
+            with self._device:
+                self._release()
+                return Block(self._allocate(size, name), self._idle[0])
+        if home := self._idle[size := _rounded(size)]:
+            return Block(home.pop(), home)
+        with self._device:
+            if len(home.returned) > min(_MOST_RETURNED, _MOST_RETURNED_BYTES // size):
+                self._take_back(home)
+            return Block(home.pop() if home else self._allocate(size, name), home)
 
     def free_bytes(self) -> int:
         """How much the device has left, once the pool has given back all it can."""
-        self._release()
-        free: int = driver.pycuda().mem_get_info()[0]
+        with self._device:
+            self._release()
+            free: int = driver.pycuda().mem_get_info()[0]
         return free
 
-    def _allocate(self, size: int, name: str) -> Any:
+    def _allocate(self, size: int, name: str) -> _Allocation:
         pycuda = driver.pycuda()
-        if self._idle_bytes() > self.total_bytes // 4:
+        idle = sum(each * (len(home) + len(home.returned)) for each, home in self._idle.items())
+        if idle > self.total_bytes // 4:
             self._release()  # other libraries share the device
         for _ in range(2 if size <= self.total_bytes else 0):
             try:
-                return pycuda.mem_alloc(size)  # which collects garbage before it gives up
+                memory = pycuda.mem_alloc(size)  # which collects garbage before it gives up
+                return int(memory), memory
             except pycuda.MemoryError:
                 self._release()
         raise OutOfMemoryError(
             f"{name}: cannot allocate {size:,} bytes on the GPU, which has {self.free_bytes():,} "
-            f"free of {self.total_bytes:,}. Use a smaller batch, or drop other device arrays."
+            f"free of {self.total_bytes:,}. {driver.WHEN_FULL}"
         )
-
-    def _idle_bytes(self) -> int:
-        return sum(each * (len(home) + len(home.returned)) for each, home in self._idle.items())
 
     def _take_back(self, home: _Shelf) -> None:
         """Wait for the other libraries. Another thread may return more meanwhile, which stays."""
@@ -100,4 +104,11 @@ class Pool:
         for home in self._idle.values():
             self._take_back(home)
             while home:
-                home.pop().free()
+                home.pop()[1].free()
+
+
+@functools.lru_cache(maxsize=4096)
+def _rounded(size: int) -> int:
+    """Similar sizes share a shelf, and waste under a sixteenth."""
+    step = max(512, 1 << size.bit_length() >> 5)
+    return -(-size // step) * step

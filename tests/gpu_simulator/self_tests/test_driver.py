@@ -95,3 +95,49 @@ def test_a_forked_child_has_no_driver(simulate):
             os._exit(0)
         os.wait()
     """)
+
+
+def test_a_primary_context_cannot_be_detached_nor_a_stream_captured(simulate):
+    simulate("""
+        import ctypes
+        driver, INVALID_CONTEXT, NOT_SUPPORTED = ctypes.CDLL("libcuda.so.1"), 201, 801
+        assert driver.cuCtxDetach(ctypes.c_void_p(context.handle)) == INVALID_CONTEXT
+        cuda.Device(0).make_context().detach()
+        for stream in 1, (created := cuda.Stream()).handle:
+            assert driver.cuStreamBeginCapture_v2(ctypes.c_void_p(stream), 0) == NOT_SUPPORTED
+    """)
+
+
+def test_a_graph_keeps_copies_of_its_parameters_and_only_its_edges_order_it(simulate):
+    simulate("""
+        import ctypes
+        from graphc_runtime.cuda.driver import call, handle
+        from graphc_runtime.cuda.graphs import _NodeParameters
+        from child import Path, os
+        image = Path(os.environ["IMAGES"], "correct.cubin").read_bytes()
+        module = handle("cuModuleLoadData", image)
+        function, words = handle("cuModuleGetFunction", module, b"vectors"), np.zeros(3, np.int64)
+        pointers = words.ctypes.data + 8 * np.arange(3)
+        shape = function, 2, 1, 1, 128, 1, 1, 0
+        node = ctypes.byref(_NodeParameters(*shape, pointers.ctypes.data))
+        once = launch("vectors")
+
+        def run(edges):
+            a, b, c = map(cuda.to_device, (x, 0 * x, 0 * x))
+            graph, stream, none = handle("cuGraphCreate", 0), cuda.Stream(1), ctypes.c_size_t(0)
+            words[:] = int(a), int(b), x.size
+            first = handle("cuGraphAddKernelNode_v2", graph, None, none, node)
+            words[:] = int(b), int(c), x.size
+            edge = ctypes.byref(first), ctypes.c_size_t(edges)
+            handle("cuGraphAddKernelNode_v2", graph, *edge, node)
+            executable = handle("cuGraphInstantiateWithFlags", graph, none)
+            call("cuGraphLaunch", executable, ctypes.c_void_p(stream.handle))
+            call("cuGraphExecKernelNodeSetParams_v2", executable, first, node)  # too late to count
+            call("cuGraphExecDestroy", executable)
+            assert ctypes.CDLL("libcuda.so.1").cuGraphLaunch(executable, None) != 0
+            stream.synchronize()
+            assert np.array_equal(cuda.from_device_like(b, x), once)
+            return cuda.from_device_like(c, x)
+
+        assert not np.array_equal(run(edges=0), run(edges=1))
+    """)
