@@ -89,7 +89,9 @@ def test_failures_say_what_is_wrong():
 
 def test_every_template_needs_only_the_headers_that_it_is_given():
     names = " ".join(sorted(graphc_templates.defined_names("cuda")))
-    source = gc.jit(gc.sin, target="cuda").compile(np.ones(3)).source
+    x = gc.input("x", ("n",))  # in a loop of several kernels, whose `Call` has every field
+    y = gc.while_loop(lambda y: y.sum() < 9, lambda y: y[::-1] + y.max(), x)
+    source = gc.compile([x], y, "cuda").source
     declarations = source[source.index("struct Call") : source.index("Index;") + len("Index;")]
     nvcc.build(f"{declarations}\n{graphc_templates.support_code(names, 'cuda')}", "sm_90")
 
