@@ -1,7 +1,10 @@
 """Matrix products on a GPU, large ones and those inside tiles: their values at awkward sizes, and
 what their plans and machine code come to."""
 
+import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -219,3 +222,19 @@ def test_a_narrow_network_with_its_rows_last(dtype, rows):
     for got, want in zip(compiled(x, v, w), f(x.astype(float), v, w), strict=True):
         assert_allclose(got, want, atol=30 * np.finfo(dtype).eps * abs(want).max())
     assert_array_equal(got, got.T)
+
+
+CHUNKED = """
+import numpy as np, graphc as gc
+rng = np.random.default_rng(0)
+x, w = rng.normal(size=(9000, 20)), rng.normal(size=(20, 19))
+f = lambda x, w: np.tanh(x @ w).T @ x
+np.testing.assert_allclose(gc.jit(f, target="cuda")(x, w), f(x, w), atol=1e-9)
+"""
+
+
+@SLOW
+@pytest.mark.cuda
+def test_each_chunk_of_a_batch_larger_than_the_device_has_its_weights(simulator_variables):
+    variables = os.environ | simulator_variables | {"GPU_SIMULATOR_MEMORY": str(1 << 20)}
+    subprocess.run([sys.executable, "-c", CHUNKED], env=variables, check=True)
