@@ -49,14 +49,14 @@ class Switches:
         own = {i: ir.variable_like(x._node) for i, x in moving.items()}
         time, *states = map(Array, self._own)
         found = rates(time, states, {i: Array(x) for i, x in own.items()})
-        outputs = simplify.inline_calls([np.stack(found)._node])
+        outputs = simplify.inline_calls([ir.stack([x._node for x in found], 0)])
         moved = _moved_by(outputs, [self._own[1], *own.values()])
         varying = ir.dependents(outputs, self._own[:2])
         sides = {x: side for x in varying if (side := _side(x))}
         groups = ([y for x, y in sides.items() if (x in moved) is b] for b in (True, False))
         self._are_hidden = any(_hides_a_switch(x) for x in varying if x in moved)
         self.may_move = self._are_hidden or not moved.isdisjoint(sides)
-        sums = np.stack([_weighted(group) for group in groups])._node
+        sums = ir.stack([_weighted(group)._node for group in groups], 0)
         self._outputs = ir.substitute([*outputs, sums], {own[i]: moving[i]._node for i in own})
 
     def at(self, t: Any, jets: Any) -> Sample:

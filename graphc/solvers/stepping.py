@@ -23,6 +23,7 @@ from graphc.solvers.states import epsilon, irregular, largest, length
 from graphc.tracing import Array
 
 SAFETY, LEAST_FACTOR, MOST_FACTOR = 0.9, 0.2, 10.0  # of a step's length over the last one's
+HALVING = (2 * SAFETY) ** 10  # the error for which a step is tried again at half its length
 
 
 class Equation(NamedTuple):
@@ -106,6 +107,11 @@ def stepped(equation: Equation, y: Any, times: Any, control: Control, probing: P
 
         trials = with_probes(step, now.points)
         error = _error(stop_gradient(trials), control)
+        if now.watch:
+            ends = stop_gradient((now.points[0], trials[0].end))
+            dips = _may_dip(frozen, now.watch.side, (now.t, end), ends)
+            is_long = end - now.t > epsilon(end) ** 0.5 * (final - first)  # or it only touches zero
+            error = np.maximum(error, np.where(dips & is_long, HALVING, 0))
         is_good, piece = error <= 1, Piece(np.stack([now.t, end]), np.stack(trials[0].curve))
         factor = np.where(error == error, SAFETY * np.exp2(-0.1 * np.log2(error)), 0).clip(
             LEAST_FACTOR, MOST_FACTOR
@@ -261,6 +267,16 @@ def _first_side(equation: Equation, t: Any, start: Point, atol: Any) -> Any:
     width = np.sum(abs(in_y) * (atol + 16 * epsilon(in_y) * abs(start.y)))
     is_on = (level == 0) | (abs(level) <= width + 16 * epsilon(t) * abs(t * rise)) & (abs(rise) > 0)
     return np.sign(np.where(is_on & np.isfinite(rise), rise, level))
+
+
+def _may_dip(equation: Equation, side: Any, times: Sequence[Any], ends: Sequence[Point]) -> Any:
+    """Whether the event may change its sign and change it back within a step: it turns there, and
+    its tangents at the two ends meet beyond zero."""
+    (a, falls), (b, rises) = (
+        jvp(lambda t, y: side * equation.level(t, y), (t, x.y), (np.ones_like(t), x.slope))
+        for t, x in zip(times, ends, strict=True)
+    )
+    return (b > 0) & (falls < 0) & (rises > 0) & (b / rises - a / falls < times[1] - times[0])
 
 
 def _watched(watch: Watch, level: Any, is_good: Any, piece: Piece) -> Watch:

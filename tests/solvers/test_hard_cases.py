@@ -66,6 +66,15 @@ def test_starting_again_at_an_event():
     same(np.array([first, second]), [np.pi / 2, 3 * np.pi / 2], rtol=1e-5)
 
 
+def test_an_event_that_comes_and_goes_within_a_step():
+    def hit(width):
+        event = lambda t, y: (y - 5) ** 2 - width  # noqa: E731
+        return odeint(lambda t, y: np.ones_like(y), 0.0, [0, 10.0], event=event)[1]
+
+    same(np.array(gc.value_and_grad(hit)(0.01)), [4.9, -5.0], rtol=1e-6)
+    same(hit(-1e-6), 10.0)
+
+
 def test_a_rate_that_jumps_at_an_event():
     def end(a):  # 1 + 3 a (2 - 1 / a)
         def rate(t, y):
