@@ -18,13 +18,15 @@ import numpy as np
 import graphc as gc
 from graphc.loops import program
 from graphc.loops.program import Kernel, Loop, Role, Space, Store
+from graphc.schedule.phases import is_phased
 from graphc_runtime.sizes import estimate
 
 sys.path += [str(Path(__file__).parent), str(Path(__file__).parents[1] / "benchmarks")]
 
+import sass
+
 import gpu
 import libraries
-import sass
 import workloads
 
 LARGE = 4_000_000  # operations or elements, from which a kernel ought to fill the device
@@ -56,7 +58,7 @@ OPERATIONS = {
 
 class PlanCounts(NamedTuple):
     launches: int | None  # in one call; None if values decide
-    fewest_blocks: int | None  # that any large kernel can use
+    fewest_blocks: int | None  # that any large operation can use
     strided_stores: int  # to results, in which neighbouring threads are not neighbours in memory
     spilled_scratch: int  # bytes for each block
 
@@ -79,7 +81,7 @@ def compiled(name: str) -> gc.Compiled:
 def plan_counts(f: gc.Compiled) -> PlanCounts:
     plan = f._target.plan.with_libraries(lambda _: False)
     kernels = list(_own_kernels(f._target.program.order))
-    blocks = [estimate(kernel.tasks) for kernel in kernels if _size(kernel) >= LARGE]
+    blocks = [_blocks(kernel, kernels) for kernel in kernels if _size(kernel) >= LARGE]
     return PlanCounts(
         plan.count(plan.order),
         min(blocks, default=None),
@@ -106,6 +108,14 @@ def _own_kernels(order: list[program.Item]) -> Iterator[Kernel]:
 def _size(kernel: Kernel) -> int:
     """From the graph, and not from what the schedule says of itself."""
     return sum(estimate(comp.work) for comp in kernel.region.comps)
+
+
+def _blocks(kernel: Kernel, kernels: list[Kernel]) -> int:
+    """A routine in phases counts by the widest of its innermost steps, which does its main work."""
+    operation = kernel.region.comps[0]
+    if not is_phased(operation.node):
+        return estimate(kernel.tasks)
+    return max((x.depth, estimate(x.tasks)) for x in kernels if x.region.comps[0] is operation)[1]
 
 
 def _strided_stores(kernel: Kernel) -> int:

@@ -15,7 +15,7 @@ from graphc.api.graphs import input
 from graphc.api.guards import Guard, trace_with_guard
 from graphc.api.jit import Jitted, jit
 from graphc.api.staging import Function, wraps
-from graphc.api.targets import Options, find_target
+from graphc.api.targets import find_target
 from graphc.chunks.plans import Plan
 from graphc.chunks.tasks import Chunks, is_dask
 from graphc.simplify import without_rolling

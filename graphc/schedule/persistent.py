@@ -33,6 +33,7 @@ from graphc.loops.program import (
 )
 from graphc.schedule.additivity import additive_buffers, written_by
 from graphc.schedule.computations import Computation
+from graphc.schedule.phases import is_phased
 from graphc.schedule.stages.context import fill, over_buffers
 from graphc.schedule.views import root
 from graphc_runtime.sizes import Size, estimate, product
@@ -93,7 +94,7 @@ def _persistent(loop: Repeat, later: set[Buffer] | None) -> Kernel | None:
         return None
     heaviest = max(parts, key=lambda part: (not _is_small(part), estimate(part.work)))
     threads = {part.threads for part in parts if not _suits_any_block(part)} or {heaviest.threads}
-    if len(threads) > 1 or any(part.cleared for part in parts):
+    if len(threads) > 1 or any(part.cleared or _has_own_memory(part) for part in parts):
         return None
     merge = _Merge(loop, parts, None if _is_small(heaviest) else heaviest.rows, threads.pop())
     return merge.kernel(heaviest, later) if merge.is_possible() else None
@@ -101,6 +102,13 @@ def _persistent(loop: Repeat, later: set[Buffer] | None) -> Kernel | None:
 
 def _is_small(kernel: Kernel) -> bool:
     return isinstance(kernel.tasks, int) and kernel.tasks <= FEW_TASKS
+
+
+def _has_own_memory(kernel: Kernel) -> bool:
+    """Templates for large work declare shared memory, which would add up in one kernel."""
+    comp = kernel.region.comps[0]
+    is_plain = comp.kind is ir.Kind.ROUTINE and not (comp.is_strided or is_phased(comp.node))
+    return kernel.is_isolated and not is_plain
 
 
 def _suits_any_block(kernel: Kernel) -> bool:

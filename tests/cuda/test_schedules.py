@@ -1,8 +1,10 @@
 """The shape of the benchmarks' CUDA programs, at their full size. These need nvcc, but no GPU."""
 
-import importlib.util
+import runpy
+import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -10,22 +12,36 @@ import graphc as gc
 from graphc.loops import program
 from graphc_runtime.toolchain import nvcc
 
-PATH = Path(__file__).parents[2] / "benchmarks" / "workloads.py"
+with mock.patch.object(sys, "path", sys.path.copy()):
+    tool = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "tools/count_schedules.py"))
+compiled = tool.compiled
+
+MOST_LAUNCHES = {"broadcast_grad": 2, "element_hessians": 1, "burgers": 4, "ode_batch": 12}
+SMALL = {"tiny_hessian", "adam_step", "ode_hessian"}
 
 
-def compiled(name):
-    spec = importlib.util.spec_from_file_location("workloads", PATH)
-    workloads = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(workloads)
-    args, spellings = workloads.WORKLOADS[name](SimpleNamespace(**vars(gc.nn) | vars(gc)))
-    return gc.jit(spellings["plain"], target="cuda").compile(*args)
+@pytest.mark.parametrize("name", [*tool.gpu.SIZES, *tool.OPERATIONS])
+def test_counts_from_plans(name):
+    counts = tool.plan_counts(compiled(name))
+    assert counts.fewest_blocks is None if name in SMALL else counts.fewest_blocks >= 132
+    assert counts.strided_stores == 0
+    assert counts.spilled_scratch == 0 or name.startswith("fft")
+    assert name not in MOST_LAUNCHES or counts.launches <= MOST_LAUNCHES[name]
 
 
-@pytest.mark.parametrize(
-    ("name", "most"), [("broadcast_grad", 2), ("element_hessians", 1), ("burgers", 4)]
-)
-def test_launches(name, most):
-    assert compiled(name).stats.kernels <= most
+def test_the_counts_see_strided_stores_and_few_blocks(monkeypatch):
+    monkeypatch.setattr("graphc.schedule.machines.gpu.store_in_strips", lambda kernel: None)
+    monkeypatch.setattr("graphc.schedule.machines.gpu.Gpu.has_phases", False)
+    assert tool.plan_counts(compiled("element_hessians")).strided_stores == 144
+    assert tool.plan_counts(compiled("sort")).fewest_blocks == 1
+
+
+@pytest.mark.cuda
+def test_a_broadcast_has_no_barrier_in_its_loop_over_rows():
+    f = compiled("broadcast_grad")
+    (stage,) = f._target.program.kernels[0].stages
+    assert stage.group == 32  # so a sum along a row needs only shuffles
+    assert tool.code_counts(f).barriers_in_loops == 0
 
 
 @pytest.mark.cuda

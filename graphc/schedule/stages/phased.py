@@ -21,7 +21,6 @@ from graphc.loops.program import (
 )
 from graphc.schedule import phases
 from graphc.schedule.computations import Computation
-from graphc.schedule.persistent import FEW_TASKS
 from graphc.schedule.phases import Part, Phase, Steps
 from graphc.schedule.regions import Region
 from graphc.schedule.stages.context import KernelContext
@@ -95,8 +94,6 @@ class _PhasedRoutine:
         kernel.cleared = [self.scratch[name] for name in phase.clears.split()]
         kernel.region, kernel.is_isolated = self.region, True
         self.context.machine.finish(kernel, [comp], [])
-        if isinstance(rows, int):  # merged into one kernel, phases would overflow shared memory
-            kernel.tasks = max(rows, FEW_TASKS + 1)
         return kernel
 
     def _arguments(self, matrix: Size, depth: int, slot: Size) -> dict[str, Argument]:
