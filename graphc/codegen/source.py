@@ -101,25 +101,25 @@ class Source:
     def tile(self, kernel: Kernel) -> list[str]:
         """All that a kernel does with one tile."""
         if kernel.parts:
-            return self._parts(kernel.parts)
+            return self._persistent(kernel.parts)
         return self.stepped(kernel, self.stages(kernel.stages))
 
-    def _parts(self, order: list[program.Item]) -> list[str]:
+    def _persistent(self, order: list[program.Item]) -> list[str]:
         """What a persistent kernel runs by itself."""
         lines = []
         for item in order:
             if isinstance(item, Kernel):
-                lines += [*self.stages(item.before), *self._part(item)]
+                lines += [*self.stages(item.before), *self._persistent_part(item)]
             elif isinstance(item, program.Repeat):
-                lines += ["", *self.repeated(item, self._parts(item.body)[1:])]
+                lines += ["", *self.repeated(item, self._persistent(item.body)[1:])]
             elif isinstance(item, program.Choice):
                 lines += ["", f"switch (agreed({self.start(item.number)})) {{"]
                 for number, case in enumerate(item.cases):
-                    lines += [f"case {number}:", *indented([*self._parts(case)[1:], "break;"])]
+                    lines += [f"case {number}:", *indented([*self._persistent(case)[1:], "break;"])]
                 lines.append("}")
         return lines
 
-    def _part(self, part: Kernel) -> list[str]:
+    def _persistent_part(self, part: Kernel) -> list[str]:
         if part.rows is None:
             return self.tile(part)
         start, count = self.size(part.first_row), self.size(part.rows)
