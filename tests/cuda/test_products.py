@@ -13,7 +13,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc as gc
-from graphc.schedule.machines import gpu
 from graphc.schedule.stages import large_products
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +22,7 @@ SLOW = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def without_cublas(monkeypatch):
-    monkeypatch.setattr("graphc_runtime.cuda.libraries.is_available", lambda library: False)
+    monkeypatch.setenv("GRAPHC_CUDA_LIBRARIES", "0")
 
 
 def normal(*shape, dtype=np.float32):
@@ -146,10 +145,17 @@ def test_a_long_sum_of_equal_terms_in_one_block_stays_accurate(dtype, monkeypatc
 
 @SLOW
 @pytest.mark.cuda
-def test_a_product_of_huge_operands_can_take_them_in_chunks(monkeypatch):
-    monkeypatch.setattr(gpu, "STREAMED_BYTES", 1 << 20)
-    f = check(lambda a, b: [a.T @ b], normal(8400, 129), normal(8400, 130))
-    assert {0, 1} <= f._target.plan.streamable
+def test_a_large_product_whose_blocks_share_out_a_named_sum():
+    like = gc.input("a", ("n", 129), np.float32), gc.input("b", ("n", 130), np.float32)
+    for rows in (0, 5, 333):
+        check(lambda a, b: [a.T @ b], normal(rows, 129), normal(rows, 130), like=like)
+
+
+@pytest.mark.parametrize("rows", ["n", 1 << 21])
+def test_operands_that_may_be_huge_can_come_in_chunks(rows):
+    x = gc.input("x", (rows, 128), np.float32)
+    f = gc.compile([x], x.T @ x, target="cuda")
+    assert 0 in f._target.plan.streamable
 
 
 @SLOW

@@ -64,12 +64,13 @@ class Gpu:
         return _long_sums_by_their_rows(comps) | _results_by_their_rows(comps)
 
     def isolated_row(self, comp: Computation) -> int | None:
-        """Blocks share out the pieces of a product's result. If the operands are huge and the sum
-        is far the longest side, they share that out, which lets it come in chunks."""
+        """Blocks share out the pieces of a product's result. If the operands may be huge and the
+        sum is far the longest side, they share that out, which lets it come in chunks."""
         if comp.kind is Kind.ROUTINE:
             return None if comp.is_strided or _needs_whole_batch(comp) else routine_row(comp)
         axis = max(comp.summed_axes, key=lambda axis: estimate(comp.domain[axis]))
         is_huge = byte_count(root(x.node) for x in comp.operands) >= STREAMED_BYTES
+        is_huge |= not isinstance(comp.domain[axis], int)
         return axis if is_huge and estimate(comp.domain[axis]) >= 64 * sides(comp)[1] else None
 
     def tile_shape(self, comps: list[Computation], rows_last: bool, row_bytes: int) -> TileShape:
@@ -79,7 +80,7 @@ class Gpu:
         fits = SHARED_BYTES // max(1, row_bytes)
         shared_out = estimate(first.domain[first.row]) // BLOCKS
         if self.is_isolated(first):
-            length = 512 if shared_out >= 128 else 128
+            length = min(512, _blocks_can_share(comps))
             return TileShape(length, length, PIECE_THREADS)
         if has_products(comps):
             return _tile_with_products(comps, rows_last or rows_are_last_anyway(comps), row_bytes)
