@@ -48,11 +48,12 @@ def summaries(subject: Subject, lines: Lines) -> list[KernelSummary]:
         ranked = _ranked_lines(operations, region, lines)
         total: Size = sum(operation.arithmetic for operation in operations)
         loops = list(map(why.loop, region.enclosing))
+        read, written = work.traffic(region)
         if id(region.comps) in counted_already:
-            operations, total, (read, written) = [], 0, (0, 0)
+            operations, total, read, written = [], 0, 0, 0
             apart = "It is another phase of the same routine, or another way to do it."
         else:
-            apart, (read, written) = why.why_apart(region) if number else "", work.traffic(region)
+            apart = why.why_apart(region) if number else ""
         counted_already.add(id(region.comps))
         found.append(
             KernelSummary(

@@ -99,10 +99,9 @@ def test_a_sum_over_pairs_keeps_no_copy_for_each_block():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("count", [5, pytest.param(2100, marks=pytest.mark.slow)])
-def test_more_arrays_than_a_kernel_can_have_parameters(count, monkeypatch):
-    if count < 2048:
-        monkeypatch.setattr(launch_plans, "MOST_PARAMETERS", 4)
+def test_more_arrays_than_a_kernel_can_have_parameters(monkeypatch):
+    monkeypatch.setattr(launch_plans, "MOST_PARAMETERS", 4)  # thousands take minutes to build
+    count = 5
     inputs = [gc.input(f"x{i}", ()) for i in range(count)]
     f = gc.compile(inputs, [2 * x for x in inputs], "cuda")
     assert f.stats["launches"] > 2 and "Kernel 0" in f.explain()

@@ -88,6 +88,18 @@ def test_a_batch_larger_than_the_device(simulated):
     simulated(script, memory=1 << 20)
 
 
+@pytest.mark.slow
+def test_a_batch_that_is_too_large_for_a_library(simulated):
+    script = """
+        os.environ["GRAPHC_CUDA_LIBRARIES"] = "1"
+        x = np.random.default_rng(0).integers(-3, 3, (9000, 128)).astype(np.float32)
+        f = gc.jit(lambda x: x.T @ x, "cuda").compile(x)
+        assert "cuBLAS" in f.explain()
+        assert_array_equal(f(x), x.T @ x)
+    """
+    simulated(script, memory=4 << 20, races=0)
+
+
 def test_the_pool_reuses_memory_and_gives_it_back(simulated):
     script = """
         def address(array):

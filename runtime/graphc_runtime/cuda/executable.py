@@ -172,7 +172,7 @@ def _call(prepared: Prepared, arrays: list[Any], stopwatch: Stopwatch | None) ->
         return Call(prepared, arrays, streamed, stopwatch)
     except OutOfMemoryError:
         frugal = prepared.without_libraries if prepared.routines else prepared
-        every = _on_host(frugal.plan.chunkable(), arrays)
+        every = _on_host(frugal.chunkable, arrays)
         if frugal is prepared and every == streamed:
             raise
     # Not in the handler, whose traceback holds the memory that the first try took.

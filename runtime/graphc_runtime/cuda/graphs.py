@@ -44,7 +44,8 @@ class Replay(Command):
         if not progress.replays:
             return self._command.queue(progress)
         key = tuple(progress.words[: self._changing])
-        graph = self._graphs[key] = self._graphs.pop(key, None) or self._set(progress.words.copy())
+        graph = self._graphs.pop(key) if key in self._graphs else self._set(progress.words.copy())
+        self._graphs[key] = graph  # as the latest
         if status := self._launch(graph.executable, self._stream):
             raise driver.failure("cuGraphLaunch", status)
         progress.launches += self._count

@@ -61,6 +61,7 @@ class Prepared:
         self.work = -(-self.resolve(self.plan.temporary_bytes) // _WORK_ALIGNMENT) * _WORK_ALIGNMENT
         ends = [self.work + x.work_bytes for x in self.routines.values() if x.work_bytes]
         self.workspace_bytes = max([workspace_bytes(self.plan, self.grids, sizes), *ends])
+        self.chunkable = self._chunkable()
         self.overlapped = self._overlapped()
         self.has_run = False
         self._commands: dict[frozenset[int], Command] = {}
@@ -95,13 +96,21 @@ class Prepared:
             for key, call in calls.items()
         }
 
+    def _chunkable(self) -> frozenset[int]:
+        """The arrays that can stay on the host: their rows are those of each launch that has them."""
+        found = {x for x in self.plan.chunkable() if x < len(self.arrays)}
+        for launch in self.plan.used(self.plan.order):
+            rows = () if launch.rows is None else (self.resolve(launch.rows),)
+            found -= {x for x in found & launch.arrays if self.arrays[x].shape[:1] != rows}
+        return frozenset(found)
+
     def _overlapped(self) -> frozenset[int]:
         """The arrays that are better taken in chunks, even if they fit: one launch uses them, so
         they are copied only once."""
         uses = Counter(
             array for launch in self.plan.used(self.plan.order) for array in launch.arrays
         )
-        once = {x for x in self.plan.chunkable() if uses[x] == 1 and x < len(self.arrays)}
+        once = {x for x in self.chunkable if uses[x] == 1}
         found: set[int] = set()
         for number in (x for x in self.plan.order if isinstance(x, int)):
             own = once & self.plan.launches[number].arrays
