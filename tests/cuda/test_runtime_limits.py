@@ -93,8 +93,9 @@ def test_a_batch_that_is_too_large_for_a_library(simulated):
     script = """
         os.environ["GRAPHC_CUDA_LIBRARIES"] = "1"
         x = np.random.default_rng(0).integers(-3, 3, (9000, 128)).astype(np.float32)
-        f = gc.jit(lambda x: x.T @ x, "cuda").compile(x)
-        assert "cuBLAS" in f.explain()
+        rows = gc.input("rows", ("n", 128), np.float32)
+        f = gc.compile([rows], rows.T @ rows, "cuda")
+        assert "With cublas" in f.explain(full=True)
         assert_array_equal(f(x), x.T @ x)
     """
     simulated(script, memory=4 << 20, races=0)

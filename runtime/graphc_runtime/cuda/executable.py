@@ -1,5 +1,6 @@
 """A CUDA program with its constants, which is built and loaded when a device first runs it."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -166,17 +167,16 @@ class CudaExecutable:
 
 
 def _call(prepared: Prepared, arrays: list[Any], stopwatch: Stopwatch | None) -> Call:
-    """A call that takes chunks where that pays, or else wherever it can, if memory is short."""
-    streamed = prepared.overlapped and _on_host(prepared.overlapped, arrays)
-    try:
+    """A call that takes chunks where that pays. If memory is short, it takes them wherever it can,
+    and as a last resort does without the libraries."""
+    with contextlib.suppress(OutOfMemoryError):
+        streamed = prepared.overlapped and _on_host(prepared.overlapped, arrays)
         return Call(prepared, arrays, streamed, stopwatch)
-    except OutOfMemoryError:
-        frugal = prepared.without_libraries if prepared.routines else prepared
-        every = _on_host(frugal.chunkable, arrays)
-        if frugal is prepared and every == streamed:
-            raise
-    # Not in the handler, whose traceback holds the memory that the first try took.
-    return Call(frugal, arrays, every, stopwatch)
+    if prepared.routines:
+        with contextlib.suppress(OutOfMemoryError):
+            return Call(prepared, arrays, _on_host(prepared.chunkable, arrays), stopwatch)
+        prepared = prepared.without_libraries
+    return Call(prepared, arrays, _on_host(prepared.chunkable, arrays), stopwatch)
 
 
 def _on_host(positions: frozenset[int], arrays: list[Any]) -> frozenset[int]:

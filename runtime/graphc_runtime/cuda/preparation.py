@@ -97,7 +97,7 @@ class Prepared:
         }
 
     def _chunkable(self) -> frozenset[int]:
-        """The arrays that can stay on the host: their rows are those of each launch that has them."""
+        """The arrays that can stay on the host: each launch that has one shares its rows."""
         found = {x for x in self.plan.chunkable() if x < len(self.arrays)}
         for launch in self.plan.used(self.plan.order):
             rows = () if launch.rows is None else (self.resolve(launch.rows),)
