@@ -322,3 +322,14 @@ def test_fourier_transforms_of_named_length():
     for n in [1, 4, 5, 16, 17, 29, 61, 300]:
         x = sample((2, n, 3))
         close(f(x), np.fft.fft(x, axis=1))
+
+
+@pytest.mark.slow
+@pytest.mark.cuda
+def test_many_small_rotations_do_not_lengthen_vectors():
+    basis, values = np.linalg.qr(sample((70, 70))).Q, np.repeat([1.0, 0], 35)
+    a = (basis * values @ basis.T).astype(np.float32)
+    f = gc.jit(lambda a: (np.linalg.eigh(a)[1], np.linalg.svdvals(a)), target="cuda")
+    vectors, found = f(a)
+    for got, want in (np.linalg.norm(vectors, axis=0), 1), (found, values):
+        np.testing.assert_allclose(got, want, rtol=0, atol=20 * np.finfo(np.float32).eps)

@@ -12,6 +12,8 @@ from checks import same, sample
 from gpu_simulator.toolkit import find_toolkit
 from graphc.codegen import launch_plans
 from graphc.codegen.cuda import cuda_source
+from graphc.schedule.lowering import lower
+from graphc.schedule.machines import GPU
 from graphc.simplify import inlining
 from shared_bodies import shared
 from standalone import exchange, require
@@ -23,7 +25,8 @@ STRICT = ["-std=c++17", "-Werror", "all-warnings", "-Xcompiler", "-Wall,-Wextra,
 
 def simulated(compiled, folder, variables):
     """A function that runs the exported host code, linked with a double of CUDA's runtime."""
-    toolkit, program = find_toolkit(), compiled._target.program
+    toolkit, target = find_toolkit(), compiled._target
+    program = lower(target.inputs, target.outputs, compiled._signature, GPU)  # without libraries
     compiled.export(folder, "program")
     kernels = cuda_source(program, is_exported=True)
     (folder / "kernels.cu").write_text(
@@ -98,3 +101,17 @@ def test_cmake_links_two_exports_into_a_c_program(tmp_path):
     configure = [cmake, "-B", "build", f"-DCMAKE_CUDA_COMPILER={find_toolkit().nvcc}"]
     for command in (configure, [cmake, "--build", "build"], ["build/main"]):
         subprocess.run(command, cwd=tmp_path, check=True)
+
+
+@pytest.mark.slow
+def test_routines_that_take_several_launches(tmp_path, simulator_variables):
+    def routines(x, a):
+        rows = np.cumsum(x), np.cumprod(x), np.sort(x), np.abs(np.fft.rfft(x))
+        solved = np.linalg.cholesky(a), np.linalg.inv(a), *np.linalg.qr(a)
+        return *rows, *solved, np.linalg.eigvalsh(a), np.abs(np.linalg.svd(a)[0])
+
+    inputs = [gc.input("x", "m"), gc.input("a", ("n", "n"))]
+    run = simulated(gc.compile(inputs, routines(*inputs), "cuda"), tmp_path, simulator_variables)
+    x, a = 1 + sample(2100) / 50, sample((5, 5)) @ sample((5, 5)).T + np.eye(5)
+    for got, want in zip(run(x, a), routines(x, a), strict=True):
+        same(got, want, atol=1e-11)

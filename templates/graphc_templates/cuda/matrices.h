@@ -73,22 +73,28 @@ __device__ void lu_block(T *factors, S *order, T *sign, const T *a, int64_t *piv
     eliminate_rows(factors, order, sign, pivots, n, 0, n);
 }
 
+/* It is applied as a change to each number (Rutishauser 1966). The cosine of a small angle would round
+ * to 1, and thousands of such rotations would lengthen a vector. */
 template <class T> struct Rotation {
     bool is_needed;
-    T slope, cosine, sine;
+    T slope, sine, half_slope; /* of the angle, and of half the angle */
     INLINE void turn(T &x, T &y) const {
-        const T first = x;
-        x = fma(cosine, first, times(-sine, y)), y = fma(cosine, y, times(sine, first));
+        const T first = x, second = y;
+        x = fma(-sine, fma(half_slope, first, second), first), y = fma(sine, fma(-half_slope, second, first), second);
     }
 };
+
+/* From the cotangent of twice the angle. */
+template <class T> INLINE Rotation<T> rotation_by(T ratio) {
+    const T slope = 1 / (ratio + copysign(hypot(ratio, (T)1), ratio)), secant = sqrt(slope * slope + 1);
+    return {true, slope, slope / secant, slope / (secant + 1)};
+}
 
 /* The Jacobi rotation that makes an entry zero, unless that is negligible beside its two on the diagonal. */
 template <class T> INLINE Rotation<T> jacobi_angle(T entry, T first, T second) {
     T rounding = sizeof(T) == 8 ? (T)1e-16 : (T)5e-8;
-    if (!(fabs(entry) > rounding * sqrt(fabs(first)) * sqrt(fabs(second)))) return {false, 0, 1, 0};
-    T ratio = (second - first) / (2 * entry);
-    T slope = 1 / (ratio + copysign(sqrt(ratio * ratio + 1), ratio)), cosine = 1 / sqrt(slope * slope + 1);
-    return {true, slope, cosine, slope * cosine};
+    if (!(fabs(entry) > rounding * sqrt(fabs(first)) * sqrt(fabs(second)))) return {};
+    return rotation_by((second - first) / (2 * entry));
 }
 
 /* Returns whether a[p, q] had to be made zero. */

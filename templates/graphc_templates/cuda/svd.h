@@ -1,13 +1,6 @@
 /* The singular value decomposition of one m by n matrix with m >= n by one block, as the plain one in
  * C does it. Each warp turns a different pair of columns. */
 
-template <class T> INLINE void rotate_columns(T *x, T *y, T cosine, T sine, Index count) {
-    FOR_WARP_ELEMENTS(i, 0, count) {
-        T first = x[i], second = y[i];
-        x[i] = fma(cosine, first, sine * second), y[i] = fma(cosine, second, -sine * first);
-    }
-}
-
 /* Makes columns p and q orthogonal. Returns whether they were so already, but for rounding. */
 template <class T>
 INLINE bool orthogonalise_pair(T *columns, T *right, Index p, Index q, Index m, Index count) {
@@ -17,10 +10,9 @@ INLINE bool orthogonalise_pair(T *columns, T *right, Index p, Index q, Index m, 
     xx = across_warp(ADD, xx), yy = across_warp(ADD, yy), xy = across_warp(ADD, xy);
     T overlap = fabs(xy) / (sqrt(xx) * sqrt(yy));
     if (sqrt(xx < yy ? xx : yy) < rounding * rounding || overlap <= rounding) return true;
-    T ratio = (xx - yy) / (2 * xy), slope = 1 / (ratio + copysign(hypot(ratio, (T)1), ratio));
-    T cosine = 1 / sqrt(slope * slope + 1), sine = slope * cosine;
-    rotate_columns(x, y, cosine, sine, m);
-    rotate_columns(right + p * count, right + q * count, cosine, sine, count);
+    const Rotation<T> rotation = rotation_by((yy - xx) / (2 * xy));
+    FOR_WARP_ELEMENTS(i, 0, m) rotation.turn(x[i], y[i]);
+    FOR_WARP_ELEMENTS(i, 0, count) rotation.turn(right[p * count + i], right[q * count + i]);
     return overlap <= 4 * rounding * sqrt((T)m);
 }
 
