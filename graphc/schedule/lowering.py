@@ -88,6 +88,7 @@ class _Block:
         self.dependences = fusion.find_edges(self.comps)
         large = set(filter(self.machine.is_isolated, self.comps))
         self.phased = {x for x in large if self.machine.has_phases and phases.is_phased(x.node)}
+        self.phased -= {x for x in self.phased if phases.can_go_in_chunks(x, self.buffers.outside)}
         if self.machine.tiling:
             fusion.choose_rows(self.comps, self.dependences)
             for comp in large:

@@ -9,7 +9,7 @@ matrix, some block calls the phase's template:
 A phase that is repeated has the same pieces at every step, and those that are not needed return.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple, TypeAlias
 
 from graphc import ir
@@ -17,7 +17,9 @@ from graphc.ir import Node
 from graphc.ir.ops.scan import SCAN
 from graphc.ir.ops.short_fourier import LEADING_FFT
 from graphc.ir.types import ArrayType
-from graphc.schedule.machines.machine import FEWEST_MATRICES
+from graphc.schedule.computations import Computation
+from graphc.schedule.machines.machine import FEWEST_MATRICES, routine_row
+from graphc.schedule.views import root
 from graphc_runtime.dtypes import INT64
 from graphc_runtime.sizes import Size, estimate, product
 
@@ -28,6 +30,7 @@ THREADS = 256
 
 WARP = 32
 SMALL_SIDE = 64  # of a square matrix that one block takes through a whole routine
+LARGE_BATCH = 256
 MOST_SPANS = 1024  # of a scan. Each block goes through the totals of those before its own
 MOST_CHUNKS = 512  # of a column. Each warp adds up the products of all of them
 MOST_SWEEPS = 60
@@ -83,6 +86,13 @@ def is_phased(node: Node) -> bool:
     return entries > SMALL_SIDE**2
 
 
+def can_go_in_chunks(comp: Computation, outside: Container[Node]) -> bool:
+    """Whether a routine takes a large or named batch straight from an argument to a result. It then
+    keeps a block for each row or matrix, so that the batch may be larger than the device."""
+    is_direct = comp.node in outside and root(comp.operands[-1].node) in outside
+    return is_direct and routine_row(comp) == 0 and estimate(comp.domain[0]) >= LARGE_BATCH
+
+
 def method(node: Node) -> Method:
     return _METHODS[node.op.name](node)
 
@@ -130,7 +140,7 @@ def _leading_fft(node: Node) -> Method:
     arguments = f"step {parts} roots work n width"
     turn = Phase("leading_fft_pass", _parts(n * width, 4 * THREADS), arguments)
     body: list[Part] = [Steps(1 + _passes(n + 1, 8, 4), [turn])]
-    scratch = {"work": (dtype, (2, n, width, 2))}
+    scratch: dict[str, ArrayType] = {"work": (dtype, (2, n, width, 2))}
     return Method(
         "to_re to_im re im roots", scratch, {"n": n, "width": width}, body, (axis, across)
     )

@@ -23,8 +23,8 @@ def _is_long(node: Node) -> bool:
         return False
     length = estimate(node.shape[node.params.axis])
     rows = product(node.shape[axis] for axis in ir.other_axes(node.ndim, [node.params.axis]))
-    if not isinstance(rows, int):
-        return length > LONG
+    if not isinstance(rows, int):  # a named batch keeps its rows apart, so that it can go in chunks
+        return length > LONG and (node.params.axis == 0 or isinstance(node.shape[0], int))
     return 0 < rows < ENOUGH_ROWS and (length > LONG or (length >= SHORT and rows * length >= MANY))
 
 

@@ -47,12 +47,12 @@ def solve_lower(a, b):
     [
         (np.cumsum, [(4_000_000,)], "scan"),
         (lambda x: np.cumprod(x, 0), [(10**6, 3)], "scan"),
-        (lambda x: np.cumsum(x, 1), [("few", "long")], "scan"),
+        (lambda x: np.cumsum(x, 0), [("long", "few")], "scan"),
         (gc.grad(lambda x: np.sum(np.cumprod(x))), [("long",)], "scan"),
         (np.argsort, [(10**6,)], "sort"),
-        (np.argsort, [("few", "long")], "sort"),
+        (np.sort, [("few", "long")], "sort"),
         (np.linalg.cholesky, [(1000, 1000)], "cholesky"),
-        (np.linalg.cholesky, [("few", "side", "side")], "cholesky"),
+        (lambda a: np.linalg.cholesky(a + 1), [("few", "side", "side")], "cholesky"),
         (np.linalg.det, [(1000, 1000)], "lu (start|exchange|update)"),
         (solve_lower, [(1000, 1000), (1000, 1000)], "triangular"),
         (solve_lower, [(5000, 5000), (5000,)], "triangular"),
@@ -82,23 +82,35 @@ def test_a_large_batch_of_small_ones_is_one_kernel(f):
     assert compiled(f, ("batch", 20, 20)).stats.kernels == 1
 
 
+@pytest.mark.parametrize(
+    ("f", "shape"),
+    [
+        (lambda x: np.cumsum(x, 1), ("batch", 5000)),
+        (np.argsort, ("batch", "long")),
+        (np.linalg.cholesky, ("batch", 200, 200)),
+        (np.linalg.cholesky, (5000, 200, 200)),
+    ],
+)
+def test_a_batch_of_large_ones_can_pass_through_the_device_in_chunks(f, shape):
+    assert compiled(f, shape)._target.plan.with_libraries(lambda _: False).chunkable() == {0, 1}
+
+
 @pytest.mark.cuda
 def test_scans(monkeypatch):
     monkeypatch.setattr(phases, "MOST_SPANS", 3)  # so that a span has several tiles
 
-    def scans(x, weights):
-        k = (x * 1e9).astype(np.int32) | 1
-        slopes = gc.grad(lambda x: np.sum(np.cumprod(x, 1) * weights))(x)
-        return np.cumsum(weights, 0), np.cumprod(x, 1), np.cumprod(k, 1, np.int32), slopes
+    def scans(x, weights, k):
+        slopes = gc.grad(lambda x: np.sum(np.cumprod(x, 0) * weights))(x)
+        return np.cumsum(weights, 0), np.cumprod(x, 0), np.cumprod(k, 0, np.int32), slopes
 
-    f = compiled(scans, ("m", "n"), ("m", "n"))
-    for shape in [(0, 3), (3, 0), (700, 1), (1, 2048), (2, 4099), (450, 5)]:
+    f = compiled(lambda x, w: scans(x, w, (x * 1e9).astype(np.int32) | 1), ("n", "m"), ("n", "m"))
+    for shape in [(0, 3), (3, 0), (1, 700), (2048, 1), (4099, 2), (5, 450)]:
         x, weights = 1 + sample(shape) / 50, sample(shape, seed=1)
         sums, products, wrapped, slopes = f(x, weights)
         close(sums, np.cumsum(weights, 0))
-        same(products, np.cumprod(x, 1), rtol=1e-12)
-        same(wrapped, np.cumprod((x * 1e9).astype(np.int32) | 1, 1, np.int32))
-        close(slopes, np.cumsum((np.cumprod(x, 1) * weights)[:, ::-1], 1)[:, ::-1] / x)
+        same(products, np.cumprod(x, 0), rtol=1e-12)
+        same(wrapped, np.cumprod((x * 1e9).astype(np.int32) | 1, 0, np.int32))
+        close(slopes, np.cumsum((np.cumprod(x, 0) * weights)[::-1], 0)[::-1] / x)
 
 
 @pytest.mark.cuda
@@ -134,9 +146,7 @@ def test_running_products_at_the_ends_of_the_range(dtype):
 @pytest.mark.cuda
 def test_sorts():
     def orders(x):
-        return np.argsort(x, stable=True), np.argsort(
-            np.isnan(x).astype(np.uint32) - 1, stable=True
-        )
+        return [np.argsort(keys, stable=True) for keys in (-x, np.isnan(x).astype(np.uint32) - 1)]
 
     f = compiled(orders, ("m", "n"))
     for shape in [(2, 0), (3, 7), (1, 1025), (2, 2500), (1, 4100)]:
@@ -150,14 +160,14 @@ def test_sorts():
 @pytest.mark.parametrize("dtype", BOTH)
 def test_cholesky_and_lu(dtype):
     def factors(a, b):
-        return np.linalg.cholesky(a), *gc.linalg.lu_factor(b), np.linalg.slogdet(b)[0]
+        return np.linalg.cholesky(2 * a), *gc.linalg.lu_factor(b), np.linalg.slogdet(b)[0]
 
     f = compiled(factors, ("k", "n", "n"), ("k", "n", "n"), dtype=dtype)
     for shape in [(0, 2, 2), (1, 5, 5), (2, 70, 70)]:
         a, b = definite(shape, dtype), sample(shape, dtype)
         unread = np.triu(np.full(shape, np.nan, dtype), 1)
         lower, lu, pivots, sign = f(a + unread, b)
-        close(lower, np.linalg.cholesky(a), dtype)
+        close(lower, np.linalg.cholesky(2 * a), dtype)
         same(sign, np.linalg.slogdet(b)[0])
         for own, order, matrix in zip(lu, pivots, b, strict=True):
             close(own, scipy.linalg.lu_factor(matrix)[0], dtype)

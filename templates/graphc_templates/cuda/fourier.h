@@ -179,7 +179,8 @@ INLINE void leading_fft_pass_$F(Index piece, int step, $T STRIDED(to_re), $T STR
     while (2 * used <= n) used *= 2;
     const Index done = (Index)1 << 2 * step, radix = least(4, used / done), apart = used / radix, turn = apart / done;
     const bool is_last = turn == 1;
-    for (Index e = piece * 1024 / radix + threadIdx.x; e < least((piece + 1) * 1024 / radix, apart * width); e += blockDim.x) {
+    const Index stop = least((piece + 1) * 1024 / radix, apart * width);
+    for (Index e = piece * 1024 / radix + threadIdx.x; e < stop; e += blockDim.x) {
         const Index j = e / width, row = e % width, k = j & (done - 1);
         Complex<$T> x[4];
         UNROLLED(q, 4) if (const Index i = j + q * apart; q < radix) {

@@ -8,7 +8,8 @@
 
 INLINE void qr_start_$F(Index piece, $T *columns, $T *largest, const $T *a, Index m, Index n) {
     const Index j = piece / squares_along(m), i = piece % squares_along(m);
-    note_largest(largest, copy_square(row_major(columns, n, m).square(j, i), row_major(a, m, n).square(i, j).transposed()));
+    const auto given = row_major(a, m, n).square(i, j);
+    note_largest(largest, copy_square(row_major(columns, n, m).square(j, i), given.transposed()));
 }
 
 /* 1 - weight v v', which takes a column to `diagonal` and then zeros. The first entry of v is 1, and
@@ -29,7 +30,8 @@ template <class T> struct Reflection {
     }
     INLINE T total(const T *sums, bool are_squares) const {
         T sum = 0;
-        FOR_WARP_ELEMENTS(c, 0, chunks) sum = fma(sums[c], scales[c] / scale * (are_squares ? scales[c] / scale : 1), sum);
+        FOR_WARP_ELEMENTS(c, 0, chunks)
+            sum = fma(sums[c], scales[c] / scale * (are_squares ? scales[c] / scale : 1), sum);
         return across_warp(ADD, sum);
     }
     /* The multiple of v that another column gains, from each chunk's product with it. */
@@ -50,18 +52,23 @@ INLINE void qr_reflect_$F(Index piece, Index step, $T *r, Index row_step, Index 
     $T *own = columns + j * m, gain = 0, next_gain = 0;
     Reflection<$T> h(scales + old * chunks, chunks);
     if (k >= 0 && j >= k) h.find(tail[k], old_sums + k * chunks);
-    if (k >= 0 && j > k) gain = h.gain(own[k], old_sums + j * chunks), next_gain = h.gain(next[k], old_sums + step * chunks);
+    if (k >= 0 && j > k)
+        gain = h.gain(own[k], old_sums + j * chunks), next_gain = h.gain(next[k], old_sums + step * chunks);
     if (k >= 0 && chunk == 0 && is_leader) {
-        r[k * row_step + j * column_step] = !isfinite(*probe) ? ($T)NAN : j < k ? 0 : j == k ? h.diagonal : own[k] + gain;
+        const $T entry = j < k ? 0 : j == k ? h.diagonal : own[k] + gain;
+        r[k * row_step + j * column_step] = isfinite(*probe) ? entry : ($T)NAN;
         if (j == k) weights[k] = h.weight;
     }
     if (j == k) FOR_WARP_ELEMENTS(i, from(step), stop) own[i] = tail[i] / h.scale / h.divisor;
     if (j <= k) return;
 
     gain /= h.divisor, next_gain /= h.divisor;
-    auto reflected = [=](const $T *x, $T factor, Index i) { return k < 0 ? x[i] : fma(tail[i] / h.scale, factor, x[i]); };
+    auto reflected = [=](const $T *x, $T factor, Index i) {
+        return k < 0 ? x[i] : fma(tail[i] / h.scale, factor, x[i]);
+    };
     $T largest = 0, sum = 0;
-    FOR_WARP_ELEMENTS(i, from(step + 1), stop) largest = joined(MAXIMUM, largest, ($T)fabs(reflected(next, next_gain, i)));
+    FOR_WARP_ELEMENTS(i, from(step + 1), stop)
+        largest = joined(MAXIMUM, largest, ($T)fabs(reflected(next, next_gain, i)));
     largest = across_warp(MAXIMUM, largest);
     const $T scale = binary_scale(largest);
     FOR_WARP_ELEMENTS(i, from(step), stop) {

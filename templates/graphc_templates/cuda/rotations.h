@@ -58,7 +58,8 @@ INLINE void eigh_round_$F(Index piece, Index round, int32_t *flag, int32_t *next
         /* The mirror image is rounded in the same order, so the matrix stays exactly symmetric. */
         if (row < column) own.turn_rows(of_rows), own.turn_columns(of_columns);
         else if (row > column) own.turn_columns(of_columns), own.turn_rows(of_rows);
-        else if (of_rows.is_needed) own.pp -= of_rows.slope * own.pq, own.qq += of_rows.slope * own.pq, own.pq = own.qp = 0;
+        else if (of_rows.is_needed)
+            own.pp -= of_rows.slope * own.pq, own.qq += of_rows.slope * own.pq, own.pq = own.qp = 0;
         own.store(to);
         if (!has_vectors || !of_rows.is_needed) continue;
         Crossing<$T> turned(basis, indices[0][i], indices[1][j]);

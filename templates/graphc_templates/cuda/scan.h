@@ -24,7 +24,8 @@ template <class T, bool SCALES, bool ADDS> struct Affine {
     }
     INLINE Affine then(Affine next) const {
         if (next.restarts) return next;
-        T product = SCALES ? times(fraction, next.fraction) : 1, sum = ADDS ? plus(next.scaled(offset), next.offset) : 0;
+        T product = SCALES ? times(fraction, next.fraction) : 1;
+        T sum = ADDS ? plus(next.scaled(offset), next.offset) : 0;
         return Affine{product, sum, exponent + next.exponent, restarts}.normalised();
     }
     /* Of the recurrence, after steps that go back to the start of a row. */
@@ -33,7 +34,8 @@ template <class T, bool SCALES, bool ADDS> struct Affine {
     INLINE bool has_escaped() const { return isfinite(fraction) && fraction != 0 && (value() == 0 || isinf(value())); }
     INLINE Affine of_earlier_lane(int distance) const {
         return {SCALES ? __shfl_up_sync(~0u, fraction, distance) : 1, ADDS ? __shfl_up_sync(~0u, offset, distance) : 0,
-                SCALES && is_float ? __shfl_up_sync(~0u, exponent, distance) : 0, __shfl_up_sync(~0u, restarts, distance)};
+                SCALES && is_float ? __shfl_up_sync(~0u, exponent, distance) : 0,
+                __shfl_up_sync(~0u, restarts, distance)};
     }
 };
 

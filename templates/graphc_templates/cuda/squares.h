@@ -67,7 +67,8 @@ INLINE void add_square_product(Submatrix<T> c, Submatrix<A> a, Submatrix<B> b, T
     UNROLLED(row, 4) sums[row] = c.has(i + row, j) ? c(i + row, j) : 0;
     __syncthreads();
     if (i < c.height)
-        for (int k = 0; k < a.width; k++) UNROLLED(row, 4) sums[row] = fma(left.at[i + row][k], right.at[k][j], sums[row]);
+        for (int k = 0; k < a.width; k++)
+            UNROLLED(row, 4) sums[row] = fma(left.at[i + row][k], right.at[k][j], sums[row]);
     UNROLLED(row, 4) if (c.has(i + row, j)) c(i + row, j) = sums[row];
     __syncthreads();
 }
