@@ -14,7 +14,7 @@ STAGE_NODES = 10  # what a node counts for if it needs loops of its own
 MOST_NODES = 50_000
 SMALL_BYTES = 4096
 CACHED_BYTES = 128 * 1024  # a larger array is slow to pass from one call to the next
-MOST_POINTERS = 256  # half of the 4 KiB that every GPU allows a kernel's parameters
+MOST_POINTERS = 256  # of a call on a GPU, which the host sets each time
 
 
 class Inlining(Enum):
