@@ -4,6 +4,7 @@ If those others are sums over a batch, each such array is the sum of what parts 
 give for it. The analysis ignores the order of statements, so it holds through any loop.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from graphc.loops import program
 from graphc.loops.program import Buffer, Kernel, Local, RoutineCall, Statement
 
 Value = Buffer | tuple[Kernel, Local]
+Finite = dict[Local, program.Expression]  # the locals that surely are, and what gives them
 
 
 class _Flow(NamedTuple):
@@ -48,21 +50,34 @@ def additive_buffers(kernels: Sequence[Kernel], sums: set[Buffer]) -> set[Buffer
 
 
 def _flows(kernel: Kernel) -> Iterator[_Flow]:
+    finite: Finite = {}
     for statement in (x for stage in kernel.all_stages for x in program.statements(stage.body)):
+        if isinstance(statement, program.Let) and _is_finite(statement):
+            finite[statement.local] = statement.expression
         shifts = [access.shift for access in program.accesses(statement) if access.shift]
         conditions = filter(None, [*shifts, getattr(statement, "when", None)])
         yield _Flow(None, [], [(kernel, x) for x in conditions])
-        yield from _flows_of(statement, kernel)
+        yield from _flows_of(statement, kernel, finite)
 
 
-def _flows_of(statement: Statement, kernel: Kernel) -> Iterator[_Flow]:
+def _is_finite(let: program.Let) -> bool:
+    match let.expression:
+        case program.Operation(op, operands):
+            is_count = op is ir.CAST and operands[0].dtype.kind != "f"
+            return not let.is_mutable and (is_count or op is ir.FINITE_PART)
+        case program.Literal(value):
+            return not let.is_mutable and math.isfinite(value)
+    return False
+
+
+def _flows_of(statement: Statement, kernel: Kernel, finite: Finite) -> Iterator[_Flow]:
     match statement:
         case program.Let(local, expression) | program.Assign(local, expression):
             target = kernel, local
             if isinstance(expression, program.Load):
                 yield _Flow(target, [[expression.access.buffer]], [])
                 return
-            terms = _terms(expression)
+            terms = _terms(expression, finite)
             linear = [x for term in terms for x in term]
             read = program.locals_read(statement)
             others = [x for x in read if x not in linear] + _condition(expression)
@@ -77,15 +92,21 @@ def _flows_of(statement: Statement, kernel: Kernel) -> Iterator[_Flow]:
             yield from _flows_of_call(statement)
 
 
-def _terms(expression: program.Expression) -> list[list[Local]]:
-    """A term without factors stands for anything that is not known to be linear."""
+def _terms(expression: program.Expression, finite: Finite) -> list[list[Local]]:
+    """A term without factors stands for anything that is not known to be linear. A factor from the
+    user's data might be infinite, which would turn a tile's share of zero into NaN. Multiply-adds
+    come only from derivatives, where that is no worse."""
     match expression:
         case program.Literal(value):
             return [[]] if value else []
         case program.Operation(ir.ADD | ir.SUBTRACT | ir.NEGATIVE | ir.COMBINATION, operands):
             return [[x] for x in operands]
-        case program.Operation(ir.MULTIPLY, operands):
+        case program.Operation(ir.MULTIPLY, operands) if finite.keys() & operands:
             return [list(operands)]
+        case program.Operation(ir.DIVIDE, (a, b)) if getattr(
+            finite.get(b), "value", 0
+        ):  # a literal
+            return [[a]]
         case program.Operation(ir.MULADD, (a, b, c)):
             return [[a, b], [c]]
         case program.Operation(ir.SELECT, (_, a, b)):

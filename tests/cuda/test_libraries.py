@@ -355,3 +355,38 @@ def test_the_signatures_are_those_of_nvidias_wheels(name, headers):
             kinds = (next(y for x, y in letters.items() if re.search(x, p)) for p in parameters)
             assert "".join(kinds) == signature, symbol
             assert re.search(rf" T {symbol}(@|\n)", exported)
+
+
+@cuda
+def test_work_that_a_library_declines_goes_to_our_kernels(called, monkeypatch):
+    f = gc.jit(np.linalg.cholesky, "cuda").compile(gc.input("a", (3, "n", "n")))
+    a = definite(3, 4)
+    assert_close(f(a), np.linalg.cholesky(a))
+    assert called == []
+
+    def refuse(*_):
+        raise gc.OutOfMemoryError("no room")
+
+    monkeypatch.setattr(libraries, "prepare", refuse)
+    a = definite(3, 96)
+    assert_close(f(a), np.linalg.cholesky(a))
+
+
+@cuda
+def test_a_library_that_is_too_old_is_left_out(tmp_path, monkeypatch):
+    old = "int cublasGetProperty(int kind, int *version) { *version = 11; return 0; }"
+    command = ["cc", "-xc", "-shared", "-fPIC", "-", "-o", tmp_path / "libcublas.so"]
+    subprocess.run(command, input=old, text=True, check=True)
+    monkeypatch.setenv("GRAPHC_CUDA_LIBRARIES", "1")
+    monkeypatch.setattr("graphc_runtime.nvidia.library_path", lambda _: str(command[-1]))
+    library = libraries.Library("cuBLAS", libraries.LIBRARIES["cublas"].signatures, 0, 3, False)
+    assert "of CUDA 11" in library.obstacle()
+
+
+@cuda
+@pytest.mark.parametrize("name", ["OLDEST_CUDA", "OLDEST_CARD"])
+def test_an_old_driver_or_card_is_named(name, monkeypatch):
+    driver.pycuda()
+    monkeypatch.setattr(driver, name, 99 if name == "OLDEST_CUDA" else (99, 0))
+    with pytest.raises(gc.DeviceError, match=r"expected .* 99"):
+        driver._start.__wrapped__() if name == "OLDEST_CUDA" else driver.architecture(0)

@@ -48,7 +48,7 @@ def test_the_adjoint_of_a_shared_parameter_with_checkpoints():
 def test_sums_and_counters_with_any_number_of_rows():
     def step(i, carry):
         x, total, scale = carry
-        return np.sin(x) * scale, 0.5 * total - i * np.sum(x * x, 0), scale * 0.9
+        return np.sin(x) * scale, 0.5 * total - i * np.sum(x * x, 0) / 4, scale * 0.9
 
     looped, plain = steps_of(step)
     f = gc.jit(looped, "cuda").compile(gc.input("x", ("n", 2)), X[0], np.float64(2))
@@ -85,6 +85,7 @@ ROWS_MEET = {
     "a square of a sum": lambda i, c: (np.sin(c[0]), c[1] + np.sum(c[0], 0) ** 2),
     "a product of sums": lambda i, c: (np.sin(c[0]), c[1] * np.mean(c[0], 0)),
     "a choice by a sum": lambda i, c: (np.sin(c[0]), np.where(c[0].sum(0) > 2000, c[1], -c[1])),
+    "a factor from data": lambda i, c: (np.sin(c[0]), c[1] * [np.inf, 2] + np.sum(c[0], 0)),
     "a maximum": lambda i, c: (np.sin(c[0]), c[1] + np.max(c[0], 0)),
     "one row": lambda i, c: (np.sin(c[0]), c[1] + c[0][-1]),
 }

@@ -11,11 +11,11 @@ from graphc import ir
 from graphc.ir.ops.triangular import ABOVE, BELOW, WHOLE
 from graphc.loops.program import Access
 from graphc.schedule.libraries.commands import Commands
+from graphc_runtime.cuda.libraries.binding import SIDE_FOR_EACH
 from graphc_runtime.dtypes import INT32
 from graphc_runtime.sizes import Size, estimate, is_never_negative, product
 
 SHORTEST_SIDE = 128
-SIDE_FOR_EACH = 32  # matrix of a batch. The libraries take one at a time, and our kernels all.
 ZERO, NAN_IN_PART, ALL_NAN = range(3)  # what becomes of a matrix that has failed
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from graphc_runtime.errors import DeviceError, GraphcError, OutOfMemoryError
 
+OLDEST_CUDA, OLDEST_CARD = 12, (7, 0)
 LEGACY_STREAM = 1  # the default stream, which waits for ours, as ours does for it
 AFTER_A_FAULT = "If a kernel has faulted, CUDA cannot be used until the process restarts."
 WHEN_FULL = "Use a smaller batch, or drop other device arrays."
@@ -58,7 +59,13 @@ def primary_context(number: int) -> Any:
 
 def architecture(number: int) -> str:
     """What nvcc calls a device's instruction set, such as "sm_90"."""
-    return "sm_{}{}".format(*card(number).compute_capability())
+    if (capability := card(number).compute_capability()) < OLDEST_CARD:
+        found, oldest = ("{}.{}".format(*x) for x in (capability, OLDEST_CARD))
+        raise DeviceError(
+            f"cuda:{number}: expected compute capability {oldest} or later, got {found}. "
+            f"Choose a newer GPU, {_INSTEAD}."
+        )
+    return "sm_{}{}".format(*capability)
 
 
 def device_at(address: int) -> int | None:
@@ -151,5 +158,10 @@ def _start() -> Any:
             f"cuda: the driver does not start ({error}). Check that nvidia-smi works. "
             f"If this process was forked from one that used CUDA: {_FORK}"
         ) from None
+    if (version := integer("cuDriverGetVersion") // 1000) < OLDEST_CUDA:
+        raise DeviceError(
+            f"cuda: expected a driver for CUDA {OLDEST_CUDA} or later, got one for {version}. "
+            f"Update it, {_INSTEAD}."
+        )
     _started_in.append(os.getpid())
     return module

@@ -117,7 +117,7 @@ class CudaExecutable:
         """Those of the latest call. Before one, those of any call, or None if that depends."""
         if self._latest_launches is not None:
             return self._latest_launches
-        plan = self._plan.with_libraries(libraries.is_available)
+        plan = self._plan.with_libraries(lambda x: libraries.is_available(x.library))
         count = plan.count(plan.order)
         return count if isinstance(count, int) else None
 

@@ -123,7 +123,7 @@ class Choose(NamedTuple):
 
 
 class LibraryCall(NamedTuple):
-    """A routine of one of NVIDIA's libraries. `libraries.py` says what each is given."""
+    """A routine of one of NVIDIA's libraries. The package `libraries` says what each is given."""
 
     routine: str
     dtype: str
@@ -132,7 +132,7 @@ class LibraryCall(NamedTuple):
 
 
 class Delegate(NamedTuple):
-    """Run `commands` where the library is installed, and elsewhere our own kernels."""
+    """Run `commands` where the library is installed and takes them, else our own kernels."""
 
     library: str
     commands: tuple["Item", ...]
@@ -215,13 +215,13 @@ class Plan:
         room = ARCHITECTURES.get(architecture or "", SMALLEST).scratch_bytes
         return replace(self, launches=tuple(launch.fitted(room) for launch in self.launches))
 
-    def with_libraries(self, is_available: Callable[[str], bool]) -> "Plan":
+    def with_libraries(self, accepts: Callable[[Delegate], bool]) -> "Plan":
         """The plan with each `Delegate` replaced by one of its two ways."""
         whole: set[int] = set()  # the arrays of a library's own kernels, whose rows are not theirs
 
         def chosen(order: Sequence[Item]) -> Iterator[Item]:
             for x in order:
-                if isinstance(x, Delegate) and is_available(x.library):
+                if isinstance(x, Delegate) and accepts(x):
                     whole.update(y for launch in self.used(x.commands) for y in launch.arrays)
                     yield from chosen(x.commands)
                 elif isinstance(x, Delegate):

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from graphc_runtime.cuda import chunks, commands, libraries
 from graphc_runtime.cuda.commands import Address, Loop
@@ -13,6 +13,7 @@ from graphc_runtime.cuda.plan import (
     GATE,
     Choose,
     Clear,
+    Delegate,
     Helper,
     Invoke,
     Item,
@@ -21,6 +22,7 @@ from graphc_runtime.cuda.plan import (
     Repeat,
 )
 from graphc_runtime.cuda.timing import Stopwatch, Timed
+from graphc_runtime.errors import DeviceError, OutOfMemoryError
 from graphc_runtime.signature import Signature
 from graphc_runtime.sizes import Size, resolve
 
@@ -36,11 +38,12 @@ class Prepared:
         signature: Signature,
         sizes: dict[str, int],
         has_checks: bool,
-        has_library: Callable[[str], bool] = libraries.is_available,
+        uses_libraries: bool = True,
     ) -> None:
         self.kernels, self.device, self._signature = kernels, kernels.device, signature
-        self.plan, self.has_checks = kernels.plan.with_libraries(has_library), has_checks
-        self.sizes, self.grids = sizes, kernels.grids(sizes)
+        self.sizes, self.grids, self.has_checks = sizes, kernels.grids(sizes), has_checks
+        self.routines: dict[tuple[object, ...], libraries.Routine] = {}
+        self.plan = kernels.plan.with_libraries(lambda x: uses_libraries and self._accepts(x))
         given = len(signature.arguments)
         self.arrays = [
             chunks.Rows(
@@ -56,7 +59,6 @@ class Prepared:
         count = len(self.arrays) + len(kernels.constants)
         self.layout = Layout(self.plan, count, list(sizes.values()))
         self.layout.words[len(self.arrays) : count] = (x.address for x in kernels.constants)
-        self.routines = self._routines()
         # Libraries work where the blocks of a kernel keep their own memory.
         self.work = -(-self.resolve(self.plan.temporary_bytes) // _WORK_ALIGNMENT) * _WORK_ALIGNMENT
         ends = [self.work + x.work_bytes for x in self.routines.values() if x.work_bytes]
@@ -70,7 +72,7 @@ class Prepared:
     def without_libraries(self) -> "Prepared":
         """A library needs its arrays whole, where our own kernels may take them in chunks."""
         given = self.kernels, self._signature, self.sizes, self.has_checks
-        return Prepared(*given, lambda library: False)
+        return Prepared(*given, uses_libraries=False)
 
     def resolve(self, size: Size) -> int:
         return resolve(size, self.sizes)
@@ -89,12 +91,20 @@ class Prepared:
         rows, blocks = self.resolve(launch.rows or 0), max(1, self.resolve(launch.blocks))
         return rows, rows * self.kernels.resident[number] // blocks
 
-    def _routines(self) -> dict[tuple[object, ...], libraries.Prepared]:
-        calls = {x[:3]: x for x in self.plan.items(self.plan.order) if isinstance(x, LibraryCall)}
-        return {
-            key: libraries.prepare(self.device, call, list(map(self.resolve, call.numbers)))
-            for key, call in calls.items()
-        }
+    def _accepts(self, delegate: Delegate) -> bool:
+        """Whether its library takes the work at these sizes. If so, its calls are prepared."""
+        if not libraries.is_available(delegate.library):
+            return False
+        calls = (x for x in delegate.commands if isinstance(x, LibraryCall))
+        try:
+            self.routines |= {
+                x[:3]: libraries.prepare(self.device, x, list(map(self.resolve, x.numbers)))
+                for x in calls
+                if x[:3] not in self.routines
+            }
+        except (libraries.Declined, DeviceError, OutOfMemoryError):
+            return False
+        return True
 
     def _chunkable(self) -> frozenset[int]:
         """The arrays that can stay on the host: each launch that has one shares its rows."""

@@ -24,11 +24,18 @@ template <class T> struct StridedMatrices {
 template <class T>
 INLINE void survey_matrices(Index first, Index count, int32_t *status, Index height, Index width,
                             StridedMatrices<T> a) {
+    __shared__ int32_t largest; /* for the tile's first matrix, which is mostly its only one */
+    int32_t *own = status + 2 * (first / (height * width)) + 1;
+    if (threadIdx.x == 0) largest = 0;
+    __syncthreads();
     FOR_ELEMENTS(k, count) {
         Index e = first + k, matrix = e / (height * width), i = e / width % height, j = e % width;
         T x = a.has(i, j) ? a.at(matrix, i, j) : 0;
-        if (x != 0) atomicMax(status + 2 * matrix + 1, x - x == 0 ? EXPONENT_BIAS + ilogb((double)x) : SPOILT);
+        int32_t *to = status + 2 * matrix + 1;
+        if (x != 0) atomicMax(to == own ? &largest : to, x - x == 0 ? EXPONENT_BIAS + ilogb((double)x) : SPOILT);
     }
+    __syncthreads();
+    if (threadIdx.x == 0) atomicMax(own, largest);
 }
 
 #define survey_matrices_$F(first, count, status, height, width, ...) \

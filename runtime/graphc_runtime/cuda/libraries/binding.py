@@ -13,7 +13,7 @@ from graphc_runtime.errors import DeviceError, OutOfMemoryError
 
 SWITCH = "GRAPHC_CUDA_LIBRARIES"
 INSTEAD = f"With {SWITCH}=0, graphc uses its own kernels."
-OLDEST_CUDA = 12
+SIDE_FOR_EACH = 32  # matrix of a batch. The libraries take one at a time, and our kernels all.
 LETTERS = {"float32": "S", "float64": "D"}  # by which the BLAS and LAPACK name them
 _TYPES: dict[str, Any] = {
     "p": ctypes.c_void_p,
@@ -23,7 +23,11 @@ _TYPES: dict[str, Any] = {
 }
 
 
-class Prepared(NamedTuple):
+class Declined(Exception):
+    """The library cannot take this work, or graphc's own kernels would do it better."""
+
+
+class Routine(NamedTuple):
     """`queue(stream, addresses, work)` queues the call, with its device current. `work` is the
     address of `work_bytes` bytes, aligned to 256, that are free again for the next command."""
 
@@ -31,7 +35,7 @@ class Prepared(NamedTuple):
     queue: Callable[[int, list[int], int], None]
 
 
-NOTHING = Prepared(0, lambda stream, addresses, work: None)
+NO_WORK = Routine(0, lambda stream, addresses, work: None)
 
 
 class Library:
@@ -45,6 +49,7 @@ class Library:
         the device is full. `may_round` says that NVIDIA_TF32_OVERRIDE reaches it."""
         self.title, self.name, self.signatures = title, title.lower(), signatures
         self._lag, self._no_memory, self._may_round = lag, no_memory, may_round
+        self._function = functools.cache(self._bound)
         self._handles: dict[int, ctypes.c_void_p] = {}
 
     def obstacle(self) -> str | None:
@@ -62,15 +67,15 @@ class Library:
         version = ctypes.c_int()
         self.call(f"{self.name}GetProperty", 0, ctypes.byref(version))  # MAJOR_VERSION
         own, newest = version.value + self._lag, driver.integer("cuDriverGetVersion") // 1000
-        if not OLDEST_CUDA <= own <= newest:
+        if not driver.OLDEST_CUDA <= own <= newest:
             return (
-                f"It is of CUDA {own}, and must be of {OLDEST_CUDA} or later, but no later than "
-                f"the driver's {newest}. Install {nvidia.EXTRAS}."
+                f"It is of CUDA {own}, and must be of {driver.OLDEST_CUDA} or later, but no later "
+                f"than the driver's {newest}. Install {nvidia.EXTRAS}."
             )
         return None
 
     def call(self, name: str, *arguments: Any, dtype: str = "float64") -> None:
-        function = self._functions[name, dtype]
+        function = self._function(name, dtype)
         if (status := function(*arguments)) == self._no_memory:
             raise OutOfMemoryError(
                 f"cuda: {function.__name__} finds no room on the GPU. "
@@ -86,11 +91,8 @@ class Library:
             self._handles[device.number] = made
         return self._handles[device.number]
 
-    @functools.cached_property
-    def _functions(self) -> dict[tuple[str, str], Any]:
-        loaded, functions = ctypes.CDLL(nvidia.library_path(self.name)), {}
-        for name, signature in self.signatures.items():
-            for dtype, letter in LETTERS.items():
-                functions[name, dtype] = loaded[name.replace("?", letter)]
-                functions[name, dtype].argtypes = [_TYPES[x] for x in signature]
-        return functions
+    def _bound(self, name: str, dtype: str) -> Any:
+        """Only when it is needed, since a library that is too old lacks some."""
+        function = ctypes.CDLL(nvidia.library_path(self.name))[name.replace("?", LETTERS[dtype])]
+        function.argtypes = [_TYPES[x] for x in self.signatures[name]]
+        return function

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphc_runtime.cuda.device import Device
-from graphc_runtime.cuda.libraries.binding import NOTHING, Library, Prepared
+from graphc_runtime.cuda.libraries.binding import NO_WORK, Library, Routine
 
 CUBLAS = Library(
     "cuBLAS",
@@ -47,16 +47,16 @@ def gemm(
     accumulates: int,
     allows_tf32: int,
     whole: int,
-) -> Prepared:
+) -> Routine:
     """Arrays: a, b, c. For each of a batch, c = a @ b, or that added to c.
 
     cuBLAS is not asked for a sum of nothing. Then `whole` elements from c on are made zero.
     """
     if k == 0 and whole:
         size = whole * np.dtype(dtype).itemsize
-        return Prepared(0, lambda stream, addresses, work: device.clear(addresses[-1], size))
+        return Routine(0, lambda stream, addresses, work: device.clear(addresses[-1], size))
     if 0 in (batch, m, n, k):
-        return NOTHING
+        return NO_WORK
     handle, data = CUBLAS.handle(device, "cublasCreate_v2"), _DATA[dtype]
     compute = _COMPUTE_TF32 if allows_tf32 and dtype == "float32" else _COMPUTE[dtype]
     one, kept = _scalar(1, dtype), _scalar(accumulates, dtype)
@@ -71,7 +71,7 @@ def gemm(
             *(kept, c, data, c_leading, c_stride, batch, compute, _ANY_ALGORITHM),
         )
 
-    return Prepared(0, queue)
+    return Routine(0, queue)
 
 
 def triangular(
@@ -85,11 +85,11 @@ def triangular(
     is_transposed: int,
     is_unit: int,
     inverts: int,
-) -> Prepared:
+) -> Routine:
     """Arrays: a, x. For each of a batch, applies a triangle of `a` or its inverse to the `count`
     columns of `x`, in place."""
     if 0 in (batch, n, count):
-        return NOTHING
+        return NO_WORK
     handle, itemsize = CUBLAS.handle(device, "cublasCreate_v2"), np.dtype(dtype).itemsize
     how = handle, _LEFT, is_upper, is_transposed, is_unit, n, count, _scalar(1, dtype)
 
@@ -102,11 +102,11 @@ def triangular(
             else:
                 CUBLAS.call("cublas?trmm_v2_64", *how, a, n, x, n, x, n, dtype=dtype)
 
-    return Prepared(0, queue)
+    return Routine(0, queue)
 
 
 def _scalar(value: int, dtype: str) -> Any:
     return ctypes.pointer((ctypes.c_float if dtype == "float32" else ctypes.c_double)(value))
 
 
-ROUTINES: dict[str, Callable[..., Prepared]] = {"gemm": gemm, "triangular": triangular}
+ROUTINES: dict[str, Callable[..., Routine]] = {"gemm": gemm, "triangular": triangular}

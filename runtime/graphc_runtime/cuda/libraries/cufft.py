@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from graphc_runtime.cuda.device import Device
-from graphc_runtime.cuda.libraries.binding import NOTHING, Library, Prepared
+from graphc_runtime.cuda.libraries.binding import NO_WORK, Library, Routine
 
 CUFFT = Library(
     "cuFFT",
@@ -40,10 +40,10 @@ _FORWARD = -1
 _unused_plans: defaultdict[int, list[int]] = defaultdict(list)
 
 
-def _transform(name: str, device: Device, dtype: str, batch: int, n: int) -> Prepared:
+def _transform(name: str, device: Device, dtype: str, batch: int, n: int) -> Routine:
     _destroy_unused(device)
     if 0 in (batch, n):
-        return NOTHING
+        return NO_WORK
     (kind, number), plan, size = _KINDS[name][dtype], ctypes.c_int(), ctypes.c_size_t()
     direction = [_FORWARD] if name == "fft" else []
 
@@ -59,7 +59,7 @@ def _transform(name: str, device: Device, dtype: str, batch: int, n: int) -> Pre
     length = ctypes.byref(ctypes.c_int64(n))
     layout = 1, length, *packed, *packed
     CUFFT.call("cufftMakePlanMany64", plan, *layout, number, batch, ctypes.byref(size))
-    return Prepared(max(1, size.value), queue)
+    return Routine(max(1, size.value), queue)
 
 
 def _destroy_unused(device: Device) -> None:
@@ -70,6 +70,6 @@ def _destroy_unused(device: Device) -> None:
             CUFFT.call("cufftDestroy", unused.pop(0))
 
 
-ROUTINES: dict[str, Callable[..., Prepared]] = {
+ROUTINES: dict[str, Callable[..., Routine]] = {
     name: functools.partial(_transform, name) for name in _KINDS
 }

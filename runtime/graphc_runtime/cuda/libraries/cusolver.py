@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphc_runtime.cuda.device import Device
-from graphc_runtime.cuda.libraries.binding import INSTEAD, NOTHING, Library, Prepared
-from graphc_runtime.errors import DeviceError
+from graphc_runtime.cuda.libraries.binding import NO_WORK, SIDE_FOR_EACH, Declined, Library, Routine
 
 CUSOLVER = Library(
     "cuSOLVER",
@@ -38,58 +37,60 @@ CUSOLVER = Library(
     may_round=True,
 )
 _UPPER = 1  # CUBLAS_FILL_MODE_UPPER
-_INT, _MOST_ENTRIES = 4, 2**31 - 1
+_INT = 4
+# An int gives the size of a workspace, which for these routines is that of several matrices.
+_MOST_ENTRIES, _FEWER_ENTRIES = 2**31 - 1, {"syevd": 2**28, "gesvd": 2**28}
 
 
-def potrf(device: Device, dtype: str, batch: int, n: int) -> Prepared:
+def potrf(device: Device, dtype: str, batch: int, n: int) -> Routine:
     """Arrays: a, whose upper triangle becomes its factor."""
 
     def arguments(a: int, work: int, size: int) -> Sequence[Any]:
         return _UPPER, n, a, n, work, size
 
-    return _Routine(device, dtype, "potrf", batch).on([n * n], (_UPPER, n, None, n), arguments)
+    return _OneAtATime(device, dtype, "potrf", batch).on([n * n], (_UPPER, n, None, n), arguments)
 
 
-def getrf(device: Device, dtype: str, batch: int, n: int) -> Prepared:
+def getrf(device: Device, dtype: str, batch: int, n: int) -> Routine:
     """Arrays: a, which becomes its factors, and the pivots, each in the room of an entry of a."""
 
     def arguments(a: int, pivots: int, work: int, size: int) -> Sequence[Any]:
         return n, n, a, n, work, pivots
 
-    return _Routine(device, dtype, "getrf", batch).on([n * n, n], (n, n, None, n), arguments)
+    return _OneAtATime(device, dtype, "getrf", batch).on([n * n, n], (n, n, None, n), arguments)
 
 
-def geqrf(device: Device, dtype: str, batch: int, m: int, n: int) -> Prepared:
+def geqrf(device: Device, dtype: str, batch: int, m: int, n: int) -> Routine:
     """Arrays: a, which becomes R and the reflections, and their weights."""
 
     def arguments(a: int, weights: int, work: int, size: int) -> Sequence[Any]:
         return m, n, a, m, weights, work, size
 
     counts = m * n, min(m, n)
-    return _Routine(device, dtype, "geqrf", batch).on(counts, (m, n, None, m), arguments)
+    return _OneAtATime(device, dtype, "geqrf", batch).on(counts, (m, n, None, m), arguments)
 
 
-def orgqr(device: Device, dtype: str, batch: int, m: int, n: int, k: int) -> Prepared:
+def orgqr(device: Device, dtype: str, batch: int, m: int, n: int, k: int) -> Routine:
     """Arrays: q, whose first k columns are reflections and which becomes Q, and their weights."""
 
     def arguments(q: int, weights: int, work: int, size: int) -> Sequence[Any]:
         return m, n, k, q, m, weights, work, size
 
     query = m, n, k, None, m, None
-    return _Routine(device, dtype, "orgqr", batch).on([m * n, k], query, arguments)
+    return _OneAtATime(device, dtype, "orgqr", batch).on([m * n, k], query, arguments)
 
 
-def syevd(device: Device, dtype: str, batch: int, n: int, has_vectors: int) -> Prepared:
+def syevd(device: Device, dtype: str, batch: int, n: int, has_vectors: int) -> Routine:
     """Arrays: a, whose upper triangle is read and which becomes the vectors, and the values."""
 
     def arguments(a: int, values: int, work: int, size: int) -> Sequence[Any]:
         return has_vectors, _UPPER, n, a, n, values, work, size
 
     query = has_vectors, _UPPER, n, None, n, None
-    return _Routine(device, dtype, "syevd", batch).on([n * n, n], query, arguments)
+    return _OneAtATime(device, dtype, "syevd", batch).on([n * n, n], query, arguments)
 
 
-def gesvd(device: Device, dtype: str, batch: int, m: int, n: int, count: int) -> Prepared:
+def gesvd(device: Device, dtype: str, batch: int, m: int, n: int, count: int) -> Routine:
     """Arrays: a, which is destroyed, the values, and `count` vectors, 0 or n, of U and of V'."""
     job = ord("S" if count else "N")
 
@@ -97,25 +98,28 @@ def gesvd(device: Device, dtype: str, batch: int, m: int, n: int, count: int) ->
         return job, job, m, n, a, m, values, u, m, vt, n, work, size, None
 
     counts = m * n, n, m * count, count * n
-    return _Routine(device, dtype, "gesvd", batch).on(counts, (m, n), arguments)
+    return _OneAtATime(device, dtype, "gesvd", batch).on(counts, (m, n), arguments)
 
 
-class _Routine:
+class _OneAtATime:
     def __init__(self, device: Device, dtype: str, name: str, batch: int) -> None:
         self._device, self._dtype, self._name, self._batch = device, dtype, name, batch
 
     def on(
         self, counts: Sequence[int], query: Sequence[Any], arguments: Callable[..., Sequence[Any]]
-    ) -> Prepared:
+    ) -> Routine:
         """`counts` has the elements of each array for one matrix, and `query` the arguments that
         ask for the workspace's size. `arguments` takes the arrays, the workspace and that size."""
         if 0 in (self._batch, counts[0]):
-            return NOTHING
-        if counts[0] > _MOST_ENTRIES:
-            raise DeviceError(f"cuda: cuSOLVER takes no matrix of {counts[0]:,} entries. {INSTEAD}")
+            return NO_WORK
+        is_small = self._batch > 1 and counts[0] < (SIDE_FOR_EACH * self._batch) ** 2
+        if is_small or counts[0] > _FEWER_ENTRIES.get(self._name, _MOST_ENTRIES):
+            raise Declined
         name, dtype, batch = f"cusolverDn?{self._name}", self._dtype, self._batch
         handle, size = CUSOLVER.handle(self._device, "cusolverDnCreate"), ctypes.c_int()
         CUSOLVER.call(f"{name}_bufferSize", handle, *query, ctypes.byref(size), dtype=dtype)
+        if size.value < 0:  # it has overflowed
+            raise Declined
         itemsize = np.dtype(dtype).itemsize
         strides = [*(count * itemsize for count in counts), 2 * _INT]
 
@@ -125,9 +129,9 @@ class _Routine:
                 *arrays, info = (x + i * step for x, step in zip(addresses, strides, strict=True))
                 CUSOLVER.call(name, handle, *arguments(*arrays, work, size), info, dtype=dtype)
 
-        return Prepared(max(1, size.value) * itemsize, queue)
+        return Routine(max(1, size.value) * itemsize, queue)
 
 
-ROUTINES: dict[str, Callable[..., Prepared]] = {
+ROUTINES: dict[str, Callable[..., Routine]] = {
     routine.__name__: routine for routine in (potrf, getrf, geqrf, orgqr, syevd, gesvd)
 }
