@@ -191,7 +191,7 @@ def test_the_words_of_the_generated_code_can_be_names(target):
 
     text = compiled(["a", "b"], "cuda" if target == "cuda" else "c").source
     code = re.sub(r"/\*.*?\*/", "", text.partition("---- The program ---- */")[2], flags=re.S)
-    names = ["kernel", *sorted(set(re.findall(r"[A-Za-z_]\w*", code))), "join", "next_"]
+    names = ["kernel", *sorted(set(re.findall(r"[A-Za-z_]\w*", code))), "join", "next_", "turns"]
     names += ["M_PIf", "L_tmpnam", "math_errhandling", "cudaStreamLegacy", "co_await", "class"]
     names += ["θ", '"', "a\nb", "*/", "// \\", "??/", "\0", "\ud800"]
     count = len(names := list(dict.fromkeys(names)))

@@ -17,7 +17,7 @@ KEYWORDS = """
 """
 _OURS = """
     call task tasks worker scratch spill partials saved share shared first rows row block lanes
-    at_edge check frame parameters i j k l m f32v f64v i32v i64v
+    at_edge check frame parameters i j k l m f32v f64v i32v i64v once turns Call Index
 """
 _MACROS = r"M_[A-Z0-9_]+[fl](\d+x?)?|[LP]_(tmp|cuser|cterm)\w+|cuda[A-Z]\w*"
 # Our locals and functions, the standard library's types, and whatever could be a macro.

@@ -103,9 +103,7 @@ def _terms(expression: program.Expression, finite: Finite) -> list[list[Local]]:
             return [[x] for x in operands]
         case program.Operation(ir.MULTIPLY, operands) if finite.keys() & operands:
             return [list(operands)]
-        case program.Operation(ir.DIVIDE, (a, b)) if getattr(
-            finite.get(b), "value", 0
-        ):  # a literal
+        case program.Operation(ir.DIVIDE, (a, b)) if _is_nonzero(finite.get(b)):
             return [[a]]
         case program.Operation(ir.MULADD, (a, b, c)):
             return [[a, b], [c]]
@@ -116,6 +114,10 @@ def _terms(expression: program.Expression, finite: Finite) -> list[list[Local]]:
         case program.ActiveLanes(operand, 0):
             return [[operand]]
     return [[]]
+
+
+def _is_nonzero(expression: program.Expression | None) -> bool:
+    return isinstance(expression, program.Literal) and expression.value != 0
 
 
 def _condition(expression: program.Expression) -> list[Local]:

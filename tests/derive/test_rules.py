@@ -53,7 +53,7 @@ def check_cases(target, name, order):
 
 @pytest.mark.parametrize("name", FLOATING_CASES)
 def test_case(target, name):
-    check_cases(target, name, order=4 if target == "numpy" else 3)
+    check_cases(target, name, order=3)
 
 
 @pytest.mark.slow

@@ -287,8 +287,8 @@ def test_other_files(original, saved, tmp_path, loads_no_code):
         path.write_bytes(foreign)
         with pytest.raises(gc.FormatError, match="is not a saved graphc function"):
             load(path)
-    path.write_bytes(b"graphc function 6\nanything")
-    with pytest.raises(gc.FormatError, match="version 6, which needs a newer graphc"):
+    path.write_bytes(b"graphc function 99\nanything")
+    with pytest.raises(gc.FormatError, match="version 99, which needs a newer graphc"):
         load(path)
     with pytest.raises(gc.FormatError, match="does not describe a function"):
         load(rewritten(saved, lambda description: description.pop("results"), tmp_path))
