@@ -39,6 +39,7 @@ from graphc.schedule.views import root
 from graphc_runtime.sizes import Size, estimate, product
 
 FEW_TASKS = 4  # of a small part, which one block takes in turn
+MOST_STATEMENTS = 6000  # nvcc takes more than linear time in the length of a kernel
 SHARED_COPY = 512  # bytes, up to which a tile's copy of an array lies in shared memory
 SHARED_COPIES = 2048  # and all of those
 SHARED_ROOM = 46 << 10  # that every device gives a block without being asked, less what is static
@@ -91,6 +92,9 @@ def _persistent(loop: Repeat, later: set[Buffer] | None) -> Kernel | None:
     every = list(program.items([loop]))
     parts = [item for item in every if isinstance(item, Kernel)]
     if not parts or not all(isinstance(item, Kernel | Repeat | Choice) for item in every):
+        return None
+    stages = (stage for part in parts for stage in part.all_stages)
+    if sum(1 for stage in stages for _ in program.statements(stage.body)) > MOST_STATEMENTS:
         return None
     heaviest = max(parts, key=lambda part: (not _is_small(part), estimate(part.work)))
     threads = {part.threads for part in parts if not _suits_any_block(part)} or {heaviest.threads}

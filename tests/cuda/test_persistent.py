@@ -77,6 +77,13 @@ def test_small_loops_and_branches_inside_one_another():
     assert [f(np.int64(n)) for n in (1, 6, 7)] == [0, 8, 16]
 
 
+def test_a_long_step_stays_several_kernels(monkeypatch):
+    looped, _ = steps_of(lambda i, c: (np.sin(c[0]), c[1] + np.sum(c[0], 0)))
+    assert host_loops(gc.jit(looped, "cuda").compile(X, X[0])) == 0
+    monkeypatch.setattr("graphc.schedule.persistent.MOST_STATEMENTS", 5)
+    assert host_loops(gc.jit(looped, "cuda").compile(X[1:], X[0])) == 1
+
+
 ROWS_MEET = {
     "a sum that rows read": lambda i, c: (c[0] - np.mean(c[0], 0) * 0.1, c[1]),
     "a carried sum that rows read": lambda i, c: (c[0] + 1e-4 * c[1], c[1] + np.sum(c[0], 0)),
