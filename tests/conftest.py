@@ -57,13 +57,9 @@ MEANING_ONLY = (
 
 # Single cases that take up to half a minute each. They count as marked `slow`.
 LONGEST = (
+    "::test_a_broadcast_reads_its_data_once_in_wide_accesses_and_does_not_spill[sm_80]",
+    "control/test_checkpoints.py::test_more_segments_than_checkpoints[cuda]",
     "control/test_checkpoints.py::test_steps_are_computed_only_a_few_times",
-    "control/test_in_place.py::test_batches[writes_columns_and_parts_of_rows]",
-    "control/test_in_place.py::test_curvatures[branches]",
-    "control/test_in_place.py::test_curvatures[nested]",
-    "control/test_in_place.py::test_curvatures[tries_an_update_of_what_a_branch_gives]",
-    "control/test_in_place.py::test_curvatures[until]",
-    "control/test_in_place.py::test_curvatures[writes_columns_and_parts_of_rows]",
     "control/test_rolling.py::test_on_every_target[numpy-leapfrog]",
     "control/test_rolling.py::test_random_loops[5]",
     "control/test_stencils.py::test_nan_that_is_discarded_stays_so[c-False]",
@@ -76,33 +72,54 @@ LONGEST = (
     "ir/test_primitives.py::test_batched_rows[cuda]",
     "ir/test_random_graphs.py::test_a_failure_shrinks_to_a_short_program",
     "ir/test_random_graphs.py::test_against_numpy[0]",
+    "ir/test_random_graphs.py::test_against_numpy[1]",
     "ir/test_random_graphs.py::test_the_programs_reach_every_primitive",
     "linalg/test_every_function.py::test_compiled_derivatives_to_third_order[c-reverse-False]",
     "linalg/test_every_function.py::test_derivatives_to_third_order[expm-reverse]",
     "linalg/test_linalg.py::test_matrices_of_named_sizes[cuda]",
+    "lower/test_costs.py::test_a_rolled_hessian_off_and_on_its_diagonals[cuda-13]",
     "lower/test_costs.py::test_a_rolled_hessian_off_and_on_its_diagonals[cuda-37]",
+    "lower/test_numerics.py::test_a_large_product_whose_sum_is_shared_among_blocks",
+    "lower/test_numerics.py::test_products_in_every_orientation[cuda-sides3-float32]",
     "lower/test_numerics.py::test_products_in_every_orientation[cuda-sides3-float64]",
     "lower/test_random_graphs.py::test_builds_for_avx512",
     "models/test_storage.py::test_every_flipped_bit_and_every_truncation[ours]",
     "runtime/test_memory.py::test_many_discarded_libraries",
     "runtime/test_warm_start.py::test_another_graphc_is_not_warm",
+    "runtime/test_warm_start.py::test_only_the_same_graph_and_options_are_warm",
     "solvers/test_krylov.py::test_batch_and_its_gradient[cuda-gmres-matrix1]",
     "solvers/test_krylov.py::test_third_order[gmres-matrix1]",
     "solvers/test_odeint.py::test_batch_and_its_gradient[cuda-stiff]",
     "solvers/test_odeint.py::test_hessian_of_a_batch_in_a_shared_matrix",
     "solvers/test_odeint.py::test_memory_does_not_follow_the_steps",
     "solvers/test_odeint.py::test_shooting_with_a_root_in_the_rate",
+    "solvers/test_odeint.py::test_third_order_in_the_start_the_rate_and_the_times",
     "solvers/test_roots.py::test_all_three_in_float32[cuda]",
     "solvers/test_roots.py::test_nested_and_in_a_loop",
     "sparsity/test_random_meshes.py::test_chains[seeds0]",
     "sparsity/test_random_programs.py::test_against_dense[27]",
     "special/test_functions.py::test_derivatives_keep_their_relative_accuracy[cuda]",
     "test_complex.py::test_both_sides_of_every_branch_cut[cuda]",
+    "test_examples.py::test_example[burgers.py]",
     "test_examples.py::test_example[dask_fit.py]",
     "test_examples.py::test_example[kinetic_fit.py]",
+    "test_examples.py::test_example[lagrangian.py]",
     "test_examples.py::test_example[neural_ode.py]",
     "test_examples.py::test_example[swing_up.py]",
     "test_examples.py::test_example[wave_inversion.py]",
+)
+
+# Families of cases that count as `slow` too. Each repeats, on one more target or to one more order,
+# what other cases of every run check.
+REPETITIONS = (
+    "control/test_in_place.py::test_batches[",
+    "control/test_in_place.py::test_curvatures[",
+    "control/test_rolling.py::test_on_every_target[cuda",
+    "derive/test_discarded_everywhere.py::test_a_spoilt_row[c-",
+    "derive/test_rules.py::test_case[c-",
+    "derive/test_rules.py::test_row[c-",
+    "templates/test_vector_maths.py::test_accuracy[generic64",
+    "templates/test_vector_maths.py::test_exact_functions_match_numpy[generic64",
 )
 
 
@@ -200,7 +217,7 @@ def provide_gpu():
 def pytest_collection_modifyitems(items):
     """CUDA tests go last, so that the others can run while PyCUDA is being built."""
     for item in items:
-        if item.nodeid.endswith(LONGEST):
+        if item.nodeid.endswith(LONGEST) or item.nodeid.partition("/")[2].startswith(REPETITIONS):
             item.add_marker("slow")
     items.sort(key=lambda item: item.get_closest_marker("cuda") is not None)
 

@@ -219,21 +219,13 @@ class Plan:
         """The plan with each `Delegate` replaced by one of its two ways."""
         whole: set[int] = set()  # the arrays of a library's own kernels, whose rows are not theirs
 
-        def chosen(order: Sequence[Item]) -> Iterator[Item]:
-            for x in order:
-                if isinstance(x, Delegate) and accepts(x):
-                    whole.update(y for launch in self.used(x.commands) for y in launch.arrays)
-                    yield from chosen(x.commands)
-                elif isinstance(x, Delegate):
-                    yield from chosen(x.otherwise)
-                elif isinstance(x, Repeat):
-                    yield x._replace(body=tuple(chosen(x.body)))
-                elif isinstance(x, Choose):
-                    yield x._replace(cases=tuple(tuple(chosen(case)) for case in x.cases))
-                else:
-                    yield x
+        def way(x: Delegate) -> Sequence[Item]:
+            if not accepts(x):
+                return x.otherwise
+            whole.update(y for launch in self.used(x.commands) for y in launch.arrays)
+            return x.commands
 
-        order, functions = tuple(chosen(self.order)), tuple(map(tuple, map(chosen, self.functions)))
+        order, functions = _chosen(self.order, way), tuple(_chosen(x, way) for x in self.functions)
         return replace(self, order=order, functions=functions, streamable=self.streamable - whole)
 
     def used(self, order: Sequence[Item]) -> list[Launch]:
@@ -254,3 +246,17 @@ class Plan:
             elif isinstance(item, Invoke) and item.function not in seen:
                 seen.add(item.function)
                 pending += self.functions[item.function]
+
+
+def _chosen(order: Sequence[Item], way: Callable[[Delegate], Sequence[Item]]) -> tuple[Item, ...]:
+    found: list[Item] = []
+    for x in order:
+        if isinstance(x, Delegate):
+            found += _chosen(way(x), way)
+        elif isinstance(x, Repeat):
+            found.append(x._replace(body=_chosen(x.body, way)))
+        elif isinstance(x, Choose):
+            found.append(x._replace(cases=tuple(_chosen(case, way) for case in x.cases)))
+        else:
+            found.append(x)
+    return tuple(found)
