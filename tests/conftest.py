@@ -118,8 +118,7 @@ REPETITIONS = (
     "derive/test_discarded_everywhere.py::test_a_spoilt_row[c-",
     "derive/test_rules.py::test_case[c-",
     "derive/test_rules.py::test_row[c-",
-    "templates/test_vector_maths.py::test_accuracy[generic64",
-    "templates/test_vector_maths.py::test_exact_functions_match_numpy[generic64",
+    "[generic64",  # vector maths, 64 bytes wide on any processor
 )
 
 
@@ -217,7 +216,7 @@ def provide_gpu():
 def pytest_collection_modifyitems(items):
     """CUDA tests go last, so that the others can run while PyCUDA is being built."""
     for item in items:
-        if item.nodeid.endswith(LONGEST) or item.nodeid.partition("/")[2].startswith(REPETITIONS):
+        if item.nodeid.endswith(LONGEST) or any(x in item.nodeid for x in REPETITIONS):
             item.add_marker("slow")
     items.sort(key=lambda item: item.get_closest_marker("cuda") is not None)
 
