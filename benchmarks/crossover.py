@@ -1,6 +1,9 @@
 #!/usr/bin/env python3
 """Where a BLAS overtakes the tile product: square products by each route, in GFLOP/s."""
 
+import os
+import tempfile
+
 import numpy as np
 
 import graphc as gc
@@ -16,7 +19,10 @@ def main():
         a, rates = np.ones((side, side), np.float32), []
         for name, threshold in ROUTES.items():
             cpu.BLAS_SIDE = products.BLAS_SIDE = threshold
-            f = gc.jit(lambda a, b: a @ b).compile(a, a)
+            # The cache knows a program by its graph, and would give both routes the first one's.
+            with tempfile.TemporaryDirectory() as os.environ["GRAPHC_CACHE_DIR"]:
+                f = gc.jit(lambda a, b: a @ b).compile(a, a)
+            assert ("blas_product" in f.source) == (name == "BLAS")
             seconds = min(seconds_per_call(lambda f=f, a=a: f(a, a), 0.1) for _ in range(3))
             rates.append(f"{name} {2 * side**3 / seconds / 1e9:4.0f}")
         print(f"side {side:5}  ", "   ".join(rates))
