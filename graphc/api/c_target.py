@@ -18,6 +18,7 @@ from graphc.api.target_protocol import Timer
 from graphc.api.warm_start import remembered
 from graphc.ir import Node
 from graphc_runtime.dtypes import Data
+from graphc_runtime.errors import CompilerError
 from graphc_runtime.executable import Needs
 from graphc_runtime.programs import CProgram
 from graphc_runtime.signature import CheckSite, Signature
@@ -103,6 +104,13 @@ class CTarget:
             return table.copy()
 
         return timed
+
+
+def load_bridge() -> None:
+    """For its witnesses alone. They only save time, so the machine need not have a compiler."""
+    bridge = Code(_bridge_source(), is_bridge=True)
+    with contextlib.suppress(CompilerError), bridge.loading() as wait:
+        wait()
 
 
 @functools.cache

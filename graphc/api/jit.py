@@ -283,6 +283,10 @@ class Jitted:
         traced, guard = trace_with_guard(trace, f, others, kinds)
         self._versions.pop(key, None)
         version = _Version.of(guard, *self._builds.find(traced, is_retrace=bool(earlier)))
+        if self._options.target.startswith("cuda"):  # a guard in Python takes as long as a launch
+            from graphc.api.c_target import load_bridge
+
+            load_bridge()
         if goes_on and version.computes_as(earlier[0]):
             guard.holds = guard.lenient
         kept = [x for x in earlier if x.bytes_beside(version) <= LARGEST_KEPT]

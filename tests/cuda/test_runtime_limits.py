@@ -161,6 +161,19 @@ def test_no_nvcc_and_then_one():
     run(script, NVCC="no-such-nvcc")
 
 
+@pytest.mark.parametrize("has_compiler", [True, False])
+def test_captured_values_are_followed_with_or_without_a_c_compiler(has_compiler):
+    script = f"""
+        from graphc_runtime.toolchain.code import bridge_address
+        k, x = 2.0, gc.to_device(np.ones(2))
+        f = gc.jit(lambda x: k * x, "cuda")
+        for k in (2.0, 2.0, 2.0, 5.0, 2.0):
+            assert_array_equal(f(x), [k, k])
+        assert bool(bridge_address("graphc_unchanged")) == {has_compiler}
+    """
+    run(script, **({} if has_compiler else {"CC": "no-such-cc"}))
+
+
 def test_a_forked_child_gets_an_error_and_its_parent_goes_on():
     script = """
         x = double(gc.to_device(np.ones(2)))
