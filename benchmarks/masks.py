@@ -12,7 +12,8 @@ import graphc as gc
 import workloads
 from compare import seconds_per_call
 
-NETWORKS = {(3, 32, 32, 4): 10_000, (64, 256, 256, 16): 2048}  # sizes, and rows
+# Their sizes, and rows. The last has many outputs for its work.
+NETWORKS = {(3, 32, 32, 4): 10_000, (64, 256, 256, 16): 2048, (10, 24, 40): 10_000}
 
 
 def loss(params, x, y, mask=None):
