@@ -41,6 +41,12 @@ def called(monkeypatch):
     return names
 
 
+@pytest.fixture
+def however_small(monkeypatch):
+    """Or cuSOLVER would decline the batches that are small enough to simulate."""
+    monkeypatch.setattr("graphc_runtime.cuda.libraries.cusolver.SIDE_FOR_EACH", 0)
+
+
 def normal(*shape, dtype=np.float64):
     return RANDOM.normal(size=shape).astype(dtype)
 
@@ -163,7 +169,7 @@ def test_in_loops_and_branches_saved_and_without_the_library(called, monkeypatch
 
 @cuda
 @pytest.mark.parametrize("dtype", BOTH_WIDTHS)
-def test_cholesky_lu_and_solves(called, dtype):
+def test_cholesky_lu_and_solves(called, however_small, dtype):
     a, b = gc.input("a", (3, "n", "n"), dtype), gc.input("b", (3, "n", 2), dtype)
     outputs = gc.linalg.cholesky(a), gc.linalg.solve(a, b), gc.linalg.slogdet(a)
     f = gc.compile([a, b], outputs, "cuda")
@@ -178,6 +184,7 @@ def test_cholesky_lu_and_solves(called, dtype):
         assert_close(logarithm, np.linalg.slogdet(a)[1])
     a[0, 5], a[0, :, 5], a[1], a[2, 7, 2] = 0, 0, a[2], np.nan
     a[1, 2, 7] = np.nan  # in the triangle that Cholesky does not read
+    called.clear()
     factor, x, (sign, logarithm) = f(a, b)
     assert np.isnan(factor[::2]).all() and np.isnan(x).all()
     assert_close(factor[1], np.linalg.cholesky(np.tril(a[1])))
@@ -212,7 +219,7 @@ def test_derivatives_through_triangles(called):
 @cuda
 @slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_eigh_qr_and_svd(called, dtype):
+def test_eigh_qr_and_svd(called, however_small, dtype):
     a, x, linalg = (
         gc.input("a", (3, "n", "n"), dtype),
         gc.input("x", (3, "m", "n"), dtype),
